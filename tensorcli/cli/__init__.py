@@ -1,0 +1,1 @@
+"""Flags into validated settings, a module for each command."""

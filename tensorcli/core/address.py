@@ -1,0 +1,110 @@
+"""`FILE[:NAME][[INDEX]]`: splitting an address, its patterns, and natural order."""
+
+import glob
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+STDIO = "-"
+_STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_KNOWN_SUFFIX = re.compile(
+    r"\.(npy|npz|h5|hdf5|hdf|he5|h5ad|nc|nc4|mat|safetensors|safetensors\.index\.json|zarr/?|bin|raw)\Z", re.I
+)
+
+
+class Address(NamedTuple):
+    file: str
+    # May still end in brackets: only the file can tell whether they are a part of the name.
+    name: str | None = None
+    index: str | None = None
+
+
+def is_file(path: str) -> bool:
+    """Whether `path` is something to open: a file, a pipe, or a folder that is a store."""
+    if os.path.isdir(path):
+        return any(os.path.exists(os.path.join(path, marker)) for marker in _STORE_MARKERS)
+    return os.path.exists(path)
+
+
+def split_index(text: str) -> tuple[str, str | None]:
+    """Take a trailing `[INDEX]` off."""
+    start = text.rfind("[")
+    if start < 0 or not text.endswith("]"):
+        return text, None
+    return text[:start], text[start + 1 : -1]
+
+
+def split_address(text: str) -> Address:
+    if not os.path.lexists(text):
+        # The quotes that an index needs also keep the shell from expanding a tilde.
+        text = os.path.expanduser(text)
+    path, index = split_index(text)
+    if text == STDIO or is_file(text):
+        return Address(text)
+    if path == STDIO or is_file(path):
+        return Address(path, None, index)
+    splits = [Address(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == ":"]
+    for split in reversed(splits):
+        if is_file(split.file):
+            return split
+    for split in splits:
+        if _KNOWN_SUFFIX.search(split.file) or (is_pattern(split.file) and matching_files(split.file)):
+            return split
+    return Address(path, None, index)
+
+
+def format_address(file: str, name: str | None, index: str | None = None) -> str:
+    """The address that reads back as this tensor."""
+    text = file
+    if name:
+        text = f"{file}:{name}"
+        if split_address(text) != Address(file, name):
+            text = f"{file}:/{name}"
+    return text if index is None else f"{text}[{index}]"
+
+
+def normal_name(name: str) -> str:
+    return "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
+def join_name(group: str, name: str) -> str:
+    return f"{group}/{name}" if group and name else group or name
+
+
+def relative_name(name: str, group: str) -> str:
+    return name[len(group) :].lstrip("/")
+
+
+def ancestors(name: str) -> list[str]:
+    """The groups that hold `name`, outermost first, without the root."""
+    return [name[:at] for at, letter in enumerate(name) if letter == "/"]
+
+
+def natural_key(text: str) -> tuple[list[str | tuple[int, str]], str]:
+    """Sorts `layer2` before `layer10`."""
+    parts = re.split(r"([0-9]+)", text.replace("/", "\0"))
+    return [
+        (len(part.lstrip("0")), part.lstrip("0")) if at % 2 else part for at, part in enumerate(parts)
+    ], text
+
+
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def matching_files(pattern: str) -> list[str]:
+    # Brackets are an index or a part of the name, never a character class.
+    found = glob.glob(re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern.replace("[", "[[]")), recursive=True)
+    return sorted(filter(is_file, set(found)), key=natural_key)
+
+
+@cache
+def name_matcher(pattern: str) -> Callable[[str], bool]:
+    """Whether a name, or a group that holds it, matches. `*` and `?` stop at a slash and `**` does not."""
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    parts = re.split(r"(\*\*/|\*\*|\*|\?)", re.sub(r"\*{3,}", "**", normal_name(pattern)))
+    body = "".join(wildcards.get(part) or re.escape(part) for part in parts)
+    expression = re.compile(f"{body}(?:/.*)?", re.S)
+    return lambda name: expression.fullmatch(name) is not None

@@ -1,0 +1,81 @@
+"""The array library that a task computes with. This class is NumPy's; a device's derives from it."""
+
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_extension_float, is_narrow_float
+from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
+from tensorcli.core.regions import Region
+
+HostArray = NDArray[Any]
+# An array of some backend's `xp`.
+Array = Any
+
+
+class Loadable(Protocol):
+    dtype: DType
+
+    def load(self, region: Region) -> HostArray: ...
+
+    def load_into(self, region: Region, out: HostArray) -> None: ...
+
+
+@cache
+def _float32_table(dtype: DType) -> HostArray:
+    table: HostArray = decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype).astype(FLOAT32)
+    return table
+
+
+class Backend:
+    """Holds blocks in a *carrier* type, which is their own unless the library lacks it.
+
+    Kernels may move and view a block as it comes, but compute only on what `widen` makes of it, and
+    give results back through `narrow`. That is what keeps the answers equal on every device.
+    """
+
+    xp: Any = np
+
+    def carrier(self, dtype: DType) -> DType:
+        return dtype
+
+    def load(self, source: Loadable, region: Region) -> Array:
+        return source.load(region)
+
+    def upload(self, block: HostArray) -> Array:
+        return block
+
+    def download(self, block: Array, dtype: DType | None = None) -> HostArray:
+        """The block on the host, as `dtype` if it was only carried. Valid for as long as it is held."""
+        return np.asarray(block)
+
+    def widen(self, block: Array, dtype: DType) -> Array:
+        """The exact values of a block of `dtype`, in a type that this library computes on rightly."""
+        if not is_narrow_float(dtype):
+            return block
+        if dtype.type.__name__ == "bfloat16":
+            return block.astype(FLOAT32)
+        # A table is twice as fast as NumPy's own cast of float16, and more for the 8-bit floats.
+        return np.asarray(_float32_table(dtype).take(block.view(bits_dtype(dtype)), mode="wrap"))
+
+    def narrow(self, values: Array, dtype: DType) -> Array:
+        """Computed values as a block of `dtype`, rounded once. Integers must fit already."""
+        values = np.asarray(values)
+        if is_extension_float(dtype) and values.dtype != FLOAT32:
+            # ml_dtypes would go through float32, and so round twice.
+            return encode_floats(np, to_float64_for_rounding(np, values), dtype).view(dtype)
+        return values.astype(dtype, copy=False)
+
+    def sort(self, keys: Array) -> None:
+        """Sort integers in place along the last axis."""
+        # The stable sort is a radix sort for these sizes, and the faster one once lines are long.
+        keys.sort(kind="stable" if keys.dtype.itemsize <= 2 and keys.shape[-1] > 64 else None)
+
+    def argsort(self, keys: Array) -> Array:
+        """The stable order of integers along the last axis."""
+        return np.argsort(keys, kind="stable")
+
+
+HOST = Backend()

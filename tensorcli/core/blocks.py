@@ -1,0 +1,158 @@
+"""Cutting a shape into blocks. Blocks follow from the geometry, never from the number of workers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorcli.core.regions import Region, Shape
+
+# A block may grow to this many times the usual size when storage makes small ones wasteful.
+LARGE_BLOCK = 16
+
+
+class Grain(NamedTuple):
+    """How storage likes to be read or written."""
+
+    # The axes from the slowest to the fastest.
+    order: tuple[int, ...]
+    # The box that is decoded or encoded as one; all ones where elements stand alone.
+    chunks: Shape
+    # How far into a chunk the first element lies, on each axis.
+    phase: Shape
+
+    @classmethod
+    def of(cls, rank: int, chunks: Shape | None = None, *, fortran: bool = False) -> "Grain":
+        order = tuple(range(rank))
+        return cls(order[::-1] if fortran else order, chunks or (1,) * rank, (0,) * rank)
+
+    def pick(self, axes: Sequence[int | None]) -> "Grain":
+        """The grain of a view whose axes are these ones; None is a new axis."""
+        rank = {axis: at for at, axis in enumerate(self.order)}
+        order = sorted(range(len(axes)), key=lambda at: -1 if (axis := axes[at]) is None else rank[axis])
+        return Grain(
+            tuple(order),
+            tuple(1 if axis is None else self.chunks[axis] for axis in axes),
+            tuple(0 if axis is None else self.phase[axis] for axis in axes),
+        )
+
+
+class Grid:
+    """The blocks of one size that tile a shape, numbered with the last axis of `order` fastest."""
+
+    def __init__(self, shape: Shape, block: Shape, order: Sequence[int], phase: Shape | None = None) -> None:
+        self.shape, self.block, self.order = shape, block, tuple(order)
+        offsets = zip(phase or (0,) * len(shape), block, shape, strict=True)
+        self.phase = tuple(offset % size if size < length else 0 for offset, size, length in offsets)
+        self.counts = tuple(
+            -(-(length + offset) // size)
+            for length, offset, size in zip(shape, self.phase, block, strict=True)
+        )
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __getitem__(self, number: int) -> Region:
+        region = [range(0)] * len(self.shape)
+        for axis in reversed(self.order):
+            number, at = divmod(number, self.counts[axis])
+            start = at * self.block[axis] - self.phase[axis]
+            region[axis] = range(max(start, 0), min(start + self.block[axis], self.shape[axis]))
+        return tuple(region)
+
+    def __iter__(self) -> Iterator[Region]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def block_elements(self) -> int:
+        return math.prod(self.block)
+
+
+def _clipped(block: Sequence[int], shape: Shape) -> list[int]:
+    return [max(1, min(size, length)) for size, length in zip(block, shape, strict=True)]
+
+
+def _grow(block: list[int], shape: Shape, unit: Shape, axes: Sequence[int], limit: int) -> None:
+    """Extend `block` by whole units, from the last of `axes` on, to at most `limit` elements."""
+    for axis in reversed(axes):
+        room = limit // (math.prod(block) // block[axis])
+        if room < shape[axis]:
+            block[axis] = max(block[axis], room // unit[axis] * unit[axis])
+            return
+        block[axis] = max(1, shape[axis])
+
+
+def _shrink(block: list[int], unit: Shape, axes: Sequence[int], limit: int) -> None:
+    """Halve the one of `axes` that has most units, until `block` has at most `limit` elements."""
+    while math.prod(block) > limit and (spare := [axis for axis in axes if block[axis] > unit[axis]]):
+        axis = max(spare, key=lambda axis: block[axis] / unit[axis])
+        block[axis] = -(-block[axis] // (2 * unit[axis])) * unit[axis]
+
+
+def run_length(block: Sequence[int], shape: Shape, order: Sequence[int]) -> int:
+    """How many elements of a block lie next to each other in unchunked storage."""
+    run = 1
+    for axis in reversed(order):
+        run *= block[axis]
+        if block[axis] < shape[axis]:
+            break
+    return run
+
+
+def plan_grid(
+    shape: Shape, grain: Grain, elements: int, *, along: Sequence[int] = (), unbroken: Sequence[int] = ()
+) -> Grid:
+    """Blocks of about `elements` for reading storage of this grain.
+
+    They reach far on the axes `along`, which also count fastest, and hold all of the `unbroken` ones.
+    """
+    block = _clipped(
+        [shape[axis] if axis in unbroken else size for axis, size in enumerate(grain.chunks)], shape
+    )
+    free = [axis for axis in grain.order if axis not in unbroken]
+    _shrink(block, (1,) * len(shape), free, LARGE_BLOCK * elements)
+    favoured = [axis for axis in grain.order if axis in along]
+    if favoured:
+        _grow(block, shape, grain.chunks, grain.order, elements // 16)
+        _grow(block, shape, grain.chunks, favoured, elements)
+    _grow(block, shape, grain.chunks, grain.order, elements)
+    return Grid(
+        shape, tuple(block), [*(axis for axis in grain.order if axis not in along), *favoured], grain.phase
+    )
+
+
+def plan_c_order(shape: Shape, elements: int) -> Grid:
+    """Blocks that follow each other in C order, as a stream needs."""
+    return plan_grid(shape, Grain.of(len(shape)), elements)
+
+
+def plan_transfer(shape: Shape, grains: Sequence[Grain], elements: int) -> Grid:
+    """Blocks that suit several storages at once, and never split a chunk of the first."""
+    lead, limit = grains[0], LARGE_BLOCK * elements
+    spans = [max(grain.chunks[axis] for grain in grains) for axis in range(len(shape))]
+    block = _clipped([-(-span // size) * size for span, size in zip(spans, lead.chunks, strict=True)], shape)
+    _shrink(block, lead.chunks, lead.order, 2 * limit)
+    unit = tuple(block)
+    # Unchunked storage costs a system call for each run, so lengthen the shortest run first.
+    orders = [grain.order for grain in grains if math.prod(grain.chunks) < elements // 256]
+    wanted = min(elements // 16, math.prod(shape))
+    while orders and 2 * math.prod(block) <= limit:
+        order = min(orders, key=lambda order: run_length(block, shape, order))
+        if run_length(block, shape, order) >= wanted:
+            break
+        axis = next(axis for axis in reversed(order) if block[axis] < shape[axis])
+        block[axis] = min(shape[axis], 2 * block[axis])
+    _grow(block, shape, unit, lead.order, elements)
+    chunked = next((grain for grain in grains if math.prod(grain.chunks) > 1), lead)
+    return Grid(shape, tuple(block), lead.order, chunked.phase)
+
+
+def slab_elements(shape: Shape, grain: Grain) -> int:
+    """The shortest stretch of C order that can be read without waste."""
+    order = [axis for axis in grain.order if shape[axis] > 1]
+    for axis in sorted(order):
+        if grain.chunks[axis] > 1:
+            return min(grain.chunks[axis], shape[axis]) * math.prod(shape[axis + 1 :])
+        if order.pop(0) != axis:
+            # An axis that storage runs along: a stretch must take enough of it to fill a read.
+            return min(4096, shape[axis]) * math.prod(shape[axis + 1 :])
+    return 1

@@ -1,0 +1,66 @@
+"""The padding round a buffer, as tensors: which cell is what, the border alone, and adding one."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.layout import Layout
+from tensorcli.core.regions import Region, Shape, overlap, shape_of, whole, with_axis
+from tensorcli.core.tensor import InMemory, Source, Tensor
+from tensorcli.core.views import Joined, broadcast, reshaped, sliced
+
+
+class Zone(IntEnum):
+    VALID = 0
+    INVALID = 1
+    PADDING = 2
+
+
+class ZoneMap(Source):
+    """The `Zone` of each element of a buffer."""
+
+    def __init__(self, shape: Shape, layout: Layout) -> None:
+        super().__init__(shape, np.dtype(np.uint8))
+        self.layout = layout
+
+    def load(self, region: Region) -> HostArray:
+        zones = np.full(shape_of(region), Zone.PADDING, self.dtype)
+        inner, valid = self.layout.box("no-padding", self.shape), self.layout.box("valid", self.shape)
+        for zone, box in ((Zone.INVALID, inner), (Zone.VALID, valid)):
+            zones[
+                tuple(overlap(span, edge.start, edge.stop) for span, edge in zip(region, box, strict=True))
+            ] = zone
+        return zones
+
+
+def border(buffer: Tensor, layout: Layout) -> Tensor:
+    """The padding alone, as a flat list in C order."""
+    margins = layout.margins(buffer.shape)
+
+    def flat_from(part: Tensor, axis: int) -> Tensor:
+        return reshaped(part, (*part.shape[:axis], math.prod(part.shape[axis:])))
+
+    def ring(part: Tensor, axis: int) -> Tensor:
+        """The padding of `axis` and the later ones, flattened into that axis."""
+        if axis == part.ndim:
+            return sliced(reshaped(part, (*part.shape, 1)), (*whole(part.shape), range(0)))
+        span, (low, high) = range(part.shape[axis]), margins[axis]
+        cuts = (span[:low], span[low : len(span) - high], span[len(span) - high :])
+        before, middle, after = (sliced(part, with_axis(whole(part.shape), axis, cut)) for cut in cuts)
+        return Joined([flat_from(side, axis) for side in (before, ring(middle, axis + 1), after)], axis)
+
+    return ring(buffer, 0) if buffer.ndim else reshaped(sliced(reshaped(buffer, (1,)), (range(0),)), (0,))
+
+
+def padded(tensor: Tensor, margins: list[tuple[int, int]], fill: HostArray) -> Tensor:
+    """The tensor with so many elements of `fill` before and after, on each axis."""
+    for axis, sides in enumerate(margins):
+        if any(sides):
+            before, after = (
+                broadcast(InMemory(fill), (*tensor.shape[:axis], width, *tensor.shape[axis + 1 :]))
+                for width in sides
+            )
+            tensor = Joined([before, tensor, after], axis)
+    return tensor

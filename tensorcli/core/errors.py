@@ -1,0 +1,39 @@
+"""The one error class, and the notes that do not stop a command."""
+
+from collections.abc import Callable
+
+
+class TensorError(Exception):
+    """A job that cannot be done: `cause` names the file and what is wrong, `hint` the next step."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.cause = cause
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.hint}" if self.hint else self.cause
+
+    def about(self, subject: str) -> "TensorError":
+        """The same error, said of `subject` unless it names it already."""
+        return self if subject in self.cause else TensorError(f"{subject}: {self.cause}", self.hint)
+
+
+def missing_extra(what: str, extra: str) -> TensorError:
+    return TensorError(
+        f"{what} needs the '{extra}' extra, which is not installed",
+        f"In a clone of tensorcli, run: pip install '.[{extra}]'",
+    )
+
+
+_listeners: list[Callable[[str], None]] = []
+
+
+def listen_to_notes(listener: Callable[[str], None]) -> None:
+    _listeners[:] = [listener]
+
+
+def note(text: str) -> None:
+    """Tell the user something worth knowing that is no error."""
+    for listener in _listeners:
+        listener(text)

@@ -1,0 +1,93 @@
+"""Float formats at the level of bits: exact decoding, and rounding that happens once.
+
+Only integer and float64 operations are used, so the answers hold on a device that flushes float32
+subnormals or lacks the type.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.dtypes import DType, bits_dtype
+
+
+class FloatFormat(NamedTuple):
+    exponent_bits: int
+    mantissa_bits: int
+    has_infinity: bool = True
+
+    @property
+    def min_exponent(self) -> int:
+        return 2 - (1 << (self.exponent_bits - 1))
+
+    @property
+    def sign_bit(self) -> int:
+        return 1 << (self.exponent_bits + self.mantissa_bits)
+
+    @property
+    def overflow_bits(self) -> int:
+        """The pattern after the largest finite one: infinity, or NaN in a format without it."""
+        return self.sign_bit - ((1 << self.mantissa_bits) if self.has_infinity else 1)
+
+    @property
+    def nan_bits(self) -> int:
+        return self.overflow_bits | (1 << (self.mantissa_bits - 1))
+
+    @property
+    def largest(self) -> float:
+        exponent, mantissa = divmod(self.overflow_bits - 1, 1 << self.mantissa_bits)
+        return (1 + mantissa * 2.0**-self.mantissa_bits) * 2.0 ** (exponent - 1 + self.min_exponent)
+
+
+_FORMATS = {
+    "float64": FloatFormat(11, 52),
+    "float32": FloatFormat(8, 23),
+    "float16": FloatFormat(5, 10),
+    "bfloat16": FloatFormat(8, 7),
+    "float8_e5m2": FloatFormat(5, 2),
+    "float8_e4m3fn": FloatFormat(4, 3, has_infinity=False),
+}
+
+
+def float_format(dtype: DType) -> FloatFormat:
+    return _FORMATS[dtype.type.__name__]
+
+
+def _power_of_two(exponent: Any) -> Any:
+    return ((exponent + 1023) << 52).view(np.float64)
+
+
+def decode_floats(xp: Any, bits: Any, dtype: DType) -> Any:
+    """The float64 values of the bit patterns of a `dtype` narrower than float64."""
+    form = float_format(dtype)
+    flat = bits.reshape(-1).astype(np.int64)
+    magnitude = flat & (form.sign_bit - 1)
+    binade = xp.maximum(magnitude >> form.mantissa_bits, 1) - 1
+    steps = magnitude - (binade << form.mantissa_bits)
+    values = steps.astype(np.float64) * _power_of_two(binade + (form.min_exponent - form.mantissa_bits))
+    values = xp.where(magnitude == form.overflow_bits, np.inf, values)
+    values = xp.where(magnitude >= form.overflow_bits + form.has_infinity, np.nan, values)
+    return xp.where(flat >= form.sign_bit, -values, values).reshape(bits.shape)
+
+
+def encode_floats(xp: Any, values: Any, dtype: DType) -> Any:
+    """The bit patterns of float64 `values`, rounded to the nearest `dtype` with ties to even."""
+    form = float_format(dtype)
+    flat = xp.ascontiguousarray(values).reshape(-1)
+    # The cap keeps infinities and NaN out of the integer arithmetic; it still rounds to overflow.
+    magnitude = xp.fmin(xp.abs(flat), 2 * form.largest)
+    exponent = xp.maximum((magnitude.view(np.int64) >> 52) - 1023, form.min_exponent)
+    steps = xp.rint(magnitude * _power_of_two(form.mantissa_bits - exponent)).astype(np.int64)
+    bits = xp.minimum(((exponent - form.min_exponent) << form.mantissa_bits) + steps, form.overflow_bits)
+    bits = xp.where(xp.isnan(flat), form.nan_bits, bits) | ((flat.view(np.int64) >> 63) & form.sign_bit)
+    return bits.astype(bits_dtype(dtype)).reshape(values.shape)
+
+
+def to_float64_for_rounding(xp: Any, values: Any) -> Any:
+    """`values` as float64, such that rounding them on to a narrower float is one rounding in all."""
+    if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
+        # Rounding to odd: the bits that float64 cannot keep are folded into the lowest that it can.
+        low = values & 0x7FF
+        odd = (values - low) | ((low != 0).astype(values.dtype) << 11)
+        values = xp.where(xp.abs(values.astype(np.float64)) >= 2.0**53, odd, values)
+    return values.astype(np.float64, copy=False)

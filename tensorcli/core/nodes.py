@@ -1,0 +1,141 @@
+"""What a file holds, in the same terms for every format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from tensorcli.core.address import format_address
+from tensorcli.core.dtypes import DType
+from tensorcli.core.layout import Layout
+from tensorcli.core.regions import Shape
+from tensorcli.core.tensor import Source
+
+# Values are str, bytes, numbers, None, lists, dicts, NumPy arrays and scalars, Reference or Unreadable.
+Attrs = Mapping[str, Any]
+
+
+class Reference:
+    """A value that points at another object of its file; `target` is that name, or None if null."""
+
+    def __init__(self, target: str | None, selection: str = "") -> None:
+        self.target, self.selection = target, selection
+
+    def __str__(self) -> str:
+        return "null" if self.target is None else f"-> /{self.target}{self.selection}"
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+class Unreadable:
+    """Stands for an attribute's value that has no form in NumPy."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"<unreadable: {self.reason}>"
+
+
+class Storage(NamedTuple):
+    format: str
+    chunks: Shape | None = None
+    # As `--compression` spells it where it can: "gzip:4", "zstd".
+    compression: str | None = None
+    stored_bytes: int | None = None
+    # Anything else worth a word in a listing: "shuffle", "Fortran order", "virtual".
+    remarks: tuple[str, ...] = ()
+
+
+class Node:
+    """`name` has no leading slash, and is empty for the root group."""
+
+    def __init__(self, container: "Container", name: str) -> None:
+        self.container = container
+        self.name = name
+
+    @property
+    def address(self) -> str:
+        return format_address(self.container.path, self.name if self.container.has_names else None)
+
+    def attrs(self) -> Attrs:
+        """The attributes, without the stored layout. One that cannot be read is `Unreadable`."""
+        return {}
+
+
+class GroupNode(Node):
+    pass
+
+
+class LinkNode(Node):
+    """`target` is "/name" for hard and soft links (a soft one as stored), "file:/name" for external."""
+
+    def __init__(
+        self,
+        container: "Container",
+        name: str,
+        kind: Literal["hard", "soft", "external", "user-defined"],
+        target: str,
+    ) -> None:
+        super().__init__(container, name)
+        self.kind = kind
+        self.target = target
+
+
+class TensorNode(Node, ABC):
+    """A stored tensor. Making one never fails for that tensor's own faults: `open` does."""
+
+    # None for a null dataspace, or where the shape cannot be told.
+    shape: Shape | None
+    # With the file's byte order; None where NumPy has no form for the type.
+    dtype: DType | None
+    # What listings call the type.
+    type_name: str
+    # A tensor with a type but no elements and no shape.
+    is_null = False
+
+    @abstractmethod
+    def storage(self) -> Storage: ...
+
+    @abstractmethod
+    def open(self) -> Source:
+        """The whole buffer, or a TensorError with the reason. Reads no data."""
+
+    def layout(self) -> Layout:
+        """The stored layout, not yet fitted; a TensorError if it is damaged."""
+        return Layout()
+
+    def some_attrs(self, names: frozenset[str]) -> Attrs:
+        """Those of the attributes `names` that are set; formats override it to skip reading the rest."""
+        return {name: value for name, value in self.attrs().items() if name in names}
+
+
+class Container(ABC):
+    """An opened input file. It holds no descriptor that thousands of its kind could not also hold."""
+
+    # False where the file is one tensor, which `find("")` gives, named after the file's stem.
+    has_names = True
+
+    def __init__(self, path: str) -> None:
+        # As the user typed it, for addresses and messages.
+        self.path = path
+
+    @abstractmethod
+    def find(self, name: str) -> GroupNode | TensorNode | None:
+        """The object at a normal name, through links; a TensorError if a link leads nowhere."""
+
+    @abstractmethod
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        """Everything under a group, each group before its contents, links listed and not followed.
+
+        The order is that of creation where the file records it, else natural. An object's second and
+        later names are hard links.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release what is held open."""

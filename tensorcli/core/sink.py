@@ -1,0 +1,128 @@
+"""An output that appears whole or not at all. Workers encode; one process commits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain
+from tensorcli.core.dtypes import DType
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, TensorNode
+from tensorcli.core.regions import Region, Shape
+from tensorcli.core.tensor import Tensor
+
+# Picklable, and run in workers, maybe twice for one region. It gets a region of step 1 and its values,
+# in the machine's byte order and any memory order. What it returns, unless None, goes to `Slot.store`.
+Encoder = Callable[[Region, HostArray], Any]
+
+
+class Compression(NamedTuple):
+    # One of "none", "gzip", "lzf", "zstd" and "lz4".
+    codec: str
+    level: int | None = None
+
+
+class TensorSpec(NamedTuple):
+    """A tensor about to be written."""
+
+    name: str
+    # None, as in a TensorNode, only with `verbatim`: the origin could not be opened.
+    shape: Shape | None
+    # With the byte order to store, where the format has a choice.
+    dtype: DType | None
+    layout: Layout = Layout()
+    attrs: Attrs = {}
+    # What the user asked for. None carries over the origin's.
+    chunks: Shape | None = None
+    compression: Compression | None = None
+    # The stored tensor that `attrs`, and the default chunks and compression, come from.
+    origin: TensorNode | None = None
+    # For each axis, the origin's axis that it runs along in the same direction, or None.
+    axes: tuple[int | None, ...] = ()
+    # The values are all of the origin's, untouched, so the stored object may be taken as it is.
+    verbatim: bool = False
+
+
+class GroupSpec(NamedTuple):
+    name: str
+    attrs: Attrs
+    origin: GroupNode
+
+
+class LinkSpec(NamedTuple):
+    """`target` is in the output's names where the link's own target is copied too."""
+
+    name: str
+    target: str
+    origin: LinkNode
+
+
+Spec = TensorSpec | GroupSpec | LinkSpec
+
+
+class Slot:
+    """One tensor being written.
+
+    Unless `any_region`, every region is made of whole chunks of `grain` (cut at the tensor's edge), and
+    comes once.
+    """
+
+    # Regions may have any bounds, come in any order, and be written again.
+    any_region = False
+    # Regions must follow each other in C order.
+    in_order = False
+
+    def __init__(self, grain: Grain, encoder: Encoder) -> None:
+        self.grain = grain
+        self.encoder = encoder
+
+    def store(self, payload: Any) -> None:
+        """Take what the encoder returned, in the committing process and in the order of the regions."""
+        raise NotImplementedError
+
+    def adopt(self, tensor: Tensor) -> bool:
+        """Take all of `tensor` as it is stored, without decoding it, if that can be done."""
+        return False
+
+
+class Sink(ABC):
+    """Used as: `refusal` for each tensor, `begin`, `write` for each tensor in order, `commit`.
+
+    Or, to change a part of one tensor: `modify`, `commit`. `close` always comes last, and undoes
+    whatever was not committed.
+    """
+
+    format: str
+    has_names = True
+    has_layouts = False
+    has_links = False
+    # The destination as it is now, if it exists and is of this format.
+    existing: Container | None = None
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        """Why this format cannot hold the tensor, if it cannot."""
+        return None
+
+    def clone(self, container: Container) -> bool:
+        """Instead of `begin`: become a copy of a whole file, if that loses nothing."""
+        return False
+
+    @abstractmethod
+    def begin(self, specs: Sequence[Spec]) -> None:
+        """Learn everything that will be written, in order. What `existing` has by these names may go."""
+
+    @abstractmethod
+    def write(self, spec: TensorSpec) -> AbstractContextManager[Slot | None]:
+        """The slot to fill, or None if the sink took the origin as it is."""
+
+    @abstractmethod
+    def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
+        """A slot over a tensor of `existing`, which keeps what is not written; `layout` replaces its own."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,48 @@
+"""Turning a region of C-ordered storage into few contiguous spans."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.regions import Region, Shape, c_strides, shape_of, with_axis
+
+
+class Spans(NamedTuple):
+    """Equal stretches of storage, in elements, that hold a region in its own C order."""
+
+    starts: list[int]
+    length: int
+    # The part of the region in one span, and its steps there.
+    shape: Shape
+    strides: Shape
+
+    @property
+    def dense(self) -> bool:
+        return self.length == math.prod(self.shape)
+
+
+def plan_spans(shape: Shape, region: Region, gap: int) -> Spans:
+    """Cover a region that is not empty, reading through holes of up to `gap` elements."""
+    storage = c_strides(shape)
+    steps = tuple(stride * span.step for stride, span in zip(storage, region, strict=True))
+    counts = shape_of(region)
+    split, length = len(shape), 1
+    while split and (counts[split - 1] == 1 or steps[split - 1] - length <= gap):
+        split -= 1
+        length += (counts[split] - 1) * steps[split]
+    starts = np.array([sum(stride * span.start for stride, span in zip(storage, region, strict=True))])
+    for count, step in zip(counts[:split], steps, strict=False):
+        starts = np.add.outer(starts, np.arange(count) * step).reshape(-1)
+    return Spans(starts.tolist(), length, counts[split:], steps[split:])
+
+
+def halves(region: Region) -> tuple[int, Region, Region]:
+    """Cut a region of several elements across its slowest axis, which is given too."""
+    axis = next(axis for axis, span in enumerate(region) if len(span) > 1)
+    middle = len(region[axis]) // 2
+    return (
+        axis,
+        with_axis(region, axis, region[axis][:middle]),
+        with_axis(region, axis, region[axis][middle:]),
+    )

@@ -1,0 +1,126 @@
+"""What the formats share: their options, plain nodes, and the sink of a file."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tensorcli.core.address import ancestors, natural_key
+from tensorcli.core.dtypes import DType, dtype_name
+from tensorcli.core.errors import note
+from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
+from tensorcli.core.regions import Shape
+from tensorcli.core.sink import GroupSpec, Sink, Spec, TensorSpec
+from tensorcli.core.tensor import Source
+from tensorcli.formats.transaction import Transaction
+
+
+class ReadOptions(NamedTuple):
+    # Whether to take the shared lock that keeps writers out. Off for the file that is being written.
+    lock: bool = True
+    raw_dtype: DType | None = None
+    raw_shape: Shape | None = None
+    raw_offset: int = 0
+    # The budget, which bounds what a reader may cache.
+    memory: int = 1 << 30
+
+
+class PlainTensorNode(TensorNode):
+    """A tensor whose description is known at once."""
+
+    def __init__(
+        self, container: Container, name: str, source: Source, stored: DType, storage: Storage
+    ) -> None:
+        super().__init__(container, name)
+        self.shape, self.dtype, self.type_name = source.shape, stored, dtype_name(stored)
+        self._source, self._storage = source, storage
+
+    def storage(self) -> Storage:
+        return self._storage
+
+    def open(self) -> Source:
+        return self._source
+
+
+class OneTensorFile(Container):
+    has_names = False
+
+    def __init__(self, path: str, source: Source, stored: DType, storage: Storage) -> None:
+        super().__init__(path)
+        stem = "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(path))[0]
+        self.node = PlainTensorNode(self, stem, source, stored, storage)
+
+    def find(self, name: str) -> TensorNode | None:
+        return self.node if name in ("", self.node.name) else None
+
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        yield self.node
+
+
+class FlatContainer(Container):
+    """A file that is a list of tensors; slashes in their names imply the groups."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.root = GroupNode(self, "")
+        self.tensors: dict[str, TensorNode] = {}
+        self._groups: set[str] = set()
+
+    def list_tensors(self, tensors: Mapping[str, TensorNode], *, in_creation_order: bool) -> None:
+        self.tensors = {
+            name: tensors[name]
+            for name in (tensors if in_creation_order else sorted(tensors, key=natural_key))
+        }
+        self._groups = {group for name in tensors for group in ancestors(name)}
+
+    def find(self, name: str) -> GroupNode | TensorNode | None:
+        if not name:
+            return self.root
+        return self.tensors.get(name) or (GroupNode(self, name) if name in self._groups else None)
+
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        prefix = f"{group.name}/" if group.name else ""
+        listed = {group.name, *ancestors(group.name)}
+        for name, node in self.tensors.items():
+            if name.startswith(prefix):
+                for parent in ancestors(name):
+                    if parent not in listed:
+                        listed.add(parent)
+                        yield GroupNode(self, parent)
+                yield node
+
+
+class FileSink(Sink):
+    """A sink whose locked transaction is given to it, and closed by whoever gave it."""
+
+    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
+        self.transaction = transaction
+        self.path = transaction.path
+        self.existing = existing
+
+    def commit(self) -> None:
+        self.transaction.commit()
+
+    def close(self) -> None:
+        pass
+
+
+def tensor_specs(specs: Sequence[Spec]) -> list[TensorSpec]:
+    return [spec for spec in specs if isinstance(spec, TensorSpec)]
+
+
+def note_lost_attrs(
+    specs: Sequence[Spec], format_name: str, holds: Callable[[Spec, str], bool] = lambda spec, key: False
+) -> None:
+    """Say once which attributes a format leaves out."""
+    described = [spec for spec in specs if isinstance(spec, TensorSpec | GroupSpec)]
+    lost = list(dict.fromkeys(key for spec in described for key in spec.attrs if not holds(spec, key)))
+    if lost:
+        more = f" and {len(lost) - 6} more" if len(lost) > 6 else ""
+        note(f"{format_name} cannot hold these attributes, so they are left out: {', '.join(lost[:6])}{more}")
+
+
+def note_unused_storage_options(specs: Sequence[Spec], format_name: str) -> None:
+    for spec in tensor_specs(specs):
+        if spec.chunks or (spec.compression and spec.compression.codec != "none"):
+            note(f"{format_name} has no chunks or compression, so --chunks and --compression do nothing")
+            return

@@ -1,0 +1,151 @@
+"""An uncompressed array at an offset of a file: the storage under most formats."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain
+from tensorcli.core.dtypes import DType, native
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, Shape, shape_of, size_of
+from tensorcli.core.sink import Slot
+from tensorcli.core.spans import Spans, halves, plan_spans
+from tensorcli.core.tensor import Source
+
+# Reading through a hole of this size costs about as much as another system call.
+_GAP_BYTES = 8 << 10
+_SPARSE_READ_BYTES = 2 << 20
+
+
+def bytes_of(array: HostArray) -> memoryview:
+    """The memory of a C-contiguous array of any type without objects."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def packed(block: HostArray, dtype: DType) -> HostArray:
+    """The block in C order and the byte order of `dtype`."""
+    return block.astype(dtype, order="C", copy=False)
+
+
+class DataFile:
+    """A file that is opened for each use, so that it pickles and thousands can be inputs at once."""
+
+    def __init__(self, path: str, label: str | None = None) -> None:
+        self.path = os.path.abspath(path)
+        self.label = label or path
+        self._inode = os.stat(path).st_ino
+
+    @contextmanager
+    def opened(self, flags: int = os.O_RDONLY) -> Iterator[int]:
+        try:
+            descriptor = os.open(self.path, flags)
+            try:
+                if os.fstat(descriptor).st_ino != self._inode:
+                    raise TensorError(f"{self.label} was replaced while in use", "Run the command again.")
+                yield descriptor
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.label) from error
+
+    def read_exactly(self, descriptor: int, buffer: memoryview, offset: int) -> None:
+        while (count := os.preadv(descriptor, [buffer], offset)) < len(buffer):
+            if not count:
+                raise TensorError(
+                    f"{self.label} is truncated: it has {os.fstat(descriptor).st_size} bytes, "
+                    f"and its data reaches {offset + len(buffer)}",
+                    "Copy or write it again.",
+                )
+            buffer, offset = buffer[count:], offset + count
+
+
+def write_all(descriptor: int, buffer: memoryview, offset: int) -> None:
+    while (count := os.pwrite(descriptor, buffer, offset)) < len(buffer):
+        buffer, offset = buffer[count:], offset + count
+
+
+class FileArray(Source):
+    def __init__(
+        self, file: DataFile, offset: int, shape: Shape, stored: DType, *, fortran: bool = False
+    ) -> None:
+        super().__init__(shape, native(stored), Grain.of(len(shape), fortran=fortran))
+        self.file = file
+        self.path = file.path
+        self.offset = offset
+        self.stored = stored
+        self.fortran = fortran
+
+    def _spans(self, region: Region, gap_bytes: int) -> Spans:
+        """Where a region, given in the storage's own order of axes, lies."""
+        shape = self.shape[::-1] if self.fortran else self.shape
+        return plan_spans(shape, region, gap_bytes // max(1, self.stored.itemsize))
+
+    def _parts(self, spans: Spans, array: HostArray) -> Iterator[tuple[memoryview, int]]:
+        memory, itemsize = bytes_of(array), self.stored.itemsize
+        size = spans.length * itemsize
+        for number, start in enumerate(spans.starts):
+            yield memory[number * size : (number + 1) * size], self.offset + start * itemsize
+
+    def _fill(self, descriptor: int, region: Region, out: HostArray) -> None:
+        spans = self._spans(region, _GAP_BYTES)
+        count, itemsize = len(spans.starts), self.stored.itemsize
+        if not spans.dense and count * spans.length * itemsize > _SPARSE_READ_BYTES:
+            axis, first, second = halves(region)
+            for part, target in zip((first, second), np.split(out, [len(first[axis])], axis), strict=True):
+                self._fill(descriptor, part, target)
+            return
+        direct = spans.dense and self.stored.isnative
+        buffer = out if direct else np.empty(count * spans.length, self.stored)
+        for memory, offset in self._parts(spans, buffer):
+            self.file.read_exactly(descriptor, memory, offset)
+        if not direct:
+            strides = [step * itemsize for step in (spans.length, *spans.strides)]
+            wanted = np.ndarray((count, *spans.shape), self.stored, bytes_of(buffer), strides=strides)
+            out.reshape(wanted.shape)[...] = wanted
+
+    def load(self, region: Region) -> HostArray:
+        region = region[::-1] if self.fortran else region
+        out = np.empty(shape_of(region), self.dtype)
+        if out.nbytes:
+            with self.file.opened() as descriptor:
+                self._fill(descriptor, region, out)
+        return out.T if self.fortran else out
+
+    def load_into(self, region: Region, out: HostArray) -> None:
+        if self.fortran:
+            super().load_into(region, out)
+            return
+        with self.file.opened() as descriptor:
+            self._fill(descriptor, region, out)
+
+    def write(self, region: Region, block: HostArray) -> None:
+        if not size_of(region) * self.stored.itemsize:
+            return
+        if self.fortran:
+            region, block = region[::-1], block.T
+        with self.file.opened(os.O_WRONLY) as descriptor:
+            for memory, offset in self._parts(self._spans(region, 0), packed(block, self.stored)):
+                write_all(descriptor, memory, offset)
+
+
+class FileSlot(Slot):
+    """Workers write straight into the file."""
+
+    any_region = True
+
+    def __init__(self, array: FileArray) -> None:
+        super().__init__(array.grain, array.write)
+
+
+def allocate(path: str, size: int, header: bytes = b"", label: str | None = None) -> DataFile:
+    """Make `path` a file of `size` bytes that starts with `header`."""
+    with open(path, "wb") as stream:
+        stream.write(header)
+        stream.truncate(size)
+        if size and hasattr(os, "posix_fallocate"):
+            # A full disk shows at once, and writes that come out of order do not fragment the file.
+            os.posix_fallocate(stream.fileno(), 0, size)
+    return DataFile(path, label)

@@ -1,0 +1,125 @@
+"""The files of one command: opens inputs once, and hands out the locked sink."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from tensorcli.core.address import STDIO, is_file
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import Container
+from tensorcli.core.resources import Scratch
+from tensorcli.core.sink import Sink
+from tensorcli.formats import registry
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.transaction import Transaction
+
+
+class WriteOptions(NamedTuple):
+    force: bool = False
+    in_place: bool = False
+    lock_timeout: float = 10.0
+
+
+def _module(name: str) -> ModuleType:
+    # Imported on need: h5py and zarr are slow to load, and zarr may be absent.
+    return import_module(f"tensorcli.formats.{name}")
+
+
+def is_stream(path: str) -> bool:
+    if path in (STDIO, "/dev/stdin"):
+        return True
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
+
+
+class Files:
+    def __init__(self, options: ReadOptions, scratch: Scratch) -> None:
+        self._options = options
+        self._scratch = scratch
+        self._containers: dict[str, Container] = {}
+        self._locked: str | None = None
+
+    def open(self, path: str) -> Container:
+        key = STDIO if path == "/dev/stdin" else path
+        if key not in self._containers:
+            try:
+                self._containers[key] = self._open(key)
+            except TensorError as error:
+                raise error.about("stdin" if key == STDIO else path) from error
+            except PermissionError as error:
+                raise TensorError(
+                    f"cannot read {path}: {error.strerror}", "Check its permissions."
+                ) from error
+        return self._containers[key]
+
+    def _open(self, path: str) -> Container:
+        container: Container
+        if is_stream(path):
+            spooled = _module("pipes").spool(path, self._scratch)
+            container = _module("npy").open_container(spooled, self._options, path)
+            return container
+        if os.path.isdir(path) and not is_file(path):
+            raise TensorError(
+                "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
+            )
+        if not os.path.exists(path):
+            raise TensorError("no such file", "Check the path.")
+        options = self._options
+        if self._locked is not None and os.path.samefile(path, self._locked):
+            options = options._replace(lock=False)
+        described = options.raw_dtype is not None or options.raw_shape is not None
+        container = _module(registry.input_format(path, raw_described=described)).open_container(
+            path, options
+        )
+        return container
+
+    @contextmanager
+    def create(self, path: str, options: WriteOptions, *, modifying: bool = False) -> Iterator[Sink]:
+        """Lock the destination. Streams must be opened before this, and other inputs after it."""
+        if path in (STDIO, "/dev/stdout"):
+            yield _module("pipes").StdoutSink()
+            return
+        if not os.path.exists(path) and registry.format_by_suffix(path) is None:
+            raise registry.unknown_suffix(path)
+        with closing(
+            Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
+        ) as change:
+            change.lock()
+            self._locked = change.target if change.existed else None
+            name, existing = self._destination(path, change.existed, options.force, modifying)
+            with closing(_module(name).Writer(change, existing)) as sink:
+                yield sink
+
+    def _destination(
+        self, path: str, exists: bool, force: bool, modifying: bool
+    ) -> tuple[str, Container | None]:
+        """The format to write, and what is there of it to keep."""
+        name = registry.format_by_suffix(path)
+        has_content = exists and (os.path.isdir(path) or os.path.getsize(path) > 0)
+        found = registry.format_by_content(path) if has_content else None
+        if modifying and has_content:
+            return registry.input_format(path, raw_described=self._options.raw_dtype is not None), self.open(
+                path
+            )
+        name = name or found
+        if name is None:
+            raise registry.unknown_suffix(path)
+        if not has_content:
+            return name, None
+        if os.path.isdir(path):
+            raise TensorError(
+                f"{path} is an existing folder, and Zarr is written only as a new store",
+                "Choose another name, or remove the folder.",
+            )
+        if name == found and _module(name).Writer.has_names:
+            return name, self.open(path)
+        if not force:
+            raise TensorError(f"{path} exists already", "Add --force to replace it.")
+        return name, None
+
+    def close(self) -> None:
+        for container in self._containers.values():
+            container.close()

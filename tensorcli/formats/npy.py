@@ -1,0 +1,68 @@
+"""NumPy's `.npy` files."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Container, Storage, TensorNode
+from tensorcli.core.regions import Shape
+from tensorcli.core.sink import Slot, Spec, TensorSpec
+from tensorcli.formats.base import (
+    FileSink,
+    OneTensorFile,
+    ReadOptions,
+    note_lost_attrs,
+    note_unused_storage_options,
+)
+from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.formats.npy_header import check_length, header_bytes, npy_refusal, read_header, refuse_pickle
+
+
+def open_container(path: str, options: ReadOptions, label: str | None = None) -> Container:
+    label = label or path
+    with open(path, "rb") as stream:
+        header = read_header(stream)
+        length = os.fstat(stream.fileno()).st_size
+    refuse_pickle(header)
+    check_length(header, length)
+    if length > header.end:
+        note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
+    array = FileArray(DataFile(path, label), header.size, header.shape, header.dtype, fortran=header.fortran)
+    remarks = ("Fortran order",) if header.fortran else ()
+    return OneTensorFile(
+        label, array, header.dtype, Storage("npy", stored_bytes=array.nbytes, remarks=remarks)
+    )
+
+
+class Writer(FileSink):
+    format = ".npy"
+    has_names = False
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        return npy_refusal(spec)
+
+    def header(self, shape: Shape, dtype: DType) -> bytes:
+        return header_bytes(shape, dtype)
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        note_lost_attrs(specs, self.format)
+        note_unused_storage_options(specs, self.format)
+
+    @contextmanager
+    def write(self, spec: TensorSpec) -> Iterator[Slot]:
+        assert spec.shape is not None and spec.dtype is not None
+        header = self.header(spec.shape, spec.dtype)
+        size = len(header) + math.prod(spec.shape) * spec.dtype.itemsize
+        file = allocate(self.transaction.fresh(size), size, header, self.path)
+        yield FileSlot(FileArray(file, len(header), spec.shape, spec.dtype))
+
+    @contextmanager
+    def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
+        old = node.open()
+        assert isinstance(old, FileArray)
+        file = DataFile(self.transaction.clone(), self.path)
+        yield FileSlot(FileArray(file, old.offset, old.shape, old.stored, fortran=old.fortran))

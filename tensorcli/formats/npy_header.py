@@ -1,0 +1,131 @@
+"""The header of a `.npy` file or stream, versions 1 to 3."""
+
+import ast
+import math
+import re
+import struct
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as numpy_format
+
+from tensorcli.core.dtypes import DType, dtype_name, is_extension_float
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.regions import Shape, check_rank
+from tensorcli.core.sink import TensorSpec
+
+MAGIC = b"\x93NUMPY"
+MAX_HEADER_BYTES = 1 << 20
+
+
+class Header(NamedTuple):
+    shape: Shape
+    dtype: DType
+    fortran: bool
+    # Where the data starts.
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.size + math.prod(self.shape) * self.dtype.itemsize
+
+
+def _damaged(what: str) -> TensorError:
+    return TensorError(f"the .npy header is damaged: {what}", "Copy or write the file again.")
+
+
+def _take(stream: IO[bytes], count: int, before: int) -> bytes:
+    data = stream.read(count)
+    if len(data) < count:
+        raise TensorError(
+            f"it is truncated: it has {before + len(data)} bytes, and its header needs {before + count}",
+            "Copy or write it again.",
+        )
+    return data
+
+
+def _fields(text: str) -> tuple[Any, Any, DType]:
+    # Python 2 wrote long integers with an L; quoted field names are matched only to be left alone.
+    text = re.sub(r"""('[^']*'|"[^"]*")|(?<=\d)L""", lambda match: match[1] or "", text)
+    try:
+        fields = ast.literal_eval(text.strip())
+        # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
+        descr = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
+        return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
+    except (
+        ValueError,
+        SyntaxError,
+        TypeError,
+        LookupError,
+        RecursionError,
+        MemoryError,
+        OverflowError,
+    ) as error:
+        raise _damaged(f"cannot make sense of {text.strip()[:80]!r}") from error
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    """Read up to the first byte of data. Errors do not name the file; pickles are left to the caller."""
+    start = _take(stream, 8, 0)
+    if not start.startswith(MAGIC):
+        raise TensorError("it is not .npy data", "Write it with numpy.save, or with - as tensorcli's output.")
+    if start[6] not in (1, 2, 3):
+        raise TensorError(f"it is .npy version {start[6]}.{start[7]}, and tensorcli reads 1 to 3")
+    width = 2 if start[6] == 1 else 4
+    length = int.from_bytes(_take(stream, width, 8), "little")
+    if length > MAX_HEADER_BYTES:
+        raise TensorError(f"its header claims {length} bytes, more than the limit of 1 MiB")
+    text = _take(stream, length, 8 + width).decode("utf-8" if start[6] == 3 else "latin-1", "replace")
+    shape, fortran, dtype = _fields(text)
+    if not isinstance(shape, tuple) or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
+        raise _damaged(f"the shape is {shape!r}")
+    if not isinstance(fortran, bool) or (dtype.shape and fortran):
+        raise _damaged(f"fortran_order is {fortran!r}")
+    check_rank(len(shape) + len(dtype.shape))
+    return Header(shape + dtype.shape, dtype.base, fortran, 8 + width + length)
+
+
+def refuse_pickle(header: Header) -> None:
+    if header.dtype.hasobject:
+        raise TensorError(
+            "it holds pickled Python objects, which tensorcli never loads",
+            "If you trust it, load it in Python and save it with a numeric or string dtype.",
+        )
+
+
+def check_length(header: Header, length: int) -> None:
+    if length < header.end:
+        raise TensorError(
+            f"it is truncated: it has {length} bytes, and {dtype_name(header.dtype)} {header.shape} "
+            f"needs {header.end} ({length - header.size} of {header.end - header.size} bytes of data)",
+            "Copy or write it again.",
+        )
+
+
+def npy_refusal(spec: TensorSpec) -> str | None:
+    """Why a headered or raw array of bytes cannot hold the tensor, if it cannot."""
+    if spec.shape is None or spec.dtype is None:
+        return "it has no shape or type that NumPy knows"
+    if spec.dtype.hasobject:
+        return "variable-length values and references have no fixed size"
+    return None
+
+
+def _plain(dtype: DType) -> DType:
+    """The type without h5py's metadata, and with opaque bytes for the floats that `.npy` cannot name."""
+    if is_extension_float(dtype):
+        return np.dtype(f"V{dtype.itemsize}")
+    return numpy_format.drop_metadata(dtype)
+
+
+def header_bytes(shape: Shape, dtype: DType) -> bytes:
+    if is_extension_float(dtype):
+        note(
+            f".npy cannot name {dtype.name}, so it is stored as V{dtype.itemsize}: read it with --view {dtype.name}"
+        )
+    text = repr({"descr": numpy_format.dtype_to_descr(_plain(dtype)), "fortran_order": False, "shape": shape})
+    body = text.encode()
+    version = 3 if not text.isascii() else 1 if len(body) < 65_000 else 2
+    length = struct.Struct("<H" if version == 1 else "<I")
+    body += b" " * (-(len(MAGIC) + 2 + length.size + len(body) + 1) % 64) + b"\n"
+    return MAGIC + bytes([version, 0]) + length.pack(len(body)) + body

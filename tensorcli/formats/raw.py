@@ -1,0 +1,42 @@
+"""Raw buffers: bytes with no header, described on the command line."""
+
+import math
+import os
+
+from tensorcli.core.dtypes import DType, dtype_name
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import Container, Storage
+from tensorcli.core.regions import Shape, complete_shape
+from tensorcli.formats import npy
+from tensorcli.formats.base import OneTensorFile, ReadOptions
+from tensorcli.formats.file_array import DataFile, FileArray
+
+
+def open_container(path: str, options: ReadOptions) -> Container:
+    dtype, asked, offset = options.raw_dtype, options.raw_shape, options.raw_offset
+    if dtype is None or asked is None:
+        raise TensorError(
+            "a raw file does not say what it holds",
+            "Give --raw-dtype and --raw-shape; one -1 in the shape is worked out.",
+        )
+    length = os.path.getsize(path)
+    if offset > length:
+        raise TensorError(f"--raw-offset {offset} is past its end, at {length} bytes", "Check the offset.")
+    count, spare = divmod(length - offset, dtype.itemsize)
+    shape = None if spare else complete_shape(asked, count)
+    if shape is None:
+        needed = f"{'a multiple of ' * (-1 in asked)}{abs(math.prod(asked)) * dtype.itemsize}"
+        raise TensorError(
+            f"it has {length - offset} bytes{f' after the offset {offset}' * bool(offset)}, "
+            f"and {dtype_name(dtype)} {asked} needs {needed}",
+            "Check --raw-dtype, --raw-shape and --raw-offset.",
+        )
+    array = FileArray(DataFile(path), offset, shape, dtype)
+    return OneTensorFile(path, array, dtype, Storage("raw", stored_bytes=array.nbytes))
+
+
+class Writer(npy.Writer):
+    format = "a raw file"
+
+    def header(self, shape: Shape, dtype: DType) -> bytes:
+        return b""

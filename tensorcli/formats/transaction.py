@@ -1,0 +1,183 @@
+"""All-or-nothing replacement of one path, under its lock.
+
+Work goes to a hidden draft beside the destination. The draft's name is fixed and it is locked too, so
+writers of a file that does not exist yet queue up, and one that was killed is cleaned up by the next.
+"""
+
+import errno
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import time
+from contextlib import suppress
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.core.resources import require_space
+
+_FICLONE = 0x40049409
+
+
+def _draft_path(target: str) -> str:
+    folder, name = os.path.split(target)
+    if len(os.fsencode(name)) > 200:
+        name = hashlib.sha256(os.fsencode(name)).hexdigest()
+    return os.path.join(folder, f".{name}.tensorcli-draft")
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+class Transaction:
+    """`lock`, then one of `fresh`, `clone` and `fresh_folder`, then `commit`; `close` in any case."""
+
+    def __init__(self, path: str, *, in_place: bool, lock_timeout: float) -> None:
+        self.path = path
+        # Renaming over the real file keeps any symlink to it.
+        self.target = os.path.realpath(path)
+        self.in_place = in_place
+        self._deadline = time.monotonic() + lock_timeout
+        self._timeout = lock_timeout
+        self._draft = _draft_path(self.target)
+        self._folder = f"{self._draft}-folder"
+        self._draft_lock: int | None = None
+        self._target_lock: int | None = None
+        self._working: str | None = None
+
+    @property
+    def existed(self) -> bool:
+        return self._target_lock is not None
+
+    def lock(self) -> None:
+        if not os.path.isdir(os.path.dirname(self.target)):
+            raise TensorError(f"{self.path}: its folder does not exist", "Create the folder first.")
+        if os.path.exists(self.target) and not (os.path.isfile(self.target) or os.path.isdir(self.target)):
+            raise TensorError(f"{self.path} is not a regular file", "To write a stream, use - as the output.")
+        try:
+            self.in_place = self.in_place and os.path.exists(self.target)
+            if not self.in_place:
+                self._lock_draft()
+            with suppress(FileNotFoundError):
+                flags = os.O_RDONLY if os.path.isdir(self.target) else os.O_RDWR
+                while (descriptor := self._try_lock(self.target, flags)) is None:
+                    self._wait()
+                self._target_lock = descriptor
+        except OSError as error:
+            raise TensorError(
+                f"cannot write {self.path}: {error.strerror}",
+                "Check the permissions of the file and its folder.",
+            ) from error
+
+    def _lock_draft(self) -> None:
+        while self._draft_lock is None:
+            with interrupts.deferred():
+                self._draft_lock = self._try_lock(self._draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+                if self._draft_lock is not None and os.fstat(self._draft_lock).st_size:
+                    self._drop_draft()
+                    continue
+            if self._draft_lock is None:
+                self._wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @staticmethod
+    def _try_lock(path: str, flags: int) -> int | None:
+        while True:
+            descriptor = os.open(path, flags, 0o666)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(descriptor)
+                return None
+            except OSError as error:
+                # HDF5 also goes on where the file system has no locks.
+                if error.errno not in (errno.ENOSYS, errno.ENOTSUP):
+                    raise
+            if _is_at(descriptor, path):
+                return descriptor
+            os.close(descriptor)
+
+    def _wait(self) -> None:
+        interrupts.checkpoint()
+        if time.monotonic() >= self._deadline:
+            raise TensorError(
+                f"{self.path} is locked by another program, still after {self._timeout:g} s",
+                "Close it there, or wait longer with --lock-timeout.",
+            )
+        time.sleep(0.02)
+
+    def require_space(self, size: int) -> None:
+        require_space(os.path.dirname(self.target), size, self.path, "Free some space, or write elsewhere.")
+
+    def fresh(self, size: int = 0) -> str:
+        """The path of an empty file to write, once there is room for `size` bytes."""
+        # Inputs may still be read from the old contents, so these are never overwritten in place.
+        self.in_place = False
+        self._lock_draft()
+        self.require_space(size)
+        if self._target_lock is not None and self._draft_lock is not None:
+            old = os.fstat(self._target_lock)
+            with suppress(PermissionError):
+                os.fchown(self._draft_lock, -1, old.st_gid)
+                os.fchown(self._draft_lock, old.st_uid, -1)
+            os.fchmod(self._draft_lock, stat.S_IMODE(old.st_mode))
+        self._working = self._draft
+        return self._draft
+
+    def clone(self, growth: int = 0, source: str | None = None) -> str:
+        """The path of a copy of `source` or the destination, to change; the destination itself if in place."""
+        if self.in_place and source is None:
+            self.require_space(growth)
+            self._working = self.target
+            return self.target
+        draft = self.fresh(growth)
+        with open(source or self.target, "rb") as old, open(draft, "r+b") as new:
+            try:
+                fcntl.ioctl(new, _FICLONE, old.fileno())
+            except OSError:
+                self.require_space(growth + os.fstat(old.fileno()).st_size)
+                shutil.copyfile(old.name, draft)
+        return draft
+
+    def fresh_folder(self, size: int = 0) -> str:
+        """The path of an empty folder that will become the destination, which must not exist."""
+        self.fresh(size)
+        self._working = self._folder
+        os.mkdir(self._folder)
+        return self._folder
+
+    def commit(self) -> None:
+        assert self._working is not None
+        if self._target_lock is not None:
+            # The old contents are about to go, so the new ones must be on the disk first.
+            os.fsync(self._target_lock if self.in_place or self._draft_lock is None else self._draft_lock)
+        interrupts.checkpoint()
+        if self.in_place:
+            return
+        with interrupts.deferred():
+            if self._target_lock is None and os.path.lexists(self.target):
+                raise TensorError(f"another program created {self.path} meanwhile", "Run the command again.")
+            if self._target_lock is not None and not _is_at(self._target_lock, self.target):
+                raise TensorError(f"another program replaced {self.path} meanwhile", "Run the command again.")
+            os.replace(self._working, self.target)
+
+    def _drop_draft(self) -> None:
+        if self._draft_lock is not None:
+            # After a commit the name may be the next writer's draft already.
+            if _is_at(self._draft_lock, self._draft):
+                shutil.rmtree(self._folder, ignore_errors=True)
+                os.unlink(self._draft)
+            os.close(self._draft_lock)
+            self._draft_lock = None
+
+    def close(self) -> None:
+        with interrupts.deferred():
+            self._drop_draft()
+            if self._target_lock is not None:
+                os.close(self._target_lock)
+                self._target_lock = None

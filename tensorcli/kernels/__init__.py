@@ -1,0 +1,1 @@
+"""Mathematics on one block, written against a backend's array library."""

@@ -1,0 +1,1 @@
+"""The commands' work: plans passes and returns data, naming no engine or format."""

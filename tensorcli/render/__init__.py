@@ -1,0 +1,1 @@
+"""Results as Rich, plain text, JSON or JUnit."""

@@ -1,0 +1,107 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "tensorcli"]
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"{name} is not strict JSON")
+
+
+class Outcome(NamedTuple):
+    code: int
+    data: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.data.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=_refuse_constant)
+
+
+class Cli:
+    """Runs the command line in this process, which is many times quicker than starting one."""
+
+    def __init__(self, *options):
+        self.options = options
+
+    def __call__(self, *arguments, code=0, stdin=b""):
+        from tensorcli.cli.app import main
+
+        out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8") for _ in range(2))
+        words = [str(word) for word in (*arguments[:1], *self.options, *arguments[1:])]
+        with (
+            redirect_stdout(out),
+            redirect_stderr(err),
+            mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
+        ):
+            status = main(words)
+        out.flush()
+        err.flush()
+        outcome = Outcome(status, out.buffer.getvalue(), err.buffer.getvalue().decode())
+        assert "internal error" not in outcome.err, f"{words}: {outcome.err}"
+        assert code is None or status == code, f"{words} gave {status}: {outcome.err}{outcome.data[:2000]}"
+        return outcome
+
+    def json(self, *arguments, **keywords):
+        return self(*arguments, "--json", **keywords).json
+
+    def fails(self, *arguments, **keywords):
+        """Expects exit 2 and that no file changed; gives the message."""
+        before = snapshot()
+        message = self(*arguments, code=2, **keywords).err
+        assert snapshot() == before
+        return message
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def spawn(*arguments, **keywords):
+    """Starts the command line as a process, for signals, pipes, locks and limits."""
+    keywords = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **keywords}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], **keywords)
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    """Every test runs in a folder of its own, and sees no settings from outside."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        is_setting = name.startswith("TENSORCLI_") and not name.startswith("TENSORCLI_REFERENCE")
+        if is_setting or name in ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.fixture
+def cli():
+    return Cli()
+
+
+@pytest.fixture
+def small_blocks():
+    """A budget that makes blocks of 16 elements, so that every merge path runs on small tensors."""
+    return Cli("--memory", "16K", "--threads", "2")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("TENSORCLI_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("TENSORCLI_REFERENCE_DATA is not set")
+    return Path(folder)
