@@ -18,7 +18,7 @@ class Address(NamedTuple):
     file: str
     # May still end in brackets: only the file can tell whether they are a part of the name.
     name: str | None = None
-    index: str | None = None
+    index_text: str | None = None
 
 
 def is_file(path: str) -> bool:

@@ -151,7 +151,8 @@ class Layout(NamedTuple):
         spare = len(inner) - len(valid)
         if spare < 0:
             raise TensorError(
-                f"the valid region has {len(valid)} ranges, but the unpadded shape {inner} has {len(inner)} axes",
+                f"the valid region has {len(valid)} ranges, "
+                f"but the unpadded shape {inner} has {len(inner)} axes",
                 "Give at most one range for each axis before the channels.",
             )
         ranges = [(0, length) for length in inner[:spare]]
@@ -203,7 +204,8 @@ def versioned_object(stored: Any) -> dict[str, Any]:
         raise damaged_layout("it is not a JSON object with an integer version")
     if stored["version"] != LAYOUT_VERSION:
         raise TensorError(
-            f"the stored {LAYOUT_KEY} has version {stored['version']}, and this tensorcli reads {LAYOUT_VERSION}",
+            f"the stored {LAYOUT_KEY} has version {stored['version']}, "
+            f"and this tensorcli reads version {LAYOUT_VERSION}",
             "Upgrade tensorcli.",
         )
     return {key: part for key, part in stored.items() if key != "version"}
@@ -214,14 +216,12 @@ def load_layout(stored: Any) -> Layout:
     for key, part in parts.items():
         if key not in _STORED_PARTS or not _STORED_PARTS[key](part):
             raise damaged_layout(f"{key} = {str(part)[:60]} is not a part of version {LAYOUT_VERSION}")
-    for key, convert in (
-        ("padding", tuple),
-        ("valid", lambda part: tuple(map(tuple, part))),
-        ("scale", float),
-    ):
-        if key in parts:
-            parts[key] = convert(parts[key])
-    return Layout(**parts)
+    layout = Layout(**parts)
+    return layout._replace(
+        padding=parts.get("padding") and tuple(parts["padding"]),
+        valid=None if layout.valid is None else tuple((start, stop) for start, stop in layout.valid),
+        scale=None if layout.scale is None else float(layout.scale),
+    )
 
 
 def layout_object(layout: Layout) -> dict[str, Any]:

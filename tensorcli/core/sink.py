@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tensorcli.core.backend import HostArray
@@ -33,7 +34,7 @@ class TensorSpec(NamedTuple):
     # With the byte order to store, where the format has a choice.
     dtype: DType | None
     layout: Layout = Layout()
-    attrs: Attrs = {}
+    attrs: Attrs = MappingProxyType({})
     # What the user asked for. None carries over the origin's.
     chunks: Shape | None = None
     compression: Compression | None = None

@@ -85,4 +85,4 @@ class InMemory(Source):
         self.array = array
 
     def load(self, region: Region) -> HostArray:
-        return self.array[(*to_slices(region), ...)]
+        return self.array[to_slices(region)] if region else self.array

@@ -56,10 +56,9 @@ class Files:
         return self._containers[key]
 
     def _open(self, path: str) -> Container:
-        container: Container
         if is_stream(path):
             spooled = _module("pipes").spool(path, self._scratch)
-            container = _module("npy").open_container(spooled, self._options, path)
+            container: Container = _module("npy").open_container(spooled, self._options, path)
             return container
         if os.path.isdir(path) and not is_file(path):
             raise TensorError(

@@ -50,7 +50,7 @@ def _fields(text: str) -> tuple[Any, Any, DType]:
     try:
         fields = ast.literal_eval(text.strip())
         # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
-        descr = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
+        descr: Any = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
         return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
     except (
         ValueError,
@@ -121,7 +121,8 @@ def _plain(dtype: DType) -> DType:
 def header_bytes(shape: Shape, dtype: DType) -> bytes:
     if is_extension_float(dtype):
         note(
-            f".npy cannot name {dtype.name}, so it is stored as V{dtype.itemsize}: read it with --view {dtype.name}"
+            f".npy cannot name {dtype.name}, so it is stored as V{dtype.itemsize}: "
+            f"read it with --view {dtype.name}"
         )
     text = repr({"descr": numpy_format.dtype_to_descr(_plain(dtype)), "fortran_order": False, "shape": shape})
     body = text.encode()

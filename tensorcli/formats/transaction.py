@@ -130,7 +130,7 @@ class Transaction:
         return self._draft
 
     def clone(self, growth: int = 0, source: str | None = None) -> str:
-        """The path of a copy of `source` or the destination, to change; the destination itself if in place."""
+        """The path of a copy of `source` or the destination, to change; in place, the destination."""
         if self.in_place and source is None:
             self.require_space(growth)
             self._working = self.target

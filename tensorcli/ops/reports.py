@@ -76,7 +76,7 @@ DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing",
 
 
 class Mismatch(NamedTuple):
-    index: Index
+    at: Index
     # NumPy scalars of the types that were compared, or the objects of a tensor that holds no numbers.
     actual: Any
     expected: Any
@@ -164,7 +164,7 @@ class SelfTest(NamedTuple):
     engine: str
     operations: list[str]
     dtypes: list[str]
-    # For (operation, dtype): None if it agrees with NumPy, else how it differs. Absent where it does not apply.
+    # For (operation, dtype): None if it agrees with NumPy, else how not. Absent if it does not apply.
     outcomes: dict[tuple[str, str], str | None]
 
     @property
