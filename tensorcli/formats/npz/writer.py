@@ -1,0 +1,218 @@
+"""Writing a `.npz` file. Records are placed here, so that workers can fill them; zipfile lists them."""
+
+import copy
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile, ZipInfo
+
+import deflate
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.regions import Region
+from tensorcli.core.sink import Slot, Spec, TensorSpec
+from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
+from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate, bytes_of, packed
+from tensorcli.formats.members import (
+    is_unicode,
+    least_room,
+    plain_bytes,
+    read_pieces,
+    wanted_compression,
+    write_pieces,
+)
+from tensorcli.formats.npy_header import header_bytes, npy_refusal
+from tensorcli.formats.npz.content import StoredContent, crc_of
+from tensorcli.formats.npz.reader import Archive, Member
+from tensorcli.formats.transaction import Transaction
+
+_DEFAULT_LEVEL = 6
+_HAS_DESCRIPTOR = 0x08
+_CRC_OFFSET = 14
+# An empty block that is marked as the last.
+_END_OF_STREAM = b"\x03\x00"
+
+
+def _deflated(data: bytes | memoryview, level: int) -> bytes:
+    """Deflate blocks that end on a byte and not the stream, so that any number can be joined."""
+    compressor = zlib.compressobj(level, wbits=-zlib.MAX_WBITS)
+    return compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH)
+
+
+def _encode(dtype: DType, level: int, region: Region, block: HostArray) -> tuple[HostArray, bytes]:
+    plain = packed(block, dtype)
+    return plain, _deflated(bytes_of(plain), level)
+
+
+class _DeflateSlot(Slot):
+    in_order = True
+
+    def __init__(self, rank: int, dtype: DType, level: int, append: Callable[[memoryview, bytes], None]):
+        super().__init__(Grain.of(rank), partial(_encode, dtype, level))
+        self._append = append
+
+    def store(self, payload: tuple[HostArray, bytes]) -> None:
+        self._append(bytes_of(payload[0]), payload[1])
+
+
+def _level(spec: TensorSpec) -> int | None:
+    """How hard to deflate a member; None stores it."""
+    codec, level = wanted_compression(spec)
+    if codec == "none":
+        return None
+    if codec != "gzip" and spec.compression is not None:
+        raise TensorError(f".npz has no {codec} compression", "Use --compression gzip or none.")
+    return level if codec == "gzip" and level is not None and level <= 9 else _DEFAULT_LEVEL
+
+
+def _local_header(info: ZipInfo) -> bytes:
+    # Its length must not depend on the deflated size, which comes later and can be the larger.
+    return info.FileHeader(zip64=info.file_size > ZIP64_LIMIT // 2)
+
+
+class Writer(FileSink):
+    format = ".npz"
+
+    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
+        super().__init__(transaction, existing)
+        assert existing is None or isinstance(existing, Archive)
+        self._old = existing
+        self._file: DataFile
+        self._directory: list[ZipInfo] = []
+        # The directory's entry for each name to be written. One that replaces another has its place.
+        self._new: dict[str, ZipInfo] = {}
+        self._end = 0
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        if "\0" in spec.name or not is_unicode(spec.name) or len(spec.name.encode()) > 65_000:
+            return "a zip member cannot have that name"
+        return npy_refusal(spec)
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        tensors = tensor_specs(specs)
+        note_lost_attrs(specs, self.format)
+        if any(spec.chunks for spec in tensors):
+            note(".npz has no chunks, so --chunks does nothing")
+        self._start_draft([spec.name for spec in tensors], least_room(tensors))
+
+    def _start_draft(self, names: Sequence[str], growth: int) -> None:
+        """Make the draft, with the records of every member that `names` do not replace."""
+        old = self._old
+        for name in names:
+            member = old.tensors.get(name) if old else None
+            self._new[name] = ZipInfo(member.info.filename if isinstance(member, Member) else f"{name}.npy")
+            self._new[name].external_attr = 0o644 << 16
+        new = {info.filename: info for info in self._new.values()}
+        kept: list[tuple[ZipInfo, int]] = []
+        if old:
+            kept = [
+                (info, old.record_ends[info.header_offset]) for info in old.infos if info.filename not in new
+            ]
+            if any(not 0 <= info.header_offset < end for info, end in kept):
+                raise TensorError(f"{self.path} has a damaged zip directory", "Write to another file.")
+        growth += sum(end - info.header_offset for info, end in kept)
+        self._file = allocate(self.transaction.fresh(growth), 0, label=self.path)
+        moved = {}
+        for info, end in kept:
+            assert old is not None
+            moved[info] = copy.copy(info)
+            moved[info].header_offset = self._end
+            self._end = write_pieces(self._file, self._end, read_pieces(old.file, info.header_offset, end))
+        listed = [moved.get(info) or new[info.filename] for info in (old.infos if old else ())]
+        self._directory = list(dict.fromkeys([*listed, *new.values()]))
+
+    @contextmanager
+    def _record(self, name: str, size: int) -> Iterator[ZipInfo]:
+        """A member of `size` plain bytes. The caller writes from `_end` on, moves it, and sets the CRC."""
+        info = self._new[name]
+        info.header_offset, info.file_size, info.CRC = self._end, size, 0
+        start = self._end = self._end + len(_local_header(info))
+        yield info
+        info.compress_size = self._end - start
+        write_pieces(self._file, info.header_offset, [_local_header(info)])
+
+    @contextmanager
+    def _deflating(self, name: str, size: int) -> Iterator[Callable[[bytes | memoryview, bytes], None]]:
+        """A deflated member, and the call that appends a piece, given plain and deflated."""
+
+        def append(plain: bytes | memoryview, deflated: bytes) -> None:
+            info.CRC = deflate.crc32(plain, info.CRC)
+            self._end = write_pieces(self._file, self._end, [deflated])
+
+        with self._record(name, size) as info:
+            info.compress_type = ZIP_DEFLATED
+            yield append
+            append(b"", _END_OF_STREAM)
+
+    @contextmanager
+    def write(self, spec: TensorSpec) -> Iterator[Slot]:
+        assert spec.shape is not None and spec.dtype is not None
+        header, level = header_bytes(spec.shape, spec.dtype), _level(spec)
+        size = len(header) + plain_bytes(spec)
+        if level is not None:
+            with self._deflating(spec.name, size) as append:
+                append(header, _deflated(header, level))
+                yield _DeflateSlot(len(spec.shape), spec.dtype, level, append)
+            return
+        with self._record(spec.name, size) as info:
+            start, self._end = self._end, self._end + size
+            os.truncate(self._file.path, self._end)
+            offset = write_pieces(self._file, start, [header])
+            yield FileSlot(FileArray(self._file, offset, spec.shape, spec.dtype))
+            info.CRC = crc_of(read_pieces(self._file, start, self._end))
+
+    @contextmanager
+    def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
+        assert isinstance(node, Member)
+        old, content = node.array, node.content
+        editing = self._patching(content) if isinstance(content, StoredContent) else self._redeflating(node)
+        with editing as start:
+            yield FileSlot(
+                FileArray(self._file, start + old.offset, old.shape, old.stored, fortran=old.fortran)
+            )
+
+    @contextmanager
+    def _patching(self, content: StoredContent) -> Iterator[int]:
+        """Where a stored member starts, in a copy of the archive."""
+        assert self._old is not None
+        # A new CRC over damaged data would hide the damage for good.
+        content.verify()
+        self._file = DataFile(self.transaction.clone(), self.path)
+        yield content.start
+        info = copy.copy(content.info)
+        info.CRC = content.actual_crc(self._file)
+        offset = info.header_offset + _CRC_OFFSET
+        if info.flag_bits & _HAS_DESCRIPTOR:
+            offset = content.start + info.compress_size
+            offset += 4 * (b"".join(read_pieces(self._file, offset, offset + 4)) == b"PK\x07\x08")
+        write_pieces(self._file, offset, [info.CRC.to_bytes(4, "little")])
+        self._directory = [info if other is content.info else other for other in self._old.infos]
+        self._end = self._old.directory_start
+
+    @contextmanager
+    def _redeflating(self, member: Member) -> Iterator[int]:
+        """Where a deflated member lies inflated: in the draft, beyond what deflating it again can reach."""
+        size = member.info.file_size
+        self._start_draft([member.name], size + member.info.compress_size)
+        start = self._end + size + size // 256 + (1 << 17)
+        write_pieces(self._file, start, read_pieces(member.content, 0, size))
+        yield start
+        with self._deflating(member.name, size) as append:
+            for piece in read_pieces(self._file, start, start + size):
+                append(piece, _deflated(piece, _DEFAULT_LEVEL))
+
+    def commit(self) -> None:
+        with self._file.opened(os.O_RDWR) as descriptor, open(descriptor, "r+b", closefd=False) as stream:
+            stream.seek(self._end)
+            with ZipFile(stream, "w") as archive:
+                archive.filelist = self._directory
+                archive.comment = self._old.comment if self._old else b""
+            stream.truncate()
+        super().commit()
