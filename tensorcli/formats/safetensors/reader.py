@@ -1,0 +1,157 @@
+"""A safetensors file, or all the shards of an index, as one container."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import (
+    LAYOUT_KEY,
+    LAYOUT_VERSION,
+    Layout,
+    damaged_layout,
+    load_layout,
+    versioned_object,
+)
+from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
+from tensorcli.core.regions import check_rank
+from tensorcli.formats.base import FlatContainer, ReadOptions
+from tensorcli.formats.file_array import DataFile, FileArray
+from tensorcli.formats.members import addressable_names
+from tensorcli.formats.safetensors.header import (
+    MAX_HEADER_BYTES,
+    json_object,
+    read_header,
+    stored_dtype,
+    type_name,
+)
+
+
+class Shard:
+    """One file."""
+
+    def __init__(self, path: str) -> None:
+        self.file = DataFile(path)
+        self.header = read_header(path)
+        self.attrs = {key: text for key, text in self.header.metadata.items() if key != LAYOUT_KEY}
+
+    @cached_property
+    def layouts(self) -> dict[str, Any]:
+        """By key, as stored."""
+        if LAYOUT_KEY not in self.header.metadata:
+            return {}
+        layouts = versioned_object(self.header.metadata[LAYOUT_KEY]).get("tensors")
+        if not isinstance(layouts, dict):
+            raise damaged_layout('it has no object "tensors"')
+        return layouts
+
+
+class StoredTensor(TensorNode):
+    def __init__(self, container: Container, name: str, shard: Shard, key: str) -> None:
+        super().__init__(container, name)
+        self.shard, self.key = shard, key
+        self.entry = shard.header.entries[key]
+        self.offset = shard.header.size + self.entry.start
+        self.shape, self.type_name = self.entry.shape, type_name(self.entry.code)
+
+    @cached_property
+    def dtype(self) -> DType | None:  # type: ignore[override]
+        # On need, because the narrow floats cost an import.
+        return stored_dtype(self.entry.code)
+
+    def storage(self) -> Storage:
+        label = self.shard.file.label
+        remarks = () if label == self.container.path else (f"in {os.path.basename(label)}",)
+        return Storage("safetensors", stored_bytes=self.entry.size, remarks=remarks)
+
+    def open(self) -> FileArray:
+        if self.dtype is None:
+            raise TensorError(
+                f"its type {self.entry.code} is not one of the byte-sized types that tensorcli knows",
+                "It can only be copied whole to another safetensors file.",
+            )
+        check_rank(len(self.entry.shape))
+        return FileArray(self.shard.file, self.offset, self.entry.shape, self.dtype)
+
+    def layout(self) -> Layout:
+        stored = self.shard.layouts.get(self.key, {})
+        return load_layout({"version": LAYOUT_VERSION, **stored} if isinstance(stored, dict) else stored)
+
+
+class _Root(GroupNode):
+    def __init__(self, container: Container, attrs: Attrs) -> None:
+        super().__init__(container, "")
+        self._attrs = attrs
+
+    def attrs(self) -> Attrs:
+        return self._attrs
+
+
+class Checkpoint(FlatContainer):
+    """`only_shard` is None for an index."""
+
+    def __init__(self, path: str, homes: Mapping[str, Shard], attrs: Attrs, only_shard: Shard | None) -> None:
+        super().__init__(path)
+        self.root = _Root(self, attrs)
+        self.only_shard = only_shard
+        names = addressable_names(homes, path)
+        tensors = {name: StoredTensor(self, name, homes[key], key) for key, name in names.items()}
+        self.list_tensors(tensors, in_creation_order=False)
+
+
+def _damaged_index(what: str) -> TensorError:
+    return TensorError(f"it is no sound safetensors index: {what}", "Copy or download it again.")
+
+
+def _open_shard(index: str, filename: str) -> Shard:
+    if os.path.isabs(filename) or ".." in filename.split("/"):
+        raise _damaged_index(f"the shard {filename} lies outside its folder")
+    # Beside the index as it was named: in a Hugging Face cache each is a symlink to somewhere else.
+    path = os.path.join(os.path.dirname(index), filename)
+    if not os.path.isfile(path):
+        raise TensorError(f"its shard {path} is missing", "Put all the shards beside the index.")
+    try:
+        return Shard(path)
+    except TensorError as error:
+        raise error.about(path) from error
+
+
+def _open_index(path: str) -> Checkpoint:
+    if os.path.getsize(path) > MAX_HEADER_BYTES:
+        raise _damaged_index("it is larger than the limit of 100 MB")
+    with open(path, "rb") as stream:
+        try:
+            index = json_object(stream.read())
+        except ValueError as error:
+            raise _damaged_index(str(error)) from error
+    filenames = index.get("weight_map")
+    if not isinstance(filenames, dict) or not all(isinstance(name, str) for name in filenames.values()):
+        raise _damaged_index("it has no weight_map from names to files")
+    shards = {filename: _open_shard(path, filename) for filename in dict.fromkeys(filenames.values())}
+    for key, filename in filenames.items():
+        if key not in shards[filename].header.entries:
+            raise TensorError(
+                f"it puts {key!r} in the shard {filename}, which has no such tensor",
+                "Check that the index and the shards are of one checkpoint.",
+            )
+    unlisted = [key for shard in shards.values() for key in shard.header.entries if key not in filenames]
+    if unlisted:
+        note(f"{path} does not list {len(unlisted)} of the tensors in its shards, such as {unlisted[0]!r}")
+    # The index's own metadata counts the bytes of the shards, which is true of no copy.
+    first, *others = [shard.attrs for shard in shards.values()] or [{}]
+    attrs = {
+        key: text for key, text in first.items() if all(other.get(key, text) == text for other in others)
+    }
+    return Checkpoint(path, {key: shards[filename] for key, filename in filenames.items()}, attrs, None)
+
+
+def open_container(path: str, options: ReadOptions) -> Container:
+    with open(path, "rb") as stream:
+        head = stream.read(4096)
+    # The length that starts a file proper has zero bytes, which JSON never has.
+    if b"\0" not in head[:8] and head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        return _open_index(path)
+    shard = Shard(path)
+    return Checkpoint(path, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)
