@@ -1,0 +1,113 @@
+"""The values of a Zarr array, decoded by the zarr library."""
+
+import asyncio
+import math
+import os
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from zarr import AsyncArray
+from zarr.storage import LocalStore, StorePath
+
+from tensorcli.core import interrupts
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain
+from tensorcli.core.dtypes import DType, native
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, check_rank, shape_of, to_slices
+from tensorcli.core.tensor import Source
+from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
+
+
+class _InlineLoop(asyncio.SelectorEventLoop):
+    """Does in the calling thread what zarr would hand to a pool, so that --threads holds."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = self.create_future()
+        future.set_result(func(*args))
+        return future
+
+
+class _BloscStore(LocalStore):
+    """Blosc trusts the length in a chunk's header, and would make up the end of a truncated one."""
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is not None and len(chunk) < max(16, int.from_bytes(chunk[12:16].to_bytes(), "little")):
+            raise ValueError(f"{key} is truncated")
+        return chunk
+
+
+def _store_class(codecs: list[str]) -> type[LocalStore]:
+    # The chunks of a shard are no files, and its index has a checksum.
+    return _BloscStore if codecs[-1:] == ["blosc"] and "sharding_indexed" not in codecs else LocalStore
+
+
+def _values_dtype(stored: DType, codecs: list[str]) -> DType:
+    if not stored.hasobject:
+        return stored
+    # Marked as h5py marks them, which is how the other formats know text of any length.
+    return np.dtype(object, metadata={"vlen": bytes if "vlen-bytes" in codecs else str})
+
+
+class ZarrArray(Source):
+    def __init__(self, folder: str, document: Document, label: str) -> None:
+        codecs = [name for name, _ in codecs_of(document)]
+        if any("pickle" in name.lower() for name in codecs):
+            raise TensorError(
+                "it holds pickled Python objects, which tensorcli never loads",
+                "If you trust it, load it in Python and save it with a numeric or string dtype.",
+            )
+        self.path, self.label = os.path.abspath(folder), label
+        try:
+            document, self._narrow = as_bits(document)
+            if document.get("zarr_format") == 2:
+                document = {key: part for key, part in document.items() if key != "node_type"}
+            store = StorePath(_store_class(codecs)(self.path, read_only=True))
+            self._array = AsyncArray.from_dict(store, {**document, "attributes": {}})
+            shape, self.chunks = self._array.shape, self._array.chunks
+        # zarr and its codecs raise errors of every kind on metadata that they do not know.
+        except Exception as error:
+            raise TensorError(f"zarr cannot read its metadata: {type(error).__name__}: {error}") from error
+        check_rank(len(shape))
+        if any(size < 1 <= length for size, length in zip(self.chunks, shape, strict=True)):
+            raise TensorError(f"its metadata is damaged: the chunks are {self.chunks}")
+        if math.prod(filter(None, shape)) >= 1 << 63:
+            raise TensorError(f"its shape {shape} has more elements than can be counted")
+        self.stored = _values_dtype(self._array.dtype, codecs) if self._narrow is None else self._narrow
+        grain = Grain.of(len(shape), tuple(max(1, size) for size in self.chunks))
+        super().__init__(shape, native(self.stored), grain)
+        # The stored bytes, and what they decode to.
+        self.decode_bytes = 2 * math.prod(self.chunks) * self.stored.itemsize
+
+    def load(self, region: Region) -> HostArray:
+        # A signal raised inside an event loop can be lost there. Only the main thread gets signals.
+        quiet = (
+            interrupts.deferred() if threading.current_thread() is threading.main_thread() else nullcontext()
+        )
+        try:
+            with quiet, asyncio.Runner(loop_factory=_InlineLoop) as runner:
+                values = runner.run(self._array.getitem(to_slices(region)))
+        except OSError as error:
+            if error.errno is None:
+                raise self._undecodable(error) from error
+            raise
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise self._undecodable(error) from error
+        # zarr reads a chunk that is not there as the fill value, so a store that is gone would too.
+        if not os.path.isdir(self.path or ""):
+            raise TensorError(f"{self.label} was removed while in use", "Run the command again.")
+        if self._narrow is not None:
+            return np.asarray(values).view(self._narrow)
+        return np.asarray(values).astype(self.dtype, copy=False).reshape(shape_of(region))
+
+    def _undecodable(self, error: Exception) -> TensorError:
+        return TensorError(
+            f"{self.label} has a chunk that will not decode ({str(error) or type(error).__name__})",
+            "Copy or write the store again.",
+        )

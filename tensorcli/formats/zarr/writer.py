@@ -1,0 +1,294 @@
+"""Writing a new Zarr store, version 3.
+
+Workers encode chunks with zarr's codecs and write the files themselves. zarr's own writer would do that
+on threads that outlive an error, and takes milliseconds for each small array.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numcodecs
+import numpy as np
+from zarr.dtype import VariableLengthUTF8, parse_dtype
+
+from tensorcli.core import interrupts
+from tensorcli.core.address import ancestors
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain, Grid, plan_c_order, plan_grid
+from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
+from tensorcli.core.nodes import Attrs, TensorNode
+from tensorcli.core.regions import Region, Shape, shape_of, to_slices, whole
+from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
+from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
+from tensorcli.formats.file_array import bytes_of, packed
+from tensorcli.formats.members import is_unicode, least_room, wanted_compression
+from tensorcli.formats.zarr.metadata import DTYPE_KEY, MARKERS, Document
+from tensorcli.formats.zarr.reader import ArrayNode
+
+_CHUNK_BYTES = 2 << 20
+
+
+def _name_fault(name: str) -> str | None:
+    for part in name.split("/") if name else ():
+        if not is_unicode(part) or "\0" in part or "\\" in part or len(part.encode()) > 255:
+            return f"{part!r:.80} cannot be the name of a folder in a store"
+        if not part.strip(".") or part.startswith("__") or part in (*MARKERS, ".zattrs"):
+            return f"the name {part!r} is reserved in a store"
+    return None
+
+
+def _zarr_type(dtype: DType) -> Any:
+    """zarr's description of the type that stores `dtype`, or None."""
+    if dtype.hasobject:
+        return VariableLengthUTF8() if dtype.metadata and dtype.metadata.get("vlen") in (str, bytes) else None
+    stored = bits_dtype(dtype) if is_extension_float(dtype) else dtype.newbyteorder("<")
+    try:
+        found = parse_dtype(stored, zarr_format=3)
+    except ValueError:
+        return None
+    # zarr drops the gaps in a record, and makes opaque bytes of a field that is an array.
+    return found if found.to_native_dtype() == stored else None
+
+
+def _json_value(value: Any) -> Any:
+    """An attribute as JSON has it; a ValueError if it has no such thing."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.astype(np.float64).tolist() if is_extension_float(value.dtype) else value.tolist()
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _json_value(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, int | float | None) or (isinstance(value, str) and is_unicode(value)):
+        return value
+    raise ValueError(value)
+
+
+def _json_attrs(attrs: Attrs) -> Document:
+    held = {}
+    for key, value in attrs.items():
+        try:
+            held[_json_value(key)] = _json_value(value)
+        except ValueError:
+            continue
+    return held
+
+
+def _asked_chunks(spec: TensorSpec, shape: Shape, alone: bool) -> Shape | None:
+    if spec.chunks is None:
+        return None
+    if alone and len(spec.chunks) != len(shape):
+        raise TensorError(
+            f"--chunks has {len(spec.chunks)} lengths, and {spec.name} has the shape {shape}",
+            "Give one for each axis; -1 is a whole axis.",
+        )
+    asked = ((1,) * len(shape) + spec.chunks)[len(spec.chunks) :]
+    return tuple(length if size == -1 else size for size, length in zip(asked, shape, strict=True))
+
+
+def _carried_chunks(spec: TensorSpec, shape: Shape) -> Shape | None:
+    old = spec.origin.storage().chunks if spec.origin else None
+    if not old or len(spec.axes) != len(shape):
+        return None
+    carried = tuple(1 if axis is None else old[axis] for axis in spec.axes)
+    if None not in spec.axes:
+        return carried
+    # The axes that are new make up the size that a chunk had.
+    return plan_grid(shape, Grain.of(len(shape), carried), math.prod(old)).block
+
+
+def _default_chunks(shape: Shape, dtype: DType) -> Shape:
+    """Stretches of C order, evened out because the last chunk is stored whole."""
+    grid = plan_c_order(shape, max(1, _CHUNK_BYTES // max(1, dtype.itemsize)))
+    return tuple(-(-length // max(1, count)) for length, count in zip(shape, grid.counts, strict=True))
+
+
+def _compressor(spec: TensorSpec, itemsize: int) -> tuple[Any, list[Document]]:
+    """The codec, or None, and how the metadata says it."""
+    codec, level = wanted_compression(spec)
+    if codec == "none":
+        return None, []
+    if codec not in ("gzip", "zstd", "lz4"):
+        if spec.compression is not None:
+            raise TensorError(
+                f"Zarr has no {codec} compression", "Use --compression zstd, gzip, lz4 or none."
+            )
+        note(f"Zarr has no {codec} compression, so zstd takes its place")
+        codec, level = "zstd", None
+    settings: Document
+    if codec == "gzip":
+        settings = {"level": 4 if level is None else level}
+        return numcodecs.GZip(**settings), [{"name": codec, "configuration": settings}]
+    if codec == "zstd":
+        settings = {"level": level or 3, "checksum": True}
+        return numcodecs.Zstd(**settings), [{"name": codec, "configuration": settings}]
+    # The specification has LZ4 only inside Blosc.
+    settings = {
+        "cname": "lz4",
+        "clevel": 5,
+        "blocksize": 0,
+        "typesize": itemsize if 0 < itemsize < 256 else 1,
+    }
+    return numcodecs.Blosc(**settings), [
+        {"name": "blosc", "configuration": {**settings, "shuffle": "shuffle"}}
+    ]
+
+
+class _ChunkWriter:
+    """The encoder of one array."""
+
+    def __init__(self, folder: str, chunks: Shape, stored: DType, compressor: Any, label: str) -> None:
+        self.folder, self.chunks, self.stored = folder, chunks, stored
+        self.compressor, self.label = compressor, label
+
+    def __call__(self, region: Region, block: HostArray) -> None:
+        if is_extension_float(block.dtype):
+            block = block.view(bits_dtype(block.dtype))
+        for part in Grid(shape_of(region), self.chunks, range(len(region))):
+            corner = zip(region, part, self.chunks, strict=True)
+            key = [str((span.start + within.start) // size) for span, within, size in corner]
+            data = self._bytes(block[to_slices(part)] if part else block)
+            self._save(
+                os.path.join(self.folder, "c", *key),
+                self.compressor.encode(data) if self.compressor else data,
+            )
+
+    def _bytes(self, values: HostArray) -> Any:
+        if values.shape != self.chunks:
+            padded = (
+                np.full(self.chunks, "", object)
+                if self.stored.hasobject
+                else np.zeros(self.chunks, self.stored)
+            )
+            padded[to_slices(whole(values.shape))] = values
+            values = padded
+        if not self.stored.hasobject:
+            return bytes_of(packed(values, self.stored))
+        try:
+            texts = [_json_value(text) for text in values.flat]
+        except ValueError as error:
+            raise TensorError(f"{self.label}: a string is not UTF-8, which those of Zarr must be") from error
+        return numcodecs.VLenUTF8().encode(np.array(texts, object))
+
+    def _save(self, path: str, data: Any) -> None:
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as stream:
+                stream.write(data)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.label) from error
+
+
+class Writer(FileSink):
+    format = "Zarr"
+    has_layouts = True
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        if spec.shape is None or spec.dtype is None:
+            return "it has no shape or type that Zarr knows"
+        if _zarr_type(spec.dtype) is None:
+            return f"the format has no type for {dtype_name(spec.dtype)}"
+        return _name_fault(spec.name)
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        if self.transaction.existed:
+            raise self._not_new()
+        tensors = tensor_specs(specs)
+        self._alone = len(tensors) == 1
+        self._attrs = {
+            spec.name: _json_attrs(spec.attrs) for spec in specs if isinstance(spec, TensorSpec | GroupSpec)
+        }
+        note_lost_attrs(specs, self.format, lambda spec, key: key in self._attrs[spec.name])
+        groups = self._groups(specs)
+        self._folder = self.transaction.fresh_folder(least_room(tensors))
+        for name in groups:
+            self._describe(name, {"node_type": "group", "attributes": self._attrs.get(name, {})})
+
+    def _groups(self, specs: Sequence[Spec]) -> list[str]:
+        """The groups to make, each before those in it."""
+        arrays = {spec.name for spec in tensor_specs(specs)}
+        groups = {"", *(group for name in arrays for group in ancestors(name))}
+        for spec in specs:
+            if isinstance(spec, GroupSpec) and (fault := _name_fault(spec.name)):
+                note(f"the group {spec.name} is left out: {fault}")
+            elif isinstance(spec, GroupSpec):
+                groups.update([spec.name, *ancestors(spec.name)])
+        if both := groups & arrays:
+            raise TensorError(
+                f"{self.path}: {min(both)} would be both a tensor and a group, which Zarr cannot hold",
+                "Leave one of them out with --exclude.",
+            )
+        return sorted(groups)
+
+    def _describe(self, name: str, document: Document) -> str:
+        interrupts.checkpoint()
+        folder = os.path.join(self._folder, name)
+        if name:
+            # Fails where the file system takes two names for one.
+            os.mkdir(folder)
+        with open(os.path.join(folder, "zarr.json"), "w", encoding="utf-8") as stream:
+            stream.write(json.dumps({"zarr_format": 3, **document}, indent=2))
+        return folder
+
+    def _array_attrs(self, spec: TensorSpec, dtype: DType) -> Document:
+        attrs = {key: value for key, value in self._attrs[spec.name].items() if key != DTYPE_KEY}
+        if spec.layout:
+            attrs[LAYOUT_KEY] = layout_object(spec.layout)
+        if is_extension_float(dtype):
+            attrs[DTYPE_KEY] = dtype.name
+            note(
+                f"zarr has no {dtype.name}, so its bits are stored as {bits_dtype(dtype).name}; "
+                f"tensorcli knows them by the attribute {DTYPE_KEY}"
+            )
+        return attrs
+
+    @contextmanager
+    def write(self, spec: TensorSpec) -> Iterator[Slot]:
+        shape, dtype = spec.shape, spec.dtype
+        assert shape is not None and dtype is not None
+        wanted = (
+            _asked_chunks(spec, shape, self._alone)
+            or _carried_chunks(spec, shape)
+            or _default_chunks(shape, dtype)
+        )
+        chunks = tuple(max(1, min(size, length)) for size, length in zip(wanted, shape, strict=True))
+        kind = _zarr_type(dtype)
+        compressor, compression = _compressor(spec, dtype.itemsize)
+        serializer: Document = {"name": "bytes", "configuration": {"endian": "little"}}
+        document = {
+            "node_type": "array",
+            "shape": shape,
+            "data_type": kind.to_json(zarr_format=3),
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": kind.to_json_scalar(kind.default_scalar(), zarr_format=3),
+            "codecs": [
+                {"name": "vlen-utf8", "configuration": {}} if dtype.hasobject else serializer,
+                *compression,
+            ],
+            "attributes": self._array_attrs(spec, dtype),
+        }
+        names = spec.origin.document.get("dimension_names") if isinstance(spec.origin, ArrayNode) else None
+        if names and len(spec.axes) == len(shape):
+            document["dimension_names"] = [None if axis is None else names[axis] for axis in spec.axes]
+        folder, label = self._describe(spec.name, document), f"{self.path}:{spec.name}"
+        yield Slot(
+            Grain.of(len(shape), chunks),
+            _ChunkWriter(folder, chunks, kind.to_native_dtype(), compressor, label),
+        )
+
+    def _not_new(self) -> TensorError:
+        return TensorError(
+            f"{self.path} exists, and Zarr is written only as a new store",
+            "Choose another name, or remove it.",
+        )
+
+    def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
+        raise self._not_new()
