@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from tensorcli.core import interrupts
 from tensorcli.core.backend import HOST, Array, Backend
+from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
 
 Item = TypeVar("Item")
@@ -89,6 +90,10 @@ class Engine(ABC):
     def sort_shared(self, keys: Array) -> None:
         """Sort one long array of integers that tasks have filled, in place. Needs `shares_memory`."""
         self.backend.sort(keys)
+
+    def explain(self, error: Exception) -> TensorError | None:
+        """The error in the user's terms, if it is one that this engine's libraries raise."""
+        return None
 
     @abstractmethod
     def settle(self) -> None:

@@ -1,0 +1,123 @@
+"""Starting a Dask cluster on loopback, or joining a running one and checking its workers."""
+
+import logging
+import os
+import pkgutil
+import signal
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+from tensorcli import __version__
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError, missing_extra
+from tensorcli.core.resources import Resources
+from tensorcli.engines.dask_worker import version_error
+
+# How long a scheduler may take to answer, or be without workers.
+PATIENCE_SECONDS = 5.0
+
+_LOCAL_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+
+def import_distributed() -> Any:
+    try:
+        import distributed
+    except ImportError as error:
+        raise missing_extra("the Dask engine", "dask") from error
+    return distributed
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Dask logs and warns of what it recovers from. What it cannot recover from becomes an error."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"(distributed|dask|tornado)\b")
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
+def _deaf_to_terminal() -> Iterator[None]:
+    """Threads and processes started here never see Ctrl-C, so that this process stops them in order."""
+    # The tracker unblocks signals in whichever thread starts it.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def start_local(resources: Resources, cleanup: ExitStack) -> Any:
+    """A client of a new cluster that has `resources.threads` threads in all."""
+    distributed = import_distributed()
+    import dask.config
+
+    folder = resources.scratch.new_path()
+    os.mkdir(folder)
+    cleanup.enter_context(dask.config.set({**_LOCAL_SETTINGS, "temporary-directory": folder}))
+    # A process costs a second of start-up and 100 MiB, and NumPy lets a few threads share one well.
+    threads = next(count for count in (4, 3, 2, 1) if resources.threads % count == 0)
+    threads = threads if resources.threads > 4 else 1
+    with interrupts.deferred(), _deaf_to_terminal():
+        cluster = distributed.LocalCluster(
+            n_workers=resources.threads // threads,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            # Dask always opens an HTTP port. These serve nothing.
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": False},
+            # The tasks keep within the budget, so Dask need not spill or kill.
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+        cleanup.callback(cluster.close)
+        client = distributed.Client(cluster, set_as_default=False)
+        cleanup.callback(client.close)
+    interrupts.checkpoint()
+    return client
+
+
+def no_workers(address: str) -> TensorError:
+    return TensorError(
+        f"the Dask scheduler at {address} has no workers", f"Start some: dask worker {address}"
+    )
+
+
+def join(address: str, cleanup: ExitStack) -> Any:
+    """A client of the cluster at `address`, all of whose workers have this tensorcli."""
+    distributed = import_distributed()
+    try:
+        client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise TensorError(
+            f"cannot reach a Dask scheduler at {address}: {error.__cause__ or error}",
+            "Give the address that `dask scheduler` prints, such as tcp://HOST:8786.",
+        ) from error
+    cleanup.callback(client.close)
+    try:
+        client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise no_workers(address) from error
+    for worker, found in client.run(pkgutil.resolve_name, "tensorcli:__version__", on_error="return").items():
+        if isinstance(found, ImportError | AttributeError):
+            raise TensorError(
+                f"the Dask worker {worker} has no tensorcli ({found})",
+                f"Install tensorcli {__version__} on every worker, and restart them.",
+            )
+        # Any other error is from a worker that has just died, which the scheduler will drop.
+        if isinstance(found, str) and found != __version__:
+            raise version_error(worker, found, __version__)
+    return client
