@@ -1,0 +1,117 @@
+"""The small tensors that `engines --test` works on, and a way to run commands on them."""
+
+import io
+import json
+import os
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import (
+    FLOAT64,
+    DType,
+    accumulator,
+    bits_dtype,
+    component,
+    integer_range,
+    is_complex,
+    is_extension_float,
+    is_inexact,
+)
+from tensorcli.core.floats import float_format
+
+SHAPE = (5, 13)
+
+
+def _tame_reals(random: np.random.Generator, dtype: DType) -> HostArray:
+    """Small whole numbers or halves, whose sums are exact in any order. A float's first row is subnormal."""
+    values = random.integers(1, 5, SHAPE) * random.choice([1, 1 if dtype.kind in "bu" else -1], SHAPE)
+    values[2, 3::4] = 0
+    if not is_inexact(dtype):
+        return np.asarray(values > 1 if dtype.kind == "b" else values, dtype)
+    # The squares of float64's own subnormals would vanish.
+    form = float_format(np.dtype(np.float32) if dtype == FLOAT64 else dtype)
+    scales = np.array([[2.0 ** (form.min_exponent - form.mantissa_bits)], *[[0.5]] * (SHAPE[0] - 1)])
+    tame: HostArray = (values * scales).astype(dtype)
+    return tame
+
+
+def _awkward_reals(random: np.random.Generator, dtype: DType) -> HostArray:
+    values = _tame_reals(random, dtype)
+    if not is_inexact(dtype):
+        low, high = integer_range(dtype)
+        values[1, 1::2] = np.array([high, high - 1, low, high, low + 1, low], dtype)
+        values[4, -2:] = np.array([low, high], dtype)
+        return values
+    form, bits = float_format(dtype), values.view(bits_dtype(dtype))
+    sign, nan, largest = form.sign_bit, form.nan_bits, form.overflow_bits - 1
+    infinity = form.overflow_bits if form.has_infinity else largest
+    bits[0, 2:9] = np.array([0, sign, 1, sign | 1, 0, sign, 2], bits.dtype)
+    bits[1, 1::3] = np.array([largest, infinity, sign | largest, sign | infinity], bits.dtype)
+    bits[3, 2::3] = np.array([sign | nan, nan | 1, nan, sign | nan | 1], bits.dtype)
+    bits[4, -1] = nan
+    return values
+
+
+def _make(reals: Callable[[np.random.Generator, DType], HostArray], seed: int, dtype: DType) -> HostArray:
+    random = np.random.default_rng(seed)
+    if not is_complex(dtype):
+        return reals(random, dtype)
+    parts = np.stack([reals(random, component(dtype)), _tame_reals(random, component(dtype))], axis=-1)
+    return parts.view(dtype)[..., 0]
+
+
+def exact(values: HostArray) -> HostArray:
+    """The same values in the widest type of their kind."""
+    return values.astype(accumulator(values.dtype))
+
+
+class Bench:
+    """One dtype's inputs: `awkward` has extremes, NaNs and signed zeros; `tame` is stored big-endian."""
+
+    def __init__(self, run: Callable[[list[str]], None], folder: str, dtype: DType) -> None:
+        self._run = run
+        self._folder = folder
+        self.dtype = dtype
+        self.view = ["--view", dtype.name] if is_extension_float(dtype) else []
+        self.awkward = _make(_awkward_reals, 1, dtype)
+        self.tame = _make(_tame_reals, 2, dtype)
+        self.awkward_file = self.save("awkward", self.awkward)
+        self.tame_file = self.save(
+            "tame", self.tame if self.view else self.tame.astype(dtype.newbyteorder(">"))
+        )
+        self.output = self._path("output")
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, f"{name}.npy")
+
+    def save(self, name: str, values: HostArray) -> str:
+        stored = values.view(bits_dtype(values.dtype)) if is_extension_float(values.dtype) else values
+        np.save(self._path(name), stored)
+        return self._path(name)
+
+    def _printed(self, *words: str) -> str:
+        stream = io.TextIOWrapper(buffer := io.BytesIO(), "utf-8", write_through=True)
+        with redirect_stdout(stream), redirect_stderr(io.StringIO()):
+            self._run(list(words))
+        return buffer.getvalue().decode()
+
+    def written(self, *words: str) -> HostArray:
+        """What a command that names `output` leaves there."""
+        try:
+            self._printed(*words)
+            values: HostArray = np.load(self.output)
+        finally:
+            if os.path.exists(self.output):
+                os.unlink(self.output)
+        return values.view(self.dtype) if values.dtype.kind == "V" else values
+
+    def result(self, *words: str) -> HostArray:
+        return self.written(*words, *self.view, "-o", self.output)
+
+    def report(self, *words: str) -> Any:
+        """The one tensor's entry in a command's JSON."""
+        return json.loads(self._printed(*words, *self.view, "--json"))["tensors"][0]

@@ -1,0 +1,231 @@
+"""One suite for every engine, through the command line, against NumPy."""
+
+from contextlib import contextmanager
+
+import h5py
+import numpy as np
+import pytest
+
+from tensorcli.core.backend import Backend
+from tensorcli.formats.file_array import FileArray
+from tests.conftest import Cli
+
+pytest_plugins = ["tests.engine_rigs"]
+
+
+class Rig:
+    def __init__(self, name, options, work_done=None):
+        self.name, self.options, self.work_done = name, options, work_done
+        # Blocks of 256 elements, and too little memory to sort the inputs in one piece.
+        self.cli = Cli(*options, "--memory", "256K", "--threads", "2")
+
+    @contextmanager
+    def computing(self):
+        """Fails unless the work inside is done on the engine's device, or in its workers."""
+        if self.work_done is None:
+            yield
+            return
+        before = self.work_done()
+        with pytest.MonkeyPatch.context() as patch:
+            if self.name == "dask":
+                patch.setattr(FileArray, "load", refuse_whole_blocks(FileArray.load))
+            yield
+        assert self.work_done() > before
+
+    def result(self, *words):
+        with self.computing():
+            self.cli(*words, "-o", "out.npy", "--force")
+        return np.load("out.npy")
+
+    def report(self, *words, code=0):
+        with self.computing():
+            return self.cli.json(*words, code=code)["tensors"][0]
+
+
+def refuse_whole_blocks(load):
+    def load_a_little(array, region):
+        assert np.prod([len(span) for span in region]) < 256, "the client read a block itself"
+        return load(array, region)
+
+    return load_a_little
+
+
+@pytest.fixture(params=["cpu", "dask", "stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def engine(request):
+    if request.param == "cpu":
+        return Rig("cpu", ["--engine", "cpu"])
+    if request.param == "dask":
+        cluster = request.getfixturevalue("cluster")
+        return Rig("dask", ["--scheduler", cluster.address], cluster.tasks_run)
+    if request.param == "gpu":
+        request.getfixturevalue("real_gpu")
+        return Rig("gpu", ["--engine", "gpu"])
+    launches = request.getfixturevalue("device").launches
+    # Only what a block went through counts: starting the engine runs a kernel too.
+    return Rig("stand-in", ["--engine", "gpu"], lambda: launches["set pinned"])
+
+
+@pytest.fixture
+def x():
+    values = np.random.default_rng(0).standard_normal((12, 20, 50), np.float32)
+    np.save("x.npy", values)
+    return values
+
+
+def test_self_test_passes(engine):
+    with engine.computing():
+        outcome = Cli(*engine.options)("engines", "--test")
+    assert all(name in outcome.out for name in ("reduce argmax", "sort --by"))
+
+
+@pytest.mark.parametrize("axis", [(0,), (1,), (0, 2), (0, 1, 2)])
+def test_reduce(engine, x, axis):
+    words = ("reduce", "x.npy", "--axis", ",".join(map(str, axis)), "--op")
+    np.testing.assert_allclose(engine.result(*words, "std"), x.std(axis, np.float64), rtol=1e-12)
+    assert np.array_equal(engine.result(*words, "max"), x.max(axis))
+
+
+def test_reduce_skipping_nan(engine, x):
+    x[x > 1] = np.nan
+    np.save("x.npy", x)
+    for op in ("sum", "mean", "var", "min", "argmax"):
+        found = engine.result("reduce", "x.npy", "--op", op, "--axis", "1", "--skip-nan")
+        np.testing.assert_allclose(found, getattr(np, f"nan{op}")(x.astype(np.float64), 1), atol=1e-12)
+
+
+def test_integers_are_exact_or_an_error(engine):
+    values = np.full(2000, 2**62 + 1) * np.tile([1, -1], 1000) + np.arange(2000)
+    np.save("x.npy", values)
+    assert engine.result("reduce", "x.npy") == sum(values.tolist())
+    assert np.array_equal(engine.result("scan", "x.npy"), values.cumsum())
+    for words in (["reduce"], ["reduce", "--op", "prod"], ["scan"], ["transform", "--expr", "x * 4"]):
+        assert "int64" in engine.cli.fails(*words, "x.npy[::2]", "-o", "y.npy")
+
+
+def test_a_cast_that_does_not_fit_names_its_index(engine, x):
+    x[7, 3, 5] = x[9, 0, 0] = np.nan
+    np.save("x.npy", x)
+    with engine.computing():
+        assert "7, 3, 5" in engine.cli.fails("copy", "x.npy", "y.npy", "--dtype", "int32")
+
+
+def test_quantizing_and_back(engine, x):
+    with engine.computing():
+        engine.cli("copy", "x.npy", "q.h5:q", "--dtype", "int8", "--to-fixed-point", "6")
+    stored = np.clip(np.trunc(x.astype(np.float64) * 64 + np.copysign(0.5, x)), -128, 127)
+    assert np.array_equal(engine.result("transform", "q.h5:q", "--expr", "x"), stored / 64)
+
+
+def test_adding_into_a_tensor(engine, x):
+    np.save("y.npy", x[::-1])
+    with engine.computing():
+        engine.cli("copy", "x.npy", "y.npy", "--add")
+    assert np.array_equal(np.load("y.npy"), x + x[::-1])
+
+
+def test_compressed_hdf5_in_and_out(engine, x):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=x, dtype=">f4", chunks=(4, 7, 16), compression="gzip", shuffle=True)
+    with engine.computing():
+        engine.cli("copy", "x.h5:x", "y.h5:y", "--dtype", "float16", "--transpose", "2,0,1")
+    with h5py.File("y.h5") as file:
+        assert file["y"].compression == "gzip"
+        assert np.array_equal(file["y"], x.astype(np.float16).transpose(2, 0, 1))
+
+
+def test_concat_with_a_cast(engine, x):
+    np.save("y.npy", np.asfortranarray(x.astype(np.int16)))
+    joined = engine.result("concat", "x.npy", "y.npy", "--axis", "1", "--dtype", "float64")
+    assert np.array_equal(joined, np.concatenate([x, x.astype(np.int16)], 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_sort_beyond_the_memory(engine, dtype):
+    values = np.random.default_rng(0).integers(-300, 300, 40_000).astype(dtype)
+    if dtype == "float32":
+        values[::7], values[::11], values[::13] = np.nan, -np.nan, -0.0
+    np.save("x.npy", values)
+    order = np.argsort(values, kind="stable")
+    assert engine.result("sort", "x.npy").tobytes() == values[order].tobytes()
+    descending = np.argsort(-values, kind="stable")
+    assert np.array_equal(engine.result("sort", "x.npy", "--indices", "--descending"), descending)
+    assert np.array_equal(engine.result("sort", "x.npy", "--indices", "--top", "9"), order[:9])
+
+
+def test_sort_along_a_leading_axis(engine, x):
+    assert np.array_equal(engine.result("sort", "x.npy", "--axis", "0"), np.sort(x, 0))
+
+
+def test_scan_across_blocks(engine, x):
+    flat = engine.result("scan", "x.npy", "--flat", "--exclusive", "--init", "5")
+    np.testing.assert_allclose(flat, np.r_[5, x.reshape(-1)].cumsum()[:-1], rtol=1e-6, atol=1e-9)
+    assert np.array_equal(
+        engine.result("scan", "x.npy", "--op", "max", "--axis", "0"), np.maximum.accumulate(x)
+    )
+
+
+def test_transform_rounds_each_step_as_numpy_does(engine, x):
+    x[0, 0, :3] = 0.1, 1e30, 1e-30
+    np.save("x.npy", x)
+    with np.errstate(all="ignore"):
+        expected = np.where(x == 0.1, 7, x * x / x + x[0, 0] * 0.3)
+    found = engine.result(
+        "transform", "x.npy", "x.npy[0, 0]", "--expr", "where(x == 0.1, 7, x * x / x + y * 0.3)"
+    )
+    assert found.tobytes() == expected.tobytes()
+
+
+def test_stats_and_histogram(engine, x):
+    found = engine.report("inspect", "x.npy", "--stats", "--histogram")
+    assert found["stats"]["std"] == pytest.approx(x.std(dtype=np.float64), rel=1e-12)
+    assert (
+        found["histogram"]["counts"]
+        == np.histogram(x.astype(np.float64), found["histogram"]["edges"])[0].tolist()
+    )
+
+
+def test_diff_with_tolerances(engine, x):
+    y = np.nextafter(x, np.float32(np.inf))
+    y[5, 6, 7] += 1
+    np.save("y.npy", y)
+    for tolerance in (["--rtol", "1e-6"], ["--ulp", "1"]):
+        found = engine.report("diff", "y.npy", "x.npy", *tolerance, code=1)
+        assert (found["mismatches"], found["worst_index"]) == (1, [5, 6, 7])
+
+
+def test_check_sorted(engine):
+    values = np.arange(5000, dtype=np.float32) * np.float32(1e-44)
+    values[4096] = 0
+    np.save("x.npy", values)
+    failures = engine.report("check", "x.npy", "--sorted", code=1)["failures"]
+    assert [(failure["count"], failure["first_index"]) for failure in failures] == [(1, [4096])]
+
+
+def test_one_seed_gives_one_tensor(engine, cli):
+    for runner, name in ((cli, "a.npy"), (engine.cli, "b.npy")):
+        runner("create", name, "--shape", "70,90", "--fill", "gaussian", "--seed", "3", "--dtype", "float16")
+    assert np.load("a.npy").tobytes() == np.load("b.npy").tobytes()
+
+
+def test_a_piped_input_and_a_printed_result(engine, x):
+    with open("x.npy", "rb") as file:
+        assert engine.cli.json("reduce", "-", "--op", "argmin", stdin=file.read())["values"] == x.argmin()
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_scalars_and_empty_tensors(engine, shape):
+    values = np.full(shape, 3, np.float16)
+    np.save("x.npy", values)
+    assert engine.cli.json("reduce", "x.npy")["values"] == values.sum()
+    assert engine.cli.json("transform", "x.npy", "--expr", "-x")["values"] == (-values).tolist()
+    assert engine.cli.json("sort", "x.npy", "--flat")["values"] == values.reshape(-1).tolist()
+    assert engine.cli.json("scan", "x.npy", "--flat")["values"] == values.reshape(-1).tolist()
+
+
+def test_self_test_catches_an_engine_that_flushes_subnormals(device, monkeypatch):
+    from tensorcli.engines.gpu_backend import GpuBackend
+
+    monkeypatch.setattr("tensorcli.cli.self_test.NUMBER_NAMES", ("int32", "float32"))
+    monkeypatch.setattr(GpuBackend, "widen", Backend.widen)
+    outcome = Cli()("engines", "--test", "--engine", "gpu", code=1)
+    assert "where NumPy has" in outcome.out

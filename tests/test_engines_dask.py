@@ -1,0 +1,177 @@
+"""The Dask engine when things go wrong, and its local cluster."""
+
+import os
+import pkgutil
+import signal
+import socket
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorcli.core.resources import Resources, Scratch
+from tensorcli.engines import dask, dask_cluster
+from tensorcli.engines.base import Pass, Progress
+from tensorcli.engines.registry import EngineOptions
+from tests.conftest import spawn
+from tests.engine_rigs import Cluster, wait_until
+
+pytest_plugins = ["tests.engine_rigs"]
+pytest.importorskip("distributed")
+psutil = pytest.importorskip("psutil")
+
+
+@pytest.fixture
+def x():
+    values = np.random.default_rng(0).standard_normal(60_000, np.float32)
+    np.save("x.npy", values)
+    return values
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(dask_cluster, "PATIENCE_SECONDS", 0.5)
+
+
+@pytest.fixture
+def engine(cluster):
+    options = EngineOptions("dask", scheduler=cluster.address)
+    with closing(dask.start(options, Resources(1, 1 << 30, Scratch(None)), Progress())) as started:
+        yield started
+
+
+def kill_in_mid_job(monkeypatch, process):
+    replies, open_reply = [], dask.open_reply
+
+    def open_and_kill(reply):
+        replies.append(reply)
+        if len(replies) == 3:
+            process.kill()
+        return open_reply(reply)
+
+    monkeypatch.setattr(dask, "open_reply", open_and_kill)
+
+
+def test_a_killed_worker_does_not_change_the_answer(cli, cluster, x, monkeypatch):
+    [victim] = cluster.add_workers(1)
+    kill_in_mid_job(monkeypatch, victim)
+    cli(
+        "transform", "x.npy", "--expr", "-x", "-o", "y.npy", "--scheduler", cluster.address, "--memory", "64K"
+    )
+    assert victim.wait(10) == -signal.SIGKILL
+    assert np.array_equal(np.load("y.npy"), -x)
+
+
+def test_a_cluster_that_falls_apart(cli, x, monkeypatch, tmp_path_factory, impatient):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as own:
+        words = ("scan", "x.npy", "-o", "y.npy", "--scheduler", own.address, "--memory", "64K")
+        assert f"dask worker {own.address}" in cli.fails(*words)
+        kill_in_mid_job(monkeypatch, *own.add_workers(1))
+        assert "has no workers" in cli.fails(*words)
+        own.add_workers(1)
+        own.client.close()
+        kill_in_mid_job(monkeypatch, own.scheduler)
+        assert "went away" in cli.fails(*words)
+
+
+def test_an_unreachable_scheduler(cli, x, impatient):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert f"cannot reach a Dask scheduler at {address}" in cli.fails(
+            "reduce", "x.npy", "--scheduler", address
+        )
+
+
+def test_a_missing_extra(cli, x, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "pip install '.[dask]'" in cli.fails("reduce", "x.npy", "--engine", "dask")
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [("0.0.0", "has tensorcli 0.0.0"), (None, "has no tensorcli")]
+)
+def test_a_worker_with_another_installation(cli, cluster, x, version, message):
+    def pretend():
+        sys.real_tensorcli = pkgutil.resolve_name("tensorcli")
+        sys.modules["tensorcli"] = version and type("Old", (), {"__version__": version})
+
+    def restore():
+        sys.modules["tensorcli"] = sys.real_tensorcli
+
+    worker = min(cluster.client.nthreads())
+    cluster.client.run(pretend, workers=[worker])
+    try:
+        assert f"{worker} {message}" in cli.fails("reduce", "x.npy", "--scheduler", cluster.address)
+    finally:
+        cluster.client.run(restore, workers=[worker])
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/cwd"), reason="needs a path that differs by process")
+def test_a_path_that_workers_cannot_see(cli, cluster, x):
+    path = "/proc/self/cwd/x.npy"
+    assert f"cannot see {path}" in cli.fails("reduce", path, "--scheduler", cluster.address)
+
+
+def fail_or_dawdle(backend, path):
+    if path.name == "absent":
+        path.read_bytes()
+    time.sleep(0.4)
+    path.touch()
+
+
+def test_an_error_arrives_as_itself_and_settle_waits_for_the_rest(engine, tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        list(engine.map(fail_or_dawdle, [tmp_path / "absent", tmp_path / "late"], Pass("", 0, 2, 0)))
+    assert caught.value.filename == str(tmp_path / "absent")
+    engine.settle()
+    assert (tmp_path / "late").exists()
+
+
+def echo(backend, item):
+    return item
+
+
+def test_items_are_drawn_a_few_at_a_time_and_keep_their_types(engine):
+    drawn = []
+    items = (drawn.append(number) or [(len, "task?"), number] for number in range(30))
+    for number, result in enumerate(engine.map(echo, items, Pass("", 0, 30, 0))):
+        assert result == [(len, "task?"), number]
+        assert len(drawn) <= number + 2 * engine.workers
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, interrupted):
+    os.mkdir("scratch")
+    options = (
+        "--engine",
+        "dask",
+        "--threads",
+        "2",
+        "--scratch",
+        "scratch",
+        "--memory",
+        "4K" if interrupted else "256K",
+    )
+    process = spawn("transform", "x.npy", "--expr", "-x", "-o", "y.npy", *options, start_new_session=True)
+    try:
+        wait_until(
+            lambda: process.poll() is not None or any(path.stat().st_size for path in Path().glob(".y.npy*"))
+        )
+        if interrupted:
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+            listening = {
+                port.laddr.ip for one in family for port in one.net_connections() if port.status == "LISTEN"
+            }
+            assert listening == {"127.0.0.1"}
+            os.killpg(process.pid, signal.SIGINT)
+        # The pipes reach their ends only once every process that inherited them is gone.
+        assert process.communicate(timeout=60) == (b"", b"")
+    finally:
+        process.kill()
+    assert process.returncode == (130 if interrupted else 0)
+    assert {str(path) for path in Path().rglob("*")} == {"x.npy", "scratch", *["y.npy"] * (not interrupted)}
+    assert interrupted or np.array_equal(np.load("y.npy"), -x)
