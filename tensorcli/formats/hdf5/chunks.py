@@ -1,0 +1,100 @@
+"""The grid of a chunked dataset, and where its chunks lie in the file."""
+
+import itertools
+import math
+from array import array
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.regions import Index, Region, Shape, c_strides, overlap, shifted
+from tensorcli.formats.hdf5.library import Id
+
+# Below this size the library's loop over chunks is quicker than Python's.
+SMALL_CHUNK_BYTES = 16 << 10
+
+
+class Piece(NamedTuple):
+    """The part of a region that lies in one chunk."""
+
+    # The chunk's first element.
+    corner: Index
+    # Where the part is in the region, and in the chunk.
+    place: tuple[slice, ...]
+    inside: Region
+
+
+def _corners(span: range, size: int) -> range | list[int]:
+    if span.step <= size:
+        return range(span[0] // size * size, span[-1] + 1, size)
+    return [at // size * size for at in span]
+
+
+def count_chunks(region: Region, chunks: Shape) -> int:
+    """How many chunks a region that is not empty touches."""
+    return math.prod(
+        min(len(span), span[-1] // size - span[0] // size + 1)
+        for span, size in zip(region, chunks, strict=True)
+    )
+
+
+def cut(region: Region, chunks: Shape) -> Iterator[Piece]:
+    axes = []
+    for span, size in zip(region, chunks, strict=True):
+        places = ((corner, overlap(span, corner, corner + size)) for corner in _corners(span, size))
+        axes.append([(corner, place, shifted(span[place], -corner)) for corner, place in places])
+    for parts in itertools.product(*axes):
+        yield Piece(*zip(*parts, strict=True))
+
+
+def clipped(corner: Index, chunks: Shape, shape: Shape) -> Shape:
+    """The shape of the part of a chunk that lies within the dataset."""
+    return tuple(min(size, length - at) for at, size, length in zip(corner, chunks, shape, strict=True))
+
+
+class StoredChunk(NamedTuple):
+    offset: int
+    size: int
+    # A bit for each filter that was not applied.
+    skipped: int
+
+
+class ChunkIndex:
+    """The written chunks, at 32 bytes each. `shape` and `chunks` may end in an array datatype's axes."""
+
+    def __init__(self, dataset: Id, shape: Shape, chunks: Shape) -> None:
+        self._chunks = chunks
+        self._strides = c_strides([-(-length // size) for length, size in zip(shape, chunks, strict=True)])
+        rows = array("q")
+
+        def record(chunk: Any) -> None:
+            corner, skipped, offset, size = chunk
+            if all(map(int.__lt__, corner, shape)):
+                rows.extend((self._number(corner), offset, size, skipped))
+
+        dataset.chunk_iter(record)
+        table = np.frombuffer(rows, np.int64).reshape(-1, 4)
+        order = np.argsort(table[:, 0], kind="stable")
+        self._numbers, self._places = table[order, 0], table[order, 1:]
+
+    def _number(self, corner: Index) -> int:
+        return sum(map(int.__mul__, map(int.__floordiv__, corner, self._chunks), self._strides))
+
+    def find(self, corner: Index) -> StoredChunk | None:
+        number = self._number(corner)
+        row = self._numbers.searchsorted(number)
+        is_written = row < len(self._numbers) and self._numbers[row] == number
+        return StoredChunk(*self._places[row].tolist()) if is_written else None
+
+    def within(self, region: Region) -> Iterator[tuple[Index, StoredChunk]]:
+        """The written chunks that the box round a region touches, each with its corner."""
+        first, last = (self._number(tuple(span[end] for span in region)) for end in (0, -1))
+        for row in range(*self._numbers.searchsorted([first, last + 1])):
+            number, corner = int(self._numbers[row]), []
+            for stride, size in zip(self._strides, self._chunks, strict=True):
+                at, number = divmod(number, stride)
+                corner.append(at * size)
+            bounds = zip(corner, self._chunks, region, strict=True)
+            if all(span[0] - size < at <= span[-1] for at, size, span in bounds):
+                yield tuple(corner), StoredChunk(*self._places[row].tolist())

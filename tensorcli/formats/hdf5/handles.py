@@ -1,0 +1,102 @@
+"""Input files, of which only a few are open at a time, so that thousands can be inputs at once."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, TypeVar
+
+import h5py
+from h5py import h5f, h5o, h5p
+
+from tensorcli.core.errors import TensorError
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.file_array import DataFile
+from tensorcli.formats.hdf5.cache import Cache
+from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, reason, to_path
+
+Value = TypeVar("Value")
+
+_OPEN_FILES = 32
+_KEPT_BYTES = 32 << 20
+
+_files: Cache[Id] = Cache()
+_kept: dict[str, Cache[Any]] = {"dataset": Cache(), "chunk": Cache(), "names": Cache()}
+
+
+@cache
+def _access(lock: bool) -> Id:
+    access = h5p.create(h5p.FILE_ACCESS)
+    if not lock:
+        access.set_file_locking(False, True)
+    return access
+
+
+def _open_failure(label: str, error: BaseException) -> TensorError:
+    cause = reason(error)
+    number = getattr(error, "errno", None)
+    if number == errno.EAGAIN or "already open for write" in cause:
+        return TensorError(
+            f"{label} is locked by a program that is writing it",
+            "Wait until it is closed, or add --no-lock to read it as it is now.",
+        )
+    if sizes := re.search(
+        r"truncated file: eof = (\d+), sblock->base_addr = (\d+), stored_eof = (\d+)", cause
+    ):
+        size, base, expected = map(int, sizes.groups())
+        return TensorError(
+            f"{label} is truncated: it has {size + base} bytes, and its header says {expected}",
+            "Copy or write it again.",
+        )
+    if number:
+        hint = "Add --no-lock." if "unable to lock" in cause else "Check the file and its permissions."
+        return TensorError(f"cannot open {label}: {os.strerror(number)}", hint)
+    return TensorError(f"{label} does not open as HDF5: {cause}", DAMAGE_HINT)
+
+
+class InputFile:
+    """A picklable way to an HDF5 file. Hold none of its identifiers for long: each keeps it open."""
+
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        self.label = path
+        self.path = os.path.abspath(path)
+        self.options = options
+        self.data = DataFile(path)
+        status = os.stat(path)
+        self._inode = status.st_ino
+        # A worker that outlives the command must not serve the next one from stale caches.
+        self._key = (self.path, status.st_ino, status.st_mtime_ns, status.st_size)
+        self._process = (os.uname().nodename, os.getpid())
+
+    def handle(self) -> Id:
+        return _files.get(self._key, None, self.open_handle, 1, _OPEN_FILES)
+
+    def open_handle(self) -> Id:
+        """A handle of the caller's own, which closes when it is dropped."""
+        # Workers leave locking to the process that runs the command.
+        lock = self.options.lock and self._process == (os.uname().nodename, os.getpid())
+        try:
+            handle = h5f.open(os.fsencode(self.path), h5f.ACC_RDONLY, _access(lock))
+            inode = os.fstat(handle.get_vfd_handle()).st_ino
+        except LIBRARY_ERRORS as error:
+            raise _open_failure(self.label, error) from error
+        if inode != self._inode:
+            raise TensorError(f"{self.label} was replaced while in use", "Run the command again.")
+        return handle
+
+    def object(self, name: str) -> Id:
+        return h5o.open(self.handle(), to_path(name))
+
+    def kept(self, kind: str, key: Hashable, make: Callable[[], Value], size: int) -> Value:
+        """Something of this file that is worth keeping for a while; all files share each kind's budget."""
+        budget = min(_KEPT_BYTES, self.options.memory // 8)
+        value: Value = _kept[kind].get(self._key, key, make, size, budget)
+        return value
+
+    def close(self) -> None:
+        for kept in _kept.values():
+            kept.drop(self._key)
+        for handle in _files.drop(self._key):
+            # This also closes objects that a traceback still holds, and so releases the lock.
+            h5py.File(handle).close()
