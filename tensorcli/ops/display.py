@@ -2,16 +2,48 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.layout import Layout, RegionName
-from tensorcli.core.regions import Region, shape_of
+from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.ops.passes import fetch, read_pass, stream_blocks
 from tensorcli.ops.staging import in_c_order
+
+
+class Lengths(NamedTuple):
+    slices: int
+    rows: int
+    columns: int
+    channels: int
+
+
+class SliceAxes:
+    """A shape as 2-D slices: leading axes, rows, columns and channels. An axis that it lacks is None."""
+
+    def __init__(self, shape: Shape, has_channels: bool) -> None:
+        self._rank = rank = len(shape) - has_channels
+        self._channels = whole(shape[rank:])
+        self.lead = shape[: max(0, rank - 2)]
+        self.row = rank - 2 if rank >= 2 else None
+        self.column = rank - 1 if rank >= 1 else None
+        self.lengths = self.lengths_of(whole(shape))
+
+    def split(self, region: Region) -> tuple[Region, range, range]:
+        """A region's leading ranges, rows and columns."""
+        rows, columns = (range(1) if axis is None else region[axis] for axis in (self.row, self.column))
+        return region[: len(self.lead)], rows, columns
+
+    def lengths_of(self, region: Region) -> Lengths:
+        lead, rows, columns = self.split(region)
+        return Lengths(size_of(lead), len(rows), len(columns), size_of(region[self._rank :]))
+
+    def region(self, index: Index, rows: range, columns: range) -> Region:
+        """A part of the slice at `index`, with all its channels."""
+        plane = (rows, columns)[max(0, 2 - self._rank) :]
+        return (*(range(at, at + 1) for at in index), *plane, *self._channels)
 
 
 class Display:
@@ -33,9 +65,13 @@ class Display:
         # A `Zone` for each value; None where all are valid.
         self.zones: Tensor | None = None
 
+    @property
+    def axes(self) -> SliceAxes:
+        return SliceAxes(self.values.shape, self.has_channels)
+
     def windows(self, regions: Sequence[Region]) -> list[HostArray]:
         """The values of a few small regions that are not empty."""
-        sweep = read_pass("reading", [self.values], len(regions), max(map(np.prod, map(shape_of, regions))))
+        sweep = read_pass("reading", [self.values], len(regions), max(map(size_of, regions)))
         return list(self.engine.map(partial(fetch, self.values), regions, sweep._replace(total_bytes=0)))
 
     def make_streamable(self) -> None:

@@ -1,0 +1,19 @@
+"""How a tensor is to be printed."""
+
+from typing import Literal, NamedTuple
+
+from tensorcli.render.words import Precision
+
+
+class PrintOptions(NamedTuple):
+    format: Literal["pretty", "plain", "csv"] = "pretty"
+    precision: Precision = None
+    hex: bool = False
+    heatmap: bool = False
+    all: bool = False
+    align: bool = True
+    element_delim: str = " "
+    row_delim: str = "\n"
+    json: bool = False
+    # Whether a 0-d tensor is one bare number, for `$(...)`.
+    bare_scalar: bool = False
