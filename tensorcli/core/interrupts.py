@@ -33,6 +33,11 @@ def install() -> None:
             signal.signal(number, _handle)
 
 
+def received() -> int:
+    """The number of the signal that came, or 0."""
+    return _State.received
+
+
 def checkpoint() -> None:
     """Stop here if a signal came. h5py's weak-reference callbacks can swallow the first raise."""
     if _State.received:

@@ -218,7 +218,7 @@ def load_layout(stored: Any) -> Layout:
             raise damaged_layout(f"{key} = {str(part)[:60]} is not a part of version {LAYOUT_VERSION}")
     layout = Layout(**parts)
     return layout._replace(
-        padding=parts.get("padding") and tuple(parts["padding"]),
+        padding=parts.get("padding") and (*parts["padding"],),
         valid=None if layout.valid is None else tuple((start, stop) for start, stop in layout.valid),
         scale=None if layout.scale is None else float(layout.scale),
     )

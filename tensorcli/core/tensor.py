@@ -28,6 +28,8 @@ class Tensor(ABC):
         self.shape = shape
         self.dtype = dtype
         self.grain = grain or Grain.of(len(shape))
+        # What reading one element takes, for sizing blocks. An object is more than its pointer.
+        self.element_bytes = dtype.itemsize + 120 * dtype.hasobject
 
     @property
     def ndim(self) -> int:

@@ -34,6 +34,7 @@ class View(Tensor):
         self.bases = tuple(bases)
         self.base = bases[0]
         self.computes = any(base.computes for base in bases)
+        self.element_bytes = max(self.element_bytes, *(base.element_bytes for base in bases))
 
     def sources(self) -> list[Source]:
         return [source for base in self.bases for source in base.sources()]
@@ -209,3 +210,25 @@ class Mapped(View):
         shape = shape_of(region)
         blocks = [base.read(region, backend).reshape(shape or (1,)) for base in self.bases]
         return self.kernel(backend, region, *blocks).reshape(shape)
+
+
+class Patched(View):
+    """`base` with the region `place` replaced by `patch`."""
+
+    def __init__(self, base: Tensor, place: Region, patch: Tensor) -> None:
+        super().__init__([base, patch], base.shape, base.dtype, base.grain)
+        self.place = place
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        """`region` has steps of one."""
+        parts = [overlap(span, edge.start, edge.stop) for span, edge in zip(self.place, region, strict=True)]
+        wanted = tuple(range(part.start, part.stop) for part in parts)
+        if not size_of(wanted):
+            return self.base.read(region, backend)
+        patch = self.bases[1].read(wanted, backend)
+        if size_of(wanted) == size_of(region):
+            return patch
+        block = self.base.read(region, backend).copy()
+        spans = zip(self.place, parts, region, strict=True)
+        block[tuple(to_slice(shifted(span[part], -edge.start)) for span, part, edge in spans)] = patch
+        return block

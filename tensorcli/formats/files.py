@@ -55,6 +55,15 @@ class Files:
                 ) from error
         return self._containers[key]
 
+    def peek(self, path: str, name: str) -> bool:
+        """Whether a file that is about to be locked has this name now."""
+        with closing(Files(self._options._replace(lock=False), self._scratch)) as unlocked:
+            try:
+                return unlocked.open(path).find(name) is not None
+            except TensorError:
+                # Opening it under the lock will give the cause.
+                return False
+
     def _open(self, path: str) -> Container:
         if is_stream(path):
             spooled = _module("pipes").spool(path, self._scratch)

@@ -1,0 +1,54 @@
+from typing import Annotated
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import argument, flag, option
+from tensorcli.cli.options import Common, Exclude, Repeated
+from tensorcli.cli.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
+from tensorcli.ops.concat import ConcatOptions, concat
+
+EXAMPLES = (
+    "tensorcli concat 'samples/shard_*.h5:temp' -o temp.npy",
+    "tensorcli concat 'samples/shard_*.h5' --once station -o all.h5",
+    "tensorcli concat 'samples/activations.h5:layers/*/out' --stack -o layers.npy",
+)
+
+
+def command(
+    addresses: Annotated[
+        list[str], argument("ADDRESS...", "Tensors, patterns, groups or files, in the order to join them.")
+    ],
+    *,
+    output: Annotated[str, option("--output", "-o", metavar="DESTINATION", help=OUTPUT_HELP)],
+    axis: Annotated[
+        int, option("--axis", read=values.integer, metavar="N", help="The axis to join along; 0 by default.")
+    ] = 0,
+    stack: Annotated[bool, flag("--stack", help="Join along a new axis.")] = False,
+    once: Annotated[
+        Repeated,
+        option(
+            "--once",
+            metavar="PATTERN",
+            help="Keep one copy of these names, which must be equal in all inputs. May be repeated.",
+        ),
+    ] = None,
+    append: Annotated[
+        bool, flag("--append", help="Allow the destination to be one of the inputs, and replace it.")
+    ] = False,
+    drop_conflicts: Annotated[
+        bool,
+        flag("--drop-conflicts", help="Join even if quantization, units, scale_factor or add_offset differ."),
+    ] = False,
+    exclude: Exclude = None,
+    writing: WritingOptions,
+    setup: Common,
+) -> None:
+    """Join tensors along an axis.
+
+    Whole files or groups of several tensors are joined name by name. A quoted pattern takes files in
+    natural order: 2 before 10.
+    """
+    check_output(setup.run, output)
+    options = ConcatOptions(axis, stack, once or (), append, drop_conflicts)
+    report_written(
+        setup.run, concat(setup.start(len(addresses), exclude), addresses, output, options, writing)
+    )

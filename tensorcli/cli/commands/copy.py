@@ -1,0 +1,109 @@
+from typing import Annotated, Any
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import Group, argument, flag, option
+from tensorcli.cli.options import Common, Exclude
+from tensorcli.cli.writing import WritingOptions, check_output, report_written
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.ops.copy import copy
+from tensorcli.ops.copy_into import copy_into, names_a_part
+from tensorcli.ops.pieces import Rearranging
+
+EXAMPLES = (
+    "tensorcli copy samples/activations.h5 small.h5 --dtype f16 --compression zstd",
+    "tensorcli copy 'samples/weights.npy[:4]' part.npy --transpose 1,0",
+    "tensorcli copy 'samples/weights.npy[:2, :4]' 'part.npy[2:4]' --add",
+)
+
+
+def _rearranging(
+    transpose: Annotated[
+        Any,
+        option(
+            "--transpose",
+            read=values.integers,
+            metavar="AXES",
+            help="The new order of the axes, such as 0,2,3,1.",
+        ),
+    ] = None,
+    reshape: Annotated[
+        Any,
+        option(
+            "--reshape", read=values.open_shape, metavar="SHAPE", help="The new shape; one -1 is worked out."
+        ),
+    ] = None,
+    to_padding: Annotated[
+        Any,
+        option("--to-padding", read=values.padding, metavar="T,R,B,L", help="Add padding, and record it."),
+    ] = None,
+    fill: Annotated[
+        Any,
+        option(
+            "--fill",
+            read=values.number,
+            metavar="V",
+            help="The stored value of that padding; by default the one for zero.",
+        ),
+    ] = None,
+) -> Rearranging:
+    if fill is not None and to_padding is None:
+        raise TensorError("--fill is the value of new padding", "Add --to-padding.")
+    return Rearranging(transpose, reshape, to_padding, fill)
+
+
+def _quantizing(
+    to_fixed_point: Annotated[
+        int | None,
+        option("--to-fixed-point", read=values.integer, metavar="P", help="Store round(real * 2^P)."),
+    ] = None,
+    to_scale: Annotated[
+        float | None, option("--to-scale", read=values.scale, metavar="S", help="Store round(real / S) + Z.")
+    ] = None,
+    to_zero_point: Annotated[
+        int | None,
+        option("--to-zero-point", read=values.integer, metavar="Z", help="The stored value of zero."),
+    ] = None,
+) -> Layout:
+    if to_zero_point is not None and to_scale is None:
+        raise TensorError("--to-zero-point goes with a scale", "Add --to-scale.")
+    return Layout(fixed_point=to_fixed_point, scale=to_scale, zero_point=to_zero_point)
+
+
+def command(
+    source: Annotated[str, argument("SOURCE", "A tensor, group, file or pattern.")],
+    destination: Annotated[
+        str,
+        argument("DESTINATION", "FILE, FILE:NAME or -; with an [INDEX], that part of an existing tensor."),
+    ],
+    *,
+    into: Annotated[
+        bool,
+        flag("--into", help="Put the source at the origin of an existing tensor that is at least as large."),
+    ] = False,
+    add: Annotated[bool, flag("--add", help="Add to what is there. Implies --into.")] = False,
+    exclude: Exclude = None,
+    writing: WritingOptions,
+    how: Annotated[Rearranging, Group(_rearranging, "Rearranging (after --dtype, in this order)")],
+    quantization: Annotated[
+        Layout, Group(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)")
+    ],
+    setup: Common,
+) -> None:
+    """Convert, slice, rename or recompress, or write into part of a tensor.
+
+    A group or a file goes with its structure, attributes, chunks and compression.
+    """
+    check_output(setup.run, destination)
+    writing = writing._replace(conversion=writing.conversion._replace(quantization=quantization))
+    work = setup.start(2, exclude)
+    if into or add or names_a_part(work, destination):
+        written = copy_into(work, source, destination, how, writing, add)
+    elif 1 in work.reading.numbered:
+        raise TensorError(
+            "2= describes a destination that exists",
+            "Add --into, or give a new one its layout with --to-padding or --to-scale.",
+        )
+    else:
+        written = copy(work, source, destination, how, writing)
+    report_written(setup.run, written)

@@ -1,0 +1,28 @@
+from typing import Annotated
+
+from tensorcli.cli.declare import argument
+from tensorcli.cli.options import Common
+from tensorcli.cli.printing import PrintingOptions
+from tensorcli.ops.print import display_input
+from tensorcli.render.tensor import show_tensor
+
+EXAMPLES = (
+    "tensorcli print 'samples/weights.npy[:4, ::2]'",
+    "tensorcli print samples/kernel.h5:image --mode full",
+    "tensorcli print samples/weights.npy --format csv",
+)
+
+
+def command(
+    address: Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")],
+    printing: PrintingOptions,
+    setup: Common,
+) -> None:
+    """Show a tensor's values.
+
+    The grid fits the terminal and reads only what it shows. Padding, values outside the valid region,
+    NaN and Inf each stand out.
+    """
+    as_grid = (printing.format == "pretty" or printing.heatmap) and not setup.run.json
+    display = display_input(setup.start(1, takes_border=True), address, as_grid=as_grid, bits=printing.hex)
+    show_tensor(display, printing._replace(json=setup.run.json))

@@ -1,0 +1,46 @@
+from functools import partial
+from typing import Annotated
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import flag, option
+from tensorcli.cli.options import Common
+from tensorcli.cli.results import Along, DeliveryOptions, OneTensor
+from tensorcli.ops.sort import SortOptions, sort
+
+EXAMPLES = (
+    "tensorcli sort samples/weights.npy --flat --descending --top 5",
+    "tensorcli sort samples/weights.npy --axis 0 --indices -o order.npy",
+    "tensorcli sort samples/shard_1.h5:station --by 'samples/shard_1.h5:temp[0]'",
+)
+
+
+def command(
+    address: OneTensor,
+    *,
+    axis: Along,
+    descending: Annotated[bool, flag("--descending", help="Largest first. NaN is still last.")] = False,
+    indices: Annotated[
+        bool, flag("--indices", help="Give the int64 positions in place of the values.")
+    ] = False,
+    top: Annotated[
+        int | None,
+        option("--top", read=values.count, metavar="K", help="Keep only the first K of the order."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        option(
+            "--by",
+            metavar="ADDRESS",
+            help="Order by the keys in this tensor of the same shape. It is address 2.",
+        ),
+    ] = None,
+    delivery: DeliveryOptions,
+    setup: Common,
+) -> None:
+    """Sort a tensor of any size, within the memory budget.
+
+    The sort is stable in both directions, and keeps every bit of every value.
+    """
+    addresses = [address] if by is None else [address, by]
+    work = setup.start(len(addresses))
+    delivery.deliver(work, addresses, partial(sort, work.engine, SortOptions(axis, descending, indices, top)))

@@ -1,0 +1,39 @@
+from functools import partial
+from typing import Annotated
+
+from tensorcli.cli.declare import argument, option
+from tensorcli.cli.options import Common
+from tensorcli.cli.results import DeliveryOptions
+from tensorcli.core.errors import TensorError
+from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, parse_expression
+from tensorcli.ops.transform import transform
+
+EXAMPLES = (
+    "tensorcli transform samples/weights.npy --expr 'where(x > 0, x, 0.1 * x)' -o leaky.npy",
+    "tensorcli transform samples/output.npy samples/golden.npy --expr 'abs(x - y)' --heatmap",
+)
+_EXPRESSION_HELP = (
+    f"Numbers, + - * / // % **, comparisons, & | ~, the constants {', '.join(CONSTANTS)}, "
+    f"and the functions {', '.join(sorted(FUNCTIONS))}."
+)
+
+
+def command(
+    addresses: Annotated[
+        list[str], argument("ADDRESS...", "Up to three tensors, which the expression calls x, y and z.")
+    ],
+    *,
+    expr: Annotated[str, option("--expr", "-e", metavar="EXPRESSION", help=_EXPRESSION_HELP)],
+    delivery: DeliveryOptions,
+    setup: Common,
+) -> None:
+    """Apply an expression element by element, with NumPy's broadcasting.
+
+    Integers compute exactly and come out in 64 bits; narrow floats compute in float32.
+    """
+    if len(addresses) > len(INPUT_NAMES):
+        raise TensorError(
+            f"transform takes at most three inputs, not {len(addresses)}", "Chain two with a pipe."
+        )
+    operation = partial(transform, parse_expression(expr, len(addresses)), delivery.writing.conversion)
+    delivery.deliver(setup.start(len(addresses)), addresses, operation)

@@ -1,0 +1,149 @@
+"""Declaring commands for Typer, with groups of options that are written once and shared.
+
+A group is a function whose parameters are options, and which returns validated settings. A command
+asks for one with `Annotated[Settings, Group(function)]`, and for the current run with `Run`.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+import typer
+from typer.core import TyperCommand, TyperOption
+
+from tensorcli.cli import values
+from tensorcli.cli.run import Run
+from tensorcli.core.errors import TensorError
+
+
+class Group(NamedTuple):
+    build: Callable[..., Any]
+    # The heading in --help.
+    title: str
+
+
+def flag(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, show_default=False)
+
+
+def option(
+    *names: str,
+    read: Callable[[str], Any] = str,
+    metavar: str,
+    help: str,
+    envvar: str | None = None,
+    suggest: Sequence[str] = (),
+) -> Any:
+    def parse(text: Any) -> Any:
+        try:
+            # Typer passes defaults through here too.
+            return read(text) if isinstance(text, str) else text
+        except TensorError as error:
+            raise typer.BadParameter(str(error)) from error
+
+    return typer.Option(
+        *names,
+        parser=parse,
+        metavar=metavar,
+        help=help,
+        envvar=envvar,
+        show_default=False,
+        show_envvar=False,
+        autocompletion=(lambda: list(suggest)) if suggest else None,
+    )
+
+
+def choice(
+    *names: str,
+    among: Sequence[str],
+    help: str,
+    aliases: dict[str, str] | None = None,
+    envvar: str | None = None,
+) -> Any:
+    metavar = "|".join(among) if len(among) <= 4 else names[0].lstrip("-").upper()
+    return option(
+        *names, read=values.choice(among, aliases), metavar=metavar, help=help, envvar=envvar, suggest=among
+    )
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def _group_of(parameter: inspect.Parameter) -> Group | None:
+    return next((part for part in get_args(parameter.annotation) if isinstance(part, Group)), None)
+
+
+def _flattened(function: Callable[..., Any], title: str) -> dict[str, tuple[inspect.Parameter, str]]:
+    """Every option of a function and its groups, with the heading that it goes under."""
+    flat = {}
+    for parameter in inspect.signature(function).parameters.values():
+        if group := _group_of(parameter):
+            flat.update(_flattened(group.build, group.title))
+        elif parameter.annotation is not Run:
+            flat[parameter.name] = parameter.replace(kind=parameter.KEYWORD_ONLY), title
+    return flat
+
+
+def _call(function: Callable[..., Any], run: Run, given: dict[str, Any]) -> Any:
+    arguments = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        group = _group_of(parameter)
+        arguments[name] = (
+            _call(group.build, run, given) if group else run if parameter.annotation is Run else given[name]
+        )
+    return function(**arguments)
+
+
+class Command(TyperCommand):
+    """Its help has options under headings, and text exactly as written: brackets are not markup."""
+
+    titles: dict[str | None, str]
+
+    def sections(self, context: Any) -> dict[str, list[tuple[str, str]]]:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}
+        for parameter in self.params:
+            term, text = parameter.metavar or "", getattr(parameter, "help", None) or ""
+            if not isinstance(parameter, TyperOption):
+                sections["Arguments"].append((term, text))
+                continue
+            term = (
+                f"{', '.join(sorted(parameter.opts, key=lambda name: name.startswith('--')))} {term}".strip()
+            )
+            text += f" Or set {parameter.envvar}." if parameter.envvar else ""
+            sections.setdefault(self.titles[parameter.name], []).append((term, text))
+        return {title: rows for title, rows in sections.items() if rows}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, rows in self.sections(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(rows, col_max=24)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        formatter.write("\nExamples:\n" + "".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+def build_command(name: str, function: Callable[..., None], examples: Sequence[str]) -> Command:
+    flat = _flattened(function, "Options")
+
+    def callback(context: typer.Context, **given: Any) -> None:
+        context.obj.context = context
+        _call(function, context.obj, given)
+
+    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    signature = inspect.Signature([first, *(parameter for parameter, _ in flat.values())])
+    vars(callback)["__signature__"] = signature
+    callback.__annotations__ = {each.name: each.annotation for each in signature.parameters.values()}
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    app.command(
+        name,
+        cls=Command,
+        help=inspect.getdoc(function),
+        epilog="\n".join(examples),
+        context_settings=settings,
+    )(callback)
+    command = typer.main.get_command(app)
+    assert isinstance(command, Command)
+    command.titles = {key: title for key, (_, title) in flat.items()}
+    return command

@@ -1,0 +1,70 @@
+"""What the commands that compute one tensor share: it is written with -o, and shown without."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import Group, argument, flag, option
+from tensorcli.cli.printing import PrintingOptions
+from tensorcli.cli.run import Run
+from tensorcli.cli.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
+from tensorcli.core.errors import TensorError
+from tensorcli.ops.inputs import Workspace
+from tensorcli.ops.outputs import Writing
+from tensorcli.ops.results import Operation, display_result, write_result
+from tensorcli.render.options import PrintOptions
+
+OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
+
+
+def _along(
+    axis: Annotated[
+        int | None,
+        option(
+            "--axis", read=values.integer, metavar="N", help="The axis to work along; the last by default."
+        ),
+    ] = None,
+    flat: Annotated[bool, flag("--flat", help="Take all elements as one line, in C order.")] = False,
+) -> int | None:
+    if flat and axis is not None:
+        raise TensorError("--flat and --axis exclude each other", "Give one of them.")
+    return None if flat else -1 if axis is None else axis
+
+
+# None stands for --flat.
+Along = Annotated[int | None, Group(_along, "Options")]
+
+
+class Delivery(NamedTuple):
+    run: Run
+    output: str | None
+    printing: PrintOptions
+    writing: Writing
+
+    def deliver(self, work: Workspace, addresses: Sequence[str], operation: Operation) -> None:
+        if self.output is not None:
+            check_output(self.run, self.output)
+            report_written(self.run, write_result(work, addresses, operation, self.output, self.writing))
+            return
+        from tensorcli.render.tensor import show_tensor
+
+        display = display_result(work, addresses, operation, self.writing.conversion, bits=self.printing.hex)
+        show_tensor(display, self.printing._replace(json=self.run.json, bare_scalar=True))
+
+
+def _delivery(
+    run: Run,
+    *,
+    output: Annotated[
+        str | None,
+        option(
+            "--output", "-o", metavar="DESTINATION", help=f"{OUTPUT_HELP} Without it the result is shown."
+        ),
+    ] = None,
+    printing: PrintingOptions,
+    writing: WritingOptions,
+) -> Delivery:
+    return Delivery(run, output, printing, writing)
+
+
+DeliveryOptions = Annotated[Delivery, Group(_delivery, "Options")]

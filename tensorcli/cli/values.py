@@ -1,0 +1,183 @@
+"""Option values, read as people type them. Each reader raises a TensorError that says what it takes."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import TO_THE_END, Padding
+from tensorcli.core.regions import Shape, check_rank
+from tensorcli.core.sink import Compression
+
+Value = TypeVar("Value")
+_LEVELS = {"none": None, "gzip": range(10), "lzf": None, "zstd": range(1, 23), "lz4": None}
+CODECS = tuple(_LEVELS)
+
+
+def _not(text: str, wanted: str) -> TensorError:
+    return TensorError(f"'{text}' is not {wanted}")
+
+
+def number(text: str) -> int | float | complex:
+    plain = text.strip().replace("−", "-")
+    readers: list[Callable[[str], int | float | complex]] = [int, lambda word: int(word, 0), float, complex]
+    for read in readers:
+        try:
+            value = read(plain)
+        except ValueError:
+            continue
+        if not isinstance(value, int) or value.bit_length() < 1000:
+            return value
+    raise _not(text, "a number, such as 3, -0.5 or 1e-6")
+
+
+def real(text: str) -> int | float:
+    value = number(text)
+    if isinstance(value, complex) or value != value:
+        raise _not(text, "a real number")
+    return value
+
+
+def integer(text: str) -> int:
+    value = number(text)
+    if isinstance(value, complex) or not (
+        isinstance(value, int) or (value.is_integer() and abs(value) < 1e16)
+    ):
+        raise _not(text, "a whole number")
+    return int(value)
+
+
+def at_least(least: int, read: Callable[[str], Value]) -> Callable[[str], Value]:
+    def bounded(text: str) -> Value:
+        value = read(text)
+        if not least <= real(text) < math.inf:
+            raise _not(text, f"a finite number from {least} up")
+        return value
+
+    return bounded
+
+
+count = at_least(0, integer)
+positive = at_least(1, integer)
+amount = at_least(0, lambda text: float(real(text)))
+
+
+def scale(text: str) -> float:
+    """A number, or a fraction such as 1/255."""
+    top, slash, bottom = text.partition("/")
+    if slash and not real(bottom):
+        raise _not(text, "a number")
+    return real(top) / real(bottom) if slash else float(real(text))
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,20}\.?[0-9]*|\.[0-9]+) *(?:([kmgtp])i?)?b?", text.strip().lower())
+    if match is None:
+        if re.fullmatch(r"0x[0-9a-f]{1,16}", text.strip().lower()):
+            return int(text, 16)
+        raise _not(text, "a size, such as 512M, 512MiB or 1.5G")
+    return int(float(match[1]) * 1024 ** " kmgtp".index(match[2] or " "))
+
+
+def _items(text: str) -> list[str]:
+    inner = text.strip()
+    if inner[:1] + inner[-1:] in ("()", "[]"):
+        inner = inner[1:-1].strip()
+    return re.split(r"\s*[,xX×]\s*|\s+", inner.removesuffix(",").strip()) if inner else []
+
+
+def integers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(integer, _items(text)))
+    except TensorError as error:
+        raise _not(text, "a list of whole numbers, such as 2,3") from error
+
+
+def shape(text: str) -> Shape:
+    lengths = integers(text)
+    if any(not 0 <= length < 1 << 63 for length in lengths):
+        raise _not(text, "a shape, such as 2,3 or 2x3")
+    check_rank(len(lengths))
+    return lengths
+
+
+def open_shape(text: str) -> Shape:
+    """A shape in which one length may be -1."""
+    lengths = integers(text)
+    if lengths.count(-1) > 1 or any(length < -1 for length in lengths):
+        raise _not(text, "a shape with at most one -1")
+    check_rank(len(lengths))
+    return lengths
+
+
+def shape_pattern(text: str) -> tuple[int | None, ...]:
+    return tuple(None if item in ("*", "-1", "None") else count(item) for item in _items(text))
+
+
+def chunks(text: str) -> Shape:
+    lengths = integers(text)
+    if not lengths or any(length < 1 and length != -1 for length in lengths):
+        raise _not(text, "a chunk shape: lengths from 1 up, or -1 for a whole axis")
+    return lengths
+
+
+def padding(text: str) -> Padding:
+    sides = integers(text)
+    if len(sides) not in (1, 2, 4) or min(sides) < 0:
+        raise _not(text, "a padding: N, or V,H, or T,R,B,L, none of them negative")
+    top, right, bottom, left = sides * (4 // len(sides))
+    return top, right, bottom, left
+
+
+def ranges(text: str) -> tuple[tuple[int, int], ...]:
+    found = [
+        re.fullmatch(r"\s*([0-9]{0,20})\s*:\s*([0-9]{0,20})\s*", part)
+        for part in text.strip(" []()").split(",")
+    ]
+    if not all(found):
+        raise _not(text, "a list of ranges, such as 1:3,0:4")
+    return tuple((int(match[1] or 0), int(match[2] or TO_THE_END)) for match in found if match)
+
+
+def compression(text: str) -> Compression:
+    codec, colon, level = text.strip().lower().partition(":")
+    codec = {"deflate": "gzip", "zlib": "gzip", "zstandard": "zstd"}.get(codec, codec)
+    if codec not in _LEVELS or (
+        colon and not (level.isascii() and level.isdigit() and int(level[:4]) in (_LEVELS[codec] or ()))
+    ):
+        raise _not(text, "one of none, gzip[:0-9], lzf, zstd[:1-22] and lz4")
+    return Compression(codec, int(level) if colon else None)
+
+
+def precision(text: str) -> int | str:
+    if text.strip().lower() == "full":
+        return "full"
+    if not 0 <= (digits := integer(text)) <= 1000:
+        raise _not(text, "a number of digits up to 1000, or full")
+    return digits
+
+
+def delimiter(text: str) -> str:
+    return re.sub(r"\\([tnr\\])", lambda match: {"t": "\t", "n": "\n", "r": "\r", "\\": "\\"}[match[1]], text)
+
+
+def choice(choices: Sequence[str], aliases: Mapping[str, str] | None = None) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        word = text.strip().lower().replace("_", "-")
+        word = (aliases or {}).get(word, word)
+        if word not in choices:
+            raise _not(text, f"one of {', '.join(choices)}")
+        return word
+
+    return read
+
+
+def numbered(read: Callable[[str], Value]) -> Callable[[str], tuple[int | None, Value]]:
+    """Reads `VALUE` or `N=VALUE`, giving the address's number from 0."""
+
+    def with_number(text: str) -> tuple[int | None, Value]:
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*=(.*)", text, re.S)
+        return (None, read(text)) if match is None else (positive(match[1]) - 1, read(match[2]))
+
+    return with_number

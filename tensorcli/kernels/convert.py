@@ -1,0 +1,164 @@
+"""Changing the type of values: casts that never wrap, quantization, and netCDF's packing."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.dtypes import (
+    FLOAT64,
+    DType,
+    component,
+    dtype_name,
+    integer_range,
+    is_complex,
+    is_float,
+    is_inexact,
+    is_long_double,
+)
+from tensorcli.core.errors import TensorError
+from tensorcli.core.floats import float_format
+from tensorcli.core.regions import Index, Region
+from tensorcli.kernels.primitives import first_at
+
+SATURATE_HINT = "Add --saturate to clamp such values, or choose a wider --dtype."
+
+
+def does_not_fit(value: Any, index: Index, dtype: DType, hint: str = SATURATE_HINT) -> TensorError:
+    return TensorError(f"the value {value} at index {list(index)} does not fit {dtype_name(dtype)}", hint)
+
+
+def _refuse(backend: Backend, region: Region, values: Array, bad: Array, dtype: DType) -> None:
+    if bool(bad.any()):
+        index, value = first_at(backend.xp, bad, region, values)
+        raise does_not_fit(backend.download(value)[0], index, dtype)
+
+
+def _to_float(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
+    xp, result = backend.xp, backend.narrow(values, dtype)
+    if is_long_double(dtype):
+        return result
+    largest = float_format(dtype).largest
+    if -largest <= float(values.min()) and float(values.max()) <= largest:
+        return result
+    rounded = backend.widen(result, dtype)
+    bad = xp.where(xp.isinf(values), xp.isnan(rounded), xp.isfinite(values) & ~xp.isfinite(rounded))
+    if not saturate:
+        _refuse(backend, region, values, bad, dtype)
+        return result
+    clamped = xp.where(bad, xp.where(values > 0, largest, -largest), rounded.astype(FLOAT64))
+    return backend.narrow(clamped, dtype)
+
+
+def _to_complex(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
+    xp, part = backend.xp, component(dtype)
+    real = _to_float(backend, region, values.real if is_complex(values.dtype) else values, part, saturate)
+    pairs = xp.zeros((*values.shape, 2), part)
+    pairs[..., 0] = real
+    if is_complex(values.dtype):
+        pairs[..., 1] = _to_float(backend, region, values.imag, part, saturate)
+    return pairs.view(dtype).reshape(values.shape)
+
+
+def _to_integer(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
+    xp = backend.xp
+    low, high = integer_range(dtype)
+    if np.can_cast(values.dtype, dtype) or (low - 1 < values.min().item() and values.max().item() < high + 1):
+        return values.astype(dtype, copy=False)
+    if is_float(values.dtype):
+        # One past the top is a power of two, which a float holds exactly.
+        whole = xp.trunc(values)
+        under, over, missing = whole < float(low), whole >= float(high + 1), xp.isnan(values)
+        bad = under | over | missing
+    else:
+        least, most = integer_range(values.dtype)
+        under, over = values < max(low, least), values > min(high, most)
+        bad = under | over
+    if not saturate:
+        _refuse(backend, region, values, bad, dtype)
+    result = xp.where(bad, 0, values).astype(dtype)
+    result[under] = low
+    result[over] = high
+    return result
+
+
+def fit(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
+    """Widened values as a block of `dtype`: floats round to nearest and integers truncate."""
+    if dtype.kind == "b":
+        return values != 0
+    if not is_inexact(dtype):
+        return _to_integer(backend, region, values, dtype, saturate)
+    return (_to_complex if is_complex(dtype) else _to_float)(backend, region, values, dtype, saturate)
+
+
+class Convert(NamedTuple):
+    source: DType
+    target: DType
+    saturate: bool = False
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        return fit(backend, region, backend.widen(block, self.source), self.target, self.saturate)
+
+
+class SameBits(NamedTuple):
+    target: DType
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        return backend.xp.ascontiguousarray(block).view(backend.carrier(self.target))
+
+
+class Dequantize(NamedTuple):
+    scale: float
+    zero_point: int
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        real = block.astype(FLOAT64)
+        real -= self.zero_point
+        real *= self.scale
+        return real
+
+
+class Quantize(NamedTuple):
+    """Halves round away from zero and values saturate; NaN is an error unless `saturate_nan`."""
+
+    source: DType
+    target: DType
+    scale: float
+    zero_point: int
+    saturate_nan: bool
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        xp = backend.xp
+        steps = backend.widen(block, self.source).astype(FLOAT64) / self.scale
+        if not self.saturate_nan:
+            _refuse(backend, region, steps, xp.isnan(steps), self.target)
+        # Adding a half before truncating would round 0.49999999999999994 up.
+        rounded = xp.trunc(steps)
+        rounded += xp.copysign((xp.abs(steps - rounded) >= 0.5).astype(FLOAT64), steps)
+        rounded += self.zero_point
+        return _to_integer(backend, region, rounded, self.target, saturate=True)
+
+
+class Unpack(NamedTuple):
+    """netCDF's conventions. `fill` is compared with the stored value, before anything else."""
+
+    source: DType
+    target: DType
+    unsigned: bool
+    fill: int | float | None
+    scale: float | None
+    offset: float | None
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        stored = backend.widen(block, self.source)
+        values = stored.astype(f"u{self.source.itemsize}") if self.unsigned else stored
+        if not is_float(self.target):
+            return values
+        values = values.astype(FLOAT64)
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
+        if self.fill is not None:
+            values = backend.xp.where(stored == self.fill, np.nan, values)
+        return backend.narrow(values, self.target)

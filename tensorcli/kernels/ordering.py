@@ -1,0 +1,181 @@
+"""Sorting by integer keys. They make the order the same on every device and keep every bit."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.dtypes import INT64, DType, is_float
+from tensorcli.core.floats import float_format
+
+
+class Order(NamedTuple):
+    """Maps values to keys that rise along the order: zeros share one key, and NaNs share the last."""
+
+    dtype: DType
+    descending: bool = False
+
+    @property
+    def key_dtype(self) -> DType:
+        kind = "i" if is_float(self.dtype) or self.dtype.kind == "i" else "u"
+        return np.dtype(f"{kind}{self.dtype.itemsize}")
+
+    @property
+    def nan_key(self) -> int:
+        return float_format(self.dtype).sign_bit - 1
+
+    def keys(self, backend: Backend, block: Array) -> tuple[Array, bool]:
+        """New keys in C order, and whether `values` would lose a zero's sign or a NaN's bits."""
+        bits = backend.xp.ascontiguousarray(block).view(self.key_dtype)
+        if not is_float(self.dtype):
+            return ~bits if self.descending else bits.copy(), False
+        form = float_format(self.dtype)
+        keys = bits & self.nan_key
+        first_nan = form.overflow_bits + form.has_infinity
+        nans = keys >= first_nan if int(keys.max()) >= first_nan else None
+        flip = (~bits if self.descending else bits) >> (8 * self.dtype.itemsize - 1)
+        keys ^= flip
+        keys -= flip
+        if nans is not None:
+            keys[nans] = self.nan_key
+        return keys, nans is not None or int(bits.min()) == -form.sign_bit
+
+    def values(self, backend: Backend, keys: Array) -> Array:
+        if not is_float(self.dtype):
+            return (~keys if self.descending else keys).view(self.dtype)
+        bits = (-keys if self.descending else keys) & ~self.nan_key
+        bits |= backend.xp.abs(keys)
+        return bits.view(backend.carrier(self.dtype))
+
+
+def _packed(backend: Backend, keys: Array, start: int) -> Array:
+    """Keys of up to 32 bits above their positions: all differ, so any sort of them is stable."""
+    xp = backend.xp
+    packed = keys.astype(INT64)
+    if keys.dtype == np.uint32:
+        packed -= 1 << 31
+    packed <<= 32
+    packed |= xp.arange(start, start + keys.shape[-1], dtype=INT64)
+    return packed
+
+
+def stable_order(backend: Backend, keys: Array) -> Array:
+    """The positions that sort integer keys along the last axis, equal ones in their own order."""
+    # Only the sort of values is vectorized, and it wins except against radix and insertion sorts.
+    if keys.dtype.itemsize != 4 or not 8 < keys.shape[-1] <= 1 << 32:
+        return backend.argsort(keys)
+    packed = _packed(backend, keys, 0)
+    backend.sort(packed)
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+# Keys, and what travels with them if anything does.
+Columns = tuple[Array, ...]
+
+
+def sorted_columns(backend: Backend, columns: Columns) -> Columns:
+    """1-D columns in the stable order of their keys. A lone column is sorted in place."""
+    if len(columns) == 1:
+        backend.sort(columns[0])
+        return columns
+    order = stable_order(backend, columns[0])
+    return tuple(column[order] for column in columns)
+
+
+class Records(ABC):
+    """How the elements of a sort become columns, and sorted columns the result."""
+
+    # The types of the columns.
+    dtypes: tuple[DType, ...]
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+
+    @abstractmethod
+    def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
+        """For the piece of a line from `start`; the flag is that of `Order.keys`, where it matters."""
+
+    @abstractmethod
+    def result(self, backend: Backend, columns: Columns) -> Array: ...
+
+    @abstractmethod
+    def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
+        """The result for blocks that hold whole lines on their last axis."""
+
+
+class Values(Records):
+    """The keys alone, from which the values come back. Zeros and NaNs are put back afterwards."""
+
+    def __init__(self, order: Order) -> None:
+        super().__init__(order)
+        self.dtypes = (order.key_dtype,)
+
+    def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
+        keys, lossy = self.order.keys(backend, blocks[0])
+        return (keys,), lossy
+
+    def result(self, backend: Backend, columns: Columns) -> Array:
+        return self.order.values(backend, columns[0])
+
+    def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
+        keys, lossy = self.order.keys(backend, blocks[0])
+        tied = [(key, blocks[0][keys == key]) for key in (0, self.order.nan_key)] if lossy else []
+        backend.sort(keys)
+        values = self.order.values(backend, keys)
+        for key, originals in tied:
+            # Each line has as many of them as before, so they fall back into their own lines.
+            values[keys == key] = originals
+        return values
+
+
+class Positions(Records):
+    def __init__(self, order: Order, length: int) -> None:
+        super().__init__(order)
+        packs = order.dtype.itemsize <= 4 and length <= 1 << 32
+        self.dtypes = (INT64,) if packs else (order.key_dtype, INT64)
+
+    def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
+        keys, _ = self.order.keys(backend, blocks[0])
+        if len(self.dtypes) == 1:
+            return (_packed(backend, keys, start),), False
+        return (keys, backend.xp.arange(start, start + keys.size, dtype=INT64)), False
+
+    def result(self, backend: Backend, columns: Columns) -> Array:
+        return columns[0] & 0xFFFFFFFF if len(columns) == 1 else columns[1]
+
+    def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
+        return stable_order(backend, self.order.keys(backend, blocks[0])[0])
+
+
+class Carried(Records):
+    """The values of a second tensor, in the order of the first one's."""
+
+    def __init__(self, order: Order, carried: DType) -> None:
+        super().__init__(order)
+        self.dtypes = (order.key_dtype, carried)
+
+    def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
+        return (self.order.keys(backend, blocks[0])[0], blocks[1]), False
+
+    def result(self, backend: Backend, columns: Columns) -> Array:
+        return columns[1]
+
+    def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
+        order = stable_order(backend, self.order.keys(backend, blocks[0])[0])
+        return backend.xp.take_along_axis(blocks[1], order, -1)
+
+
+def keep_first(backend: Backend, best: Columns | None, later: Columns, count: int) -> Columns:
+    """The first `count` in order of the sorted `best` and of `later`, which loses ties."""
+    xp = backend.xp
+    if best is not None and best[0].size == count:
+        contending = later[0] < best[0][-1]
+        later = tuple(column[contending] for column in later)
+    if later[0].size > 2 * count:
+        contending = later[0] <= xp.partition(later[0], count - 1)[count - 1]
+        later = tuple(column[contending] for column in later)
+    if best is not None:
+        later = tuple(xp.concatenate(pair) for pair in zip(best, later, strict=True))
+    return tuple(column[:count] for column in sorted_columns(backend, later))

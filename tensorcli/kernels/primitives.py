@@ -1,0 +1,88 @@
+"""Small steps that kernels share, with the forms that are fastest in NumPy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.backend import Array
+from tensorcli.core.regions import Index, Region, index_in
+
+# NumPy pays a fixed price for each innermost loop, which dwarfs the work in loops shorter than this.
+_SHORT_LOOP = 48
+
+
+def flat_view(block: Array) -> Array:
+    """The elements in whatever order needs no copy."""
+    return (block.T if block.flags.f_contiguous else block).reshape(-1)
+
+
+def first_true(xp: Any, mask: Array) -> int:
+    """The position, in C order, of a mask's first true element."""
+    return int(xp.argmax(mask.reshape(-1)))
+
+
+def first_at(xp: Any, mask: Array, region: Region, values: Array) -> tuple[Index, Array]:
+    """The tensor's index of a block's first marked element, and that element in an array of one."""
+    position = first_true(xp, mask)
+    return index_in(region, position), values.reshape(-1)[position : position + 1]
+
+
+def as_rows(xp: Any, block: Array, kept: tuple[int, ...], reduced: tuple[int, ...]) -> Array:
+    """The block as a matrix with a row for each result."""
+    rows = block.transpose(kept + reduced).reshape(math.prod(block.shape[axis] for axis in kept), -1)
+    if xp is np and min(rows.shape) > 1:
+        inner, outer = rows.shape[::-1] if rows.flags.c_contiguous else rows.shape
+        if inner < _SHORT_LOOP and outer > inner:
+            return np.asfortranarray(rows) if rows.flags.c_contiguous else np.ascontiguousarray(rows)
+    return rows
+
+
+def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
+    return rows.sum(axis=-1, dtype=dtype)
+
+
+def row_squares(xp: Any, rows: Array) -> Array:
+    """The sum of squared magnitudes along the last axis, of float64 or complex128."""
+    if rows.dtype.kind == "c":
+        return row_squares(xp, rows.real) + row_squares(xp, rows.imag)
+    if xp is not np:
+        return (rows * rows).sum(axis=-1)
+    if rows.flags.c_contiguous and rows.shape[-1] >= _SHORT_LOOP:
+        return np.vecdot(rows, rows)
+    return np.einsum("...i,...i->...", rows, rows)
+
+
+def difference(xp: Any, left: Array, right: Array, dtype: Any) -> Array:
+    """`left - right` in the float `dtype`, with one rounding even where 64-bit integers exceed it."""
+
+    def split(values: Array) -> tuple[Array, Array | None]:
+        if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+            return values, None
+        low = values & 0x7FF
+        return values - low, low.astype(np.int16)
+
+    (left, left_low), (right, right_low) = split(left), split(right)
+    result = xp.subtract(left, right, dtype=dtype)
+    if left_low is not None or right_low is not None:
+        result += (0 if left_low is None else left_low) - (0 if right_low is None else right_low)
+    return result
+
+
+def accumulate(xp: Any, ufunc: str, values: Array, axis: int) -> Array:
+    """Running results of a ufunc along `axis`. May overwrite `values`."""
+    function, lines = getattr(xp, ufunc), xp.moveaxis(values, axis, 0)
+    if xp is np:
+        if lines[0].size < 256 or (len(lines) > 8 and abs(lines.strides[0]) == values.itemsize):
+            return function.accumulate(values, axis, values.dtype, values)
+        # Whole rows at a time are vectorized, where `accumulate` would walk down each column.
+        for at in range(1, len(lines)):
+            function(lines[at - 1], lines[at], out=lines[at])
+        return values
+    if ufunc in ("add", "multiply"):
+        return (xp.cumsum if ufunc == "add" else xp.cumprod)(values, axis, values.dtype)
+    step = 1
+    while step < len(lines):
+        lines[step:] = function(lines[:-step], lines[step:])
+        step *= 2
+    return values

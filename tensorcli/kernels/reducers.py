@@ -1,0 +1,294 @@
+"""The operations of `reduce`. Each lifts a block to a state with one entry for each result."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import Array, Backend, HostArray
+from tensorcli.core.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    is_complex,
+    is_inexact,
+    require_number,
+)
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, Shape, c_strides, index_in
+from tensorcli.kernels.fold import Reducer
+from tensorcli.kernels.primitives import as_rows, difference, first_true, row_squares, row_sums
+from tensorcli.kernels.totals import UFUNCS, Number, Total
+
+OPS = (
+    "sum",
+    "prod",
+    "min",
+    "max",
+    "mean",
+    "var",
+    "std",
+    "norm",
+    "argmin",
+    "argmax",
+    "any",
+    "all",
+    "count-nonzero",
+)
+
+State = tuple[Any, ...]
+
+
+class Reduction(NamedTuple):
+    op: str
+    source: DType
+    shape: Shape
+    # Both in the order of storage, so that making rows of a block seldom copies it.
+    kept: tuple[int, ...]
+    reduced: tuple[int, ...]
+    init: Number | None = None
+    skip_nan: bool = False
+    ddof: float = 0
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.reduced)
+
+
+class AxisReducer(Reducer[State]):
+    dtype: DType = FLOAT64
+
+    def __init__(self, job: Reduction) -> None:
+        require_number(job.source, job.op)
+        self.job = job
+        self.reduced = job.reduced
+        self.skips = job.skip_nan and is_inexact(job.source)
+        self.wide = COMPLEX128 if is_complex(job.source) else FLOAT64
+
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> State:
+        rows = as_rows(backend.xp, backend.widen(blocks[0], self.job.source), self.job.kept, self.reduced)
+        return self.lift_rows(backend.xp, rows, region)
+
+    @abstractmethod
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State: ...
+
+    @abstractmethod
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        """A value for each row."""
+
+    def of_nothing(self) -> HostArray:
+        """The result over no elements, in an array of one."""
+        raise TensorError(f"{self.job.op} of no elements has no answer", "Check the index and --axis.")
+
+    def finish(self, backend: Backend, state: State, region: Region) -> Array:
+        """The results for a block's kept axes, with those in their own order."""
+        kept = self.job.kept
+        values = backend.narrow(self.results(backend, state, region), self.dtype)
+        block = values.reshape([len(region[axis]) for axis in kept])
+        return block.transpose(sorted(range(len(kept)), key=kept.__getitem__))
+
+    def without_nan(self, xp: Any, rows: Array, neutral: Number) -> tuple[Array, Any]:
+        """The rows with skipped NaNs replaced, and how many values each has left."""
+        if self.skips and bool((missing := xp.isnan(rows)).any()):
+            return xp.where(missing, neutral, rows), rows.shape[-1] - missing.sum(axis=-1)
+        return rows, rows.shape[-1]
+
+    def result_index(self, region: Region, row: int) -> tuple[int, ...]:
+        index = index_in(tuple(region[axis] for axis in self.job.kept), row)
+        return tuple(at for _, at in sorted(zip(self.job.kept, index, strict=True)))
+
+
+class Totals(AxisReducer):
+    def __init__(self, job: Reduction) -> None:
+        super().__init__(job)
+        self.total = Total(job.op, job.source, job.length, job.init)
+        self.dtype = self.total.dtype
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        rows, count = self.without_nan(xp, rows, self.total.identity)
+        return count, self.total.of_rows(xp, rows)
+
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        return first[0] + second[0], self.total.merge(backend.xp, first[1], second[1])
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        xp, total = backend.xp, self.total
+        count, partial = state
+        if total.init is not None:
+            partial = total.merge(xp, total.start(backend), partial)
+        elif total.ordered and not isinstance(count, int):
+            return xp.where(count == 0, np.nan, partial[0])
+        if wrapped := total.first_wrapped(xp, partial):
+            raise total.overflow(self.result_index(region, wrapped[0]), wrapped[1])
+        return partial[0]
+
+    def of_nothing(self) -> HostArray:
+        if self.total.init is None and self.total.ordered:
+            raise TensorError(f"{self.job.op} of no elements has no answer", "Give a start with --init.")
+        return np.array([self.total.identity], self.dtype) if self.total.init is None else self.total.init
+
+
+class Additive(AxisReducer):
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+class Mean(Additive):
+    def __init__(self, job: Reduction) -> None:
+        super().__init__(job)
+        self.dtype = self.wide
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        rows, count = self.without_nan(xp, rows, 0)
+        return count, row_sums(xp, rows, self.wide)
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        return state[1] / state[0]
+
+    def of_nothing(self) -> HostArray:
+        return np.array([np.nan], self.dtype)
+
+
+class Norm(Additive):
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        return (row_squares(xp, self.without_nan(xp, rows, 0)[0].astype(self.wide, copy=False)),)
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        return backend.xp.sqrt(state[0])
+
+    def of_nothing(self) -> HostArray:
+        return np.zeros(1)
+
+
+class Truth(Additive):
+    """`any`, `all` and `count-nonzero`; `all` looks for zeros, and the others for the rest."""
+
+    def __init__(self, job: Reduction) -> None:
+        super().__init__(job)
+        self.dtype = INT64 if job.op == "count-nonzero" else BOOL
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        found = rows == 0 if self.job.op == "all" else self.without_nan(xp, rows, 0)[0] != 0
+        if self.dtype == BOOL:
+            return (found.any(axis=-1),)
+        if len(found) == 1:
+            return (xp.asarray(xp.count_nonzero(found), INT64).reshape(1),)
+        return (found.sum(axis=-1, dtype=np.int32).astype(INT64),)
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        return ~state[0] if self.job.op == "all" else state[0]
+
+    def of_nothing(self) -> HostArray:
+        return np.array([self.job.op == "all"], self.dtype)
+
+
+class Spread(AxisReducer):
+    """Chan's merge of (count, pivot, mean less pivot, sum of squared deviations).
+
+    The pivot is one of the values. Taking it off first is what keeps a large mean from cancelling.
+    """
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        filled, count = self.without_nan(xp, rows, 0)
+        if isinstance(count, int):
+            pivot = rows[:, 0].copy()
+            offsets = difference(xp, rows, pivot[:, None], self.wide)
+            mean = row_sums(xp, offsets, self.wide) / count
+            offsets -= mean[:, None]
+            return count, pivot, mean, row_squares(xp, offsets)
+        present = ~xp.isnan(rows)
+        pivot = filled[xp.arange(len(rows)), xp.argmax(present, axis=-1)]
+        offsets = xp.where(present, difference(xp, filled, pivot[:, None], self.wide), 0)
+        mean = row_sums(xp, offsets, self.wide) / xp.maximum(count, 1)
+        return count, pivot, mean, row_squares(xp, xp.where(present, offsets - mean[:, None], 0))
+
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        xp = backend.xp
+        (count, pivot, mean, squares), (more, other_pivot, other_mean, other_squares) = first, second
+        if not isinstance(count, int):
+            pivot = xp.where(count == 0, other_pivot, pivot)
+        total = count + more
+        share = more / (total + (total == 0))
+        delta = difference(xp, other_pivot, pivot, self.wide) + (other_mean - mean)
+        between = xp.abs(delta * (count * share) ** 0.5) ** 2
+        return total, pivot, mean + delta * share, squares + other_squares + between
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        xp, freedom = backend.xp, state[0] - self.job.ddof
+        variance = state[3] / (freedom * (freedom > 0) + 0.0)
+        if self.skips:
+            variance = xp.where(xp.asarray(freedom) > 0, variance, np.nan)
+        return xp.sqrt(variance) if self.job.op == "std" else variance
+
+    def of_nothing(self) -> HostArray:
+        return np.array([np.nan])
+
+
+class Position(AxisReducer):
+    """`argmin` and `argmax`, as (best value, its first position). NaN is best, or worst if skipped."""
+
+    dtype = INT64
+
+    def __init__(self, job: Reduction) -> None:
+        super().__init__(job)
+        require_number(job.source, job.op, ordered=True)
+        self.reduced = tuple(sorted(job.reduced))
+        self.lowest = job.op == "argmin"
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        candidates, count = self.without_nan(xp, rows, math.inf if self.lowest else -math.inf)
+        best = candidates.min(axis=-1) if self.lowest else candidates.max(axis=-1)
+        # Searching a mask finds the first of equals, and the first NaN, on every device.
+        hits = rows == best[:, None]
+        if is_inexact(self.job.source) and bool(xp.isnan(best).any()):
+            hits |= xp.isnan(rows)
+        if not isinstance(count, int):
+            best = xp.where(count == 0, np.nan, best)
+        return best, self._positions(xp.argmax(hits, axis=-1), region)
+
+    def _positions(self, within: Array, region: Region) -> Array:
+        strides = c_strides([self.job.shape[axis] for axis in self.reduced])
+        spans = [(region[axis], stride) for axis, stride in zip(self.reduced, strides, strict=True)]
+        positions = sum(span.start * stride for span, stride in spans)
+        for span, stride in reversed(spans[1:]):
+            within, positions = within // len(span), positions + within % len(span) * stride
+        return positions + within * (spans[0][1] if spans else 1)
+
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        xp = backend.xp
+        (best, position), (other, other_position) = first, second
+        better, tied = other < best if self.lowest else other > best, other == best
+        if is_inexact(self.job.source):
+            was_nan, is_nan = xp.isnan(best), xp.isnan(other)
+            better |= was_nan & ~is_nan if self.skips else is_nan & ~was_nan
+            tied |= was_nan & is_nan
+        take = better | (tied & (other_position < position))
+        return xp.where(take, other, best), xp.where(take, other_position, position)
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        if self.skips and bool((empty := backend.xp.isnan(state[0])).any()):
+            index = self.result_index(region, first_true(backend.xp, empty))
+            where = f" at index {list(index)}" if index else ""
+            raise TensorError(f"{self.job.op}{where} has only NaN to choose from", "Leave out --skip-nan.")
+        return state[1]
+
+
+_REDUCERS: dict[str, type[AxisReducer]] = {
+    **dict.fromkeys(UFUNCS, Totals),
+    **dict.fromkeys(("var", "std"), Spread),
+    **dict.fromkeys(("argmin", "argmax"), Position),
+    **dict.fromkeys(("any", "all", "count-nonzero"), Truth),
+    "mean": Mean,
+    "norm": Norm,
+}
+
+
+def reducer_for(job: Reduction) -> AxisReducer:
+    if job.init is not None and job.op not in UFUNCS:
+        raise TensorError(f"--init does not apply to {job.op}", f"It is for {', '.join(UFUNCS)}.")
+    if job.ddof and job.op not in ("var", "std"):
+        raise TensorError(f"--ddof does not apply to {job.op}", "It is for var and std.")
+    return _REDUCERS[job.op](job)

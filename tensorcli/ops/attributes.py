@@ -1,0 +1,36 @@
+"""Comparing attributes, whatever format they come from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.nodes import Attrs, Unreadable
+from tensorcli.kernels.differences import same_values
+
+
+def same_attribute(first: Any, second: Any) -> bool:
+    """Equal in value: text is text however it is stored, and a lone value equals an array of one."""
+    if isinstance(first, Unreadable) or isinstance(second, Unreadable):
+        return False
+    if isinstance(first, dict) or isinstance(second, dict):
+        return isinstance(first, dict) and isinstance(second, dict) and not differing([first, second])
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(same_attribute, first, second))
+    try:
+        left, right = np.atleast_1d(first, second)
+    except ValueError:
+        # A ragged list, against something that is not a list.
+        return False
+    return left.shape == right.shape and bool(same_values(left, right).all())
+
+
+def differing(attrs: Sequence[Attrs]) -> list[str]:
+    """The keys that are not set to one value in all."""
+    keys = dict.fromkeys(key for each in attrs for key in each)
+    return [
+        key
+        for key in keys
+        if not all(key in each for each in attrs)
+        or not all(same_attribute(attrs[0][key], each[key]) for each in attrs[1:])
+    ]

@@ -1,0 +1,260 @@
+"""`concat`: a copy of joined tensors."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name, split_address
+from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Attrs, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.regions import normal_axis, whole
+from tensorcli.core.sink import GroupSpec
+from tensorcli.core.views import Joined, sliced
+from tensorcli.ops.attributes import differing, same_attribute
+from tensorcli.ops.compare import DiffOptions, compare
+from tensorcli.ops.inputs import Input, Workspace, concerning
+from tensorcli.ops.matching import Match, addresses_of, no_tensor
+from tensorcli.ops.outputs import Destination, Planned, Writing, destination
+from tensorcli.ops.pieces import Piece, region_piece
+
+# Shards that differ in these hold numbers with different meanings.
+_MEANINGFUL_ATTRS = ("units", "scale_factor", "add_offset")
+
+
+class ConcatOptions(NamedTuple):
+    axis: int = 0
+    stack: bool = False
+    once: Sequence[str] = ()
+    append: bool = False
+    drop_conflicts: bool = False
+
+
+def _note_dictionary_order(texts: Sequence[str]) -> None:
+    alike = len({re.sub(r"[0-9]+", "0", text) for text in texts}) == 1
+    if alike and list(texts) == sorted(texts) != sorted(texts, key=natural_key):
+        pattern = re.sub(r"[0-9]*$", "", os.path.commonprefix(list(texts))) + "*"
+        ending = re.sub(r"^[0-9]*", "", os.path.commonprefix([text[::-1] for text in texts])[::-1])
+        note(
+            f"the inputs are in dictionary order (1 10 2); a quoted pattern sorts them naturally: '{pattern}{ending}'"
+        )
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
+class _Joiner:
+    def __init__(self, work: Workspace, target: Destination, options: ConcatOptions) -> None:
+        self.work, self.target, self.options = work, target, options
+
+    def common_attrs(self, attrs: Sequence[Attrs], addresses: Sequence[str]) -> Attrs:
+        keys = differing(attrs)
+        for key in _MEANINGFUL_ATTRS:
+            if key in keys and not self.options.drop_conflicts:
+                values = [each.get(key, "not set") for each in attrs]
+                odd = next(
+                    (at for at, value in enumerate(values) if not same_attribute(value, values[0])), -1
+                )
+                raise TensorError(
+                    f"{key} is {values[odd]} in {addresses[odd]}, but {values[0]} in {addresses[0]}",
+                    "Join the real values with --decode, or join them as they are with --drop-conflicts.",
+                )
+        if keys:
+            note(f"these attributes differ between the inputs, and are left out: {', '.join(keys)}")
+        return {key: value for key, value in attrs[0].items() if key not in keys}
+
+    def common_layout(self, pieces: Sequence[Piece], inputs: Sequence[Input], axis: int) -> Layout:
+        first = pieces[0].layout
+        layout = first.uncropped()
+        for piece, source in zip(pieces, inputs, strict=True):
+            if piece.layout.encoding != first.encoding:
+                if not self.options.drop_conflicts:
+                    encodings = [each.quantization().parts() or "none" for each in (piece.layout, first)]
+                    raise TensorError(
+                        f"the quantization is {encodings[0]} in {source.address}, but {encodings[1]} in {inputs[0].address}",
+                        "Join the real values with --dtype float32, or the integers with --drop-conflicts.",
+                    )
+                note("the quantization differs between the inputs, and is left out")
+                layout = layout.unquantized()
+            if piece.layout.channels != first.channels or axis == pieces[0].tensor.ndim - 1:
+                layout = layout._replace(channels=None)
+        if any(piece.layout.crops for piece in pieces):
+            note("padding and valid regions are joined as plain values, and are not recorded")
+        return layout
+
+    def require_agreement(self, pieces: Sequence[Piece], inputs: Sequence[Input], axis: int | None) -> None:
+        first = pieces[0].tensor
+        for (tensor, *_), source in zip(pieces, inputs, strict=True):
+            pairs = enumerate(zip(tensor.shape, first.shape, strict=False))
+            if tensor.ndim != first.ndim or any(a != b and at != axis for at, (a, b) in pairs):
+                raise TensorError(
+                    f"{source.address} has the shape {tensor.shape}, but {inputs[0].address} has {first.shape}",
+                    "Stacked shapes must be equal."
+                    if axis is None
+                    else f"They may differ only on axis {axis}; see --axis.",
+                )
+            names = [
+                each.type_name if each.buffer.dtype.hasobject else dtype_name(t.dtype)
+                for each, t in ((source, tensor), (inputs[0], first))
+            ]
+            if names[0] != names[1]:
+                raise TensorError(
+                    f"{source.address} is {names[0]}, but {inputs[0].address} is {names[1]}",
+                    "Choose one with --dtype.",
+                )
+
+    def pieces(self, inputs: Sequence[Input], many: bool) -> list[Piece]:
+        pieces, conversion = [], self.target.writing.conversion
+        for source in inputs:
+            with concerning(source.address):
+                own = conversion.among_many(source.buffer.dtype, source.layout) if many else conversion
+                pieces.append(region_piece(source, own))
+        return pieces
+
+    def joined(self, pieces: Sequence[Piece], inputs: Sequence[Input]) -> Piece:
+        stack, first = self.options.stack, pieces[0]
+        with concerning(inputs[0].address):
+            if not (first.tensor.ndim or stack):
+                raise TensorError(
+                    "a 0-d tensor has no axis to join along", "Use --stack, --once or --exclude."
+                )
+            axis = normal_axis(self.options.axis, first.tensor.ndim + stack)
+        self.require_agreement(pieces, inputs, None if stack else axis)
+        if stack:
+            spans, axes = whole(first.tensor.shape), (*first.axes[:axis], None, *first.axes[axis:])
+            pieces = [
+                Piece(sliced(each.tensor, (*spans[:axis], None, *spans[axis:])), each.layout, axes)
+                for each in pieces
+            ]
+        tensor = Joined([piece.tensor for piece in pieces], axis)
+        return Piece(tensor, self.common_layout(pieces, inputs, axis), pieces[0].axes)
+
+    def require_equal(self, inputs: Sequence[Input]) -> None:
+        for source in inputs[1:]:
+            result = compare(self.work.engine, source.node.name, source, inputs[0], DiffOptions())
+            if not result.ok:
+                how = (
+                    result.detail
+                    or f"{result.mismatches} values differ, such as the one at {list(result.worst[0].at)}"
+                )
+                raise TensorError(
+                    f"{source.address} is not equal to {inputs[0].address}: {how}",
+                    "--once is for tensors that are the same in all.",
+                )
+
+    def plan(self, name: str, inputs: Sequence[Input], *, once: bool = False, many: bool = False) -> Planned:
+        target = self.target
+        if not self.options.append:
+            for source in inputs:
+                if _is_same_file(source.node.container.path, target.path) and (
+                    not target.sink.has_names or source.node.name == name
+                ):
+                    raise TensorError(
+                        f"the destination {source.address} is among the inputs",
+                        "Leave it out of them, or add --append to join it in.",
+                    )
+        if once:
+            self.require_equal(inputs)
+        pieces = self.pieces(inputs[:1] if once else inputs, many)
+        tensor, layout, axes = pieces[0] if once else self.joined(pieces, inputs)
+        attrs = self.common_attrs(
+            [source.attrs() for source in inputs], [source.address for source in inputs]
+        )
+        spec = target.writing.spec(name, tensor, layout, inputs[0].node)._replace(attrs=attrs, axes=axes)
+        label = (
+            inputs[0].address
+            if len(inputs) == 1
+            else f"the join of {inputs[0].address} and {len(inputs) - 1} more"
+        )
+        return Planned(spec, tensor, label, self.work.reading.region is not None, self.work.reading.stored)
+
+    def by_name(self, matches: Sequence[tuple[int, Match]]) -> list[Planned | GroupSpec]:
+        tables = [
+            {relative_name(node.name, match.root): node for node in match.nodes} for _, match in matches
+        ]
+        root = self.target.name or matches[0][1].root
+        items: list[Planned | GroupSpec] = []
+        for name, first in {key: node for table in tables for key, node in table.items()}.items():
+            nodes: list[Node | None] = [table.get(name) for table in tables]
+            if any(isinstance(node, TensorNode) for node in nodes):
+                once = any(
+                    name_matcher(pattern)(each)
+                    for pattern in self.options.once
+                    for each in (name, first.name)
+                )
+                items.append(
+                    self.plan(
+                        join_name(root, name), self.same_name(matches, nodes, name), once=once, many=True
+                    )
+                )
+            elif isinstance(first, LinkNode):
+                note(f"links are not joined, so {first.address} is left out")
+            elif groups := [node for node in nodes if isinstance(node, GroupNode)]:
+                attrs = self.common_attrs(
+                    [group.attrs() for group in groups], [group.address for group in groups]
+                )
+                items.append(GroupSpec(join_name(root, name), attrs, groups[0]))
+        return items
+
+    def same_name(
+        self, matches: Sequence[tuple[int, Match]], nodes: Sequence[Node | None], name: str
+    ) -> list[Input]:
+        inputs = []
+        for (number, match), node in zip(matches, nodes, strict=True):
+            if not isinstance(node, TensorNode):
+                raise TensorError(
+                    f"{match.address} has no tensor '{name}', which other inputs have",
+                    "Leave it out with --exclude.",
+                )
+            inputs.append(self.work.open(match, node, number))
+        return inputs
+
+    def items(self, matches: Sequence[tuple[int, Match]]) -> Sequence[Planned | GroupSpec]:
+        groups = [match for _, match in matches if match.kind == "group"]
+        several = next((match for match in groups if len(match.tensors()) > 1), None)
+        names = {relative_name(node.name, match.root) for match in groups for node in match.tensors()}
+        keeps_structure = len(names) == 1 and self.target.sink.has_names and not self.target.name
+        if len(groups) == len(matches) and (several or keeps_structure):
+            return self.by_name(matches)
+        if several:
+            raise TensorError(
+                f"{several.address} holds several tensors, and other inputs are single ones",
+                f"Name one, such as {several.tensors()[0].address}, or a pattern.",
+            )
+        if self.options.once:
+            raise TensorError(
+                "--once is for whole files or groups, which are joined name by name", "Leave it out."
+            )
+        inputs = [
+            self.work.open(match, node, number) for number, match in matches for node in match.tensors()
+        ]
+        return [self.plan(self.target.name_for(inputs[0].node.name), inputs)]
+
+
+def concat(
+    work: Workspace, texts: Sequence[str], output: str, options: ConcatOptions, writing: Writing
+) -> list[str]:
+    _note_dictionary_order(texts)
+    path = split_address(output).file
+    among_inputs = any(_is_same_file(address.file, path) for text in texts for address in addresses_of(text))
+    if options.append and os.path.exists(path) and not among_inputs:
+        raise TensorError(
+            f"--append joins the destination in, but {path} is not among the inputs",
+            f"Name it first: concat {output} ... -o {output} --append",
+        )
+    # Being among the inputs is the better reason to refuse a file than that it exists.
+    locking = writing._replace(options=writing.options._replace(force=writing.options.force or among_inputs))
+    with destination(work, output, locking, texts) as target:
+        target.writing, matches = target.writing._replace(options=writing.options), []
+        for number, text in enumerate(texts):
+            for match in map(Match.unlinked, work.match(text)):
+                if match.tensors():
+                    matches.append((number, match))
+                elif not work.reading.exclude:
+                    raise no_tensor(match.address, [match])
+        if not matches:
+            raise TensorError("--exclude leaves nothing to join", "Check its patterns.")
+        return target.write(_Joiner(work, target, options).items(matches), replace=options.append)

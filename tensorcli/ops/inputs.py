@@ -1,0 +1,172 @@
+"""A stored tensor as the command line describes it: its type, layout, region and index."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
+
+from tensorcli.core.address import format_address
+from tensorcli.core.border import border
+from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.indexing import Selection, parse_index, select
+from tensorcli.core.layout import Layout, RegionName
+from tensorcli.core.nodes import Attrs, TensorNode
+from tensorcli.core.recast import Reinterpreted, pick_field
+from tensorcli.core.regions import check_rank, whole
+from tensorcli.core.tensor import Source, Tensor
+from tensorcli.core.views import Mapped, sliced
+from tensorcli.engines.base import Engine
+from tensorcli.formats.files import Files
+from tensorcli.kernels.convert import Dequantize
+from tensorcli.ops.matching import Match, match_address, only_tensor
+from tensorcli.ops.packing import OUTDATED_BY_DECODING, PACKING_ATTRS, unpacking
+from tensorcli.ops.passes import require_memory
+
+
+class Description(NamedTuple):
+    """What the options say of one address."""
+
+    layout: Layout = Layout()
+    view: DType | None = None
+    field: str | None = None
+
+
+class Reading(NamedTuple):
+    everywhere: Description = Description()
+    # What `N=` gives to one address, counted from 0.
+    numbered: Mapping[int, Description] = MappingProxyType({})
+    # None if it was not given.
+    region: RegionName | None = None
+    stored: bool = False
+    decode: bool = False
+    exclude: Sequence[str] = ()
+    # The options for raw files as typed, to repeat in the commands that reports suggest.
+    raw_flags: Sequence[str] = ()
+
+    def describe(self, number: int, *, is_input: bool = True) -> Description:
+        base, own = self.everywhere if is_input else Description(), self.numbered.get(number, Description())
+        view = base.view if own.view is None else own.view
+        return Description(base.layout.overridden_by(own.layout), view, own.field or base.field)
+
+
+@contextmanager
+def concerning(address: str) -> Iterator[None]:
+    """Makes errors name the tensor that they are about."""
+    try:
+        yield
+    except TensorError as error:
+        raise error.about(address) from error
+
+
+class Input:
+    """Opening reads no data, and raises a TensorError if the tensor or its description is at fault."""
+
+    def __init__(self, work: "Workspace", match: Match, node: TensorNode, description: Description) -> None:
+        self.node, self.description, self.reading = node, description, work.reading
+        self.index_text = match.index_text
+        self.region: RegionName = work.reading.region or "valid"
+        self._engine = work.engine
+        if node.is_null:
+            raise TensorError("it has a null dataspace: no shape and no values")
+        self.source = node.open()
+        check_rank(self.source.ndim)
+        self.buffer: Tensor = self._recast(
+            self.source, lenient=match.kind != "tensor" and len(match.nodes) > 2
+        )
+        self.decoded = False
+        if work.reading.decode and (unpack := unpacking(node.some_attrs(PACKING_ATTRS), self.buffer.dtype)):
+            self.buffer, self.decoded = Mapped(unpack, [self.buffer], unpack.target), True
+        self.layout = (
+            node.layout().overridden_by(description.layout).fitted(self.buffer.shape, self.buffer.dtype)
+        )
+
+    def _recast(self, source: Source, lenient: bool) -> Source:
+        """Among many tensors, `--field` and `--view` pass over those that they cannot describe."""
+        _, view, field = self.description
+        stored = source.dtype if self.node.dtype is None or field else self.node.dtype
+        if field is not None and (source.dtype.names or not lenient):
+            source = pick_field(source, field)
+            stored = source.dtype
+        if view is not None and lenient and view.itemsize != source.dtype.itemsize:
+            note(f"--view {dtype_name(view)} is not applied to tensors whose elements have another size")
+        elif view is not None:
+            source = Reinterpreted(source, stored, view)
+        return source
+
+    @property
+    def address(self) -> str:
+        return self.address_with(self.index_text)
+
+    def address_with(self, index_text: str | None) -> str:
+        container = self.node.container
+        return format_address(container.path, self.node.name if container.has_names else None, index_text)
+
+    @property
+    def type_name(self) -> str:
+        return self.node.type_name if self.buffer is self.source else dtype_name(self.buffer.dtype)
+
+    def attrs(self) -> Attrs:
+        attrs = self.node.attrs()
+        return (
+            {key: attrs[key] for key in attrs if key not in OUTDATED_BY_DECODING} if self.decoded else attrs
+        )
+
+    def crop(self, buffer: Tensor) -> Tensor:
+        """The chosen region of a tensor with the buffer's shape."""
+        if self.region == "padding":
+            return border(buffer, self.layout)
+        return sliced(buffer, self.layout.box(self.region, buffer.shape))
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The index, within the region."""
+        shape = self.crop(self.buffer).shape
+        return whole(shape) if self.index_text is None else select(parse_index(self.index_text), shape)
+
+    def pick(self, buffer: Tensor) -> Tensor:
+        return sliced(self.crop(buffer), self.selection)
+
+    def prepare_to_read(self) -> None:
+        require_memory(self._engine, self.source.dtype.itemsize, "one element")
+        require_memory(self._engine, self.source.decode_bytes, "decoding one of its chunks")
+        if not self.reading.decode and is_number(self.buffer.dtype):
+            packing = self.node.some_attrs(PACKING_ATTRS)
+            if packing:
+                note(f"values are the stored ones; --decode applies {', '.join(sorted(packing))}")
+
+    def stored(self) -> Tensor:
+        """The region and index, without dequantizing."""
+        self.prepare_to_read()
+        return self.pick(self.buffer)
+
+    @property
+    def encoding(self) -> tuple[float, int] | None:
+        """The quantization to apply."""
+        return None if self.reading.stored else self.layout.encoding
+
+    def values(self) -> Tensor:
+        stored = self.stored()
+        return stored if self.encoding is None else Mapped(Dequantize(*self.encoding), [stored], FLOAT64)
+
+
+class Workspace(NamedTuple):
+    """What every operation is given."""
+
+    engine: Engine
+    files: Files
+    reading: Reading
+
+    def match(self, text: str) -> list[Match]:
+        return match_address(self.files, text, self.reading.exclude)
+
+    def open(self, match: Match, node: TensorNode, number: int) -> Input:
+        """`number` is the address's place on the command line."""
+        with concerning(node.address):
+            opened = Input(self, match, node, self.reading.describe(number))
+            opened.selection  # noqa: B018 - a wrong index is an error of opening
+            return opened
+
+    def one(self, text: str, number: int = 0) -> Input:
+        return self.open(*only_tensor(text, self.match(text)), number)

@@ -1,0 +1,132 @@
+"""`scan`: running totals along an axis."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.blocks import Grid, plan_grid
+from tensorcli.core.dtypes import FLOAT32, DType, is_inexact, is_narrow_float
+from tensorcli.core.regions import index_in, normal_axis, pieces, shifted
+from tensorcli.core.tensor import Tensor
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.primitives import as_rows
+from tensorcli.kernels.totals import Number, Partial, Total
+from tensorcli.ops.inputs import Input
+from tensorcli.ops.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
+from tensorcli.ops.results import Result
+from tensorcli.ops.staging import flattened, in_c_order
+
+
+class ScanOptions(NamedTuple):
+    op: str = "sum"
+    # None scans the flattened tensor.
+    axis: int | None = -1
+    exclusive: bool = False
+    init: Number | None = None
+
+
+class _Sweep(NamedTuple):
+    """The grid counts fastest along the axis, so each strip of whole lines is a stretch of blocks."""
+
+    tensor: Tensor
+    grid: Grid
+    total: Total
+    axis: int
+    exclusive: bool
+    dtype: DType
+    emit: Emitter
+
+    def _read(self, backend: Backend, number: int) -> Array:
+        return backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
+
+    def _part(self, partial: Partial, part: slice) -> Partial:
+        return tuple(array[(slice(None),) * self.axis + (part,)] for array in partial)
+
+    def totals(self, backend: Backend, numbers: range) -> Partial:
+        """What a stretch of one strip adds to each of its lines."""
+        others = tuple(axis for axis in range(self.tensor.ndim) if axis != self.axis)
+        merged: Partial = ()
+        for number in numbers:
+            values = self._read(backend, number)
+            more = self.total.of_rows(backend.xp, as_rows(backend.xp, values, others, (self.axis,)))
+            merged = self.total.merge(backend.xp, merged, more) if merged else more
+        shape = (*values.shape[: self.axis], 1, *values.shape[self.axis + 1 :])
+        return tuple(array.reshape(shape) for array in merged)
+
+    def scan(self, backend: Backend, item: tuple[range, Partial]) -> list[Any]:
+        """Scan a stretch of blocks, given the total of what comes before it in its strip."""
+        xp, total, (numbers, carry), payloads = backend.xp, self.total, item, []
+        for number in numbers:
+            region, running = self.grid[number], total.lift(self._read(backend, number))
+            if region[self.axis].start == 0:
+                carry = total.start(backend) if self.exclusive or total.init is not None else ()
+            head = self._part(running, slice(0, 1))
+            for array, first in zip(head, total.merge(xp, carry, head) if carry else (), strict=False):
+                array[...] = first
+            running = total.running(xp, running, self.axis)
+            before, carry = carry, tuple(array.copy() for array in self._part(running, slice(-1, None)))
+            if self.exclusive:
+                pairs = zip(before, carry, self._part(running, slice(0, -1)), strict=True)
+                running = tuple(
+                    xp.concatenate([xp.broadcast_to(a, last.shape), b], self.axis) for a, last, b in pairs
+                )
+            if wrapped := total.first_wrapped(xp, running):
+                raise total.overflow(index_in(region, wrapped[0]), wrapped[1])
+            payloads.append(self.emit(backend, region, backend.narrow(running[0], self.dtype)))
+        return payloads
+
+
+def _with_carries(engine: Engine, sweep: _Sweep, batch: int) -> Iterator[tuple[range, Partial]]:
+    """Stretches of the strips, each with the total before it, from a pass that runs a little ahead."""
+    grid, total = sweep.grid, sweep.total
+    per_strip = grid.counts[sweep.axis]
+
+    def stretches() -> Iterator[range]:
+        return (
+            shifted(part, start)
+            for start in range(0, len(grid), per_strip)
+            for part in pieces(per_strip, batch)
+        )
+
+    plan = read_pass("adding up", [sweep.tensor], len(grid), grid.block_elements)._replace(total_bytes=0)
+    carry: Partial = ()
+    for numbers, more in zip(stretches(), engine.map(sweep.totals, stretches(), plan), strict=True):
+        if numbers.start % per_strip == 0:
+            carry = () if total.init is None else total.start(engine.backend)
+        yield numbers, carry
+        carry = total.merge(engine.backend.xp, carry, more) if carry else more
+
+
+def _fill(
+    engine: Engine, tensor: Tensor, total: Total, axis: int, exclusive: bool, dtype: DType, target: Target
+) -> None:
+    # The result is written in C order, in runs that blocks of another order would cut short.
+    tensor = tensor if tensor.grain.order == tuple(range(tensor.ndim)) else in_c_order(engine, tensor)
+    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=[axis])
+    sweep = _Sweep(tensor, grid, total, axis, exclusive, dtype, target.emit)
+    per_strip, batch = grid.counts[axis], batch_size(engine, len(grid))
+    items: Iterator[tuple[range, Partial]]
+    if per_strip <= 4 * batch:
+        batch = max(1, batch // per_strip) * per_strip
+        count, items = -(-len(grid) // batch), ((numbers, ()) for numbers in pieces(len(grid), batch))
+    else:
+        count, items = len(grid) // per_strip * -(-per_strip // batch), _with_carries(engine, sweep, batch)
+    target.store(engine.map(sweep.scan, items, read_pass("scanning", [tensor], count, grid.block_elements)))
+
+
+def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
+    tensor = inputs[0].values()
+    if options.axis is None or (not tensor.ndim and options.axis in (0, -1)):
+        tensor = flattened(engine, tensor)
+    axis = normal_axis(options.axis or 0, tensor.ndim)
+    total = Total(options.op, tensor.dtype, tensor.shape[axis], options.init)
+    dtype = (
+        FLOAT32
+        if is_narrow_float(tensor.dtype)
+        else tensor.dtype
+        if is_inexact(tensor.dtype)
+        else total.dtype
+    )
+    job = Job(tensor.shape, dtype, partial(_fill, engine, tensor, total, axis, options.exclusive, dtype))
+    return Result(job, f"running {options.op} of {inputs[0].address}")

@@ -1,0 +1,139 @@
+"""`sort`: choosing what is sorted and how, and sorting lines that fit a block."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Backend
+from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, run_length
+from tensorcli.core.dtypes import INT64, is_long_double, require_number
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.core.regions import normal_axis, pieces, whole, with_axis
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Transposed, sliced
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.ordering import Carried, Order, Positions, Records, Values
+from tensorcli.ops.inputs import Input, concerning
+from tensorcli.ops.line import Line
+from tensorcli.ops.long_sort import sort_line
+from tensorcli.ops.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
+from tensorcli.ops.results import Result
+from tensorcli.ops.staging import flattened, in_c_order, staged
+
+
+class SortOptions(NamedTuple):
+    # None sorts the flattened tensor.
+    axis: int | None = -1
+    descending: bool = False
+    indices: bool = False
+    top: int | None = None
+
+
+class _Lines(NamedTuple):
+    """A sort whose blocks each hold whole lines. The first tensor has the keys."""
+
+    tensors: Sequence[Tensor]
+    grid: Grid
+    records: Records
+    axis: int
+    kept: int
+    emit: Emitter
+
+    def sort(self, backend: Backend, numbers: range) -> list[Any]:
+        xp, payloads = backend.xp, []
+        for region in map(self.grid.__getitem__, numbers):
+            blocks = (xp.moveaxis(tensor.read(region, backend), self.axis, -1) for tensor in self.tensors)
+            lines = xp.moveaxis(self.records.sort_lines(backend, *blocks)[..., : self.kept], -1, self.axis)
+            payloads.append(self.emit(backend, with_axis(region, self.axis, range(self.kept)), lines))
+        return payloads
+
+
+def _grid_of_lines(engine: Engine, tensors: Sequence[Tensor], axis: int) -> Grid | None:
+    """Blocks of whole lines, if those fit in memory and suit the inputs and a C-ordered output."""
+    shape, elements = tensors[0].shape, block_elements(engine, tensors)
+    plain = Grain.of(len(shape))
+    lines = plain._replace(chunks=tuple(n if at == axis else 1 for at, n in enumerate(shape)))
+    grains = [plain, *(tensor.grain for tensor in tensors)]
+    grid = plan_transfer(shape, [lines, *grains], elements)
+    if grid.block_elements > LARGE_BLOCK * elements or (len(grid) == 1 and shape[axis] > 4 * elements):
+        return None
+    for grain in grains:
+        splits_chunks = any(
+            size < min(chunk, n) for size, chunk, n in zip(grid.block, grain.chunks, shape, strict=True)
+        )
+        short_runs = (
+            math.prod(grain.chunks) == 1 and run_length(grid.block, shape, grain.order) < elements // 1024
+        )
+        if len(grid) > 1 and (splits_chunks or short_runs):
+            return None
+    return grid
+
+
+def _fill(
+    engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, kept: int, target: Target
+) -> None:
+    grid = _grid_of_lines(engine, tensors, axis)
+    if grid is None:
+        tensors = [in_c_order(engine, tensor) for tensor in tensors]
+        shape, elements = tensors[0].shape, block_elements(engine, tensors)
+        if shape[-1] > 4 * elements:
+            for index in itertools.product(*whole(shape[:-1])):
+                parts = [sliced(tensor, (*index, range(shape[-1]))) for tensor in tensors]
+                sort_line(engine, Line(parts, records, index, kept, elements, target.emit), target)
+            return
+        grid = plan_transfer(shape, [Grain.of(len(shape), (1,) * axis + shape[-1:])], elements)
+    batch = batch_size(engine, len(grid))
+    sweep = read_pass("sorting", tensors, -(-len(grid) // batch), grid.block_elements)
+    lines = _Lines(tensors, grid, records, axis, kept, target.emit)
+    target.store(engine.map(lines.sort, pieces(len(grid), batch), sweep))
+
+
+def _sorted(
+    engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, options: SortOptions
+) -> Content:
+    first, last = tensors[0], tensors[0].ndim - 1
+    kept = first.shape[axis] if options.top is None else min(options.top, first.shape[axis])
+    if axis != last and first.size and _grid_of_lines(engine, tensors, axis) is None:
+        # Lines that run across the storage are sorted along the last axis of a transposed copy.
+        swap = [{axis: last, last: axis}.get(at, at) for at in range(first.ndim)]
+        turned = _sorted(engine, [Transposed(tensor, swap) for tensor in tensors], records, last, options)
+        return Transposed(staged(engine, turned), swap)
+    shape = (*first.shape[:axis], kept, *first.shape[axis + 1 :])
+    dtype = INT64 if options.indices else tensors[-1].dtype
+    return Job(shape, dtype, partial(_fill, engine, tensors, records, axis, kept))
+
+
+def order_of(keys: Tensor, job: str, descending: bool) -> Order:
+    require_number(keys.dtype, job, ordered=True)
+    if is_long_double(keys.dtype):
+        raise TensorError(f"{job} does not take {keys.dtype.name}", "Convert it first: copy --dtype float64")
+    return Order(keys.dtype, descending)
+
+
+def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Result:
+    """A second input holds the keys. Scales are positive, so stored integers have their real order."""
+    source, by = inputs[0], inputs[-1]
+    values = source.stored()
+    with concerning(by.address):
+        keys = by.stored()
+        order = order_of(keys, "sort", options.descending)
+    if keys.shape != values.shape:
+        raise TensorError(
+            f"{source.address} has the shape {values.shape}, and the keys {by.address} have {keys.shape}",
+            "--by needs a tensor of the same shape.",
+        )
+    tensors = [keys] if options.indices or by is source else [keys, values]
+    if len(tensors) == 2 and values.dtype.hasobject:
+        raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
+    if options.axis is None or (not keys.ndim and options.axis in (0, -1)):
+        tensors = [flattened(engine, tensor) for tensor in tensors]
+    axis = normal_axis(options.axis or 0, tensors[0].ndim)
+    records: Records = Values(order) if by is source else Carried(order, values.dtype)
+    if options.indices:
+        records = Positions(order, tensors[0].shape[axis])
+    title = f"{'order of' if options.indices else 'sorted'} {source.address}"
+    layout = Layout() if options.indices else source.layout.quantization()
+    return Result(_sorted(engine, tensors, records, axis, options), title, layout)

@@ -1,0 +1,85 @@
+"""Holding a tensor in scratch space, for work that cannot go straight from input to output."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain, slab_elements
+from tensorcli.core.dtypes import DType
+from tensorcli.core.regions import Region, Shape, to_slices
+from tensorcli.core.sink import Slot
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.core.views import reshaped
+from tensorcli.engines.base import Engine
+from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.ops.passes import Content, Job, block_elements, copy_to, require_memory
+
+
+def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
+    return region, block
+
+
+class _MemorySlot(Slot):
+    any_region = True
+
+    def __init__(self, array: HostArray) -> None:
+        super().__init__(Grain.of(array.ndim), _hand_back)
+        self.array = array
+
+    def store(self, payload: Any) -> None:
+        region, block = payload
+        self.array[to_slices(region) or ...] = block
+
+
+def scratch_array(engine: Engine, shape: Shape, dtype: DType) -> FileArray:
+    size = math.prod(shape) * dtype.itemsize
+    file: DataFile = allocate(engine.resources.scratch.new_path(size), size)
+    return FileArray(file, 0, shape, dtype)
+
+
+def discard(array: FileArray) -> None:
+    os.unlink(array.file.path)
+
+
+def staged(engine: Engine, content: Content) -> Tensor:
+    """The content, worked out now and kept in C order: in memory if small, else in a scratch file."""
+    size = math.prod(content.shape) * content.dtype.itemsize
+    tensor: Tensor
+    slot: Slot
+    if size <= 32 * engine.host_elements or content.dtype.hasobject:
+        require_memory(engine, size, "rearranging variable-length values")
+        tensor = InMemory(array := np.empty(content.shape, content.dtype))
+        slot = _MemorySlot(array)
+    else:
+        slot = FileSlot(tensor := scratch_array(engine, content.shape, content.dtype))
+    write_content(engine, content, slot)
+    return tensor
+
+
+def readable(engine: Engine, content: Content) -> Tensor:
+    return staged(engine, content) if isinstance(content, Job) else content
+
+
+def in_c_order(engine: Engine, tensor: Tensor) -> Tensor:
+    """The tensor, or a copy of it if its storage makes reading it from start to end wasteful."""
+    slab = min(slab_elements(tensor.shape, tensor.grain), tensor.size)
+    # Readers keep the last chunks that they decoded, which covers a slab of a few blocks.
+    small = slab <= max(8 * block_elements(engine, [tensor], computes=False), math.prod(tensor.grain.chunks))
+    return tensor if small or tensor.dtype.hasobject else staged(engine, tensor)
+
+
+def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Tensor:
+    """The elements in C order, on one axis or in `shape`."""
+    shape = (tensor.size,) if shape is None else shape
+    return tensor if shape == tensor.shape else reshaped(in_c_order(engine, tensor), shape)
+
+
+def write_content(engine: Engine, content: Content, slot: Slot) -> None:
+    if isinstance(content, Job) and slot.any_region:
+        content.run(slot)
+        return
+    tensor = readable(engine, content)
+    copy_to(engine, in_c_order(engine, tensor) if slot.in_order else tensor, slot)
