@@ -119,6 +119,6 @@ def measure_heat(display: Display, slices: range, size: Bin) -> Heat:
             total_bytes=size_of(box) * values.dtype.itemsize, computes=False
         )
         for bins, sums in engine.map(partial(_bin_block, binning), regions, sweep):
-            totals[:, *np.ix_(*bins)] += sums
+            totals[np.ix_(range(len(Plane)), *bins)] += sums
     with np.errstate(all="ignore"):
         return Heat(totals[Plane.TOTAL] / totals[Plane.FINITE] * binning.divisor, totals)

@@ -14,7 +14,8 @@ from tensorcli.render.options import PrintOptions
 from tensorcli.render.terminal import BAD, FAINT, WARN, paint, width_of
 from tensorcli.render.words import speller
 
-_WHOLE_PART = re.compile(r"-?(?:\d+|nan|inf)")
+# What stands left of the decimal point; of "nan" and "inf", the first letter.
+_WHOLE_PART = re.compile(r"-?(?:\d+|[ni])")
 
 
 class Mark(NamedTuple):
@@ -118,8 +119,7 @@ def legend(marks: set[Mark]) -> list[str]:
 class Frame:
     """The row numbers, and the room that they leave for columns."""
 
-    def __init__(self, row_labels: Sequence[int] | None, channels: int, width: int) -> None:
-        labels = [""] if row_labels is None else list(map(str, row_labels))
+    def __init__(self, labels: Sequence[str], channels: int, width: int) -> None:
         self.margin = max(map(len, labels))
         self.labels = labels
         self.rule = " │ " if self.margin else "  "

@@ -65,17 +65,17 @@ class _Grids:
         zones = None if self.display.zones is None else self.display.zones.read(region)
         return self.maker.cells(values, zones).reshape(self.axes.lengths_of(region))
 
-    def _labels(self, axis: int | None, positions: Sequence[int]) -> list[int] | None:
-        return None if axis is None else [self.display.labels[axis][at] for at in positions]
+    def _labels(self, axis: int | None, positions: Sequence[int]) -> list[str]:
+        return [""] if axis is None else [str(self.display.labels[axis][at]) for at in positions]
 
     def _frame(self, rows: Sequence[int]) -> Frame:
         return Frame(self._labels(self.axes.row, rows), self.axes.lengths.channels, self.width)
 
     def _columns(self, positions: Sequence[int], cells: HostArray) -> list[Column]:
         """One layout for all the slices of `cells`: a column has the lines of each in turn."""
-        labels = self._labels(self.axes.column, positions) or [""]
+        labels = self._labels(self.axes.column, positions)
         stacked = cells.reshape(-1, *cells.shape[2:])
-        return [make_column(str(label), stacked[:, at]) for at, label in enumerate(labels)]
+        return [make_column(label, stacked[:, at]) for at, label in enumerate(labels)]
 
     def _title(self, index: Sequence[int]) -> list[str]:
         return ["", paint(slice_title(self.display, index), ACCENT)] if index else [""]
@@ -164,8 +164,9 @@ class _Grids:
     def footer(self) -> list[str]:
         lines = flow(legend(self.marks), self.width, "   ")
         if self.left_out:
-            text = f"Left out: {', '.join(self.left_out)}. Add an [INDEX] to the address, or --all."
-            lines += [paint(line, FAINT) for line in wrap(text, self.width)]
+            counts = wrap(f"Left out: {', '.join(self.left_out)}.", self.width)
+            text = flow([*counts, "Use an [INDEX] or --all."], self.width, " ")
+            lines += [paint(line, FAINT) for line in text]
         return ["", *lines] if lines else []
 
 
