@@ -41,7 +41,7 @@ def _message(error: Exception, run: Run, words: Sequence[str]) -> str:
     if isinstance(error, TensorError) or explained:
         return str(explained or error)
     if isinstance(error, typer.TyperException):
-        return f"{error.format_message().rstrip('.')}\nSee: tensorcli {words[0]} --help"
+        return f"{error.format_message().rstrip('.')}\n  See: tensorcli {words[0]} --help"
     if isinstance(error, OSError) and error.errno:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
         return str(TensorError(cause, _SYSTEM_HINTS.get(error.errno, "")))

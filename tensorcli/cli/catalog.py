@@ -1,5 +1,6 @@
 """The commands, and running one by its name."""
 
+import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -24,7 +25,7 @@ COMMANDS = (
     "engines",
 )
 _OVERVIEW = """\
-Usage: tensorcli COMMAND [OPTIONS] ADDRESS...
+Usage: tensorcli COMMAND ADDRESS... [OPTIONS]
 
   Inspect, print, convert, reduce, sort and compare tensor files of any size:
   .npy, HDF5, .npz, safetensors, Zarr and raw buffers.
@@ -66,7 +67,8 @@ def _unknown(word: str) -> TensorError:
 
 def execute(run: Run, words: Sequence[str]) -> None:
     if not words:
-        raise TensorError("no command was given", f"\n\n{overview()}")
+        print(overview(), file=sys.stderr)
+        raise TensorError("no command was given")
     name, *arguments = words
     if name == "help" and arguments:
         name, arguments = arguments[0], ["--help"]

@@ -114,6 +114,10 @@ class Command(TyperCommand):
             sections.setdefault(self.titles[parameter.name], []).append((term, text))
         return {title: rows for title, rows in sections.items() if rows}
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [each.metavar or "" for each in self.params if not isinstance(each, TyperOption)]
+        return [*arguments, "[OPTIONS]"]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, rows in self.sections(ctx).items():
             with formatter.section(title):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.dtypes import DType, dtype_name, is_integer
@@ -179,7 +180,7 @@ def _is_counts(value: Any, length: int) -> bool:
     return isinstance(value, list) and len(value) == length and all(map(_is_count, value))
 
 
-_STORED_PARTS = {
+_STORED_PARTS: dict[str, Callable[[Any], bool]] = {
     "padding": lambda part: _is_counts(part, 4),
     "valid": lambda part: isinstance(part, list) and all(_is_counts(pair, 2) for pair in part),
     "channels": lambda part: _is_count(part) and part > 0,

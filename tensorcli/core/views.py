@@ -3,7 +3,8 @@
 import itertools
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from tensorcli.core.backend import HOST, Array, Backend
 from tensorcli.core.blocks import Grain, plan_c_order, plan_transfer, slab_elements
@@ -24,8 +25,11 @@ from tensorcli.core.regions import (
 from tensorcli.core.spans import halves, plan_spans
 from tensorcli.core.tensor import Extent, Source, Tensor
 
-# Takes the backend, the region being read, and one block of each base.
-Kernel = Callable[..., Array]
+
+class Kernel(Protocol):
+    """Takes the backend, the region being read, and one block of each base."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Array: ...
 
 
 class View(Tensor):

@@ -29,6 +29,11 @@ def _module(name: str) -> ModuleType:
     return import_module(f"tensorcli.formats.{name}")
 
 
+def _open_as(name: str, *arguments: object) -> Container:
+    container: Container = _module(name).open_container(*arguments)
+    return container
+
+
 def is_stream(path: str) -> bool:
     if path in (STDIO, "/dev/stdin"):
         return True
@@ -67,8 +72,7 @@ class Files:
     def _open(self, path: str) -> Container:
         if is_stream(path):
             spooled = _module("pipes").spool(path, self._scratch)
-            container: Container = _module("npy").open_container(spooled, self._options, path)
-            return container
+            return _open_as("npy", spooled, self._options, path)
         if os.path.isdir(path) and not is_file(path):
             raise TensorError(
                 "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
@@ -79,10 +83,7 @@ class Files:
         if self._locked is not None and os.path.samefile(path, self._locked):
             options = options._replace(lock=False)
         described = options.raw_dtype is not None or options.raw_shape is not None
-        container = _module(registry.input_format(path, raw_described=described)).open_container(
-            path, options
-        )
-        return container
+        return _open_as(registry.input_format(path, raw_described=described), path, options)
 
     @contextmanager
     def create(self, path: str, options: WriteOptions, *, modifying: bool = False) -> Iterator[Sink]:

@@ -28,7 +28,7 @@ class Counting(Source):
         super().__init__((size,), INT64)
 
     def load(self, region: Region) -> HostArray:
-        return np.arange(region[0].start, region[0].stop, region[0].step, INT64)
+        return np.arange(region[0].start, region[0].stop, region[0].step, dtype=np.int64)
 
 
 class Random(Source):

@@ -13,7 +13,7 @@ from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.rules import Breach, Breaches, Rule, beyond, not_finite, out_of_order
 from tensorcli.ops.inputs import Input, Workspace
-from tensorcli.ops.matching import Match
+from tensorcli.ops.matching import Match, each_tensor
 from tensorcli.ops.passes import fold
 from tensorcli.ops.reports import Checked, CheckReport, Failure
 from tensorcli.ops.sort import order_of
@@ -135,7 +135,7 @@ def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
         rules = rules._replace(finite=True)
     report = CheckReport(rules.in_words(), [], [])
     for number, matches in enumerate([work.match(text) for text in texts]):
-        for match, node in ((match, node) for match in matches for node in match.tensors()):
+        for match, node in each_tensor(matches):
             if checked := _check_tensor(work, match, node, number, rules):
                 report.tensors.append(checked)
             else:

@@ -35,11 +35,9 @@ class ConcatOptions(NamedTuple):
 def _note_dictionary_order(texts: Sequence[str]) -> None:
     alike = len({re.sub(r"[0-9]+", "0", text) for text in texts}) == 1
     if alike and list(texts) == sorted(texts) != sorted(texts, key=natural_key):
-        pattern = re.sub(r"[0-9]*$", "", os.path.commonprefix(list(texts))) + "*"
-        ending = re.sub(r"^[0-9]*", "", os.path.commonprefix([text[::-1] for text in texts])[::-1])
-        note(
-            f"the inputs are in dictionary order (1 10 2); a quoted pattern sorts them naturally: '{pattern}{ending}'"
-        )
+        parts = zip(*(re.split(r"([0-9]+)", text) for text in texts), strict=True)
+        pattern = "".join(part[0] if len(set(part)) == 1 else "*" for part in parts)
+        note(f"the inputs are in dictionary order (1 10 2); quote '{pattern}' for natural order")
 
 
 def _is_same_file(first: str, second: str) -> bool:

@@ -86,7 +86,7 @@ class _Planner:
 
     def items(self) -> list[Planned | GroupSpec | LinkSpec]:
         items: list[Planned | GroupSpec | LinkSpec] = []
-        for match, node in ((match, node) for match in self.matches for node in match.nodes):
+        for match, node in ((each, node) for each in self.matches for node in each.nodes):
             if isinstance(node, TensorNode):
                 items.append(self.tensor(match, node))
             elif isinstance(node, GroupNode):

@@ -168,6 +168,10 @@ def match_address(files: Files, text: str, exclude: Sequence[str] = ()) -> list[
     return [match_file(files, address, exclude) for address in matching_addresses(files, text)]
 
 
+def each_tensor(matches: Sequence[Match]) -> list[tuple[Match, TensorNode]]:
+    return [(match, node) for match in matches for node in match.tensors()]
+
+
 def no_tensor(text: str, matches: Sequence[Match]) -> TensorError:
     links = [node for match in matches for node in match.nodes if isinstance(node, LinkNode)]
     hint = (
@@ -179,7 +183,7 @@ def no_tensor(text: str, matches: Sequence[Match]) -> TensorError:
 
 
 def only_tensor(text: str, matches: Sequence[Match]) -> tuple[Match, TensorNode]:
-    found = [(match, node) for match in matches for node in match.tensors()]
+    found = each_tensor(matches)
     if not found:
         raise no_tensor(text, matches)
     if len(found) > 1:

@@ -90,7 +90,7 @@ def command(
     ],
     setup: Common,
 ) -> None:
-    """Convert, slice, rename or recompress, or write into part of a tensor.
+    """Convert, slice, recompress, or write into part of a tensor.
 
     A group or a file goes with its structure, attributes, chunks and compression.
     """

@@ -10,7 +10,7 @@ from tensorcli.render.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 # Makes blocks so small that the test's tensors take every path that merges them.
-_TEST_MEMORY = 64 << 10
+_TEST_MEMORY = 12 << 10
 
 
 def command(
@@ -38,6 +38,6 @@ def command(
             execute(inner, words)
 
     os.mkdir(folder := machine.resources.scratch.new_path())
-    result = run_self_test(run_command, folder, engine.name)
+    result = run_self_test(run_command, folder, type(engine).__module__.rpartition(".")[2])
     run.status = int(not result.ok)
     show_self_test(result, json=run.json)

@@ -27,9 +27,10 @@ def command(
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
-    """Apply an expression element by element, with NumPy's broadcasting.
+    """Apply an expression to every element.
 
-    Integers compute exactly and come out in 64 bits; narrow floats compute in float32.
+    Inputs broadcast as in NumPy. Integers compute exactly and come out in 64 bits; narrow floats
+    compute in float32.
     """
     if len(addresses) > len(INPUT_NAMES):
         raise TensorError(
