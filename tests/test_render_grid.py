@@ -27,6 +27,15 @@ def test_slices_are_titled_and_numbered_as_in_the_file(cli):
     ]
 
 
+def test_a_long_vector_is_folded_into_rows(cli):
+    np.save("x.npy", np.arange(10**5, 10**5 + 1003))
+    lines = cli("print", "x.npy[::-1]").out.splitlines()
+    assert lines[2].split() == ["+0", "-1", "-2", "-3", "-4"]
+    assert lines[4] == " 997 │ 100997  100996  100995  100994  100993"
+    assert lines[11:13] == ["   ⋮ │", "  39 │ 100039  100038  100037  100036  100035"]
+    assert lines[-1].startswith("Left out: 923 of 1,003 values.")
+
+
 def test_zones_and_nan_stand_out_without_colour(cli):
     np.save("x.npy", np.array([[9, 9, 9, 9], [9, 1, np.nan, 9], [9, 3, 4, 9], [9, 9, 9, 9]]))
     layout = ["--padding", "1", "--valid", "0:1,:"]

@@ -9,7 +9,7 @@ from tensorcli.core.layout import Layout, RegionName
 from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
-from tensorcli.ops.passes import fetch, read_pass, stream_blocks
+from tensorcli.ops.passes import block_elements, fetch, read_pass, stream_blocks
 from tensorcli.ops.staging import in_c_order
 
 
@@ -68,6 +68,11 @@ class Display:
     @property
     def axes(self) -> SliceAxes:
         return SliceAxes(self.values.shape, self.has_channels)
+
+    @property
+    def block_size(self) -> int:
+        """`blocks` does not cut the last axes if they hold at most so many values."""
+        return block_elements(self.engine, [self.values], computes=False)
 
     def windows(self, regions: Sequence[Region]) -> list[HostArray]:
         """The values of a few small regions that are not empty."""

@@ -110,7 +110,7 @@ def measure_heat(display: Display, slices: range, size: Bin) -> Heat:
     for lead in flat_boxes(axes.lead, slices.start, slices.stop):
         box = (*lead, *whole(values.shape[len(lead) :]))
         part = sliced(values, box)
-        grid = plan_grid(part.shape, part.grain, engine.host_elements)
+        grid = plan_grid(part.shape, part.grain, display.block_size)
         regions = (
             tuple(outer[span.start : span.stop] for outer, span in zip(box, block, strict=True))
             for block in grid
@@ -119,6 +119,6 @@ def measure_heat(display: Display, slices: range, size: Bin) -> Heat:
             total_bytes=size_of(box) * values.dtype.itemsize, computes=False
         )
         for bins, sums in engine.map(partial(_bin_block, binning), regions, sweep):
-            totals[np.ix_(range(len(Plane)), *bins)] += sums
+            totals[np.ix_(np.arange(len(Plane)), *bins)] += sums
     with np.errstate(all="ignore"):
         return Heat(totals[Plane.TOTAL] / totals[Plane.FINITE] * binning.divisor, totals)

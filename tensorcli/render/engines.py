@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tensorcli.engines.registry import EngineStatus
 from tensorcli.ops.reports import SelfTest
 from tensorcli.render.json_output import write_json
-from tensorcli.render.lines import aligned, pad_left, wrap
+from tensorcli.render.lines import UNLIMITED, aligned, pad_left, wrap
 from tensorcli.render.terminal import (
     BAD,
     FAINT,
@@ -34,7 +34,7 @@ def show_engines(statuses: list[EngineStatus], *, json: bool) -> None:
     rows = []
     for name, available, detail in statuses:
         state = paint("available", GOOD) if available else paint("unavailable", WARN)
-        first, *later = wrap(escape(detail), terminal_width(1 << 16) - _DETAIL_MARGIN)
+        first, *later = wrap(escape(detail), terminal_width(UNLIMITED) - _DETAIL_MARGIN)
         rows += [(paint(name, STRONG), state, first), *(("", "", line) for line in later)]
     write_lines(aligned(rows, "<<<"))
 

@@ -54,13 +54,13 @@ def nonfinite_text(stats: Stats) -> str:
     return paint(text if first is None else f"{text}; first at {index_text(first)}", BAD)
 
 
-def sparkline(histogram: Histogram) -> str:
+def sparkline(histogram: Histogram, *, with_range: bool) -> str:
     """A bin that is not empty always shows."""
     if not any(histogram.counts):
         return ""
     tallest = max(histogram.counts)
     bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
-    return f"{paint(bars, ACCENT)} {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}"
+    return paint(bars, ACCENT) + f" {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}" * with_range
 
 
 def histogram_lines(histogram: Histogram, width: int) -> list[str]:

@@ -9,7 +9,7 @@ from tensorcli.core.resources import format_size
 from tensorcli.ops.reports import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo
 from tensorcli.render import facts
 from tensorcli.render.json_output import error_part, write_json
-from tensorcli.render.lines import flow, wrap
+from tensorcli.render.lines import UNLIMITED, flow, wrap
 from tensorcli.render.listing import Entry, listing_lines
 from tensorcli.render.terminal import (
     ACCENT,
@@ -23,8 +23,6 @@ from tensorcli.render.terminal import (
 )
 from tensorcli.render.words import DEFAULT_DIGITS, counted
 
-# In a file or a pipe a tensor has one line however long, for grep.
-_UNLIMITED = 1 << 16
 _CARD_MARGIN = 14
 
 
@@ -92,7 +90,7 @@ def _json_object(inspection: Inspection, entries: list[Entry], stats: bool) -> d
 
 def show_inspection(inspection: Inspection, *, json: bool, attrs: bool, stats: bool) -> None:
     entries = [entry for listing in inspection.files for entry in listing.entries]
-    width = terminal_width(_UNLIMITED)
+    width = terminal_width(UNLIMITED)
     if json:
         write_json(_json_object(inspection, entries, stats))
     elif len(entries) == 1 and isinstance(entries[0], TensorInfo):

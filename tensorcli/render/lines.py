@@ -1,11 +1,16 @@
 """Laying out lines that may be painted. Rich's tables take too long for thousands of rows."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from tensorcli.core.layout import Layout
 from tensorcli.render.terminal import width_of
 
 GAP = "  "
+# The width of a file or a pipe, where a report keeps each item on one line for grep.
+UNLIMITED = 1 << 16
+# A space that is not inside an index or a shape.
+_BREAK = re.compile(r" (?![-\d, :]{0,30}[\])])")
 
 
 def pad_right(text: str, width: int) -> str:
@@ -30,7 +35,7 @@ def flow(parts: Iterable[str], width: int, gap: str = GAP, first: str = "", late
 def wrap(text: str, width: int, first: str = "", later: str = "") -> list[str]:
     if width_of(first + text) <= width:
         return [first + text]
-    return flow(text.split(" "), width, " ", first, later)
+    return flow(_BREAK.split(text), width, " ", first, later)
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str, indent: str = "") -> list[str]:

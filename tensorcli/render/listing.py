@@ -61,12 +61,13 @@ def _cells(info: TensorInfo) -> dict[str, str]:
     if info.stats:
         cells |= {name: facts.figure(getattr(info.stats, name), _DIGITS) for name in facts.MOMENTS}
         cells["zeros"] = f"{info.stats.zeros:,}"
+    if info.histogram:
+        cells["histogram"] = facts.sparkline(info.histogram, with_range=info.stats is None)
     return cells
 
 
 def _remarks(info: TensorInfo) -> list[str]:
     remarks = [facts.nonfinite_text(info.stats)] if info.stats else []
-    remarks += [facts.sparkline(info.histogram)] if info.histogram else []
     remarks += facts.buffer_phrases(info) + [paint(phrase, FAINT) for phrase in facts.storage_phrases(info)]
     return list(filter(None, remarks))
 
@@ -110,7 +111,7 @@ class _Table:
                 break
             line = pad_right(trunk, self.indent) if number else pad_right(start, self.name_width)
             for name in band:
-                pad = pad_right if name in ("shape", "dtype") else pad_left
+                pad = pad_right if name in ("shape", "dtype", "histogram") else pad_left
                 line += GAP + pad(cells.get(name, ""), self.widths[name])
             lines.append(line)
         return lines

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import is_inexact, is_number
-from tensorcli.core.regions import Region, shape_of, unravel
+from tensorcli.core.blocks import plan_c_order
+from tensorcli.core.dtypes import is_complex, is_inexact
+from tensorcli.core.regions import Index, Region, shape_of, to_slices, unravel
 from tensorcli.ops.display import Display, SliceAxes
-from tensorcli.render.grid import CellMaker, Column, Frame, Mark, gap_column, legend, make_column
+from tensorcli.render.grid import Cell, CellMaker, Column, Frame, Mark, gap_column, legend, make_column
 from tensorcli.render.heading import DEFAULT_WIDTH, heading, slice_title
 from tensorcli.render.lines import flow, wrap
 from tensorcli.render.options import PrintOptions
 from tensorcli.render.terminal import ACCENT, FAINT, paint, terminal_width, write_lines
-from tensorcli.render.words import counted
+from tensorcli.render.words import counted, significant_digits
 
 # How many lines the slices of a summary may take, and what each takes beyond its rows.
 _LINES = 64
@@ -22,8 +23,10 @@ _LINES_ROUND_SLICE = 3
 # Up to the first number, all are shown; beyond it, the second number.
 _ROWS_OF_ONE_SLICE = (40, 20)
 _ROWS_OF_MANY_SLICES = (16, 10)
-_VALUES_OF_VECTOR = (100, 40)
-_PAGE_VALUES = 1 << 16
+_VALUES_OF_VECTOR = (120, 80)
+# How many values a row of a folded vector may have. Each divides the length of the vector's first part.
+_FOLDS = (20, 10, 5, 4, 2, 1)
+_PAGE_VALUES = 20_000
 
 
 def _ends(length: int, most: int, shown: int) -> list[range]:
@@ -56,9 +59,10 @@ class _Grids:
         if not self.display.has_channels:
             return False
         dtype, channels = self.display.values.dtype, self.display.values.shape[-1]
-        is_short = is_number(dtype) and not is_inexact(dtype)
-        typical = 2 * dtype.itemsize + 4 if is_short or options.hex else 14
-        return channels * typical <= self.width - 8 and channels <= self.display.engine.host_elements
+        typical = 2 * dtype.itemsize + 4
+        if is_inexact(dtype) and not options.hex:
+            typical = (significant_digits(options.precision, dtype) + 8) * (1 + is_complex(dtype))
+        return channels * typical <= self.width - 8 and channels <= self.display.block_size
 
     def _cells(self, region: Region, values: HostArray) -> HostArray:
         """By slice, row, column and channel."""
@@ -80,27 +84,51 @@ class _Grids:
     def _title(self, index: Sequence[int]) -> list[str]:
         return ["", paint(slice_title(self.display, index), ACCENT)] if index else [""]
 
-    def _grid(self, frame: Frame, columns: Sequence[Column], first_line: int = 0) -> list[str]:
+    def _grid(
+        self, frame: Frame, columns: Sequence[Column], first_line: int = 0, gap_after: int | None = None
+    ) -> list[str]:
         self.marks.update(*(column.marks for column in columns))
         rows = [frame.row(columns, row, first_line + row) for row in range(len(frame.labels))]
+        if gap_after is not None:
+            rows.insert(gap_after, frame.row_gap())
         return rows if self.axes.column is None else [frame.header(columns), *rows]
 
-    def _in_bands(self, frame: Frame, columns: Sequence[Column]) -> Iterator[str]:
-        for number, band in enumerate(frame.bands(columns)):
-            yield from [""] * bool(number) + self._grid(frame, band)
+    def _folded(self, spans: Sequence[range], cells: HostArray) -> list[str]:
+        """Stretches of a vector, from its cells by position and channel: on one line, or folded into rows."""
+        if len(spans) == 1 and len(cells) <= self.width:
+            frame, columns = self._frame([0]), self._columns(spans[0], cells[None, None])
+            if frame.fits(columns) or len(columns) == 1:
+                return self._grid(frame, columns)
+        labels, channels = self.display.labels[0], cells.shape[1]
+        for across in _FOLDS:
+            starts = [at for span in spans for at in span[::across]]
+            blank = np.fromiter([Cell("")] * (-len(cells) % across * channels), object)
+            rows = np.append(cells, blank).reshape(-1, across, channels)
+            frame = Frame(self._labels(0, starts), channels, self.width)
+            columns = [make_column(f"{at * labels.step:+}", rows[:, at]) for at in range(across)]
+            if frame.fits(columns):
+                break
+        return self._grid(frame, columns, gap_after=len(spans[0]) // across if len(spans) > 1 else None)
+
+    def _page(self, index: Index, rows: range, columns: range, values: HostArray) -> list[str]:
+        region = self.axes.region(index, rows, columns)
+        cells = self._cells(region, values.reshape(shape_of(region)))
+        if self.axes.row is None:
+            return ["", *self._folded([columns], cells[0, 0])]
+        frame, lines = self._frame(rows), []
+        for band in frame.bands(self._columns(columns, cells)):
+            lines += self._title(index) + self._grid(frame, band)
+        return lines
 
     def pages(self) -> Iterator[list[str]]:
         self.display.make_streamable()
         for region, block in self.display.blocks():
-            block = block.reshape(self.axes.lengths_of(region))
+            lengths = self.axes.lengths_of(region)
             lead, rows, columns = self.axes.split(region)
-            step = max(1, _PAGE_VALUES // block[0, 0].size)
-            for index, values in zip(itertools.product(*lead), block, strict=True):
-                for at in range(0, len(rows), step):
-                    page = self.axes.region(index, rows[at : at + step], columns)
-                    cells = self._cells(page, values[at : at + step].reshape(shape_of(page)))
-                    frame = self._frame(rows[at : at + step])
-                    yield [*self._title(index), *self._in_bands(frame, self._columns(columns, cells))]
+            grid = plan_c_order((lengths.rows, lengths.columns), max(1, _PAGE_VALUES // lengths.channels))
+            for index, values in zip(itertools.product(*lead), block.reshape(lengths), strict=True):
+                for down, across in map(to_slices, grid):
+                    yield self._page(index, rows[down], columns[across], values[down, across])
 
     def _read(self, slices: Sequence[int], rows: Sequence[range], columns: Sequence[range]) -> HostArray:
         indices = [unravel(at, self.axes.lead) for at in slices]
@@ -115,11 +143,9 @@ class _Grids:
     def vector(self) -> list[str]:
         length = self.axes.lengths.columns
         spans = _ends(length, *_VALUES_OF_VECTOR)
-        columns = self._columns(_positions(spans), self._read([0], [range(1)], spans))
-        self._note(len(columns), length, "value" if self.axes.lengths.channels == 1 else "element")
-        if len(spans) > 1:
-            columns.insert(len(spans[0]), gap_column(1))
-        return ["", *self._in_bands(self._frame([0]), columns)]
+        cells = self._read([0], [range(1)], spans)[0, 0]
+        self._note(len(cells), length, "value" if self.axes.lengths.channels == 1 else "element")
+        return ["", *self._folded(spans, cells)]
 
     def _fitting(self, frame: Frame, columns: list[Column]) -> list[Column]:
         """As many columns from the two ends as fit."""
@@ -151,13 +177,11 @@ class _Grids:
         frame = self._frame(shown_rows)
         cells = self._read(shown_slices, row_spans, column_spans)
         kept = self._fitting(frame, self._columns(_positions(column_spans), cells))
-        lines = []
+        lines, gap_after = [], len(row_spans[0]) if len(row_spans) > 1 else None
         for number, at in enumerate(shown_slices):
             if number == len(slice_spans[0]):
                 lines += ["", paint(f"⋮ {counted(slices - len(shown_slices), 'slice')}", FAINT)]
-            grid = self._grid(frame, kept, number * len(shown_rows))
-            if len(row_spans) > 1:
-                grid.insert(1 + len(row_spans[0]), frame.row_gap())
+            grid = self._grid(frame, kept, number * len(shown_rows), gap_after)
             lines += self._title(unravel(at, self.axes.lead)) + grid
         return lines
 

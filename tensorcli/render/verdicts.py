@@ -1,10 +1,10 @@
 """`diff` and `check`, for someone who reads a CI log and cannot run the job again.
 
-Lines are never wrapped, so that they can be searched and their commands pasted.
+Sentences are wrapped on a terminal only, and commands never, so that they can be pasted.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +13,18 @@ from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.indexing import format_selection
 from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport, Failure, Mismatch
 from tensorcli.render.json_output import error_part, write_json
-from tensorcli.render.lines import aligned
-from tensorcli.render.terminal import ACCENT, BAD, FAINT, GOOD, STRONG, escape, paint, write_lines
+from tensorcli.render.lines import UNLIMITED, aligned, wrap
+from tensorcli.render.terminal import (
+    ACCENT,
+    BAD,
+    FAINT,
+    GOOD,
+    STRONG,
+    escape,
+    paint,
+    terminal_width,
+    write_lines,
+)
 from tensorcli.render.words import DEFAULT_DIGITS, counted, index_text, word
 
 _Failed = TypeVar("_Failed")
@@ -23,14 +33,11 @@ _Failed = TypeVar("_Failed")
 _IN_FULL = 5
 _LISTED = 40
 _LONGEST_VALUE = 200
-_PLAIN_CAUSES = {
-    "different": "differs",
-    "shape": "the shapes differ",
-    "dtype": "the dtypes differ",
-    "missing": "missing: only EXPECTED has it",
-    "extra": "extra: only ACTUAL has it",
-    "unreadable": "cannot be read",
-}
+_STATUS_WORDS = {"shape": "of another shape", "dtype": "of another dtype"}
+
+
+def _sentence(text: str, indent: str = "") -> list[str]:
+    return wrap(text, terminal_width(UNLIMITED), indent, " " * 5)
 
 
 def _failures(
@@ -38,7 +45,7 @@ def _failures(
 ) -> Iterator[str]:
     told, below = 0, []
     for item in failed[:_LISTED]:
-        yield f"{paint('FAIL', BAD)} {line(item)}"
+        yield from _sentence(f"{paint('FAIL', BAD)} {line(item)}")
         below = details(item) if told < _IN_FULL else []
         told += bool(below)
         yield from [*below, ""] if below else []
@@ -54,8 +61,8 @@ def _field(label: str, lines: Sequence[str]) -> list[str]:
     ]
 
 
-def _commands(commands: Sequence[str]) -> list[str]:
-    return _field("to see", [paint(escape(command), ACCENT) for command in commands])
+def _commands(commands: Iterable[str]) -> list[str]:
+    return [f"  {paint(escape(command), ACCENT)}" for command in commands]
 
 
 def _number(value: int | float) -> str:
@@ -93,7 +100,9 @@ def comparison_cause(comparison: Comparison) -> str:
         bad, count = comparison.mismatches, comparison.count_all
         verb = "differs" if bad == 1 else "differ"
         causes.insert(0, f"{bad:,} of {counted(count, 'value')} {verb} ({100 * bad / count:.3g}%)")
-    return "; ".join(causes) or _PLAIN_CAUSES[comparison.status]
+    if not causes and comparison.status in ("missing", "extra"):
+        return f"{comparison.status}; there is only {escape(comparison.actual or comparison.expected or '')}"
+    return "; ".join(causes) or comparison.status
 
 
 def comparison_details(comparison: Comparison) -> list[str]:
@@ -116,13 +125,13 @@ def comparison_details(comparison: Comparison) -> list[str]:
 
 def _diff_summary(report: DiffReport) -> Iterator[str]:
     comparisons = report.comparisons
-    statuses = Counter(comparison.status for comparison in comparisons)
-    tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-    tally = (
-        comparisons[0].status if len(comparisons) == 1 else f"{counted(len(comparisons), 'tensor')}: {tally}"
-    )
+    statuses = Counter(_STATUS_WORDS.get(found.status, found.status) for found in comparisons)
+    tally = "".join(statuses)
+    if len(comparisons) > 1:
+        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     verdict = paint("OK", GOOD) if report.ok else paint("FAILED", BAD)
-    yield f"{verdict} {escape(report.actual)} against {escape(report.expected)} ({report.tolerance}): {tally}"
+    sides = f"{escape(report.actual)} against {escape(report.expected)}"
+    yield from _sentence(f"{verdict} {sides} ({report.tolerance}): {tally}")
     if report.ok and "close" in statuses:
         maxima = (
             max((error for found in comparisons if (error := getattr(found, key)) is not None), default=None)
@@ -173,7 +182,8 @@ def checked_details(checked: Checked) -> list[str]:
     failures = _by_urgency(checked)
     others = failures[checked.error is None :]
     commands = dict.fromkeys(failure.command for failure in failures if failure.command)
-    return [*_field("also", list(map(_failure_text, others))), *_commands(list(commands))]
+    also = (line for failure in others for line in _sentence(f"also: {_failure_text(failure)}", "  "))
+    return [*also, *_commands(commands)]
 
 
 def _checked_object(checked: Checked) -> dict[str, Any]:
@@ -205,4 +215,4 @@ def show_check(report: CheckReport, *, json: bool, error: str | None) -> None:
         summary = f"{verdict} {counted(len(report.tensors), 'tensor')} ({escape(', '.join(report.rules))})"
         if report.skipped:
             summary += f"; passed over {len(report.skipped):,} without numbers"
-        write_lines([*lines, summary])
+        write_lines([*lines, *_sentence(summary)])
