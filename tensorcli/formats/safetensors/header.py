@@ -41,13 +41,16 @@ _TYPES = _NUMBERS | _BYTES | _PACKED
 
 
 def type_name(code: str) -> str:
+    """As `dtype_name` has it, without the import that a narrow float's dtype costs."""
+    if code in _BYTES:
+        return f"{{{_BYTES[code][0]}: uint8}}"
     return _TYPES[code][0] if code in _TYPES else code
 
 
 @cache
 def stored_dtype(code: str) -> DType | None:
     if code in _BYTES:
-        return np.dtype([(type_name(code), np.uint8)])
+        return np.dtype([(_BYTES[code][0], np.uint8)])
     if code not in _NUMBERS:
         return None
     dtype = named(type_name(code))

@@ -31,19 +31,26 @@ class _InlineLoop(asyncio.SelectorEventLoop):
         return future
 
 
-class _BloscStore(LocalStore):
-    """Blosc trusts the length in a chunk's header, and would make up the end of a truncated one."""
+class _ChunkFiles(LocalStore):
+    def __init__(self, folder: str, codecs: list[str]) -> None:
+        super().__init__(folder, read_only=True)
+        # Left to itself it opens on the first read, and fails if two threads make that read.
+        self._is_open = True
+        # The chunks of a shard are no files, and its index has a checksum.
+        self._is_blosc = codecs[-1:] == ["blosc"] and "sharding_indexed" not in codecs
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
         chunk = await super().get(key, prototype, byte_range)
-        if chunk is not None and len(chunk) < max(16, int.from_bytes(chunk[12:16].to_bytes(), "little")):
+        if chunk is None and not self.root.is_dir():
+            raise ValueError("its folder is gone, and would read as fill values")
+        # Blosc trusts the length in a chunk's header, and would make up the end of a truncated one.
+        if (
+            chunk
+            and self._is_blosc
+            and len(chunk) < max(16, int.from_bytes(chunk[12:16].to_bytes(), "little"))
+        ):
             raise ValueError(f"{key} is truncated")
         return chunk
-
-
-def _store_class(codecs: list[str]) -> type[LocalStore]:
-    # The chunks of a shard are no files, and its index has a checksum.
-    return _BloscStore if codecs[-1:] == ["blosc"] and "sharding_indexed" not in codecs else LocalStore
 
 
 def _values_dtype(stored: DType, codecs: list[str]) -> DType:
@@ -66,7 +73,7 @@ class ZarrArray(Source):
             document, self._narrow = as_bits(document)
             if document.get("zarr_format") == 2:
                 document = {key: part for key, part in document.items() if key != "node_type"}
-            store = StorePath(_store_class(codecs)(self.path, read_only=True))
+            store = StorePath(_ChunkFiles(self.path, codecs))
             self._array = AsyncArray.from_dict(store, {**document, "attributes": {}})
             shape, self.chunks = self._array.shape, self._array.chunks
         # zarr and its codecs raise errors of every kind on metadata that they do not know.
@@ -99,9 +106,6 @@ class ZarrArray(Source):
             raise
         except Exception as error:
             raise self._undecodable(error) from error
-        # zarr reads a chunk that is not there as the fill value, so a store that is gone would too.
-        if not os.path.isdir(self.path or ""):
-            raise TensorError(f"{self.label} was removed while in use", "Run the command again.")
         if self._narrow is not None:
             return np.asarray(values).view(self._narrow)
         return np.asarray(values).astype(self.dtype, copy=False).reshape(shape_of(region))

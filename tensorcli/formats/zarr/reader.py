@@ -48,9 +48,7 @@ class ArrayNode(TensorNode):
             self._array = error
         if isinstance(self._array, ZarrArray):
             self.shape, self.dtype = self._array.shape, self._array.stored
-            self.type_name = (
-                self.dtype.metadata["vlen"].__name__ if self.dtype.metadata else dtype_name(self.dtype)
-            )
+            self.type_name = "string" if self.dtype.hasobject else dtype_name(self.dtype)
         else:
             self.shape = self.dtype = None
             stated = document.get(type_key(document))

@@ -5,10 +5,10 @@ on threads that outlive an error, and takes milliseconds for each small array.
 """
 
 import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import numcodecs
@@ -18,7 +18,7 @@ from zarr.dtype import VariableLengthUTF8, parse_dtype
 from tensorcli.core import interrupts
 from tensorcli.core.address import ancestors
 from tensorcli.core.backend import HostArray
-from tensorcli.core.blocks import Grain, Grid, plan_c_order, plan_grid
+from tensorcli.core.blocks import Grain, Grid
 from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError, note
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
@@ -26,12 +26,11 @@ from tensorcli.core.nodes import Attrs, TensorNode
 from tensorcli.core.regions import Region, Shape, shape_of, to_slices, whole
 from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
+from tensorcli.formats.chunking import asked_chunks, carried_chunks, default_chunks
 from tensorcli.formats.file_array import bytes_of, packed
 from tensorcli.formats.members import is_unicode, least_room, wanted_compression
 from tensorcli.formats.zarr.metadata import DTYPE_KEY, MARKERS, Document
 from tensorcli.formats.zarr.reader import ArrayNode
-
-_CHUNK_BYTES = 2 << 20
 
 
 def _name_fault(name: str) -> str | None:
@@ -47,7 +46,11 @@ def _zarr_type(dtype: DType) -> Any:
     """zarr's description of the type that stores `dtype`, or None."""
     if dtype.hasobject:
         return VariableLengthUTF8() if dtype.metadata and dtype.metadata.get("vlen") in (str, bytes) else None
-    stored = bits_dtype(dtype) if is_extension_float(dtype) else dtype.newbyteorder("<")
+    return _fixed_size_type(bits_dtype(dtype) if is_extension_float(dtype) else dtype.newbyteorder("<"))
+
+
+@cache
+def _fixed_size_type(stored: DType) -> Any:
     try:
         found = parse_dtype(stored, zarr_format=3)
     except ValueError:
@@ -81,33 +84,12 @@ def _json_attrs(attrs: Attrs) -> Document:
     return held
 
 
-def _asked_chunks(spec: TensorSpec, shape: Shape, alone: bool) -> Shape | None:
-    if spec.chunks is None:
-        return None
-    if alone and len(spec.chunks) != len(shape):
-        raise TensorError(
-            f"--chunks has {len(spec.chunks)} lengths, and {spec.name} has the shape {shape}",
-            "Give one for each axis; -1 is a whole axis.",
-        )
-    asked = ((1,) * len(shape) + spec.chunks)[len(spec.chunks) :]
-    return tuple(length if size == -1 else size for size, length in zip(asked, shape, strict=True))
-
-
-def _carried_chunks(spec: TensorSpec, shape: Shape) -> Shape | None:
-    old = spec.origin.storage().chunks if spec.origin else None
-    if not old or len(spec.axes) != len(shape):
-        return None
-    carried = tuple(1 if axis is None else old[axis] for axis in spec.axes)
-    if None not in spec.axes:
-        return carried
-    # The axes that are new make up the size that a chunk had.
-    return plan_grid(shape, Grain.of(len(shape), carried), math.prod(old)).block
-
-
-def _default_chunks(shape: Shape, dtype: DType) -> Shape:
-    """Stretches of C order, evened out because the last chunk is stored whole."""
-    grid = plan_c_order(shape, max(1, _CHUNK_BYTES // max(1, dtype.itemsize)))
-    return tuple(-(-length // max(1, count)) for length, count in zip(shape, grid.counts, strict=True))
+def _chunks(spec: TensorSpec, shape: Shape, itemsize: int, *, is_alone: bool) -> Shape:
+    if spec.chunks:
+        return asked_chunks(spec.chunks, shape, is_alone=is_alone)
+    carried = carried_chunks(spec.origin.storage().chunks, spec.axes, shape) if spec.origin else None
+    # Every chunk is stored whole, so none should be longer than its axis.
+    return asked_chunks(carried, shape, is_alone=True) if carried else default_chunks(shape, itemsize)
 
 
 def _compressor(spec: TensorSpec, itemsize: int) -> tuple[Any, list[Document]]:
@@ -127,7 +109,7 @@ def _compressor(spec: TensorSpec, itemsize: int) -> tuple[Any, list[Document]]:
         settings = {"level": 4 if level is None else level}
         return numcodecs.GZip(**settings), [{"name": codec, "configuration": settings}]
     if codec == "zstd":
-        settings = {"level": level or 3, "checksum": True}
+        settings = {"level": level if level and level <= 22 else 3, "checksum": True}
         return numcodecs.Zstd(**settings), [{"name": codec, "configuration": settings}]
     # The specification has LZ4 only inside Blosc.
     settings = {
@@ -201,7 +183,7 @@ class Writer(FileSink):
         if self.transaction.existed:
             raise self._not_new()
         tensors = tensor_specs(specs)
-        self._alone = len(tensors) == 1
+        self._is_alone = len(tensors) == 1
         self._attrs = {
             spec.name: _json_attrs(spec.attrs) for spec in specs if isinstance(spec, TensorSpec | GroupSpec)
         }
@@ -253,12 +235,7 @@ class Writer(FileSink):
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         shape, dtype = spec.shape, spec.dtype
         assert shape is not None and dtype is not None
-        wanted = (
-            _asked_chunks(spec, shape, self._alone)
-            or _carried_chunks(spec, shape)
-            or _default_chunks(shape, dtype)
-        )
-        chunks = tuple(max(1, min(size, length)) for size, length in zip(wanted, shape, strict=True))
+        chunks = _chunks(spec, shape, dtype.itemsize, is_alone=self._is_alone)
         kind = _zarr_type(dtype)
         compressor, compression = _compressor(spec, dtype.itemsize)
         serializer: Document = {"name": "bytes", "configuration": {"endian": "little"}}

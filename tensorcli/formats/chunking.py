@@ -1,0 +1,43 @@
+"""The chunks of a new tensor: as asked for, as its origin had them, or by default."""
+
+import math
+from collections.abc import Sequence
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Shape
+
+_CHUNK_BYTES = 1 << 20
+
+
+def default_chunks(shape: Shape, itemsize: int) -> Shape:
+    """About 1 MiB, in whole rows where they fit, and cut evenly."""
+    chunks, room = [], max(1, _CHUNK_BYTES // max(1, itemsize))
+    for length in reversed([max(1, length) for length in shape]):
+        chunks.append(-(-length // -(-length // room)))
+        room = max(1, room // chunks[-1])
+    return tuple(reversed(chunks))
+
+
+def asked_chunks(asked: Shape, shape: Shape, *, is_alone: bool) -> Shape:
+    """Among many tensors of any rank, `asked` is for the last axes."""
+    if is_alone and len(asked) != len(shape):
+        raise TensorError(
+            f"--chunks has {len(asked)} lengths, and the shape {shape} has {len(shape)}",
+            "Give one length for each axis; -1 is a whole axis.",
+        )
+    aligned = ((1,) * len(shape) + asked)[len(asked) :]
+    sizes = zip(aligned, shape, strict=True)
+    return tuple(max(1, length if size == -1 else min(size, length)) for size, length in sizes)
+
+
+def carried_chunks(old: Shape | None, axes: Sequence[int | None], shape: Shape) -> Shape | None:
+    """`axes` gives, for each axis of `shape`, the axis of `old` that it runs along."""
+    if old is None or all(axis is None for axis in axes):
+        return None
+    # An axis that is new, or reversed, has no length of chunk to go by.
+    spare = math.prod(size for axis, size in enumerate(old) if axis not in axes)
+    chunks = []
+    for axis, length in zip(reversed(axes), reversed(shape), strict=True):
+        chunks.append(max(1, min(spare, length)) if axis is None else old[axis])
+        spare //= chunks[-1] if axis is None else 1
+    return tuple(reversed(chunks))
