@@ -96,9 +96,8 @@ def measure(folder, size, repeats):
     import cupy
     import cupyx
 
-    print(
-        f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, CuPy {cupy.__version__}, {size / 2**30:g} GiB of float32, best of {repeats}"
-    )
+    device = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    print(f"{device}, CuPy {cupy.__version__}, {size / 2**30:g} GiB of float32, best of {repeats}")
     data, small, output = folder / "x.npy", folder / "small.npy", folder / "sorted.npy"
     tensorcli("create", data, "--shape", size // 4, "--fill", "gaussian", "--seed", 0)
     tensorcli("create", small, "--shape", 1024, "--fill", "gaussian", "--seed", 0)

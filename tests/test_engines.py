@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tensorcli.core.backend import Backend
+from tensorcli.engines.gpu_backend import GpuBackend
 from tensorcli.formats.file_array import FileArray
 from tests.conftest import Cli
 
@@ -61,8 +62,12 @@ def engine(request):
         request.getfixturevalue("real_gpu")
         return Rig("gpu", ["--engine", "gpu"])
     launches = request.getfixturevalue("device").launches
-    # Only what a block went through counts: starting the engine runs a kernel too.
-    return Rig("stand-in", ["--engine", "gpu"], lambda: launches["set pinned"])
+    # Starting the engine runs `arange`, and transfers are not computing.
+    return Rig(
+        "stand-in",
+        ["--engine", "gpu"],
+        lambda: launches.total() - launches["arange"] - launches["set pinned"],
+    )
 
 
 @pytest.fixture
@@ -72,7 +77,10 @@ def x():
     return values
 
 
-def test_self_test_passes(engine):
+def test_self_test_passes(engine, monkeypatch):
+    if engine.name == "dask":
+        # Every task is a round trip, and the workers compute as the CPU engine does.
+        monkeypatch.setattr("tensorcli.cli.self_test.NUMBER_NAMES", ("uint64", "bfloat16"))
     with engine.computing():
         outcome = Cli(*engine.options)("engines", "--test")
     assert all(name in outcome.out for name in ("reduce argmax", "sort --by"))
@@ -158,7 +166,9 @@ def test_sort_along_a_leading_axis(engine, x):
 
 def test_scan_across_blocks(engine, x):
     flat = engine.result("scan", "x.npy", "--flat", "--exclusive", "--init", "5")
-    np.testing.assert_allclose(flat, np.r_[5, x.reshape(-1)].cumsum()[:-1], rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(
+        flat, np.r_[5, x.reshape(-1)].cumsum(dtype=np.float64)[:-1], rtol=1e-6, atol=1e-9
+    )
     assert np.array_equal(
         engine.result("scan", "x.npy", "--op", "max", "--axis", "0"), np.maximum.accumulate(x)
     )
@@ -173,6 +183,18 @@ def test_transform_rounds_each_step_as_numpy_does(engine, x):
         "transform", "x.npy", "x.npy[0, 0]", "--expr", "where(x == 0.1, 7, x * x / x + y * 0.3)"
     )
     assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floor_division_of_floats_is_numpys(engine, dtype):
+    x = np.array([1, -1, 0.1, -0.1, 0, -0.0, 6, -2, 1e30, 1e-30, np.inf, -np.inf, np.nan], dtype)
+    np.save("x.npy", x)
+    for expression, function in (("x // y", np.floor_divide), ("x % y", np.remainder)):
+        found = engine.result("transform", "x.npy[:, None]", "x.npy", "--expr", expression)
+        with np.errstate(all="ignore"):
+            expected = function(x[:, None], x)
+        np.testing.assert_array_equal(found, expected)
+        assert np.array_equal(np.signbit(found[found == 0]), np.signbit(expected[expected == 0]))
 
 
 def test_stats_and_histogram(engine, x):
@@ -223,8 +245,6 @@ def test_scalars_and_empty_tensors(engine, shape):
 
 
 def test_self_test_catches_an_engine_that_flushes_subnormals(device, monkeypatch):
-    from tensorcli.engines.gpu_backend import GpuBackend
-
     monkeypatch.setattr("tensorcli.cli.self_test.NUMBER_NAMES", ("int32", "float32"))
     monkeypatch.setattr(GpuBackend, "widen", Backend.widen)
     outcome = Cli()("engines", "--test", "--engine", "gpu", code=1)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources, Scratch
 from tensorcli.engines import dask, dask_cluster
 from tensorcli.engines.base import Pass, Progress
@@ -117,18 +118,23 @@ def test_a_path_that_workers_cannot_see(cli, cluster, x):
 
 
 def fail_or_dawdle(backend, path):
-    if path.name == "absent":
+    if path.name != "late":
         path.read_bytes()
     time.sleep(0.4)
     path.touch()
 
 
 def test_an_error_arrives_as_itself_and_settle_waits_for_the_rest(engine, tmp_path):
-    with pytest.raises(FileNotFoundError) as caught:
-        list(engine.map(fail_or_dawdle, [tmp_path / "absent", tmp_path / "late"], Pass("", 0, 2, 0)))
-    assert caught.value.filename == str(tmp_path / "absent")
+    with pytest.raises(IsADirectoryError) as caught:
+        list(engine.map(fail_or_dawdle, [tmp_path, tmp_path / "late"], Pass("", 0, 2, 0)))
+    assert caught.value.filename == str(tmp_path)
     engine.settle()
     assert (tmp_path / "late").exists()
+
+
+def test_an_output_that_workers_cannot_see(engine, tmp_path):
+    with pytest.raises(TensorError, match=r"cannot see .*absent"):
+        list(engine.map(fail_or_dawdle, [tmp_path / "absent"], Pass("", 0, 1, 0)))
 
 
 def echo(backend, item):

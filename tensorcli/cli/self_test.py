@@ -157,9 +157,9 @@ def _scan(op: str, function: np.ufunc, bench: Bench) -> None:
 
 def _transform(bench: Bench) -> None:
     dtype = FLOAT32 if is_narrow_float(bench.dtype) else bench.dtype
-    x = bench.tame.astype(dtype if is_inexact(dtype) else np.int64)
-    words = ("transform", bench.tame_file, f"{bench.tame_file}[::-1]", "--expr")
-    _expect(bench.result(*words, "where(x != y, x * 3 - y, -x)"), np.where(x != x[::-1], x * 3 - x[::-1], -x))
+    x = bench.tame.astype(dtype if is_inexact(dtype) or dtype == np.uint64 else np.int64)
+    y, words = x[::-1], ("transform", bench.tame_file, f"{bench.tame_file}[::-1]", "--expr")
+    _expect(bench.result(*words, "where(x != y, x * 3 + y, x * x)"), np.where(x != y, x * 3 + y, x * x))
     _expect(bench.result(*words, "exp(x) + 0 * y"), np.exp(x), rounded=True)
 
 

@@ -95,7 +95,7 @@ class Bench:
 
     def _printed(self, *words: str) -> str:
         stream = io.TextIOWrapper(buffer := io.BytesIO(), "utf-8", write_through=True)
-        with redirect_stdout(stream), redirect_stderr(io.StringIO()):
+        with redirect_stdout(stream), redirect_stderr(io.TextIOWrapper(io.BytesIO(), "utf-8")):
             self._run(list(words))
         return buffer.getvalue().decode()
 

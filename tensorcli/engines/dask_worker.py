@@ -39,6 +39,13 @@ def version_error(worker: str, found: str, wanted: str) -> TensorError:
     )
 
 
+def _unseen(path: str) -> TensorError:
+    return TensorError(
+        f"the Dask worker on {socket.gethostname()} cannot see {path}",
+        "Keep inputs, outputs and --scratch on a file system that all workers mount at the same path.",
+    )
+
+
 @lru_cache(maxsize=8)
 def _admit(conditions: bytes) -> None:
     """Check, once for each pass, that this worker can take part. It may have joined at any time."""
@@ -48,10 +55,7 @@ def _admit(conditions: bytes) -> None:
     for path, inode in inodes.items():
         # Another file by the same name would give a wrong answer.
         if _inode(path) != inode:
-            raise TensorError(
-                f"the Dask worker on {socket.gethostname()} cannot see {path}",
-                "Keep inputs, outputs and --scratch on a file system that all workers mount at one path.",
-            )
+            raise _unseen(path)
     keep_freed_blocks()
 
 
@@ -60,6 +64,9 @@ def _run(conditions: bytes, task: bytes, item: bytes) -> bytes:
         _admit(conditions)
         with np.errstate(all="ignore"):
             return _dumps((pickle.loads(task)(HOST, pickle.loads(item)), None))
+    except FileNotFoundError as error:
+        # The caller made every output before the pass began.
+        return _dumps((None, _unseen(error.filename) if error.filename else error))
     except (TensorError, OSError) as error:
         # These are answers for the user, which Dask would log as crashes.
         return _dumps((None, error))

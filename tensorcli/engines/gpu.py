@@ -6,6 +6,7 @@ The calling thread computes on the legacy default stream, which CUDA orders agai
 """
 
 import os
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from tensorcli.engines.threads import ThreadedEngine
 DEVICE_ELEMENTS = 1 << 23
 # The device memory to have for each element of a block: a few tasks, each with float64 temporaries.
 _ROOM_PER_ELEMENT = 512
+# What each element takes here beyond what it does on the host, where floats keep their size.
+_WIDENING_BYTES = 64
 _LEAST_FREE_MEMORY = 32 << 10
 
 _INSTALL = "In a clone of tensorcli, run: pip install '.[cuda12]' (or '.[cuda13]' for CUDA 13, never both)"
@@ -73,6 +76,12 @@ class GpuEngine(ThreadedEngine):
             return self._idle.pop()
         except IndexError:
             return Lane(self._device.cupy.cuda.Stream(non_blocking=False), self._new_backend())
+
+    def _map(
+        self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass
+    ) -> Generator[Result, None, None]:
+        extra = _WIDENING_BYTES * self.block_elements * sweep.computes
+        return super()._map(task, items, sweep._replace(task_bytes=sweep.task_bytes + extra))
 
     def _run(self, task: Task[Item, Result], item: Item, sweep: Pass) -> Result:
         with np.errstate(all="ignore"):

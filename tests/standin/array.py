@@ -36,6 +36,11 @@ PLAIN_OPERATORS = {
     "abs": "absolute",
     "invert": "invert",
 }
+# For floats, CuPy rounds the quotient first. So 1 // 0.1 is 10, and 1 % inf is NaN.
+ROUGH_DIVISIONS = {
+    "floor_divide": lambda x, y: ufunc("floor")(x / y),
+    "remainder": lambda x, y: x - x // y * y,
+}
 
 
 def supported(dtype):
@@ -123,6 +128,8 @@ class ufunc:
             if type(number) is int and kinds and kinds[0].kind in "iu":
                 # NumPy's comparisons take any Python integer. CuPy casts it to the array's type.
                 kinds[0].type(number)
+        if self.name in ROUGH_DIVISIONS and any(kind.kind == "f" for kind in kinds):
+            return ROUGH_DIVISIONS[self.name](*operands)
         return run(self.name, function, *operands, out=out, dtype=dtype)
 
     def _method(self, array, kind, sums, products):

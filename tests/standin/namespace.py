@@ -12,7 +12,7 @@ UFUNCS = """
     abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or bitwise_xor
     cbrt ceil conj conjugate copysign cos cosh divide equal exp exp2 expm1 floor floor_divide fmax fmin fmod
     greater greater_equal hypot invert isfinite isinf isnan left_shift less less_equal log log10 log1p log2
-    logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative not_equal positive
+    logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive
     power remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc
 """
 # The parameters that each function takes, in CuPy's order.
@@ -37,6 +37,9 @@ MOVING = {
     "moveaxis": "a source destination",
     "ones": "shape dtype",
     "ones_like": "a dtype",
+    "partition": "a kth axis",
+    "real": "val",
+    "imag": "val",
     "stack": "tup axis",
     "take_along_axis": "a indices axis",
     "zeros": "shape dtype",
@@ -47,7 +50,7 @@ MOVING = {
 def _function(name, parameters):
     def function(*arguments, **keywords):
         bound = bind(name, parameters, arguments, keywords)
-        if any(not isinstance(bound[key], ndarray) for key in ("a", "x", "array") if key in bound):
+        if any(not isinstance(bound[key], ndarray) for key in ("a", "x", "array", "val") if key in bound):
             raise TypeError(f"{name} needs a device array")
         return run(name, getattr(np, name), *arguments, moves=name in MOVING, **keywords)
 
