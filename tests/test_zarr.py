@@ -150,6 +150,15 @@ def test_strings_and_attributes_go_between_hdf5_and_zarr(cli):
         assert file["words"].asstr()[...].tolist() == ["a", "βγ", ""]
 
 
+def test_byte_strings_are_read_as_hdf5s_are(cli):
+    words = np.array([b"a", b"\xff"], object)
+    zarr.create_array("x.zarr", shape=(2,), dtype=zarr.dtype.VariableLengthBytes())[:] = words
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=words, dtype=h5py.string_dtype("ascii"))
+    cli("diff", "x.zarr", "x.h5:x")
+    assert "UTF-8" in cli.fails("copy", "x.h5", "y.zarr")
+
+
 def test_a_padded_quantized_round_trip(cli):
     real = save_padded()
     cli("copy", "padded.npy", "x.zarr:q", *PADDED)

@@ -21,6 +21,9 @@ from tensorcli.core.regions import Region, check_rank, shape_of, to_slices
 from tensorcli.core.tensor import Source
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
 
+# Marked as h5py marks it, which is how the other formats know text of any length.
+_TEXT: DType = np.dtype(object, metadata={"vlen": str})
+
 
 class _InlineLoop(asyncio.SelectorEventLoop):
     """Does in the calling thread what zarr would hand to a pool, so that --threads holds."""
@@ -53,11 +56,8 @@ class _ChunkFiles(LocalStore):
         return chunk
 
 
-def _values_dtype(stored: DType, codecs: list[str]) -> DType:
-    if not stored.hasobject:
-        return stored
-    # Marked as h5py marks them, which is how the other formats know text of any length.
-    return np.dtype(object, metadata={"vlen": bytes if "vlen-bytes" in codecs else str})
+def _as_text(value: str | bytes) -> str:
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
 
 
 class ZarrArray(Source):
@@ -84,7 +84,8 @@ class ZarrArray(Source):
             raise TensorError(f"its metadata is damaged: the chunks are {self.chunks}")
         if math.prod(filter(None, shape)) >= 1 << 63:
             raise TensorError(f"its shape {shape} has more elements than can be counted")
-        self.stored = _values_dtype(self._array.dtype, codecs) if self._narrow is None else self._narrow
+        plain: DType = _TEXT if self._array.dtype.hasobject else self._array.dtype
+        self.stored = plain if self._narrow is None else self._narrow
         grain = Grain.of(len(shape), tuple(max(1, size) for size in self.chunks))
         super().__init__(shape, native(self.stored), grain)
         # The stored bytes, and what they decode to.
@@ -108,6 +109,8 @@ class ZarrArray(Source):
             raise self._undecodable(error) from error
         if self._narrow is not None:
             return np.asarray(values).view(self._narrow)
+        if self.dtype.hasobject:
+            values = np.array([_as_text(value) for value in np.asarray(values, object).flat], self.dtype)
         return np.asarray(values).astype(self.dtype, copy=False).reshape(shape_of(region))
 
     def _undecodable(self, error: Exception) -> TensorError:
