@@ -83,6 +83,6 @@ class Display:
         """Call before `blocks`: copies the values to scratch if their storage runs across C order."""
         self.values = in_c_order(self.engine, self.values)
 
-    def blocks(self, part: Region | None = None) -> Iterator[tuple[Region, HostArray]]:
-        """All values, or those of a box, as blocks that follow each other in C order."""
-        return stream_blocks(self.engine, self.values, part)
+    def blocks(self) -> Iterator[tuple[Region, HostArray]]:
+        """All values, as blocks that follow each other in C order."""
+        return stream_blocks(self.engine, self.values)

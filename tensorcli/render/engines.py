@@ -45,14 +45,16 @@ def _header(dtype: str) -> tuple[str, str]:
 
 
 def _grid(result: SelfTest) -> Iterator[str]:
-    margin = max(map(len, result.operations), default=0)
     headers = [_header(dtype) for dtype in result.dtypes]
     widths = [max(_COLUMN, len(size) + 1) for _, size in headers]
+    margin = max(0, min(max(map(len, result.operations), default=0), terminal_width(80) - sum(widths)))
     for line in zip(*headers, strict=True):
         yield paint(" " * margin + "".join(map(str.rjust, line, widths)), FAINT)
     for operation in result.operations:
         marks = (_mark(result, operation, dtype) for dtype in result.dtypes)
-        yield operation.ljust(margin) + "".join(map(pad_left, marks, widths))
+        *above, label = wrap(operation, margin, later="  ")
+        yield from above
+        yield label.ljust(margin) + "".join(map(pad_left, marks, widths))
 
 
 def _mark(result: SelfTest, operation: str, dtype: str) -> str:

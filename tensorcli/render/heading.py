@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tensorcli.core.dtypes import is_float
 from tensorcli.ops.display import Display
-from tensorcli.render.lines import flow, layout_phrases
+from tensorcli.render.lines import flow, layout_phrases, wrap
 from tensorcli.render.terminal import ACCENT, FAINT, STRONG, escape, paint
 
 # For files and pipes.
@@ -29,7 +29,7 @@ def heading(display: Display, width: int) -> list[str]:
     title = [
         paint(escape(display.title), STRONG),
         str(display.values.shape),
-        paint(escape(display.type_name), ACCENT),
+        *(paint(line, ACCENT) for line in wrap(escape(display.type_name), width)),
     ]
     layout = [paint(phrase, FAINT) for phrase in (*layout_phrases(display.layout), _what_is_shown(display))]
     return flow(title, width) + flow(layout, width)

@@ -86,23 +86,31 @@ class _Text:
         if simple and not options.hex and display.values.size >= _FEW_VALUES:
             self.block_format = BlockFormat.for_type(dtype, significant_digits(options.precision, dtype))
 
-    def _measure(self, unit: int) -> HostArray:
-        """The width of each unit, by a pass of its own."""
-        widths = np.zeros(self.display.values.size // unit, np.int64)
+    def _measure(self, unit: int) -> Iterator[int]:
+        """The width of each unit that is longer than a run, by a pass of its own."""
+        widest = 0
         for start, values in _runs(self.display):
             lengths = self.block_format.lengths(values) if self.block_format else _lengths(self.spell(values))
-            np.maximum.at(widths, np.arange(start, start + values.size) // unit, lengths)
-        return widths
+            rest = unit - start % unit
+            widest = max(widest, lengths[:rest].max())
+            if rest <= values.size:
+                yield widest
+                widest = lengths[rest:].max(initial=0)
 
     def write(self, unit: int) -> None:
-        measured = self._measure(unit) if unit > _RUN else None
+        # Measuring stays just one unit ahead, so that `| head` need not wait for the whole tensor.
+        ahead = self._measure(unit)
+        measured: list[int] = []
 
         def widths(start: int, lengths: HostArray) -> HostArray:
-            if measured is None:
+            if unit <= _RUN:
                 return np.repeat(lengths.reshape(-1, unit).max(axis=1), unit)
-            return np.asarray(measured.take(np.arange(start, start + lengths.size) // unit))
+            units = np.arange(start, start + lengths.size) // unit
+            if units[-1] == len(measured):
+                measured.append(next(ahead))
+            return np.take(measured[units[0] :], units - units[0])
 
-        for start, values in _runs(self.display, unit if measured is None else 1):
+        for start, values in _runs(self.display, unit if unit <= _RUN else 1):
             if self.block_format:
                 cells, lengths = self.block_format.cells(values)
                 write(_join_cells(cells, widths(start, lengths), start, self.separators))
