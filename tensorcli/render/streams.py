@@ -108,7 +108,7 @@ class _Text:
             units = np.arange(start, start + lengths.size) // unit
             if units[-1] == len(measured):
                 measured.append(next(ahead))
-            return np.take(measured[units[0] :], units - units[0])
+            return np.asarray(np.take(measured[units[0] :], units - units[0]))
 
         for start, values in _runs(self.display, unit if unit <= _RUN else 1):
             if self.block_format:
