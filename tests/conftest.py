@@ -77,6 +77,14 @@ def spawn(*arguments, **keywords):
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **keywords)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` must run where the packages that other tests import are missing."""
+    name = collection_path.name
+    if config.option.markexpr == "gpu" and name.startswith("test_") and not name.startswith("test_engines"):
+        return True
+    return None
+
+
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     """Every test runs in a folder of its own, and sees no settings from outside."""
