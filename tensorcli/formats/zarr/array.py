@@ -98,7 +98,7 @@ class ZarrArray(Source):
         )
         try:
             with quiet, asyncio.Runner(loop_factory=_InlineLoop) as runner:
-                values = runner.run(self._array.getitem(to_slices(region)))
+                found = runner.run(self._array.getitem(to_slices(region)))
         except OSError as error:
             if error.errno is None:
                 raise self._undecodable(error) from error
@@ -107,11 +107,12 @@ class ZarrArray(Source):
             raise
         except Exception as error:
             raise self._undecodable(error) from error
+        values = np.asarray(found, object if self.dtype.hasobject else None)
         if self._narrow is not None:
-            return np.asarray(values).view(self._narrow)
+            return values.view(self._narrow)
         if self.dtype.hasobject:
-            values = np.array([_as_text(value) for value in np.asarray(values, object).flat], self.dtype)
-        return np.asarray(values).astype(self.dtype, copy=False).reshape(shape_of(region))
+            values = np.array([_as_text(value) for value in values.flat], self.dtype)
+        return values.astype(self.dtype, copy=False).reshape(shape_of(region))
 
     def _undecodable(self, error: Exception) -> TensorError:
         return TensorError(
