@@ -149,8 +149,8 @@ def test_items_are_drawn_a_few_at_a_time_and_keep_their_types(engine):
         assert len(drawn) <= number + 2 * engine.workers
 
 
-@pytest.mark.parametrize("interrupted", [False, True])
-def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, interrupted):
+@pytest.mark.parametrize("stop_signal", [0, signal.SIGINT, signal.SIGHUP])
+def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, stop_signal):
     os.mkdir("scratch")
     options = (
         "--engine",
@@ -160,24 +160,24 @@ def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, interrupted)
         "--scratch",
         "scratch",
         "--memory",
-        "4K" if interrupted else "256K",
+        "4K" if stop_signal else "256K",
     )
     process = spawn("transform", "x.npy", "--expr", "-x", "-o", "y.npy", *options, start_new_session=True)
     try:
         wait_until(
             lambda: process.poll() is not None or any(path.stat().st_size for path in Path().glob(".y.npy*"))
         )
-        if interrupted:
+        if stop_signal:
             family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
             listening = {
                 port.laddr.ip for one in family for port in one.net_connections() if port.status == "LISTEN"
             }
             assert listening == {"127.0.0.1"}
-            os.killpg(process.pid, signal.SIGINT)
+            os.killpg(process.pid, stop_signal)
         # The pipes reach their ends only once every process that inherited them is gone.
         assert process.communicate(timeout=60) == (b"", b"")
     finally:
         process.kill()
-    assert process.returncode == (130 if interrupted else 0)
-    assert {str(path) for path in Path().rglob("*")} == {"x.npy", "scratch", *["y.npy"] * (not interrupted)}
-    assert interrupted or np.array_equal(np.load("y.npy"), -x)
+    assert process.returncode == (128 + stop_signal if stop_signal else 0)
+    assert {str(path) for path in Path().rglob("*")} == {"x.npy", "scratch", *["y.npy"] * (not stop_signal)}
+    assert stop_signal or np.array_equal(np.load("y.npy"), -x)

@@ -50,10 +50,11 @@ def quiet() -> Iterator[None]:
 @contextmanager
 def _deaf_to_terminal() -> Iterator[None]:
     """Threads and processes started here never see Ctrl-C, so that this process stops them in order."""
-    # The tracker unblocks signals in whichever thread starts it.
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
+        # Starting the tracker unblocks SIGINT, so that must be over with first.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

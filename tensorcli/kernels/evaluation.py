@@ -1,6 +1,7 @@
 """Running a typed expression on one block of each input."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tensorcli.kernels.expression import Expression, Step
 from tensorcli.kernels.primitives import first_true
 from tensorcli.kernels.promotion import COMPARISONS, TypedStep
 
+_DIVISIONS = ("floor_divide", "remainder")
 _NO_CHANGE_TO_INTEGERS = ("positive", "rint", "floor", "ceil", "trunc", "real", "conjugate")
 
 
@@ -76,17 +78,32 @@ class _Machine:
         live += [fault._replace(mask=fault.mask & ~mask) for fault in other.faults]
         return Value(data, typed.result, (*condition.faults, *live))
 
+    def divided(self, typed: TypedStep, left: Array, right: Array) -> Array:
+        """NumPy's // or % of floats, step by step. CuPy's are floor(x / y), which makes 1 // 0.1 ten."""
+        xp, rounded = self.xp, partial(self.rounded, dtype=typed.working)
+        rest = xp.fmod(left, right)
+        overshot = (rest != 0) & ((rest < 0) != (right < 0))
+        if typed.step.action == "remainder":
+            return xp.where(rest == 0, xp.copysign(rest, right), xp.where(overshot, rest + right, rest))
+        quotient = rounded(rounded(rounded(left - rest) / right) - overshot)
+        whole = xp.floor(quotient)
+        whole += quotient - whole > 0.5
+        plain = left / right
+        return xp.where(right == 0, plain, xp.where(quotient == 0, xp.copysign(quotient, plain), whole))
+
     def on_floats(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         arrays = [self.cast(operand, typed.working) for operand in operands]
         if typed.step.action == "clip":
             values = self.xp.minimum(self.xp.maximum(arrays[0], arrays[1]), arrays[2])
+        elif typed.step.action in _DIVISIONS and self.xp is not np:
+            values = self.divided(typed, *arrays)
         else:
             values = getattr(self.xp, typed.step.action)(*arrays)
         return Value(self.rounded(values, typed.result), typed.result)
 
     def undefined(self, action: str, left: Exact, right: Exact) -> list[tuple[Array, str]]:
         if action != "power":
-            divides = action in ("floor_divide", "remainder") and right.bounds[0] <= 0 <= right.bounds[1]
+            divides = action in _DIVISIONS and right.bounds[0] <= 0 <= right.bounds[1]
             return [(~self.differs(right, 0), "integer division by zero")] if divides else []
         base, exponent = (exact.as_floats(self.backend, side).astype(FLOAT64) for side in (left, right))
         huge = self.xp.log2(self.xp.abs(base)) * exponent > exact.MAX_POWER_BITS

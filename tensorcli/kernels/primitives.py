@@ -30,7 +30,7 @@ def first_at(xp: Any, mask: Array, region: Region, values: Array) -> tuple[Index
 
 def as_rows(xp: Any, block: Array, kept: tuple[int, ...], reduced: tuple[int, ...]) -> Array:
     """The block as a matrix with a row for each result."""
-    rows = block.transpose(kept + reduced).reshape(math.prod(block.shape[axis] for axis in kept), -1)
+    rows = block.transpose(kept + reduced or (0,)).reshape(math.prod(block.shape[axis] for axis in kept), -1)
     if xp is np and min(rows.shape) > 1:
         inner, outer = rows.shape[::-1] if rows.flags.c_contiguous else rows.shape
         if inner < _SHORT_LOOP and outer > inner:
@@ -38,8 +38,16 @@ def as_rows(xp: Any, block: Array, kept: tuple[int, ...], reduced: tuple[int, ..
     return rows
 
 
+def along_rows(xp: Any, method: str, rows: Array, **options: Any) -> Array:
+    """One of the array's own reductions, along the last axis."""
+    if xp is not np and rows.shape[:-1] == (1,):
+        # CuPy spreads a reduction over the whole device only if no axis is left.
+        return getattr(rows[0], method)(**options).reshape(1)
+    return getattr(rows, method)(axis=-1, **options)
+
+
 def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
-    return rows.sum(axis=-1, dtype=dtype)
+    return along_rows(xp, "sum", rows, dtype=dtype)
 
 
 def row_squares(xp: Any, rows: Array) -> Array:
@@ -47,7 +55,7 @@ def row_squares(xp: Any, rows: Array) -> Array:
     if rows.dtype.kind == "c":
         return row_squares(xp, rows.real) + row_squares(xp, rows.imag)
     if xp is not np:
-        return (rows * rows).sum(axis=-1)
+        return along_rows(xp, "sum", rows * rows)
     if rows.flags.c_contiguous and rows.shape[-1] >= _SHORT_LOOP:
         return np.vecdot(rows, rows)
     return np.einsum("...i,...i->...", rows, rows)

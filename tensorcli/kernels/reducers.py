@@ -20,7 +20,7 @@ from tensorcli.core.dtypes import (
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, index_in
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.primitives import as_rows, difference, first_true, row_squares, row_sums
+from tensorcli.kernels.primitives import along_rows, as_rows, difference, first_true, row_squares, row_sums
 from tensorcli.kernels.totals import UFUNCS, Number, Total
 
 OPS = (
@@ -93,7 +93,7 @@ class AxisReducer(Reducer[State]):
     def without_nan(self, xp: Any, rows: Array, neutral: Number) -> tuple[Array, Any]:
         """The rows with skipped NaNs replaced, and how many values each has left."""
         if self.skips and bool((missing := xp.isnan(rows)).any()):
-            return xp.where(missing, neutral, rows), rows.shape[-1] - missing.sum(axis=-1)
+            return xp.where(missing, neutral, rows), rows.shape[-1] - along_rows(xp, "sum", missing)
         return rows, rows.shape[-1]
 
     def result_index(self, region: Region, row: int) -> tuple[int, ...]:
@@ -173,7 +173,7 @@ class Truth(Additive):
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         found = rows == 0 if self.job.op == "all" else self.without_nan(xp, rows, 0)[0] != 0
         if self.dtype == BOOL:
-            return (found.any(axis=-1),)
+            return (along_rows(xp, "any", found),)
         if len(found) == 1:
             return (xp.asarray(xp.count_nonzero(found), INT64).reshape(1),)
         return (found.sum(axis=-1, dtype=np.int32).astype(INT64),)
@@ -200,7 +200,7 @@ class Spread(AxisReducer):
             offsets -= mean[:, None]
             return count, pivot, mean, row_squares(xp, offsets)
         present = ~xp.isnan(rows)
-        pivot = filled[xp.arange(len(rows)), xp.argmax(present, axis=-1)]
+        pivot = filled[xp.arange(len(rows)), along_rows(xp, "argmax", present)]
         offsets = xp.where(present, difference(xp, filled, pivot[:, None], self.wide), 0)
         mean = row_sums(xp, offsets, self.wide) / xp.maximum(count, 1)
         return count, pivot, mean, row_squares(xp, xp.where(present, offsets - mean[:, None], 0))
@@ -240,14 +240,14 @@ class Position(AxisReducer):
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         candidates, count = self.without_nan(xp, rows, math.inf if self.lowest else -math.inf)
-        best = candidates.min(axis=-1) if self.lowest else candidates.max(axis=-1)
+        best = along_rows(xp, "min" if self.lowest else "max", candidates)
         # Searching a mask finds the first of equals, and the first NaN, on every device.
         hits = rows == best[:, None]
         if is_inexact(self.job.source) and bool(xp.isnan(best).any()):
             hits |= xp.isnan(rows)
         if not isinstance(count, int):
             best = xp.where(count == 0, np.nan, best)
-        return best, self._positions(xp.argmax(hits, axis=-1), region)
+        return best, self._positions(along_rows(xp, "argmax", hits), region)
 
     def _positions(self, within: Array, region: Region) -> Array:
         strides = c_strides([self.job.shape[axis] for axis in self.reduced])
