@@ -64,7 +64,8 @@ class Carrier:
         if stored is None and not attrs:
             return
         item, source = self._open(name), None if stored is None else stored.item()
-        if source is not None and (comment := h5o.get_comment(source, b".")):
+        # `h5o.get_comment` gives freed memory.
+        if stored is not None and (comment := stored.file.handle().get_comment(to_path(stored.name))):
             h5o.set_comment(item, comment)
         for key in attrs:
             if key in changes and changes[key] is None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from h5py import h5s
 
 from tensorcli.core.regions import Index, Region, Shape, c_strides, overlap, shifted
 from tensorcli.formats.hdf5.library import Id
@@ -51,6 +52,12 @@ def cut(region: Region, chunks: Shape) -> Iterator[Piece]:
 def clipped(corner: Index, chunks: Shape, shape: Shape) -> Shape:
     """The shape of the part of a chunk that lies within the dataset."""
     return tuple(min(size, length - at) for at, size, length in zip(corner, chunks, shape, strict=True))
+
+
+def can_list_chunks(dataset: Id) -> bool:
+    """HDF5 2.0 gives wrong corners for the index that it may use when only a later axis is unlimited."""
+    limits = dataset.get_space().get_simple_extent_dims(maxdims=True)
+    return bool(limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED)
 
 
 class StoredChunk(NamedTuple):

@@ -15,7 +15,7 @@ from tensorcli.core.sink import Slot
 from tensorcli.core.tensor import Extent, Tensor
 from tensorcli.formats.file_array import FileArray, FileSlot, packed
 from tensorcli.formats.hdf5 import codec
-from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, cut
+from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, can_list_chunks, cut
 from tensorcli.formats.hdf5.draft import Draft
 from tensorcli.formats.hdf5.elements import describe
 from tensorcli.formats.hdf5.filters import Pipeline, read_pipeline, require_filters
@@ -94,7 +94,7 @@ class DatasetSlot(Slot):
         self.fill: HostArray | None = None
         if is_new and self.chunks and math.prod(self.shape) and not element.dtype.hasobject:
             self.fill = read_region(dataset, element, whole((1,) * self.rank + element.axes), None)
-        chunks = self.chunks if self._encodes_chunks(is_new) else None
+        chunks = self.chunks if self._encodes_chunks(is_new, is_sparse) else None
         super().__init__(
             Grain.of(len(self.shape), self.chunks or (1,) * self.rank + element.axes),
             _Encoder(
@@ -102,7 +102,7 @@ class DatasetSlot(Slot):
             ).encode,
         )
 
-    def _encodes_chunks(self, is_new: bool) -> bool:
+    def _encodes_chunks(self, is_new: bool, is_sparse: bool) -> bool:
         if self.chunks is None or not self.element.plain or not codec.supports(self.pipeline):
             return False
         # An old dataset may store its edge chunks without filters, which h5py does not show.
@@ -110,7 +110,7 @@ class DatasetSlot(Slot):
             return False
         # The library starts a compressor slowly, so it wins only on smaller chunks then.
         least = SMALL_CHUNK_BYTES // (16 if any(step.compresses for step in self.pipeline) else 1)
-        return math.prod(self.chunks) * self.element.dtype.itemsize >= least
+        return is_sparse or math.prod(self.chunks) * self.element.dtype.itemsize >= least
 
     def store(self, payload: _Encoded) -> None:
         region, chunks, values = payload
@@ -153,7 +153,8 @@ class DatasetSlot(Slot):
         with failing_as(f"{source.label}: its chunks cannot be listed"):
             stored = source.opened().dataset
             count = stored.get_num_chunks()
-            if count > 4 * MAX_INDEXED or not stored.get_type().equal(self.dataset.get_type()):
+            is_same_type = stored.get_type().equal(self.dataset.get_type())
+            if not is_same_type or count > 4 * MAX_INDEXED or not can_list_chunks(stored):
                 return False
             index = ChunkIndex(stored, source.shape, source.chunks)
             if count < source.chunk_count:

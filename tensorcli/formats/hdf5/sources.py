@@ -20,6 +20,7 @@ from tensorcli.formats.hdf5.chunks import (
     ChunkIndex,
     Piece,
     StoredChunk,
+    can_list_chunks,
     clipped,
     count_chunks,
     cut,
@@ -60,7 +61,7 @@ class _Opened:
         self.element = describe(self.dataset.get_type())
         self.lock = threading.Lock()
         self.touched = 0
-        self.is_listed = False
+        self.may_list = source.chunks is not None and can_list_chunks(self.dataset)
         self.index: ChunkIndex | None = None
 
 
@@ -132,12 +133,12 @@ class ChunkedSource(DatasetSource):
                 is_due = opened.touched * self.chunk_bytes >= self.chunk_count * _LISTING_BYTES
             else:
                 is_due = 1024 <= opened.touched >= min(self.chunk_count // 64, _MAX_SPARSE)
-            if is_due and not opened.is_listed:
+            if is_due and opened.may_list:
                 if self.is_direct or opened.dataset.get_num_chunks() <= min(
                     self.chunk_count // 8, _MAX_SPARSE
                 ):
                     opened.index = ChunkIndex(opened.dataset, self.shape, self.chunks)
-                opened.is_listed = True
+                opened.may_list = False
             return opened.index
 
     def fill_value(self, unwritten: Index) -> HostArray:

@@ -209,7 +209,10 @@ class Writer(FileSink):
     def _copy_object(self, origin: Hdf5Tensor, name: str) -> Id:
         options = h5p.create(h5p.OBJECT_COPY)
         options.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
-        h5o.copy(origin.item(), b".", self._draft.handle, to_path(name), options, self._links(name))
+        # The library's copy fails on a path that passes through a soft link.
+        parent, _, last = name.rpartition("/")
+        group = h5o.open(self._draft.handle, to_path(parent))
+        h5o.copy(origin.item(), b".", group, to_bytes(last), options, self._links(name))
         return h5o.open(self._draft.handle, to_path(name))
 
     def _create(self, spec: TensorSpec, plan: Plan) -> tuple[Id, Slot]:

@@ -1,0 +1,84 @@
+"""References and dimension scales point at the copies, or are dropped with a note."""
+
+import h5py
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def pointers():
+    with h5py.File("a.h5", "w") as file:
+        file["g/z"] = np.arange(6)
+        file["other"] = [1]
+        links = [file["g/z"].ref, file["other"].ref, file["g"].ref, h5py.Reference()]
+        file.create_dataset("g/links", data=links, dtype=h5py.ref_dtype)
+        file["g"].attrs["part"] = file["g/z"].regionref[2:4]
+
+
+def targets(file, name):
+    return [file[link].name if link else None for link in file[name]]
+
+
+def test_references_follow_a_renamed_group(cli, pointers):
+    assert "/other" in cli("copy", "a.h5:g", "b.h5:new").err
+    with h5py.File("b.h5") as file:
+        assert targets(file, "new/links") == ["/new/z", None, "/new", None]
+        part = file["new"].attrs["part"]
+        assert file[part][part].tolist() == [2, 3]
+
+
+def test_references_within_one_file_stay(cli, pointers):
+    assert not cli("copy", "a.h5:g/links", "a.h5:again").err
+    with h5py.File("a.h5") as file:
+        assert targets(file, "again") == ["/g/z", "/other", "/g", None]
+
+
+def make_grid(path, start=0):
+    with h5py.File(path, "w") as file:
+        file["time"], file["x"], file["v"] = np.arange(2) + start, np.arange(3), np.ones((2, 3))
+        for axis, name in enumerate(["time", "x"]):
+            file[name].make_scale(name)
+            file[name].attrs["_Netcdf4Dimid"] = np.int32(axis)
+            file["v"].dims[axis].attach_scale(file[name])
+            file["v"].dims[axis].label = name
+        file["v"].attrs["_Netcdf4Coordinates"] = np.array([0, 1], "i4")
+
+
+def scales(path, name="v"):
+    with h5py.File(path) as file:
+        found = [(axis, scale) for axis, dim in enumerate(file[name].dims) for scale in dim.values()]
+        assert all(h5py.h5ds.is_attached(file[name].id, scale.id, axis) for axis, scale in found)
+        return {axis: scale.name for axis, scale in found}, "_Netcdf4Coordinates" in file[name].attrs
+
+
+def test_scales_survive_a_rewrite(cli):
+    make_grid("a.h5")
+    assert not cli("copy", "a.h5", "b.h5", "--compression", "gzip").err
+    assert scales("b.h5") == ({0: "/time", 1: "/x"}, True)
+    cli("diff", "b.h5", "a.h5", "--attrs")
+
+
+def test_scales_grow_with_a_concat(cli):
+    make_grid("a.h5")
+    make_grid("b.h5", 2)
+    cli("concat", "a.h5", "b.h5", "--once", "x", "-o", "c.h5")
+    assert scales("c.h5") == ({0: "/time", 1: "/x"}, True)
+    assert "dimension scales" in cli("concat", "a.h5", "b.h5", "-o", "d.h5").err
+    assert scales("d.h5") == ({}, False)
+
+
+def test_scales_that_are_left_behind_are_dropped(cli):
+    make_grid("a.h5")
+    assert "dimension scales" in cli("copy", "a.h5:v", "b.h5", "--transpose", "1,0").err
+    assert scales("b.h5") == ({}, False)
+    cli("copy", "a.h5:x", "b.h5")
+    with h5py.File("b.h5") as file:
+        assert [dim.label for dim in file["v"].dims] == ["x", "time"]
+        assert "REFERENCE_LIST" not in file["x"].attrs
+
+
+def test_a_replaced_scale_leaves_no_dangling_reference(cli):
+    make_grid("a.h5")
+    np.save("x.npy", np.arange(3))
+    cli("copy", "x.npy", "a.h5:x", "--force")
+    assert scales("a.h5")[0] == {0: "/time"}
