@@ -23,7 +23,10 @@ COMMANDS = (
     "diff",
     "check",
     "engines",
+    "completions",
 )
+# The command that the completion scripts call. It is listed nowhere.
+COMPLETE = "__complete"
 _OVERVIEW = """\
 Usage: tensorcli COMMAND ADDRESS... [OPTIONS]
 
@@ -76,6 +79,8 @@ def execute(run: Run, words: Sequence[str]) -> None:
         print(f"tensorcli {__version__}")
     elif name in ("--help", "-h", "help"):
         print(overview())
+    elif name == COMPLETE:
+        import_module("tensorcli.cli.completion_shells").answer(arguments)
     elif name not in COMMANDS:
         raise _unknown(name)
     else:

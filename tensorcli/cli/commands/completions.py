@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from tensorcli.cli import values
+from tensorcli.cli.completion_shells import SCRIPTS
+from tensorcli.render.terminal import write
+
+EXAMPLES = ('eval "$(tensorcli completions bash)"', "tensorcli completions fish > tensorcli.fish")
+
+
+def command(
+    shell: Annotated[
+        str,
+        typer.Argument(
+            metavar="SHELL", help=f"One of {', '.join(SCRIPTS)}.", autocompletion=lambda: list(SCRIPTS)
+        ),
+    ],
+) -> None:
+    """Print the script that makes Tab complete in a shell.
+
+    It completes commands, options, their values, files, and the names inside a file after the colon.
+    Load it from the shell's start-up file; in zsh, after compinit.
+    """
+    write(SCRIPTS[values.choice(tuple(SCRIPTS))(shell)])
