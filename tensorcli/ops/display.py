@@ -77,7 +77,8 @@ class Display:
     def windows(self, regions: Sequence[Region]) -> list[HostArray]:
         """The values of a few small regions that are not empty."""
         sweep = read_pass("reading", [self.values], len(regions), max(map(size_of, regions)))
-        return list(self.engine.map(partial(fetch, self.values), regions, sweep._replace(total_bytes=0)))
+        sweep = sweep._replace(total_bytes=0, computes=self.values.computes)
+        return list(self.engine.map(partial(fetch, self.values), regions, sweep))
 
     def make_streamable(self) -> None:
         """Call before `blocks`: copies the values to scratch if their storage runs across C order."""
