@@ -114,10 +114,11 @@ class Layout(NamedTuple):
             )
 
     def _fit_channels(self, shape: Shape) -> "Layout":
+        if self.channels == 1 and (len(shape) < 2 or shape[-1] != 1):
+            # One channel needs no axis of its own.
+            return self._replace(channels=None)
         if self.channels is None or shape[-1:] == (self.channels,):
             return self
-        if self.channels == 1:
-            return self._replace(channels=None)
         raise TensorError(
             f"{self.channels} channels do not match the last axis of the shape {shape}",
             "--channels is the length of the last axis.",

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.address import format_address
@@ -59,7 +60,7 @@ class Node:
         self.container = container
         self.name = name
 
-    @property
+    @cached_property
     def address(self) -> str:
         return format_address(self.container.path, self.name if self.container.has_names else None)
 
@@ -109,6 +110,12 @@ class TensorNode(Node, ABC):
     def layout(self) -> Layout:
         """The stored layout, not yet fitted; a TensorError if it is damaged."""
         return Layout()
+
+    def check_layout(self) -> None:
+        """A TensorError if the stored layout is damaged, or does not fit the tensor."""
+        layout = self.layout()
+        if self.shape is not None and self.dtype is not None:
+            layout.fitted(self.shape, self.dtype)
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
         """Those of the attributes `names` that are set; formats override it to skip reading the rest."""

@@ -41,11 +41,9 @@ class _Planner:
             if not self.takes_as_stored:
                 raise
             with concerning(node.address):
-                layout = node.layout()
-                if not node.is_null and layout and node.shape is not None and node.dtype is not None:
-                    layout.fitted(node.shape, node.dtype)
+                node.check_layout()
             return Planned(
-                TensorSpec(name, None, None, layout, node.attrs(), origin=node, verbatim=True),
+                TensorSpec(name, None, None, node.layout(), node.attrs(), origin=node, verbatim=True),
                 error,
                 node.address,
             )
@@ -111,6 +109,9 @@ class _Planner:
         is_new = not target.name and target.index_text is None and target.sink.existing is None
         if not (unchanged and everything and is_new and target.sink.clone(match.container)):
             return None
+        for node in match.tensors():
+            with concerning(node.address):
+                node.check_layout()
         target.sink.commit()
         return [target.address_of(node.name) for node in match.tensors()]
 

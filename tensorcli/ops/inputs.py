@@ -6,7 +6,6 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tensorcli.core.address import format_address
 from tensorcli.core.border import border
 from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number
 from tensorcli.core.errors import TensorError, note
@@ -100,8 +99,7 @@ class Input:
         return self.address_with(self.index_text)
 
     def address_with(self, index_text: str | None) -> str:
-        container = self.node.container
-        return format_address(container.path, self.node.name if container.has_names else None, index_text)
+        return self.node.address if index_text is None else f"{self.node.address}[{index_text}]"
 
     @property
     def type_name(self) -> str:

@@ -90,8 +90,9 @@ class _Inspector:
         if self.reads:
             return True
         try:
-            if node.open() and match.kind != "tensor":
-                node.layout()
+            node.open()
+            if match.kind != "tensor":
+                node.check_layout()
         except TensorError:
             return False
         return True

@@ -112,7 +112,8 @@ class Destination:
         refusal = self.sink.refusal(planned.spec)
         if refusal is None:
             return True
-        cause = planned.content.cause if isinstance(planned.content, TensorError) else refusal
+        unopened = isinstance(planned.content, TensorError) and planned.content.cause
+        cause = (unopened or refusal).removeprefix(f"{planned.source}: ")
         error = TensorError(
             f"cannot write {planned.source} to {self.sink.format}: {cause}",
             "Leave such tensors out with --skip-unsupported or --exclude.",

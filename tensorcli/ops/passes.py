@@ -13,7 +13,7 @@ from tensorcli.core.regions import Region, Shape, pieces, shape_of, shifted
 from tensorcli.core.resources import format_size
 from tensorcli.core.sink import Encoder, Slot
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.views import Kernel, Mapped, shared_grain, sliced
+from tensorcli.core.views import Kernel, Mapped, shared_grain
 from tensorcli.engines.base import Engine, Pass
 from tensorcli.kernels.fold import Reducer, State
 
@@ -52,15 +52,11 @@ def fetch(tensor: Tensor, backend: Backend, region: Region) -> HostArray:
     return backend.download(tensor.read(region, backend), tensor.dtype)
 
 
-def stream_blocks(
-    engine: Engine, tensor: Tensor, part: Region | None = None
-) -> Iterator[tuple[Region, HostArray]]:
-    """The tensor, or a box of it, as blocks that follow each other in C order."""
-    box = tensor if part is None else sliced(tensor, part)
-    grid = plan_c_order(box.shape, block_elements(engine, [box], computes=False))
-    sweep = read_pass("reading", [box], len(grid), grid.block_elements)._replace(computes=box.computes)
-    for region, block in zip(grid, engine.map(partial(fetch, box), grid, sweep), strict=True):
-        yield region if part is None else _moved(region, part), block
+def stream_blocks(engine: Engine, tensor: Tensor) -> Iterator[tuple[Region, HostArray]]:
+    """The tensor as blocks that follow each other in C order."""
+    grid = plan_c_order(tensor.shape, block_elements(engine, [tensor], computes=False))
+    sweep = read_pass("reading", [tensor], len(grid), grid.block_elements)._replace(computes=tensor.computes)
+    return zip(grid, engine.map(partial(fetch, tensor), grid, sweep), strict=True)
 
 
 def _moved(region: Region, box: Region) -> Region:

@@ -15,7 +15,7 @@ def display_input(work: Workspace, text: str, *, as_grid: bool, bits: bool) -> D
         work = work._replace(reading=work.reading._replace(region="full"))
     source = work.one(text)
     with concerning(source.address):
-        if region == "padding" and source.layout.padding is None:
+        if region == "padding" and as_grid and source.layout.padding is None:
             raise TensorError("it has no padding to show", "Describe it with --padding T,R,B,L.")
         values = source.stored() if bits else source.values()
         if (

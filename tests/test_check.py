@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from tests.matrix import DTYPES, STORAGES, cases, result, save_h5, seeded, values
+
+
+def failures(cli, *words):
+    outcome = cli("check", *words, "--json", code=None)
+    found = {
+        each["rule"]: (each["count"], each["first_index"]) for each in outcome.json["tensors"][0]["failures"]
+    }
+    assert outcome.code == bool(found) == (not outcome.json["ok"])
+    return found
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_agrees_with_numpy(small_blocks, storage):
+    for address, array, _ in cases("check", storage, DTYPES[:-1], specials=True):
+        wide = array.astype(float)
+        masks = {"finite": ~np.isfinite(wide), "min": ~(wide >= -2.5), "max": ~(wide <= 0.5)}
+        if array.ndim:
+            later, earlier = wide[..., 1:], wide[..., :-1]
+            masks["sorted"] = np.zeros(array.shape, bool)
+            masks["sorted"][..., 1:] = (later < earlier) | (np.isnan(earlier) & ~np.isnan(later))
+        expected = {
+            rule: (mask.sum(), np.argwhere(mask)[0].tolist()) for rule, mask in masks.items() if mask.any()
+        }
+        assert (
+            failures(small_blocks, address, "--finite", "--min", -2.5, "--max", 0.5, "--sorted") == expected
+        )
+
+
+def test_names_the_first_layer_that_went_bad(cli):
+    layers = {f"layer{number}": np.zeros((3, 4)) for number in (9, 2, 10)}
+    layers["layer2"][1, 2] = layers["layer2"][2, 0] = layers["layer10"][0, 0] = np.inf
+    save_h5("run.h5", **layers)
+    first_line = cli("check", "run.h5", code=1).out.splitlines()[0]
+    assert "run.h5:layer2" in first_line
+    assert "[1, 2]" in first_line
+
+
+@pytest.mark.parametrize(
+    ("array", "words", "rules"),
+    [
+        (np.float32([0.1]), ["--max", "0.1", "--min", "0.1"], []),
+        (np.float16([np.inf]), ["--max", "1e9"], ["max"]),
+        (np.float16([65504]), ["--max", "1e9"], []),
+        (np.array([2**53 + 1]), ["--max", str(2**53)], ["max"]),
+        (np.uint8([0, 255]), ["--min", "-1", "--max", "inf"], []),
+        (np.uint8([255]), ["--min", "256"], ["min"]),
+        (np.zeros((2, 3)), ["--shape", "*,3", "--dtype", "f64"], []),
+        (np.zeros((2, 3)), ["--shape", "*", "--dtype", "f32"], ["shape", "dtype"]),
+        (np.array([np.nan]), ["--shape", "1"], []),
+        (np.array([complex(1, np.inf)]), [], ["finite"]),
+    ],
+)
+def test_rules(cli, array, words, rules):
+    np.save("x.npy", array)
+    assert list(failures(cli, "x.npy", *words)) == rules
+
+
+@pytest.mark.parametrize("direction", [[], ["--descending"]])
+def test_what_sort_leaves_is_sorted(small_blocks, direction):
+    np.save("x.npy", values(seeded(), (3, 70), "float32", specials=True))
+    result(small_blocks, "sort", "x.npy", *direction)
+    assert failures(small_blocks, "result.npy", "--sorted", *direction) == {}
+
+
+def test_the_border_alone(cli):
+    array = np.pad(np.ones((2, 2)), 1)
+    array[1, 3] = 5
+    np.save("x.npy", array)
+    assert failures(cli, "x.npy", "--padding", 1, "--region", "padding", "--max", 0) == {"max": (1, [5])}
+
+
+def test_tensors_without_numbers_are_passed_over(cli):
+    save_h5("f.h5", note="text", t=[1.0])
+    assert [tensor["name"] for tensor in cli.json("check", "f.h5")["tensors"]] == ["t"]
+    assert "no tensor was checked" in cli.fails("check", "f.h5:note")
