@@ -104,7 +104,8 @@ def reduction(path, op, axis):
 
 
 def recompression(codec, option):
-    peer = f"import hdf5plugin; {READ_H5.format(path='small-z.h5')}; result = x; {WRITE_H5.format(f'{Z_STORAGE}, {option}')}"
+    read, write = READ_H5.format(path="small-z.h5"), WRITE_H5.format(f"{Z_STORAGE}, {option}")
+    peer = f"import hdf5plugin; {read}; result = x; {write}"
     return Job(f"copy small-z.h5 out.h5 --compression {codec}", peer, peer_name="h5py")
 
 
@@ -202,12 +203,14 @@ CLIFFS = {
         ),
         Job(
             "diff many.h5 many.h5",
-            f"{EACH_TENSOR}g = h5py.File('many.h5'); result = all(np.array_equal(f[n][...], g[n][...]) for n in f)",
+            f"{EACH_TENSOR}g = h5py.File('many.h5'); "
+            "result = all(np.array_equal(f[n][...], g[n][...]) for n in f)",
             peer_name="h5py",
         ),
         Job(
             "copy many.h5 out.h5 --dtype f16",
-            f"{EACH_TENSOR}g = h5py.File('peer.h5', 'w')\nfor n in range(10000): g[f't{{n}}'] = result = f[f't{{n}}'][...].astype(np.float16)\ng.close()",
+            f"{EACH_TENSOR}g = h5py.File('peer.h5', 'w')\n"
+            "for n in range(10000): g[f't{n}'] = result = f[f't{n}'][...].astype(np.float16)\ng.close()",
             peer_name="h5py",
         ),
         Job(

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 
+from tensorcli.cli import stdio
 from tensorcli.core import interrupts
 
 
@@ -15,6 +16,7 @@ def run() -> None:
     gc.set_threshold(200_000)
     try:
         interrupts.install()
+        stdio.install()
         from tensorcli.cli.app import main
 
         status = main(sys.argv[1:])
@@ -22,6 +24,7 @@ def run() -> None:
         if not interrupts.received():
             raise
         status = 128 + interrupts.received()
+    interrupts.finish_clean_up()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, interrupts.Interrupted):
             # After a signal, a reader that has stalled must not hold the exit up.

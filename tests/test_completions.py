@@ -26,7 +26,6 @@ SHELLS = {
     "zsh": (["-f", "-i"], "fpath=({folder} $fpath); autoload -U compinit; compinit -u -D"),
     "fish": (["--no-config", "-i"], "set fish_autosuggestion_enabled 0; source {folder}/tensorcli.fish"),
 }
-SCRIPT_NAMES = {"bash": "tensorcli.bash", "zsh": "_tensorcli", "fish": "tensorcli.fish"}
 PATIENCE = 120
 
 
@@ -129,10 +128,11 @@ def test_neither_a_pipe_nor_a_writer_holds_it_up(word, expected):
     assert out.partition(b"\t")[0].removeprefix(b"run.h5:") == expected
 
 
-@pytest.mark.parametrize("name", SHELLS)
-def test_the_committed_scripts_are_current(cli, name):
-    committed = (ROOT / "completions" / SCRIPT_NAMES[name]).read_text()
-    assert committed == cli("completions", name).out, "Run: python -m docs.refresh"
+@pytest.mark.parametrize(
+    ("shell", "file"), [("bash", "tensorcli.bash"), ("zsh", "_tensorcli"), ("fish", "tensorcli.fish")]
+)
+def test_the_command_prints_the_committed_script(cli, shell, file):
+    assert cli("completions", shell).out == (ROOT / "completions" / file).read_text()
 
 
 def test_an_unknown_shell_is_refused(cli):

@@ -234,6 +234,12 @@ def test_a_piped_input_and_a_printed_result(engine, x):
         assert engine.cli.json("reduce", "-", "--op", "argmin", stdin=file.read())["values"] == x.argmin()
 
 
+def test_text_can_be_printed_and_compared(engine):
+    np.save("x.npy", np.array(["north", "south"]))
+    assert "south" in engine.cli("print", "x.npy").out
+    engine.cli("diff", "x.npy", "x.npy[::-1]", code=1)
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3)])
 def test_scalars_and_empty_tensors(engine, shape):
     values = np.full(shape, 3, np.float16)

@@ -152,16 +152,9 @@ def test_items_are_drawn_a_few_at_a_time_and_keep_their_types(engine):
 @pytest.mark.parametrize("stop_signal", [0, signal.SIGINT, signal.SIGHUP])
 def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, stop_signal):
     os.mkdir("scratch")
-    options = (
-        "--engine",
-        "dask",
-        "--threads",
-        "2",
-        "--scratch",
-        "scratch",
-        "--memory",
-        "4K" if stop_signal else "256K",
-    )
+    # Tiny blocks make the job last until the signal.
+    memory = "4K" if stop_signal else "256K"
+    options = ("--engine", "dask", "--threads", "2", "--scratch", "scratch", "--memory", memory)
     process = spawn("transform", "x.npy", "--expr", "-x", "-o", "y.npy", *options, start_new_session=True)
     try:
         wait_until(

@@ -33,7 +33,9 @@ def test_statistics_agree_with_numpy(small_blocks, storage, specials):
         expected |= {"count": array.size, **{name: mask.sum() for name, mask in tests.items()}}
         assert tensor["stats"].pop("first_nonfinite") == (bad[0].tolist() if len(bad) else None)
         for key, value in expected.items():
-            assert tensor["stats"][key] == (None if value is None else pytest.approx(value, rel=1e-11, abs=1e-12))
+            assert tensor["stats"][key] == (
+                None if value is None else pytest.approx(value, rel=1e-11, abs=1e-12)
+            )
         edges, counts = tensor["histogram"]["edges"], tensor["histogram"]["counts"]
         assert sum(counts) == finite.size
         assert counts == (np.histogram(finite, edges)[0].tolist() if finite.size else [])

@@ -10,6 +10,7 @@ import typer
 
 from tensorcli.cli.catalog import execute
 from tensorcli.cli.run import Run
+from tensorcli.cli.stdio import STDOUT_NAME
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError, listen_to_notes
 from tensorcli.render.terminal import print_error, print_note, set_color
@@ -18,7 +19,7 @@ _MAX_NOTES = 20
 _SYSTEM_HINTS = {
     errno.ENOSPC: "Free some space, or choose another destination or --scratch.",
     errno.EDQUOT: "Free some space, or choose another destination or --scratch.",
-    errno.EFBIG: "The file system or `ulimit -f` allows no file so large.",
+    errno.EFBIG: "Raise `ulimit -f`, or choose another file system for the destination or --scratch.",
     errno.EACCES: "Check the permissions.",
     errno.EMFILE: "Raise `ulimit -n`, or lower --threads.",
 }
@@ -41,13 +42,17 @@ def _message(error: Exception, run: Run, words: Sequence[str]) -> str:
     if isinstance(error, TensorError) or explained:
         return str(explained or error)
     if isinstance(error, typer.TyperException):
-        return f"{error.format_message().rstrip('.')}\n  See: tensorcli {words[0]} --help"
+        was_split = any(word.count("[") > word.count("]") for word in words)
+        hint = "Quote an address that has spaces." if was_split else f"See: tensorcli {words[0]} --help"
+        return f"{error.format_message().rstrip('.')}\n  {hint}"
     if isinstance(error, OSError) and error.errno:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
-        return str(TensorError(cause, _SYSTEM_HINTS.get(error.errno, "")))
+        hint = "Send it elsewhere." if error.filename == STDOUT_NAME else _SYSTEM_HINTS.get(error.errno, "")
+        return str(TensorError(cause, hint))
     if isinstance(error, MemoryError):
         return "out of memory. Lower --memory or --threads."
-    return f"internal error: {type(error).__name__}: {error}. Please report it, with the traceback that --debug gives."
+    cause = f"internal error: {type(error).__name__}: {error}"
+    return str(TensorError(cause, "Please report it, with the traceback that --debug gives."))
 
 
 def _report(error: Exception, run: Run, words: Sequence[str]) -> None:
@@ -78,13 +83,13 @@ def _run(words: Sequence[str]) -> int:
         with run, np.errstate(all="ignore"), suppress(typer.Exit):
             execute(run, words)
         sys.stdout.flush()
-    except BrokenPipeError:
-        pass
     except Exception as error:
         # A library may have turned the signal's exception into one of its own.
         interrupts.checkpoint()
-        _report(error, run, words)
-        return 2
+        # Any other broken pipe, such as a cluster's socket, means that the job was not done.
+        if not (isinstance(error, BrokenPipeError) and error.filename == STDOUT_NAME):
+            _report(error, run, words)
+            return 2
     interrupts.checkpoint()
     return run.status
 

@@ -5,6 +5,7 @@ asks for one with `Annotated[Settings, Group(function)]`, and for the current ru
 """
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -39,7 +40,8 @@ def option(
             # Typer passes defaults through here too.
             return read(text) if isinstance(text, str) else text
         except TensorError as error:
-            raise typer.BadParameter(str(error)) from error
+            is_inherited = envvar is not None and os.environ.get(envvar) == text
+            raise typer.BadParameter(str(error), param_hint=envvar if is_inherited else None) from error
 
     return typer.Option(
         *names,

@@ -1,6 +1,5 @@
 """The groups of options that every command on tensors has."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, Any, Literal, NamedTuple, cast
@@ -107,7 +106,7 @@ def _machine(
         int | None,
         option(
             "--memory",
-            read=values.size,
+            read=values.budget,
             metavar="SIZE",
             envvar="TENSORCLI_MEMORY",
             help="The memory budget, such as 512M; by default half of what is available.",
@@ -117,6 +116,7 @@ def _machine(
         str | None,
         option(
             "--scratch",
+            read=values.folder,
             metavar="DIR",
             envvar="TENSORCLI_SCRATCH",
             help="Where sorts and pipes spill; by default the temporary folder.",
@@ -127,10 +127,6 @@ def _machine(
         raise TensorError(f"--scheduler is for the dask engine, not {engine}", "Leave one of them out.")
     if scheduler and not run.was_typed("engine"):
         engine = "dask"
-    if memory is not None and memory < 1024:
-        raise TensorError(f"--memory {memory} is a number of bytes, and too few", "Give a unit, as in 512M.")
-    if scratch is not None and not os.path.isdir(scratch := os.path.expanduser(scratch)):
-        raise TensorError(f"--scratch {scratch} is not a folder", "Create it first.")
     folder = run.enter_context(closing(Scratch(scratch)))
     resources = Resources(threads or usable_cpus(), memory or available_memory() // 2, folder)
     return Machine(EngineOptions(engine or "cpu", device, scheduler), resources)
@@ -239,7 +235,7 @@ def _files(
         int, option("--raw-offset", read=values.size, metavar="BYTES", help="Where its data starts.")
     ] = 0,
 ) -> tuple[ReadOptions, bool]:
-    return ReadOptions(not no_lock, raw_dtype, raw_shape, raw_offset), decode
+    return ReadOptions(not no_lock, no_lock, raw_dtype, raw_shape, raw_offset), decode
 
 
 def _raw_flags(options: ReadOptions) -> list[str]:

@@ -1,6 +1,7 @@
 """Option values, read as people type them. Each reader raises a TensorError that says what it takes."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -72,24 +73,41 @@ def scale(text: str) -> float:
 
 
 def size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,20}\.?[0-9]*|\.[0-9]+) *(?:([kmgtp])i?)?b?", text.strip().lower())
-    if match is None:
-        if re.fullmatch(r"0x[0-9a-f]{1,16}", text.strip().lower()):
-            return int(text, 16)
-        raise _not(text, "a size, such as 512M, 512MiB or 1.5G")
-    return int(float(match[1]) * 1024 ** " kmgtp".index(match[2] or " "))
+    word = text.strip().lower()
+    if match := re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+) *([kmgtp])i?b?", word):
+        return int(float(match[1]) * 1024 ** " kmgtp".index(match[2]))
+    try:
+        return count(word if word.startswith("0x") else word.removesuffix("b"))
+    except TensorError as error:
+        raise _not(text, "a size, such as 512M, 512MiB or 1.5G") from error
+
+
+def budget(text: str) -> int:
+    if (memory := size(text)) < 1024:
+        raise TensorError(f"{memory} is a number of bytes, and too few", "Give a unit, as in 512M.")
+    return memory
+
+
+def folder(text: str) -> str:
+    if not os.path.isdir(path := os.path.expanduser(text)):
+        raise TensorError(f"'{text}' is not a folder", "Create it first.")
+    return path
 
 
 def _items(text: str) -> list[str]:
-    inner = text.strip()
+    if not (inner := text.strip()):
+        raise TensorError("it is empty", "A list of no numbers is written ().")
+    if re.search(r"[0-9],0[0-9]{2}(?![0-9])", inner):
+        raise TensorError(f"the commas in '{text}' part numbers", "Leave thousands separators out.")
     if inner[:1] + inner[-1:] in ("()", "[]"):
         inner = inner[1:-1].strip()
     return re.split(r"\s*[,xX×]\s*|\s+", inner.removesuffix(",").strip()) if inner else []
 
 
 def integers(text: str) -> tuple[int, ...]:
+    items = _items(text)
     try:
-        return tuple(map(integer, _items(text)))
+        return tuple(map(integer, items))
     except TensorError as error:
         raise _not(text, "a list of whole numbers, such as 2,3") from error
 
@@ -105,7 +123,7 @@ def shape(text: str) -> Shape:
 def open_shape(text: str) -> Shape:
     """A shape in which one length may be -1."""
     lengths = integers(text)
-    if lengths.count(-1) > 1 or any(length < -1 for length in lengths):
+    if lengths.count(-1) > 1 or any(not -1 <= length < 1 << 63 for length in lengths):
         raise _not(text, "a shape with at most one -1")
     check_rank(len(lengths))
     return lengths
@@ -143,9 +161,7 @@ def ranges(text: str) -> tuple[tuple[int, int], ...]:
 def compression(text: str) -> Compression:
     codec, colon, level = text.strip().lower().partition(":")
     codec = {"deflate": "gzip", "zlib": "gzip", "zstandard": "zstd"}.get(codec, codec)
-    if codec not in _LEVELS or (
-        colon and not (level.isascii() and level.isdigit() and int(level[:4]) in (_LEVELS[codec] or ()))
-    ):
+    if codec not in _LEVELS or (colon and level not in map(str, _LEVELS[codec] or ())):
         raise _not(text, "one of none, gzip[:0-9], lzf, zstd[:1-22] and lz4")
     return Compression(codec, int(level) if colon else None)
 

@@ -49,7 +49,8 @@ def _writing(
         bool,
         flag(
             "--in-place",
-            help="Change an existing file without copying it first. The risk: a kill or a full disk can then ruin the whole file.",
+            help="Change an existing file without copying it first. "
+            "The risk: a kill or a full disk can then ruin the whole file.",
         ),
     ] = False,
     lock_timeout: Annotated[

@@ -5,7 +5,10 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+from tensorcli.core.errors import TensorError
 
 STDIO = "-"
 _STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -36,7 +39,14 @@ def split_index(text: str) -> tuple[str, str | None]:
     return text[:start], text[start + 1 : -1]
 
 
+def absolute(path: str) -> str:
+    """`os.path.abspath` would drop a `..` together with a symlink before it, and so name another file."""
+    return str(Path(path).absolute())
+
+
 def split_address(text: str) -> Address:
+    if not text:
+        raise TensorError("an address is empty", "Check the variable that should give it.")
     if not os.path.lexists(text):
         # The quotes that an index needs also keep the shell from expanding a tilde.
         text = os.path.expanduser(text)
@@ -97,7 +107,9 @@ def is_pattern(text: str) -> bool:
 def matching_files(pattern: str) -> list[str]:
     # Brackets are an index or a part of the name, never a character class.
     found = glob.glob(re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern.replace("[", "[[]")), recursive=True)
-    return sorted(filter(is_file, set(found)), key=natural_key)
+    paths = sorted(filter(is_file, set(found)), key=natural_key)
+    # Printed as it is, such a name would read back as stdin or an option.
+    return [f"./{path}" if path.startswith("-") else path for path in paths]
 
 
 @cache

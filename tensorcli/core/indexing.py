@@ -10,6 +10,7 @@ IndexItem = int | slice | EllipsisType | None
 # For each axis of the tensor an int (the axis goes) or a range, with None where an axis is added.
 Selection = tuple[int | range | None, ...]
 
+INDEX_HINT = "An index has integers, slices such as 2:10:2, '...' and None, with commas between."
 _INTEGER = re.compile(r"[+-]?[0-9][0-9_]{0,30}")
 _WORDS: dict[str, IndexItem] = {"...": ..., "…": ..., "None": None, "newaxis": None, "np.newaxis": None}
 
@@ -17,10 +18,7 @@ _WORDS: dict[str, IndexItem] = {"...": ..., "…": ..., "None": None, "newaxis":
 def _integer(text: str, whole_index: str) -> int:
     digits = text.replace("−", "-")
     if not _INTEGER.fullmatch(digits):
-        raise TensorError(
-            f"cannot read '{text}' in the index [{whole_index}]",
-            "An index has integers, slices such as 2:10:2, '...' and None, with commas between.",
-        )
+        raise TensorError(f"cannot read '{text}' in the index [{whole_index}]", INDEX_HINT)
     return int(digits.replace("_", ""))
 
 

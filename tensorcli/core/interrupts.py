@@ -1,11 +1,13 @@
 """SIGINT, SIGTERM and SIGHUP as an exception that unwinds, so that temporary files are removed."""
 
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# What must be removed, until it is. A signal can strike between an error and the clean-up of that error.
+pending_clean_up: set[Callable[[], None]] = set()
 
 
 class Interrupted(BaseException):
@@ -42,6 +44,14 @@ def checkpoint() -> None:
     """Stop here if a signal came. h5py's weak-reference callbacks can swallow the first raise."""
     if _State.received:
         raise Interrupted(_State.received)
+
+
+def finish_clean_up() -> None:
+    """For the end of the process: from here on no signal raises."""
+    _State.deferring += 1
+    for clean in list(pending_clean_up):
+        with suppress(OSError):
+            clean()
 
 
 @contextmanager

@@ -33,7 +33,8 @@ class Reinterpreted(Recast):
         if base.dtype.hasobject or base.dtype.itemsize != dtype.itemsize:
             size = "no fixed size" if base.dtype.hasobject else f"{base.dtype.itemsize} bytes"
             raise TensorError(
-                f"--view {dtype_name(dtype)} has {dtype.itemsize} bytes, and the stored {dtype_name(stored)} {size}",
+                f"--view {dtype_name(dtype)} has {dtype.itemsize} bytes, "
+                f"and the stored {dtype_name(stored)} {size}",
                 "View a type of the same size, or convert with --dtype.",
             )
         super().__init__(base, base.shape, native(dtype))

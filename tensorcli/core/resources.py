@@ -1,13 +1,17 @@
 """What a command may use: threads, memory and scratch space."""
 
 import os
+import resource
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from tensorcli.core import interrupts
+from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
+
+SCRATCH_HINT = "Free some space, or choose another --scratch."
 
 
 def format_size(size: float) -> str:
@@ -68,14 +72,31 @@ class Scratch:
         self.folder: str | None = None
         self._count = 0
 
+    def _make_folder(self) -> None:
+        import tempfile
+
+        with interrupts.deferred():
+            try:
+                self.folder = absolute(tempfile.mkdtemp(prefix="tensorcli-", dir=self.parent))
+            except OSError as error:
+                raise TensorError(
+                    f"cannot keep scratch data in {self.parent or 'the temporary folder'}: {error.strerror}",
+                    "Choose another --scratch.",
+                ) from error
+            interrupts.pending_clean_up.add(self.close)
+        interrupts.checkpoint()
+
     def new_path(self, size: int = 0) -> str:
         """A name for a file of `size` bytes."""
         if self.folder is None:
-            import tempfile
-
-            with interrupts.deferred():
-                self.folder = os.path.abspath(tempfile.mkdtemp(prefix="tensorcli-", dir=self.parent))
-        require_space(self.folder, size, "scratch data", "Free some space, or choose another --scratch.")
+            self._make_folder()
+        assert self.folder is not None
+        require_space(os.path.dirname(self.folder), size, "scratch data", SCRATCH_HINT)
+        if 0 <= (most := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < size:
+            raise TensorError(
+                f"a --scratch file of {format_size(size)} is too large for the limit of {format_size(most)}",
+                "Raise `ulimit -f`.",
+            )
         self._count += 1
         return os.path.join(self.folder, str(self._count))
 
@@ -83,6 +104,7 @@ class Scratch:
         if self.folder is not None:
             with interrupts.deferred():
                 shutil.rmtree(self.folder, ignore_errors=True)
+                interrupts.pending_clean_up.discard(self.close)
 
 
 class Resources(NamedTuple):

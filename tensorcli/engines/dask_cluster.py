@@ -69,8 +69,8 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
     os.mkdir(folder)
     cleanup.enter_context(dask.config.set({**_LOCAL_SETTINGS, "temporary-directory": folder}))
     # A process costs a second of start-up and 100 MiB, and NumPy lets a few threads share one well.
-    threads = next(count for count in (4, 3, 2, 1) if resources.threads % count == 0)
-    threads = threads if resources.threads > 4 else 1
+    sizes = (4, 3, 2, 1) if resources.threads > 4 else (1,)
+    threads = next(size for size in sizes if resources.threads % size == 0)
     with interrupts.deferred(), _deaf_to_terminal():
         cluster = distributed.LocalCluster(
             n_workers=resources.threads // threads,

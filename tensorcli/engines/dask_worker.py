@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli import __version__
+from tensorcli.core.address import absolute
 from tensorcli.core.backend import HOST
 from tensorcli.core.errors import TensorError
 from tensorcli.engines.base import Task
@@ -84,7 +85,7 @@ class Parcel:
     """The task of one pass, pickled once. It goes with every item, so no worker's death can lose it."""
 
     def __init__(self, task: Task[Any, Any], paths: Sequence[str]) -> None:
-        inodes = {os.path.abspath(path): _inode(path) for path in paths}
+        inodes = {absolute(path): _inode(path) for path in paths}
         self._conditions = _dumps((uuid.uuid4().hex, __version__, inodes))
         self._task = _dumps(task)
 

@@ -17,6 +17,8 @@ from tensorcli.formats.transaction import Transaction
 class ReadOptions(NamedTuple):
     # Whether to take the shared lock that keeps writers out. Off for the file that is being written.
     lock: bool = True
+    # Whether to read a file that its writer has marked as open.
+    while_written: bool = False
     raw_dtype: DType | None = None
     raw_shape: Shape | None = None
     raw_offset: int = 0

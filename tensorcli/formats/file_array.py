@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
@@ -34,7 +35,7 @@ class DataFile:
     """A file that is opened for each use, so that it pickles and thousands can be inputs at once."""
 
     def __init__(self, path: str, label: str | None = None) -> None:
-        self.path = os.path.abspath(path)
+        self.path = absolute(path)
         self.label = label or path
         self._inode = os.stat(path).st_ino
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tensorcli.core.address import STDIO, is_file
 from tensorcli.core.errors import TensorError
+from tensorcli.core.mistakes import no_such_path
 from tensorcli.core.nodes import Container
 from tensorcli.core.resources import Scratch
 from tensorcli.core.sink import Sink
@@ -78,12 +79,15 @@ class Files:
                 "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
             )
         if not os.path.exists(path):
-            raise TensorError("no such file", "Check the path.")
+            raise no_such_path(path)
         options = self._options
         if self._locked is not None and os.path.samefile(path, self._locked):
-            options = options._replace(lock=False)
-        described = options.raw_dtype is not None or options.raw_shape is not None
-        return _open_as(registry.input_format(path, raw_described=described), path, options)
+            options = options._replace(lock=False, while_written=False)
+        return _open_as(self._input_format(path), path, options)
+
+    def _input_format(self, path: str) -> str:
+        described = self._options.raw_dtype is not None or self._options.raw_shape is not None
+        return registry.input_format(path, raw_described=described)
 
     @contextmanager
     def create(self, path: str, options: WriteOptions, *, modifying: bool = False) -> Iterator[Sink]:
@@ -93,9 +97,8 @@ class Files:
             return
         if not os.path.exists(path) and registry.format_by_suffix(path) is None:
             raise registry.unknown_suffix(path)
-        with closing(
-            Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
-        ) as change:
+        change = Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
+        with closing(change), change.explaining():
             change.lock()
             self._locked = change.target if change.existed else None
             name, existing = self._destination(path, change.existed, options.force, modifying)
@@ -110,24 +113,30 @@ class Files:
         has_content = exists and (os.path.isdir(path) or os.path.getsize(path) > 0)
         found = registry.format_by_content(path) if has_content else None
         if modifying and has_content:
-            return registry.input_format(path, raw_described=self._options.raw_dtype is not None), self.open(
-                path
-            )
+            existing = self._open_destination(path)
+            return self._input_format(path), existing
         name = name or found
         if name is None:
             raise registry.unknown_suffix(path)
         if not has_content:
             return name, None
         if os.path.isdir(path):
-            raise TensorError(
-                f"{path} is an existing folder, and Zarr is written only as a new store",
-                "Choose another name, or remove the folder.",
-            )
+            why = ", and Zarr is written only as a new store" * (registry.format_by_suffix(path) == "zarr")
+            raise TensorError(f"{path} is an existing folder{why}", "Choose another name, or remove it.")
         if name == found and _module(name).Writer.has_names:
-            return name, self.open(path)
+            return name, self._open_destination(path)
         if not force:
             raise TensorError(f"{path} exists already", "Add --force to replace it.")
         return name, None
+
+    def _open_destination(self, path: str) -> Container:
+        try:
+            return self.open(path)
+        except TensorError as error:
+            # A SWMR writer marks the file in place of locking it. No option lets a second writer in.
+            if "--no-lock" in error.hint:
+                raise TensorError(error.cause, "Close it there first.") from error
+            raise
 
     def close(self) -> None:
         for container in self._containers.values():

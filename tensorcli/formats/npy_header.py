@@ -4,6 +4,7 @@ import ast
 import math
 import re
 import struct
+import warnings
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -48,10 +49,11 @@ def _fields(text: str) -> tuple[Any, Any, DType]:
     # Python 2 wrote long integers with an L; quoted field names are matched only to be left alone.
     text = re.sub(r"""('[^']*'|"[^"]*")|(?<=\d)L""", lambda match: match[1] or "", text)
     try:
-        fields = ast.literal_eval(text.strip())
-        # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
-        descr: Any = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
-        return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
+        with warnings.catch_warnings(action="ignore"):
+            fields = ast.literal_eval(text.strip())
+            # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
+            descr: Any = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
+            return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
     except (
         ValueError,
         SyntaxError,
@@ -74,11 +76,15 @@ def read_header(stream: IO[bytes]) -> Header:
     width = 2 if start[6] == 1 else 4
     length = int.from_bytes(_take(stream, width, 8), "little")
     if length > MAX_HEADER_BYTES:
-        raise TensorError(f"its header claims {length} bytes, more than the limit of 1 MiB")
+        raise TensorError(
+            f"its header claims {length} bytes, more than the limit of 1 MiB", "Copy or write it again."
+        )
     text = _take(stream, length, 8 + width).decode("utf-8" if start[6] == 3 else "latin-1", "replace")
     shape, fortran, dtype = _fields(text)
     if not isinstance(shape, tuple) or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
         raise _damaged(f"the shape is {shape!r}")
+    if math.prod(filter(None, shape)) * max(1, dtype.itemsize) >= 1 << 63:
+        raise _damaged(f"the shape {shape} is larger than any array")
     if not isinstance(fortran, bool) or (dtype.shape and fortran):
         raise _damaged(f"fortran_order is {fortran!r}")
     check_rank(len(shape) + len(dtype.shape))

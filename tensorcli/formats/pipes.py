@@ -1,5 +1,6 @@
 """`.npy` streams: stdin and named pipes in, stdout out."""
 
+import io
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +16,17 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import Region
-from tensorcli.core.resources import Scratch
+from tensorcli.core.resources import SCRATCH_HINT, Scratch
 from tensorcli.core.sink import Sink, Slot, Spec, TensorSpec
 from tensorcli.formats.base import note_lost_attrs, note_unused_storage_options
 from tensorcli.formats.file_array import bytes_of, packed
-from tensorcli.formats.npy_header import header_bytes, npy_refusal
+from tensorcli.formats.npy_header import (
+    MAX_HEADER_BYTES,
+    header_bytes,
+    npy_refusal,
+    read_header,
+    refuse_pickle,
+)
 
 
 def spool(path: str, scratch: Scratch) -> str:
@@ -33,11 +40,19 @@ def spool(path: str, scratch: Scratch) -> str:
 def _spool(stream: IO[bytes], scratch: Scratch) -> str:
     if stream.isatty():
         raise TensorError("stdin is a terminal, not a .npy stream", "Pipe one in, or name a file.")
-    copy = scratch.new_path()
-    with open(copy, "wb") as file:
-        shutil.copyfileobj(stream, file, 1 << 20)
-        if not file.tell():
-            raise TensorError("the stream is empty", "Check the command that should write it.")
+    start = stream.read(MAX_HEADER_BYTES + 64)
+    if not start:
+        raise TensorError("the stream is empty", "Check the command that should write it.")
+    # What is no .npy, or has no room, is refused before it fills the disk.
+    header = read_header(io.BytesIO(start))
+    refuse_pickle(header)
+    copy = scratch.new_path(header.end if len(start) > MAX_HEADER_BYTES else 0)
+    try:
+        with open(copy, "wb") as file:
+            file.write(start)
+            shutil.copyfileobj(stream, file, 1 << 20)
+    except OSError as error:
+        raise TensorError(f"cannot keep it as {copy}: {error.strerror}", SCRATCH_HINT) from error
     return copy
 
 

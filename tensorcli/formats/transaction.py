@@ -11,13 +11,15 @@ import os
 import shutil
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import require_space
 
 _FICLONE = 0x40049409
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _draft_path(target: str) -> str:
@@ -32,6 +34,21 @@ def _is_at(descriptor: int, path: str) -> bool:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except FileNotFoundError:
         return False
+
+
+def _copy_permissions(old: int, new: int) -> None:
+    status = os.fstat(old)
+    # Only root may give a file away, and only a member may choose a group.
+    with suppress(OSError):
+        os.fchown(new, -1, status.st_gid)
+        os.fchown(new, status.st_uid, -1)
+    # Access control lists are extended attributes, where the system has those.
+    with suppress(OSError, AttributeError):
+        for name in os.listxattr(old):
+            with suppress(OSError):
+                os.setxattr(new, name, os.getxattr(old, name))
+    if os.fstat(new).st_mode != status.st_mode:
+        os.fchmod(new, stat.S_IMODE(status.st_mode))
 
 
 class Transaction:
@@ -59,9 +76,11 @@ class Transaction:
             raise TensorError(f"{self.path}: its folder does not exist", "Create the folder first.")
         if os.path.exists(self.target) and not (os.path.isfile(self.target) or os.path.isdir(self.target)):
             raise TensorError(f"{self.path} is not a regular file", "To write a stream, use - as the output.")
+        interrupts.pending_clean_up.add(self.close)
         try:
             self.in_place = self.in_place and os.path.exists(self.target)
-            if not self.in_place:
+            # Always the draft first, or two writers could each hold the lock that the other waits for.
+            if not self.in_place or os.access(os.path.dirname(self.target), os.W_OK):
                 self._lock_draft()
             with suppress(FileNotFoundError):
                 flags = os.O_RDONLY if os.path.isdir(self.target) else os.O_RDWR
@@ -69,21 +88,49 @@ class Transaction:
                     self._wait()
                 self._target_lock = descriptor
         except OSError as error:
-            raise TensorError(
-                f"cannot write {self.path}: {error.strerror}",
-                "Check the permissions of the file and its folder.",
-            ) from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: OSError) -> TensorError:
+        hint = "Check the path, and the permissions of the file and its folder."
+        if error.errno in _NO_ROOM:
+            first = "Raise `ulimit -f`" if error.errno == errno.EFBIG else "Free some space"
+            hint = f"{first}, or write elsewhere."
+        return TensorError(f"cannot write {self.path}: {error.strerror}", hint)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Says the system's errors of the destination, since the user knows nothing of its draft."""
+        try:
+            yield
+        except OSError as error:
+            paths = [str(path) for path in (error.filename, error.filename2) if path]
+            if any(path.startswith(self._draft) for path in paths) or (not paths and error.errno in _NO_ROOM):
+                raise self._failure(error) from error
+            raise
 
     def _lock_draft(self) -> None:
         while self._draft_lock is None:
             with interrupts.deferred():
-                self._draft_lock = self._try_lock(self._draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
-                if self._draft_lock is not None and os.fstat(self._draft_lock).st_size:
-                    self._drop_draft()
-                    continue
+                try:
+                    self._draft_lock = self._try_lock(self._draft, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+                except FileExistsError:
+                    if self._remove_abandoned_draft():
+                        continue
             if self._draft_lock is None:
                 self._wait()
+        interrupts.checkpoint()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _remove_abandoned_draft(self) -> bool:
+        """Whether the name is free now. A killed writer's draft has that writer's owner and mode."""
+        # NFS locks only what is open for writing, which another user's draft may not allow.
+        access = os.O_RDWR if os.access(self._draft, os.W_OK) else os.O_RDONLY
+        with suppress(FileNotFoundError):
+            self._draft_lock = self._try_lock(self._draft, access | os.O_NOFOLLOW)
+            if self._draft_lock is None:
+                return False
+            self._drop_draft()
+        return True
 
     @staticmethod
     def _try_lock(path: str, flags: int) -> int | None:
@@ -121,11 +168,7 @@ class Transaction:
         self._lock_draft()
         self.require_space(size)
         if self._target_lock is not None and self._draft_lock is not None:
-            old = os.fstat(self._target_lock)
-            with suppress(PermissionError):
-                os.fchown(self._draft_lock, -1, old.st_gid)
-                os.fchown(self._draft_lock, old.st_uid, -1)
-            os.fchmod(self._draft_lock, stat.S_IMODE(old.st_mode))
+            _copy_permissions(self._target_lock, self._draft_lock)
         self._working = self._draft
         return self._draft
 
@@ -167,16 +210,17 @@ class Transaction:
             os.replace(self._working, self.target)
 
     def _drop_draft(self) -> None:
-        if self._draft_lock is not None:
+        descriptor, self._draft_lock = self._draft_lock, None
+        if descriptor is not None:
             # After a commit the name may be the next writer's draft already.
-            if _is_at(self._draft_lock, self._draft):
+            if _is_at(descriptor, self._draft):
                 shutil.rmtree(self._folder, ignore_errors=True)
                 os.unlink(self._draft)
-            os.close(self._draft_lock)
-            self._draft_lock = None
+            os.close(descriptor)
 
     def close(self) -> None:
         with interrupts.deferred():
+            interrupts.pending_clean_up.discard(self.close)
             self._drop_draft()
             if self._target_lock is not None:
                 os.close(self._target_lock)

@@ -72,7 +72,8 @@ class _Joiner:
                 if not self.options.drop_conflicts:
                     encodings = [each.quantization().parts() or "none" for each in (piece.layout, first)]
                     raise TensorError(
-                        f"the quantization is {encodings[0]} in {source.address}, but {encodings[1]} in {inputs[0].address}",
+                        f"the quantization is {encodings[0]} in {source.address}, "
+                        f"but {encodings[1]} in {inputs[0].address}",
                         "Join the real values with --dtype float32, or the integers with --drop-conflicts.",
                     )
                 note("the quantization differs between the inputs, and is left out")
@@ -89,7 +90,8 @@ class _Joiner:
             pairs = enumerate(zip(tensor.shape, first.shape, strict=False))
             if tensor.ndim != first.ndim or any(a != b and at != axis for at, (a, b) in pairs):
                 raise TensorError(
-                    f"{source.address} has the shape {tensor.shape}, but {inputs[0].address} has {first.shape}",
+                    f"{source.address} has the shape {tensor.shape}, "
+                    f"but {inputs[0].address} has {first.shape}",
                     "Stacked shapes must be equal."
                     if axis is None
                     else f"They may differ only on axis {axis}; see --axis.",

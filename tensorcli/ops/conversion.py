@@ -45,18 +45,18 @@ class Conversion(NamedTuple):
 
     def apply(self, content: Content, layout: Layout) -> tuple[Content, Layout]:
         """Stored values and their layout, converted."""
-        encoding = self.quantization.encoding
-        if encoding is not None and (self.dtype is None or not is_integer(self.dtype)):
+        if self.quantization and (self.dtype is None or not is_integer(self.dtype)):
             raise TensorError("quantizing needs an integer type to store", "Add one, such as --dtype int8.")
         if self.dtype is None:
             return content, layout
         dtype = native(self.dtype)
         require_castable(content.dtype, dtype)
+        self.quantization.check_encoding(dtype)
+        encoding = self.quantization.encoding
         if layout.encoding is not None and (encoding is not None or not is_integer(dtype)):
             content = content if self.stored else mapped(content, Dequantize(*layout.encoding), FLOAT64)
             layout = layout.unquantized()
         if encoding is not None:
-            self.quantization.check_encoding(dtype)
             kernel = Quantize(content.dtype, dtype, *encoding, self.saturate)
             return mapped(content, kernel, dtype), layout.overridden_by(self.quantization)
         if content.dtype != dtype:

@@ -57,23 +57,27 @@ def _open_destination(work: Workspace, target: Destination, source: Input) -> In
 
 def _require_same_kind(piece: Piece, source: Input, into: Input) -> None:
     layout, other = piece.layout, into.layout
-    if dtype_name(piece.tensor.dtype) != dtype_name(into.buffer.dtype):
+    given, needed = dtype_name(piece.tensor.dtype), dtype_name(into.buffer.dtype)
+    if given != needed:
         raise TensorError(
-            f"{source.address} is {dtype_name(piece.tensor.dtype)}, and {into.address} is {dtype_name(into.buffer.dtype)}",
-            f"Convert it with --dtype {dtype_name(into.buffer.dtype)}.",
+            f"{source.address} is {given}, and {into.address} is {needed}",
+            f"Convert it with --dtype {needed}.",
         )
     if layout.encoding != other.encoding:
         encodings = [each.quantization().parts() or "none" for each in (layout, other)]
         raise TensorError(
-            f"the quantization of {source.address} is {encodings[0]}, and that of {into.address} is {encodings[1]}",
-            "Requantize with --dtype and --to-scale or --to-fixed-point, or describe the destination with a 2= prefix.",
+            f"the quantization of {source.address} is {encodings[0]}, "
+            f"and that of {into.address} is {encodings[1]}",
+            "Requantize with --dtype and --to-scale or --to-fixed-point, "
+            "or describe the destination with a 2= prefix.",
         )
 
 
 def _require_same_channels(channels: int | None, source: Input, into: Input) -> None:
     if channels != into.layout.channels:
         raise TensorError(
-            f"{source.address} has {channels or 1} channels, and {into.address} has {into.layout.channels or 1}",
+            f"{source.address} has {channels or 1} channels, "
+            f"and {into.address} has {into.layout.channels or 1}",
             "Describe the destination's channels with --channels 2=N.",
         )
 
@@ -82,7 +86,8 @@ def _at_origin(shape: Shape, room: Shape, source: Input, into: Input) -> Selecti
     spare = len(room) - len(shape)
     if spare < 0 or 0 in room[:spare] or any(n > most for n, most in zip(shape, room[spare:], strict=True)):
         raise TensorError(
-            f"{source.address} has the shape {shape}, which does not fit in {room}, the unpadded shape of {into.address}",
+            f"{source.address} has the shape {shape}, which does not fit in {room}, "
+            f"the unpadded shape of {into.address}",
             "Take a part of the source with an index.",
         )
     return (*[0] * spare, *whole(shape))
@@ -122,19 +127,19 @@ def _box_to_write(region: Region, shape: Shape, grain: Grain) -> Region:
 
 def _inherited_layout(piece: Piece, into: Input, target: Destination) -> Layout | None:
     """The destination's layout with the source's valid region, if that can be stored."""
-    rank = into.layout.spatial_rank(into.buffer.shape)
+    shape = into.buffer.shape
+    rank = into.layout.spatial_rank(shape)
     own = piece.layout.valid or [
         (0, length) for length in piece.tensor.shape[: piece.layout.spatial_rank(piece.tensor.shape)]
     ]
     valid = (*[(0, 1)] * (rank - len(own)), *own)
     if target.sink.has_layouts:
         return into.layout._replace(valid=valid)
-    if into.layout._replace(valid=valid).box("valid", into.buffer.shape) != into.layout.box(
-        "valid", into.buffer.shape
-    ):
+    if into.layout._replace(valid=valid).box("valid", shape) != into.layout.box("valid", shape):
         ranges = ",".join(f"{start}:{stop}" for start, stop in valid)
         note(
-            f"{target.sink.format} cannot store the new valid region; read {into.address} with --valid {ranges}"
+            f"{target.sink.format} cannot store the new valid region; "
+            f"read {into.address} with --valid {ranges}"
         )
     return None
 

@@ -94,12 +94,17 @@ class Input:
             source = Reinterpreted(source, stored, view)
         return source
 
-    @property
+    @cached_property
     def address(self) -> str:
         return self.address_with(self.index_text)
 
     def address_with(self, index_text: str | None) -> str:
-        return self.node.address if index_text is None else f"{self.node.address}[{index_text}]"
+        if index_text is None:
+            return self.node.address
+        # A tensor that is called `t[0]` would win over the first row of `t`.
+        while self.node.container.find(f"{self.node.name}[{index_text}]") is not None:
+            index_text += " "
+        return f"{self.node.address}[{index_text}]"
 
     @property
     def type_name(self) -> str:
@@ -127,8 +132,9 @@ class Input:
         return sliced(self.crop(buffer), self.selection)
 
     def prepare_to_read(self) -> None:
-        require_memory(self._engine, self.source.dtype.itemsize, "one element")
-        require_memory(self._engine, self.source.decode_bytes, "decoding one of its chunks")
+        address = self.node.address
+        require_memory(self._engine, self.source.dtype.itemsize, f"one element of {address}")
+        require_memory(self._engine, self.source.decode_bytes, f"decoding a chunk of {address}")
         if not self.reading.decode and is_number(self.buffer.dtype):
             packing = self.node.some_attrs(PACKING_ATTRS)
             if packing:

@@ -18,6 +18,7 @@ from tensorcli.core.address import (
     split_index,
 )
 from tensorcli.core.errors import TensorError, note
+from tensorcli.core.mistakes import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.formats.files import Files
 
@@ -59,16 +60,6 @@ def _through_hard_link(node: Node, passed: frozenset[str] = frozenset()) -> Iter
             yield from _through_hard_link(inner, passed | {target})
 
 
-def _nearest(name: str, names: Sequence[str]) -> str:
-    import difflib
-
-    same_end = [
-        other for other in names if other.lower().rpartition("/")[2] == name.lower().rpartition("/")[2]
-    ]
-    close = list(dict.fromkeys([*difflib.get_close_matches(name, names, cutoff=0.5), *same_end[:3]]))
-    return f"Did you mean {' or '.join(close)}?" if close else ""
-
-
 def _no_such_name(container: Container, name: str) -> TensorError:
     root = container.find("")
     if not isinstance(root, GroupNode):
@@ -82,7 +73,7 @@ def _no_such_name(container: Container, name: str) -> TensorError:
     cause = (
         f"nothing in {container.path} matches" if is_pattern(name) else f"{container.path} has nothing called"
     )
-    return TensorError(f"{cause} '{name}'", _nearest(name, names) or listing)
+    return TensorError(f"{cause} '{name}'", bracket_hint(name) or nearest_hint(name, names) or listing)
 
 
 def _match_pattern(container: Container, pattern: str, index_text: str | None) -> Match:

@@ -100,9 +100,10 @@ class Destination:
         if layout.encoding is not None and not planned.encoding_given:
             missing.append(("quantization", "--stored for the integers or --dtype float32 for real values"))
         if missing:
+            parts, remedies = zip(*missing, strict=True)
             raise TensorError(
-                f"{planned.source} has a layout, and {format_name} cannot hold {' or '.join(what for what, _ in missing)}",
-                f"Say what to write with {', and '.join(how for _, how in missing)}; or write HDF5, Zarr or safetensors.",
+                f"{planned.source} has a layout, and {format_name} cannot hold {' or '.join(parts)}",
+                f"Say what to write with {', and '.join(remedies)}; or write HDF5, Zarr or safetensors.",
             )
         if layout.channels is not None:
             note(f"{format_name} cannot record channels; they stay as the last axis")

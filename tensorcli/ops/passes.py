@@ -27,9 +27,9 @@ def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool 
 
 
 def require_memory(engine: Engine, size: int, what: str) -> None:
-    if size > engine.resources.memory:
+    if size > (budget := engine.resources.memory):
         raise TensorError(
-            f"{what} takes {format_size(size)}, more than the memory budget of {format_size(engine.resources.memory)}",
+            f"{what} takes {format_size(size)}, more than the memory budget of {format_size(budget)}",
             "Raise --memory.",
         )
 

@@ -1,1 +1,1 @@
-"""A module for each command, with its `command` function and `EXAMPLES`; only the one that runs is imported."""
+"""A module for each command, with its `command` and `EXAMPLES`. Only the one that runs is imported."""

@@ -61,12 +61,12 @@ class Carrier:
     ) -> None:
         """Give an object its attributes. Those of an HDF5 origin keep their exact types."""
         stored = origin if isinstance(origin, Hdf5Object) else None
-        if stored is None and not attrs:
-            return
-        item, source = self._open(name), None if stored is None else stored.item()
         # `h5o.get_comment` gives freed memory.
         if stored is not None and (comment := stored.file.handle().get_comment(to_path(stored.name))):
-            h5o.set_comment(item, comment)
+            h5o.set_comment(self._open(name), comment)
+        if not attrs:
+            return
+        item, source = self._open(name), None if stored is None else stored.item()
         for key in attrs:
             if key in changes and changes[key] is None:
                 continue

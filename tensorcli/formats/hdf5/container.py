@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from h5py import h5d, h5g, h5l, h5o
 
 from tensorcli.core import interrupts
-from tensorcli.core.address import format_address, join_name, natural_key
+from tensorcli.core.address import join_name, natural_key
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.formats.base import ReadOptions
@@ -76,19 +76,23 @@ class Hdf5File(Container):
             ) from error
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
-        address = format_address(self.path, name)
-        with failing_as(f"{address} cannot be opened"):
+        with failing_as(f"{self.path}:{name} cannot be opened"):
             item, reached = self.file.object(""), ""
             for part in filter(None, name.split("/")):
                 if not isinstance(item, h5g.GroupID) or "\0" in part or not item.links.exists(to_bytes(part)):
                     return None
                 reached = join_name(reached, part)
                 item = self._step(item, reached, to_bytes(part))
-            home = self.file.path if item.fileno == self.file.handle().fileno else home_of(item)
+            home = self.file.path
+            if item.fileno != self.file.handle().fileno:
+                self.file.require_other_files()
+                home = home_of(item)
             node = self._node(name, item, (home, address_of(item)))
         if isinstance(node, GroupNode | TensorNode):
             return node
-        raise TensorError(f"{address} is a committed datatype, not a tensor", "Name a dataset or a group.")
+        raise TensorError(
+            f"{node.address} is a committed datatype, not a tensor", "Name a dataset or a group."
+        )
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         assert isinstance(group, Hdf5Group)

@@ -20,11 +20,11 @@ def without_array(stored: Id) -> Id:
     return without_array(stored.get_super()) if stored.get_class() == h5t.ARRAY else stored
 
 
-def _max_shape(spec: TensorSpec, shape: Shape, source: Id | None) -> Shape:
+def _max_shape(spec: TensorSpec, shape: Shape) -> Shape:
     """An axis that could grow still can."""
-    if source is None:
+    if (origin := hdf5_origin(spec)) is None:
         return shape
-    space = source.get_space()
+    space = origin.item().get_space()
     limits = dict(enumerate(space.get_simple_extent_dims(maxdims=True)))
     growing = {axis: limit for axis, limit in limits.items() if limit > space.shape[axis]}
     axes = zip(origin_axes(spec), shape, strict=False)
@@ -41,11 +41,12 @@ def _carry_number(old: Id, origin_dtype: DType, creation: Id, dtype: DType) -> N
             creation.set_fill_value(converted)
 
 
-def _with_fill_value(origin: Hdf5Tensor, source: Id, plan: Plan, dtype: DType) -> Id:
+def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
     """Creation properties with the origin's fill value, if the new type holds it."""
-    old, creation = source.get_create_plist(), h5p.create(h5p.DATASET_CREATE)
-    if old.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED or origin.element.has_references:
+    creation = h5p.create(h5p.DATASET_CREATE)
+    if origin is None or not origin.has_fill_value or origin.element.has_references:
         return creation
+    old = origin.item().get_create_plist()
     if plan.keeps_type and plan.element_axes == origin.element.axes and origin.placement != "external":
         # Only the origin's own list can hold a fill value of any type.
         if origin.pipeline:
@@ -60,16 +61,11 @@ def _with_fill_value(origin: Hdf5Tensor, source: Id, plan: Plan, dtype: DType) -
 def create_dataset(file: Id, path: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
     assert spec.shape is not None and spec.dtype is not None
     shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]
-    origin = hdf5_origin(spec)
-    source = None if origin is None else origin.item()
-    if origin is None:
-        creation = h5p.create(h5p.DATASET_CREATE)
-    else:
-        creation = _with_fill_value(origin, source, plan, spec.dtype)
+    creation = _with_fill_value(hdf5_origin(spec), plan, spec.dtype)
     # Workers write all of a plain stretch, so it needs a place at once and no filling.
     is_stretch = plan.chunks is None and describe(stored).plain and math.prod(shape) > 0
     if plan.chunks is not None:
-        limits = _max_shape(spec, shape, source)
+        limits = _max_shape(spec, shape)
         creation.set_chunk(tuple(max(1, min(pair)) for pair in zip(plan.chunks, limits, strict=False)))
         require_filters(plan.pipeline)
         for code, values, _ in plan.pipeline:

@@ -1,6 +1,5 @@
 """A dataset's filter pipeline: what it is called, and whether it can be run."""
 
-from importlib import import_module
 from typing import NamedTuple
 
 from h5py import h5z
@@ -90,7 +89,7 @@ def require_filters(pipeline: Pipeline) -> None:
     """Make the library able to run the pipeline, or say which filter it lacks."""
     for step in pipeline:
         if step.code not in _BUILT_IN:
-            import_module("hdf5plugin")
+            import hdf5plugin  # noqa: F401 - importing it registers its filters
         if not h5z.filter_avail(step.code):
             raise TensorError(
                 f"it needs the HDF5 filter {step.name} (number {step.code}), which is not installed",

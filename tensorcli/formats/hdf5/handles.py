@@ -1,15 +1,18 @@
 """Input files, of which only a few are open at a time, so that thousands can be inputs at once."""
 
 import errno
+import io
 import os
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import h5py
-from h5py import h5f, h5o, h5p
+from h5py import h5f, h5fd, h5o, h5p
 
+from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.file_array import DataFile
@@ -18,6 +21,7 @@ from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, reas
 
 Value = TypeVar("Value")
 
+_MARKED = "already open for write"
 _OPEN_FILES = 32
 _KEPT_BYTES = 32 << 20
 
@@ -36,7 +40,7 @@ def _access(lock: bool) -> Id:
 def _open_failure(label: str, error: BaseException) -> TensorError:
     cause = reason(error)
     number = getattr(error, "errno", None)
-    if number == errno.EAGAIN or "already open for write" in cause:
+    if number == errno.EAGAIN or _MARKED in cause:
         return TensorError(
             f"{label} is locked by a program that is writing it",
             "Wait until it is closed, or add --no-lock to read it as it is now.",
@@ -60,11 +64,10 @@ class InputFile:
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.label = path
-        self.path = os.path.abspath(path)
+        self.path = absolute(path)
         self.options = options
         self.data = DataFile(path)
         status = os.stat(path)
-        self._inode = status.st_ino
         # A worker that outlives the command must not serve the next one from stale caches.
         self._key = (self.path, status.st_ino, status.st_mtime_ns, status.st_size)
         self._process = (os.uname().nodename, os.getpid())
@@ -77,13 +80,34 @@ class InputFile:
         # Workers leave locking to the process that runs the command.
         lock = self.options.lock and self._process == (os.uname().nodename, os.getpid())
         try:
-            handle = h5f.open(os.fsencode(self.path), h5f.ACC_RDONLY, _access(lock))
-            inode = os.fstat(handle.get_vfd_handle()).st_ino
+            handle = self._open(lock)
         except LIBRARY_ERRORS as error:
             raise _open_failure(self.label, error) from error
-        if inode != self._inode:
-            raise TensorError(f"{self.label} was replaced while in use", "Run the command again.")
-        return handle
+        with self.data.opened():
+            # That checks that the path still is the file that the command began with.
+            return handle
+
+    def _open(self, lock: bool) -> Id:
+        path = os.fsencode(self.path)
+        try:
+            return h5f.open(path, h5f.ACC_RDONLY, _access(lock))
+        except OSError as error:
+            if not (self.options.while_written and _MARKED in reason(error)):
+                raise
+        with suppress(OSError):
+            return h5f.open(path, h5f.ACC_RDONLY | h5f.ACC_SWMR_READ, _access(False))
+        # Only a driver that knows no locks overlooks the mark of a writer that does not use SWMR.
+        access = h5p.create(h5p.FILE_ACCESS)
+        access.set_fileobj_driver(h5fd.fileobj_driver, io.FileIO(self.path))
+        return h5f.open(path, h5f.ACC_RDONLY, access)
+
+    def require_other_files(self) -> None:
+        """The driver for file objects would read this file in place of any that it points to."""
+        if self.handle().get_access_plist().get_driver() == h5fd.fileobj_driver:
+            raise TensorError(
+                f"{self.label} is open for writing, so its data in other files cannot be reached",
+                "Wait until it is closed, or name those files.",
+            )
 
     def object(self, name: str) -> Id:
         return h5o.open(self.handle(), to_path(name))

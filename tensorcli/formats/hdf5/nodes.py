@@ -90,6 +90,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         self.shape = None if extent is None else extent + element.axes
         creation = item.get_create_plist()
         self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
+        self.has_fill_value = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
         self.chunks: Shape | None = None
         self.pipeline: Pipeline = ()
         # Where the values start in the file, if they are one plain stretch of it.
@@ -140,6 +141,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         place, pipeline = Place(self.file, self.name, self.address), self.pipeline
         with failing_as("its storage cannot be traced"):
             if self.placement == "virtual":
+                self.file.require_other_files()
                 pipeline = virtual_filters(self.item(), self.file)
             elif self.placement == "external":
                 place = place._replace(raw_folder=raw_folder(self.item()))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from h5py import h5d, h5o, h5s
 
+from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.hdf5.filters import Pipeline, read_pipeline
 from tensorcli.formats.hdf5.handles import InputFile
@@ -20,9 +21,9 @@ def raw_folder(dataset: Id, *, also_beside: bool = True) -> str:
     creation = dataset.get_create_plist()
     parts = [creation.get_external(at) for at in range(creation.get_external_count())]
     prefix = os.fsdecode(dataset.get_access_plist().get_efile_prefix())
-    folder, first = os.path.abspath(prefix), os.fsdecode(parts[0][0])
+    folder, first = absolute(prefix), os.fsdecode(parts[0][0])
     if also_beside and not prefix and not os.path.exists(first):
-        folder = os.path.dirname(os.path.abspath(home_of(dataset)))
+        folder = os.path.dirname(home_of(dataset))
     left = dataset.get_space().get_simple_extent_npoints() * dataset.get_type().get_size()
     for stored_name, offset, size in parts:
         name, used = os.fsdecode(stored_name), min(size, left)

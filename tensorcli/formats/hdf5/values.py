@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 from h5py import h5f, h5l, h5o, h5r, h5s
 
+from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType
 from tensorcli.core.nodes import Reference
@@ -43,7 +44,7 @@ def _selection_text(space: Id) -> str:
 
 def home_of(item: Id) -> str:
     """The path of the file that holds an object, which an external link may have led to."""
-    return os.path.abspath(os.fsdecode(h5f.get_name(item)))
+    return absolute(os.fsdecode(h5f.get_name(item)))
 
 
 def _names_by_address(item: Id) -> dict[int, str]:

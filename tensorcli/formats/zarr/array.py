@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,6 +12,7 @@ from zarr import AsyncArray
 from zarr.storage import LocalStore, StorePath
 
 from tensorcli.core import interrupts
+from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
@@ -68,7 +68,7 @@ class ZarrArray(Source):
                 "it holds pickled Python objects, which tensorcli never loads",
                 "If you trust it, load it in Python and save it with a numeric or string dtype.",
             )
-        self.path, self.label = os.path.abspath(folder), label
+        self.path, self.label = absolute(folder), label
         try:
             document, self._narrow = as_bits(document)
             if document.get("zarr_format") == 2:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tensorcli.core.address import join_name, natural_key
+from tensorcli.core.address import absolute, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
@@ -86,7 +86,7 @@ class Store(Container):
     def __init__(self, path: str, document: Document) -> None:
         super().__init__(path)
         self.has_names = document.get("node_type") == "group"
-        stem = os.path.splitext(os.path.basename(os.path.abspath(path)))[0]
+        stem = os.path.splitext(os.path.basename(absolute(path)))[0]
         self._root = Group(self, "", document) if self.has_names else ArrayNode(self, stem, path, document)
 
     def find(self, name: str) -> GroupNode | TensorNode | None:

@@ -1,0 +1,46 @@
+"""What was probably meant by an address that leads nowhere."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.indexing import INDEX_HINT
+
+
+def bracket_hint(text: str) -> str:
+    """For a path or a name that does not exist, once its index has been taken off."""
+    if text.endswith("["):
+        return INDEX_HINT
+    if text.count("[") > text.count("]"):
+        return "Its index is not closed with a ]."
+    return "An address has one index, with commas between the axes." if text.endswith("]") else ""
+
+
+def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
+    import difflib
+
+    last = name.lower().rpartition("/")[2]
+    same_end = [other for other in names if other.lower().rpartition("/")[2] == last]
+    close = dict.fromkeys([*difflib.get_close_matches(name, names, cutoff=cutoff), *same_end[:3]])
+    return f"Did you mean {' or '.join(close)}?" if close else ""
+
+
+def no_such_path(path: str) -> TensorError:
+    try:
+        os.stat(path)
+    except NotADirectoryError:
+        file = path
+        while not os.path.exists(file):
+            file = os.path.dirname(file)
+        return TensorError(f"{file} is not a folder", f"Did you mean {file}:{path[len(file) + 1 :]}?")
+    except FileNotFoundError:
+        if os.path.islink(path):
+            return TensorError(f"it is a symlink to {os.readlink(path)}, which is missing", "Mend the link.")
+    except OSError as error:
+        return TensorError(str(error.strerror), "Check the path, and the permissions of its folders.")
+    (folder, name), neighbours = os.path.split(path), []
+    with suppress(OSError):
+        neighbours = os.listdir(folder or ".")
+    hint = bracket_hint(name) or nearest_hint(name, neighbours, cutoff=0.8)
+    return TensorError("no such file", hint or "Check the path.")
