@@ -1,0 +1,30 @@
+"""Rewrites everything that is made from the code. Run it from the root as: python -m docs.refresh"""
+
+from functools import partial
+
+from docs.make_picture import picture
+from docs.make_reference import reference
+from docs.transcripts import ROOT, pages, replayed
+from tensorcli.cli.completion_shells import SCRIPTS
+
+
+def _replay(page):
+    return replayed(page.read_text(encoding="utf-8"))
+
+
+# Each file, and the function that gives the text that it should have.
+MAKERS = {
+    **{page: partial(_replay, page) for page in pages()},
+    ROOT / "docs/commands.md": reference,
+    ROOT / "docs/picture.svg": picture,
+    ROOT / "completions/tensorcli.bash": partial(SCRIPTS.get, "bash"),
+    ROOT / "completions/_tensorcli": partial(SCRIPTS.get, "zsh"),
+    ROOT / "completions/tensorcli.fish": partial(SCRIPTS.get, "fish"),
+}
+
+if __name__ == "__main__":
+    for path, make in MAKERS.items():
+        text = make()
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.write_text(text, encoding="utf-8")
+            print(f"refreshed {path.relative_to(ROOT)}")

@@ -1,0 +1,113 @@
+"""The manual is true: its examples run and print what it shows, and what is generated is current."""
+
+import re
+import runpy
+from importlib import import_module
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from docs.refresh import MAKERS
+from docs.transcripts import beside_samples, pages, replayed, run
+from tensorcli.cli.catalog import COMMANDS, load_command
+from tensorcli.core.dtypes import NUMBER_NAMES
+from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS
+from tests.conftest import ROOT
+
+each_page = pytest.mark.parametrize("page", pages(), ids=lambda page: page.name)
+
+
+def read(path):
+    return (ROOT / path).read_text(encoding="utf-8")
+
+
+def outside_blocks(page):
+    return re.sub(r"^```.*?^```$", "", read(page), flags=re.M | re.S)
+
+
+def assert_all_run(lines):
+    with beside_samples():
+        for line in lines:
+            code, output = run(line)
+            may_say_no = line.startswith(("tensorcli diff", "tensorcli check"))
+            assert code == 0 or (code == 1 and may_say_no), f"{line}\n{output}"
+
+
+@pytest.mark.parametrize("path", MAKERS, ids=lambda path: path.name)
+def test_generated_files_and_shown_output_are_current(path):
+    assert read(path) == MAKERS[path](), "If the change is meant, run: python -m docs.refresh"
+
+
+def test_replaying_corrects_output_and_exit_codes():
+    commands = "$ tensorcli reduce 'samples/shard_1.h5:station[:2]'\n{}$ echo no >&2; false\n{}"
+    shown, true = commands.format("7\n[exit 1]\n", ""), commands.format("203\n", "no\n[exit 1]\n")
+    assert replayed(f"Text\n```console\n{shown}```\n") == f"Text\n```console\n{true}```\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_examples_in_help_run(name):
+    assert_all_run(import_module(f"tensorcli.cli.commands.{name}").EXAMPLES)
+
+
+def test_the_examples_in_tables_and_sentences_run():
+    found = [re.findall(r"`(tensorcli [^`]*samples/[^`]*)`", outside_blocks(page)) for page in pages()]
+    assert any(found)
+    for lines in filter(None, found):
+        assert_all_run(line.replace(r"\|", "|") for line in lines)
+
+
+@each_page
+def test_commands_that_cannot_run_here_have_real_options(page):
+    for name, rest in re.findall(rf"tensorcli ({'|'.join(COMMANDS)}) ([^`|#\n]*)", read(page)):
+        known = {"--help", *(key for parameter in load_command(name).params for key in parameter.opts)}
+        assert set(re.findall(r"(?<!\S)--[a-z][a-z-]*", rest)) <= known, f"tensorcli {name} {rest}"
+
+
+@each_page
+def test_relative_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)(?:#([^)]*))?\)", outside_blocks(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", outside_blocks(target), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in pages()[1:] if f"](docs/{page.name})" not in read("README.md")] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("computing.md", [*FUNCTIONS, *CONSTANTS]), ("formats.md", NUMBER_NAMES)]
+)
+def test_lists_are_complete(page, names):
+    assert [name for name in names if f"`{name}`" not in read(f"docs/{page}")] == []
+
+
+def contents(path):
+    """The values, not the bytes, which depend on the libraries' versions."""
+
+    def described(array):
+        return array.dtype, array.shape, np.asarray(array).tobytes()
+
+    def record(name, link):
+        item = file[name]
+        stored = (described(item), item.chunks, item.compression) if isinstance(item, h5py.Dataset) else None
+        found[name] = getattr(link, "path", None), dict(item.attrs), stored
+
+    if path.suffix == ".npy":
+        return described(np.load(path))
+    with h5py.File(path) as file:
+        found = {"/": dict(file.attrs)}
+        file.visititems_links(record)
+    return found
+
+
+def test_the_samples_are_what_their_script_makes():
+    runpy.run_path(str(ROOT / "samples/make_samples.py"))["main"](Path())
+    committed = [path for path in (ROOT / "samples").glob("*.*") if path.suffix != ".py"]
+    assert {path.name: contents(path) for path in committed} == {
+        path.name: contents(path) for path in Path().iterdir()
+    }
