@@ -104,7 +104,7 @@ def cli():
 @pytest.fixture
 def small_blocks():
     """A budget that makes blocks of 16 elements, so that every merge path runs on small tensors."""
-    return Cli("--memory", "16K", "--threads", "2")
+    return Cli("--memory", "8K", "--threads", "2")
 
 
 @pytest.fixture(scope="session")

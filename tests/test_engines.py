@@ -18,7 +18,7 @@ class Rig:
     def __init__(self, name, options, work_done=None):
         self.name, self.options, self.work_done = name, options, work_done
         # Blocks of 256 elements, and too little memory to sort the inputs in one piece.
-        self.cli = Cli(*options, "--memory", "256K", "--threads", "2")
+        self.cli = Cli(*options, "--memory", "128K", "--threads", "2")
 
     @contextmanager
     def computing(self):

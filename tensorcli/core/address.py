@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError
@@ -41,7 +40,7 @@ def split_index(text: str) -> tuple[str, str | None]:
 
 def absolute(path: str) -> str:
     """`os.path.abspath` would drop a `..` together with a symlink before it, and so name another file."""
-    return str(Path(path).absolute())
+    return os.path.join(os.getcwd(), path) if ".." in path else os.path.abspath(path)
 
 
 def split_address(text: str) -> Address:
@@ -70,7 +69,8 @@ def format_address(file: str, name: str | None, index: str | None = None) -> str
     text = file
     if name:
         text = f"{file}:{name}"
-        if split_address(text) != Address(file, name):
+        may_mislead = ":" in name or "[" in name or os.path.lexists(text)
+        if may_mislead and split_address(text) != Address(file, name):
             text = f"{file}:/{name}"
     return text if index is None else f"{text}[{index}]"
 

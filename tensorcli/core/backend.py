@@ -4,13 +4,12 @@ from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_extension_float, is_narrow_float
 from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
-from tensorcli.core.regions import Region
+from tensorcli.core.regions import Region, pieces
 
-HostArray = NDArray[Any]
+HostArray = np.ndarray[Any, DType]
 # An array of some backend's `xp`.
 Array = Any
 
@@ -27,6 +26,17 @@ class Loadable(Protocol):
 def _float32_table(dtype: DType) -> HostArray:
     table: HostArray = decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype).astype(FLOAT32)
     return table
+
+
+def _counting_sort(keys: HostArray) -> None:
+    lowest, bits = np.iinfo(keys.dtype).min, keys.view(bits_dtype(keys.dtype))
+    counts = np.zeros(1 << 8 * keys.itemsize, np.int64)
+    for piece in pieces(keys.size, 1 << 18):
+        counts += np.bincount(bits[piece.start : piece.stop], minlength=len(counts))
+    start = 0
+    for key, count in enumerate(np.roll(counts, -lowest).tolist(), lowest):
+        keys[start : start + count] = key
+        start += count
 
 
 class Backend:
@@ -70,8 +80,13 @@ class Backend:
 
     def sort(self, keys: Array) -> None:
         """Sort integers in place along the last axis."""
-        # The stable sort is a radix sort for these sizes, and the faster one once lines are long.
-        keys.sort(kind="stable" if keys.dtype.itemsize <= 2 and keys.shape[-1] > 64 else None)
+        if keys.itemsize > 2 or keys.shape[-1] <= 64:
+            keys.sort()
+        elif keys.ndim == 1 and keys.size > 1 << 20:
+            _counting_sort(keys)
+        else:
+            # For these sizes it is a radix sort, which takes a copy of the line.
+            keys.sort(kind="stable")
 
     def argsort(self, keys: Array) -> Array:
         """The stable order of integers along the last axis."""

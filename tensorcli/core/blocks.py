@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from tensorcli.core.regions import Region, Shape
 
 # A block may grow to this many times the usual size when storage makes small ones wasteful.
 LARGE_BLOCK = 16
+# With so many values for each result, merging a block's results costs little beside computing them.
+_STEPS_ALONG = 16
 
 
 class Grain(NamedTuple):
@@ -21,9 +24,8 @@ class Grain(NamedTuple):
     phase: Shape
 
     @classmethod
-    def of(cls, rank: int, chunks: Shape | None = None, *, fortran: bool = False) -> "Grain":
-        order = tuple(range(rank))
-        return cls(order[::-1] if fortran else order, chunks or (1,) * rank, (0,) * rank)
+    def of(cls, rank: int, chunks: Shape | None = None, order: tuple[int, ...] | None = None) -> "Grain":
+        return cls(order or tuple(range(rank)), chunks or (1,) * rank, (0,) * rank)
 
     def pick(self, axes: Sequence[int | None]) -> "Grain":
         """The grain of a view whose axes are these ones; None is a new axis."""
@@ -98,26 +100,22 @@ def run_length(block: Sequence[int], shape: Shape, order: Sequence[int]) -> int:
     return run
 
 
-def plan_grid(
-    shape: Shape, grain: Grain, elements: int, *, along: Sequence[int] = (), unbroken: Sequence[int] = ()
-) -> Grid:
+@lru_cache(64)
+def plan_grid(shape: Shape, grain: Grain, elements: int, *, along: tuple[int, ...] = ()) -> Grid:
     """Blocks of about `elements` for reading storage of this grain.
 
-    They reach far on the axes `along`, which also count fastest, and hold all of the `unbroken` ones.
+    They take several steps on the axes `along`, which also count fastest.
     """
-    block = _clipped(
-        [shape[axis] if axis in unbroken else size for axis, size in enumerate(grain.chunks)], shape
-    )
-    free = [axis for axis in grain.order if axis not in unbroken]
-    _shrink(block, (1,) * len(shape), free, LARGE_BLOCK * elements)
+    block = _clipped(grain.chunks, shape)
+    _shrink(block, (1,) * len(shape), grain.order, LARGE_BLOCK * elements)
     favoured = [axis for axis in grain.order if axis in along]
     if favoured:
-        _grow(block, shape, grain.chunks, grain.order, elements // 16)
-        _grow(block, shape, grain.chunks, favoured, elements)
+        _grow(block, shape, grain.chunks, grain.order, elements // _STEPS_ALONG)
+        if math.prod(block[axis] for axis in favoured) < _STEPS_ALONG:
+            _grow(block, shape, grain.chunks, favoured, elements)
     _grow(block, shape, grain.chunks, grain.order, elements)
-    return Grid(
-        shape, tuple(block), [*(axis for axis in grain.order if axis not in along), *favoured], grain.phase
-    )
+    others = [axis for axis in grain.order if axis not in along]
+    return Grid(shape, tuple(block), others + favoured, grain.phase)
 
 
 def plan_c_order(shape: Shape, elements: int) -> Grid:
@@ -144,6 +142,22 @@ def plan_transfer(shape: Shape, grains: Sequence[Grain], elements: int) -> Grid:
     _grow(block, shape, unit, lead.order, elements)
     chunked = next((grain for grain in grains if math.prod(grain.chunks) > 1), lead)
     return Grid(shape, tuple(block), lead.order, chunked.phase)
+
+
+def suits(block: Shape, shape: Shape, grain: Grain, elements: int) -> bool:
+    """Whether such blocks neither decode each chunk many times, nor take a system call for a few bytes."""
+    if (chunk := math.prod(grain.chunks)) == 1:
+        return run_length(block, shape, grain.order) >= min(elements // 1024, math.prod(block))
+    cuts = (
+        -(-min(size, length) // step) for size, length, step in zip(grain.chunks, shape, block, strict=True)
+    )
+    # No block can hold a larger chunk, so readers keep the last that they decoded.
+    return math.prod(cuts) <= 2 or chunk > LARGE_BLOCK * elements
+
+
+def best_order(block: Shape, shape: Shape) -> tuple[int, ...]:
+    """The order of axes in which unchunked storage gives such blocks their longest runs."""
+    return tuple(sorted(range(len(shape)), key=lambda axis: (block[axis] >= shape[axis], block[axis])))
 
 
 def slab_elements(shape: Shape, grain: Grain) -> int:

@@ -1,6 +1,7 @@
 """Element types: their names, their kinds, and what may be computed on."""
 
 import re
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,7 @@ def accumulator(dtype: DType) -> DType:
     return UINT64 if dtype.kind == "u" else INT64
 
 
+@cache
 def dtype_name(dtype: DType) -> str:
     """NumPy's or ml_dtypes' name, without the byte order; a record lists its fields."""
     if dtype.names is not None:

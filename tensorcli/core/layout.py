@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     zero_point: int | None = None
 
     def __bool__(self) -> bool:
-        return any(part is not None for part in self)
+        return self.count(None) < len(self)
 
     @property
     def crops(self) -> bool:
@@ -54,6 +54,8 @@ class Layout(NamedTuple):
         return Layout(fixed_point=self.fixed_point, scale=self.scale, zero_point=self.zero_point)
 
     def overridden_by(self, other: "Layout") -> "Layout":
+        if not other:
+            return self
         base = self
         if other.fixed_point is not None:
             base = self.unquantized()

@@ -27,6 +27,10 @@ def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
 
 
 def no_such_path(path: str) -> TensorError:
+    if os.path.isdir(path):
+        return TensorError(
+            "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
+        )
     try:
         os.stat(path)
     except NotADirectoryError:

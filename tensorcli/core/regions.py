@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from tensorcli.core.errors import TensorError
 
@@ -70,7 +71,8 @@ def index_in(region: Region, position: int) -> Index:
     return tuple(span[at] for span, at in zip(region, unravel(position, shape_of(region)), strict=True))
 
 
-def c_strides(shape: Sequence[int]) -> Shape:
+@lru_cache(64)
+def c_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorcli.core.regions import Region, Shape, c_strides, shape_of, with_axis
 
 
@@ -31,10 +29,10 @@ def plan_spans(shape: Shape, region: Region, gap: int) -> Spans:
     while split and (counts[split - 1] == 1 or steps[split - 1] - length <= gap):
         split -= 1
         length += (counts[split] - 1) * steps[split]
-    starts = np.array([sum(stride * span.start for stride, span in zip(storage, region, strict=True))])
+    starts = [sum(stride * span.start for stride, span in zip(storage, region, strict=True))]
     for count, step in zip(counts[:split], steps, strict=False):
-        starts = np.add.outer(starts, np.arange(count) * step).reshape(-1)
-    return Spans(starts.tolist(), length, counts[split:], steps[split:])
+        starts = [at for start in starts for at in range(start, start + count * step, step)]
+    return Spans(starts, length, counts[split:], steps[split:])
 
 
 def halves(region: Region) -> tuple[int, Region, Region]:

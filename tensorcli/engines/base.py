@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 Task = Callable[[Backend, Item], Result]
 
 # Float32 blocks of this size, and their float64 copies, stay in the processor's cache.
-CACHE_ELEMENTS = 1 << 18
+CACHE_ELEMENTS = 1 << 19
 # From this budget up blocks have one size, so results do not depend on it.
 STEADY_MEMORY = 256 << 20
 

@@ -17,7 +17,8 @@ class CpuEngine(ThreadedEngine):
     def sort_shared(self, keys: Array) -> None:
         # Partitioning first leaves parts that the threads sort on their own, with nothing to merge.
         parts = [keys]
-        while len(parts) < self.workers and parts[0].size > self.block_elements:
+        # Small integers are counted, which is quicker than one partition.
+        while len(parts) < self.workers and parts[0].size > self.block_elements and keys.itemsize > 2:
             sweep = Pass("partitioning", keys.nbytes, len(parts), 0)
             parts = [half for halves in self.map(_halve, parts, sweep) for half in halves]
         for _ in self.map(Backend.sort, parts, Pass("sorting", keys.nbytes, len(parts), 0)):

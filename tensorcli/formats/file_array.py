@@ -69,20 +69,25 @@ def write_all(descriptor: int, buffer: memoryview, offset: int) -> None:
 
 
 class FileArray(Source):
+    """`order` has the axes from the slowest to the fastest, if that is not C order."""
+
     def __init__(
-        self, file: DataFile, offset: int, shape: Shape, stored: DType, *, fortran: bool = False
+        self, file: DataFile, offset: int, shape: Shape, stored: DType, order: tuple[int, ...] | None = None
     ) -> None:
-        super().__init__(shape, native(stored), Grain.of(len(shape), fortran=fortran))
+        super().__init__(shape, native(stored), Grain.of(len(shape), order=order))
         self.file = file
         self.path = file.path
         self.offset = offset
         self.stored = stored
-        self.fortran = fortran
+        self._stored_shape = tuple(shape[axis] for axis in self.grain.order)
+        self._is_turned = self.grain.order != tuple(range(len(shape)))
+
+    def _turned(self, region: Region) -> Region:
+        return tuple(region[axis] for axis in self.grain.order) if self._is_turned else region
 
     def _spans(self, region: Region, gap_bytes: int) -> Spans:
         """Where a region, given in the storage's own order of axes, lies."""
-        shape = self.shape[::-1] if self.fortran else self.shape
-        return plan_spans(shape, region, gap_bytes // max(1, self.stored.itemsize))
+        return plan_spans(self._stored_shape, region, gap_bytes // max(1, self.stored.itemsize))
 
     def _parts(self, spans: Spans, array: HostArray) -> Iterator[tuple[memoryview, int]]:
         memory, itemsize = bytes_of(array), self.stored.itemsize
@@ -108,15 +113,15 @@ class FileArray(Source):
             out.reshape(wanted.shape)[...] = wanted
 
     def load(self, region: Region) -> HostArray:
-        region = region[::-1] if self.fortran else region
+        region = self._turned(region)
         out = np.empty(shape_of(region), self.dtype)
         if out.nbytes:
             with self.file.opened() as descriptor:
                 self._fill(descriptor, region, out)
-        return out.T if self.fortran else out
+        return out.transpose(np.argsort(self.grain.order)) if self._is_turned else out
 
     def load_into(self, region: Region, out: HostArray) -> None:
-        if self.fortran:
+        if self._is_turned:
             super().load_into(region, out)
             return
         with self.file.opened() as descriptor:
@@ -125,8 +130,7 @@ class FileArray(Source):
     def write(self, region: Region, block: HostArray) -> None:
         if not size_of(region) * self.stored.itemsize:
             return
-        if self.fortran:
-            region, block = region[::-1], block.T
+        region, block = self._turned(region), block.transpose(self.grain.order)
         with self.file.opened(os.O_WRONLY) as descriptor:
             for memory, offset in self._parts(self._spans(region, 0), packed(block, self.stored)):
                 write_all(descriptor, memory, offset)

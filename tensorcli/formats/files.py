@@ -74,11 +74,7 @@ class Files:
         if is_stream(path):
             spooled = _module("pipes").spool(path, self._scratch)
             return _open_as("npy", spooled, self._options, path)
-        if os.path.isdir(path) and not is_file(path):
-            raise TensorError(
-                "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
-            )
-        if not os.path.exists(path):
+        if not is_file(path):
             raise no_such_path(path)
         options = self._options
         if self._locked is not None and os.path.samefile(path, self._locked):

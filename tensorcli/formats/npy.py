@@ -31,7 +31,7 @@ def open_container(path: str, options: ReadOptions, label: str | None = None) ->
     check_length(header, length)
     if length > header.end:
         note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
-    array = FileArray(DataFile(path, label), header.size, header.shape, header.dtype, fortran=header.fortran)
+    array = FileArray(DataFile(path, label), header.size, header.shape, header.dtype, header.order)
     remarks = ("Fortran order",) if header.fortran else ()
     return OneTensorFile(
         label, array, header.dtype, Storage("npy", stored_bytes=array.nbytes, remarks=remarks)
@@ -65,4 +65,4 @@ class Writer(FileSink):
         old = node.open()
         assert isinstance(old, FileArray)
         file = DataFile(self.transaction.clone(), self.path)
-        yield FileSlot(FileArray(file, old.offset, old.shape, old.stored, fortran=old.fortran))
+        yield FileSlot(FileArray(file, old.offset, old.shape, old.stored, old.grain.order))

@@ -5,6 +5,7 @@ import math
 import re
 import struct
 import warnings
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ class Header(NamedTuple):
     size: int
 
     @property
+    def order(self) -> tuple[int, ...]:
+        return tuple(range(len(self.shape)))[:: -1 if self.fortran else 1]
+
+    @property
     def end(self) -> int:
         return self.size + math.prod(self.shape) * self.dtype.itemsize
 
@@ -45,6 +50,7 @@ def _take(stream: IO[bytes], count: int, before: int) -> bytes:
     return data
 
 
+@lru_cache(16)
 def _fields(text: str) -> tuple[Any, Any, DType]:
     # Python 2 wrote long integers with an L; quoted field names are matched only to be left alone.
     text = re.sub(r"""('[^']*'|"[^"]*")|(?<=\d)L""", lambda match: match[1] or "", text)

@@ -6,7 +6,6 @@ writers of a file that does not exist yet queue up, and one that was killed is c
 
 import errno
 import fcntl
-import hashlib
 import os
 import shutil
 import stat
@@ -25,6 +24,8 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def _draft_path(target: str) -> str:
     folder, name = os.path.split(target)
     if len(os.fsencode(name)) > 200:
+        import hashlib
+
         name = hashlib.sha256(os.fsencode(name)).hexdigest()
     return os.path.join(folder, f".{name}.tensorcli-draft")
 

@@ -47,6 +47,15 @@ def along_rows(xp: Any, method: str, rows: Array, **options: Any) -> Array:
 
 
 def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
+    if (
+        xp is np
+        and dtype == np.float64
+        and rows.dtype.kind == "f"
+        and rows.flags.c_contiguous
+        and rows.itemsize <= 4
+    ):
+        # Vectorized, where NumPy's pairwise sum is not. Its order costs nothing that float32 had.
+        return np.einsum("...i->...", rows, dtype=dtype)
     return along_rows(xp, "sum", rows, dtype=dtype)
 
 

@@ -250,7 +250,7 @@ class Position(AxisReducer):
         return best, self._positions(along_rows(xp, "argmax", hits), region)
 
     def _positions(self, within: Array, region: Region) -> Array:
-        strides = c_strides([self.job.shape[axis] for axis in self.reduced])
+        strides = c_strides(tuple(self.job.shape[axis] for axis in self.reduced))
         spans = [(region[axis], stride) for axis, stride in zip(self.reduced, strides, strict=True)]
         positions = sum(span.start * stride for span, stride in spans)
         for span, stride in reversed(spans[1:]):

@@ -19,7 +19,7 @@ from tensorcli.core.dtypes import (
 )
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Index
-from tensorcli.kernels.primitives import accumulate, along_rows, first_true
+from tensorcli.kernels.primitives import accumulate, along_rows, first_true, row_sums
 
 Number = int | float | complex
 # The running value and, for integers that could wrap, a float64 estimate of it beside it.
@@ -87,6 +87,8 @@ class Total:
     def of_rows(self, xp: Any, rows: Array) -> Partial:
         if self.ordered:
             return (along_rows(xp, self.op, rows),)
+        if self.op == "sum":
+            return tuple(row_sums(xp, rows, dtype) for dtype in self._dtypes(rows))
         return tuple(along_rows(xp, self.op, rows, dtype=dtype) for dtype in self._dtypes(rows))
 
     def merge(self, xp: Any, first: Partial, second: Partial) -> Partial:

@@ -147,11 +147,10 @@ class _Joiner:
 
     def plan(self, name: str, inputs: Sequence[Input], *, once: bool = False, many: bool = False) -> Planned:
         target = self.target
-        if not self.options.append:
+        if not self.options.append and os.path.exists(target.path):
             for source in inputs:
-                if _is_same_file(source.node.container.path, target.path) and (
-                    not target.sink.has_names or source.node.name == name
-                ):
+                has_its_name = not target.sink.has_names or source.node.name == name
+                if has_its_name and _is_same_file(source.node.container.path, target.path):
                     raise TensorError(
                         f"the destination {source.address} is among the inputs",
                         "Leave it out of them, or add --append to join it in.",
@@ -239,7 +238,8 @@ def concat(
 ) -> list[str]:
     _note_dictionary_order(texts)
     path = split_address(output).file
-    among_inputs = any(_is_same_file(address.file, path) for text in texts for address in addresses_of(text))
+    inputs = (address.file for text in texts for address in addresses_of(text))
+    among_inputs = os.path.exists(path) and any(_is_same_file(path, file) for file in inputs)
     if options.append and os.path.exists(path) and not among_inputs:
         raise TensorError(
             f"--append joins the destination in, but {path} is not among the inputs",

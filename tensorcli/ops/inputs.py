@@ -45,7 +45,9 @@ class Reading(NamedTuple):
     raw_flags: Sequence[str] = ()
 
     def describe(self, number: int, *, is_input: bool = True) -> Description:
-        base, own = self.everywhere if is_input else Description(), self.numbered.get(number, Description())
+        base, own = self.everywhere if is_input else Description(), self.numbered.get(number)
+        if own is None:
+            return base
         view = base.view if own.view is None else own.view
         return Description(base.layout.overridden_by(own.layout), view, own.field or base.field)
 
@@ -120,7 +122,7 @@ class Input:
         """The chosen region of a tensor with the buffer's shape."""
         if self.region == "padding":
             return border(buffer, self.layout)
-        return sliced(buffer, self.layout.box(self.region, buffer.shape))
+        return sliced(buffer, self.layout.box(self.region, buffer.shape)) if self.layout.crops else buffer
 
     @cached_property
     def selection(self) -> Selection:
@@ -129,7 +131,7 @@ class Input:
         return whole(shape) if self.index_text is None else select(parse_index(self.index_text), shape)
 
     def pick(self, buffer: Tensor) -> Tensor:
-        return sliced(self.crop(buffer), self.selection)
+        return self.crop(buffer) if self.index_text is None else sliced(self.crop(buffer), self.selection)
 
     def prepare_to_read(self) -> None:
         address = self.node.address

@@ -132,6 +132,8 @@ class Job(NamedTuple):
     shape: Shape
     dtype: DType
     fill: Callable[[Target], None]
+    # The shape of those blocks, unless they are planned to suit C order.
+    block: Shape | None = None
     conversions: tuple[Kernel, ...] = ()
 
     def run(self, slot: Slot) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import Grid, plan_grid
-from tensorcli.core.regions import Region, normal_axes, pieces, shifted
+from tensorcli.core.regions import Region, Shape, normal_axes, pieces, shifted
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast
 from tensorcli.engines.base import Engine
@@ -58,8 +58,9 @@ class _Sweep(NamedTuple):
         ]
 
 
-def _fill(engine: Engine, tensor: Tensor, reducer: AxisReducer, keepdims: bool, target: Target) -> None:
-    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=reducer.reduced)
+def _fill(
+    engine: Engine, tensor: Tensor, grid: Grid, reducer: AxisReducer, keepdims: bool, target: Target
+) -> None:
     sweep = _Sweep(tensor, grid, reducer, keepdims, target.emit)
     per_tile, batch = sweep.blocks_per_tile, batch_size(engine, len(grid))
     tiles = len(grid) // per_tile
@@ -81,11 +82,13 @@ def _fill(engine: Engine, tensor: Tensor, reducer: AxisReducer, keepdims: bool, 
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
     tensor, title = inputs[0].values(), f"{options.op} of {inputs[0].address}"
     axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
-    shape = tuple(
-        1 if axis in axes else n
-        for axis, n in enumerate(tensor.shape)
-        if options.keepdims or axis not in axes
-    )
+
+    def of_result(lengths: Shape) -> Shape:
+        return tuple(
+            1 if axis in axes else n for axis, n in enumerate(lengths) if options.keepdims or axis not in axes
+        )
+
+    shape = of_result(tensor.shape)
     kept = tuple(axis for axis in tensor.grain.order if axis not in axes)
     reduced = tuple(axis for axis in tensor.grain.order if axis in axes)
     job = Reduction(
@@ -94,4 +97,6 @@ def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> R
     reducer = reducer_for(job)
     if not job.length:
         return Result(broadcast(InMemory(reducer.of_nothing().reshape(())), shape), title)
-    return Result(Job(shape, reducer.dtype, partial(_fill, engine, tensor, reducer, options.keepdims)), title)
+    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=reduced)
+    fill = partial(_fill, engine, tensor, grid, reducer, options.keepdims)
+    return Result(Job(shape, reducer.dtype, fill, of_result(grid.block)), title)

@@ -1,6 +1,6 @@
 """`scan`: running totals along an axis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from tensorcli.kernels.totals import Number, Partial, Total
 from tensorcli.ops.inputs import Input
 from tensorcli.ops.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.results import Result
-from tensorcli.ops.staging import flattened, in_c_order
+from tensorcli.ops.staging import flattened
 
 
 class ScanOptions(NamedTuple):
@@ -98,13 +98,9 @@ def _with_carries(engine: Engine, sweep: _Sweep, batch: int) -> Iterator[tuple[r
         carry = total.merge(engine.backend.xp, carry, more) if carry else more
 
 
-def _fill(
-    engine: Engine, tensor: Tensor, total: Total, axis: int, exclusive: bool, dtype: DType, target: Target
-) -> None:
-    # The result is written in C order, in runs that blocks of another order would cut short.
-    tensor = tensor if tensor.grain.order == tuple(range(tensor.ndim)) else in_c_order(engine, tensor)
-    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=[axis])
-    sweep = _Sweep(tensor, grid, total, axis, exclusive, dtype, target.emit)
+def _fill(engine: Engine, unaimed: Callable[[Emitter], _Sweep], target: Target) -> None:
+    sweep = unaimed(target.emit)
+    tensor, grid, axis = sweep.tensor, sweep.grid, sweep.axis
     per_strip, batch = grid.counts[axis], batch_size(engine, len(grid))
     items: Iterator[tuple[range, Partial]]
     if per_strip <= 4 * batch:
@@ -121,12 +117,10 @@ def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Resul
         tensor = flattened(engine, tensor)
     axis = normal_axis(options.axis or 0, tensor.ndim)
     total = Total(options.op, tensor.dtype, tensor.shape[axis], options.init)
-    dtype = (
-        FLOAT32
-        if is_narrow_float(tensor.dtype)
-        else tensor.dtype
-        if is_inexact(tensor.dtype)
-        else total.dtype
-    )
-    job = Job(tensor.shape, dtype, partial(_fill, engine, tensor, total, axis, options.exclusive, dtype))
+    dtype = total.dtype
+    if is_inexact(tensor.dtype):
+        dtype = FLOAT32 if is_narrow_float(tensor.dtype) else tensor.dtype
+    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(axis,))
+    sweep = partial(_Sweep, tensor, grid, total, axis, options.exclusive, dtype)
+    job = Job(tensor.shape, dtype, partial(_fill, engine, sweep), grid.block)
     return Result(job, f"running {options.op} of {inputs[0].address}")

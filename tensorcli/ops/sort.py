@@ -1,13 +1,12 @@
 """`sort`: choosing what is sorted and how, and sorting lines that fit a block."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from tensorcli.core.backend import Backend
-from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, run_length
+from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
 from tensorcli.core.dtypes import INT64, is_long_double, require_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
@@ -60,16 +59,7 @@ def _grid_of_lines(engine: Engine, tensors: Sequence[Tensor], axis: int) -> Grid
     grid = plan_transfer(shape, [lines, *grains], elements)
     if grid.block_elements > LARGE_BLOCK * elements or (len(grid) == 1 and shape[axis] > 4 * elements):
         return None
-    for grain in grains:
-        splits_chunks = any(
-            size < min(chunk, n) for size, chunk, n in zip(grid.block, grain.chunks, shape, strict=True)
-        )
-        short_runs = (
-            math.prod(grain.chunks) == 1 and run_length(grid.block, shape, grain.order) < elements // 1024
-        )
-        if len(grid) > 1 and (splits_chunks or short_runs):
-            return None
-    return grid
+    return grid if all(suits(grid.block, shape, grain, elements) for grain in grains) else None
 
 
 def _fill(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.blocks import Grain, slab_elements
+from tensorcli.core.blocks import LARGE_BLOCK, Grain, best_order, plan_transfer, slab_elements, suits
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Region, Shape, to_slices
 from tensorcli.core.sink import Slot
@@ -34,28 +34,38 @@ class _MemorySlot(Slot):
         self.array[to_slices(region) or ...] = block
 
 
-def scratch_array(engine: Engine, shape: Shape, dtype: DType) -> FileArray:
+def scratch_array(engine: Engine, shape: Shape, dtype: DType, order: Shape | None = None) -> FileArray:
     size = math.prod(shape) * dtype.itemsize
     file: DataFile = allocate(engine.resources.scratch.new_path(size), size)
-    return FileArray(file, 0, shape, dtype)
+    return FileArray(file, 0, shape, dtype, order)
 
 
 def discard(array: FileArray) -> None:
     os.unlink(array.file.path)
 
 
-def staged(engine: Engine, content: Content) -> Tensor:
-    """The content, worked out now and kept in C order: in memory if small, else in a scratch file."""
+def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tuple[Tensor, Slot]:
     size = math.prod(content.shape) * content.dtype.itemsize
-    tensor: Tensor
-    slot: Slot
     if size <= 32 * engine.host_elements or content.dtype.hasobject:
         require_memory(engine, size, "rearranging variable-length values")
-        tensor = InMemory(array := np.empty(content.shape, content.dtype))
-        slot = _MemorySlot(array)
-    else:
-        slot = FileSlot(tensor := scratch_array(engine, content.shape, content.dtype))
+        return InMemory(array := np.empty(content.shape, content.dtype)), _MemorySlot(array)
+    return (file := scratch_array(engine, content.shape, content.dtype, order)), FileSlot(file)
+
+
+def staged(engine: Engine, content: Content) -> Tensor:
+    """The content, worked out now and kept in C order: in memory if small, else in a scratch file."""
+    tensor, slot = _stage(engine, content)
     write_content(engine, content, slot)
+    return tensor
+
+
+def _staged_for(engine: Engine, content: Content, block: Shape) -> Tensor:
+    """As `staged`, with the axes in the order that is best for such blocks."""
+    tensor, slot = _stage(engine, content, best_order(block, content.shape))
+    if isinstance(content, Job):
+        content.run(slot)
+    else:
+        copy_to(engine, content, slot)
     return tensor
 
 
@@ -77,9 +87,27 @@ def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Ten
     return tensor if shape == tensor.shape else reshaped(in_c_order(engine, tensor), shape)
 
 
+def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
+    """The tensor, or a copy of it if its chunks and those of `grain` lie across the other's storage."""
+    shape, elements = tensor.shape, block_elements(engine, [tensor], computes=False)
+    for chunks in (tensor.grain.chunks, grain.chunks):
+        if 1 < math.prod(chunks) <= LARGE_BLOCK * elements < tensor.size and not tensor.dtype.hasobject:
+            grains = [grain, tensor.grain]
+            block = plan_transfer(shape, grains, elements).block
+            if not all(suits(block, shape, each, elements) for each in grains):
+                tensor = _staged_for(engine, tensor, chunks)
+    return tensor
+
+
 def write_content(engine: Engine, content: Content, slot: Slot) -> None:
+    if isinstance(content, Job) and content.block is not None:
+        grain = slot.grain if slot.any_region else Grain.of(len(content.shape))
+        if not suits(content.block, content.shape, grain, engine.host_elements):
+            content = _staged_for(engine, content, content.block)
     if isinstance(content, Job) and slot.any_region:
         content.run(slot)
         return
     tensor = readable(engine, content)
-    copy_to(engine, in_c_order(engine, tensor) if slot.in_order else tensor, slot)
+    copy_to(
+        engine, in_c_order(engine, tensor) if slot.in_order else _suited(engine, tensor, slot.grain), slot
+    )

@@ -10,7 +10,7 @@ from tensorcli.render.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 # Makes blocks so small that the test's tensors take every path that merges them.
-_TEST_MEMORY = 12 << 10
+_TEST_MEMORY = 6 << 10
 
 
 def command(

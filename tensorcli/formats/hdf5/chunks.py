@@ -72,7 +72,7 @@ class ChunkIndex:
 
     def __init__(self, dataset: Id, shape: Shape, chunks: Shape) -> None:
         self._chunks = chunks
-        self._strides = c_strides([-(-length // size) for length, size in zip(shape, chunks, strict=True)])
+        self._strides = c_strides(tuple(-(-n // size) for n, size in zip(shape, chunks, strict=True)))
         rows = array("q")
 
         def record(chunk: Any) -> None:

@@ -125,7 +125,7 @@ class Member(TensorNode):
         if length > header.end:
             note(f"{self.address} has {length - header.end} bytes after its first array; they are ignored")
         self.content.payload = range(header.size, header.end)
-        return FileArray(self.content, header.size, header.shape, header.dtype, fortran=header.fortran)
+        return FileArray(self.content, header.size, header.shape, header.dtype, header.order)
 
     def open(self) -> Source:
         return MemberArray(self.array)

@@ -174,9 +174,7 @@ class Writer(FileSink):
         old, content = node.array, node.content
         editing = self._patching(content) if isinstance(content, StoredContent) else self._redeflating(node)
         with editing as start:
-            yield FileSlot(
-                FileArray(self._file, start + old.offset, old.shape, old.stored, fortran=old.fortran)
-            )
+            yield FileSlot(FileArray(self._file, start + old.offset, old.shape, old.stored, old.grain.order))
 
     @contextmanager
     def _patching(self, content: StoredContent) -> Iterator[int]:
