@@ -93,6 +93,8 @@ RECIPES = {
     "float64.npy": npy(lambda: quarter().astype(np.float64)),
     "bfloat16.npy": npy(lambda: quarter().astype(ml_dtypes.bfloat16)),
     "columns.h5": h5(lambda: square()[:4096].round(2), chunks=(4096, 16), **GZIP),
+    "planes.h5": h5(lambda: quarter().reshape(1024, 1024, 64).round(2), chunks=(1024, 1024, 1), **GZIP),
+    "planes.npy": npy(lambda: quarter().reshape(1024, 1024, 64)),
     "tiny.h5": h5(lambda: square()[:1024], chunks=(8, 8)),
     "tiny-gzip.h5": h5(lambda: square()[:1024].round(2), chunks=(8, 8), **GZIP),
     "small-z.h5": h5(lambda: a()[:16].round(2), chunks=(1, 16, 128, 128), **GZIP),

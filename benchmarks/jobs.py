@@ -131,6 +131,7 @@ CLIFFS = {
     "Fortran order, big-endian, strides, transposes, last-axis concat": [
         *(reduction(path, "sum", axis) for path in ("fortran.npy", "big.npy") for axis in (0, 3)),
         numpy_job("copy fortran.npy", "np.ascontiguousarray(x)"),
+        numpy_job("scan fortran.npy", "x.cumsum(-1)", 1e-5),
         numpy_job("sort fortran.npy", "np.sort(x)"),
         numpy_job("copy big.npy --dtype f32", "x.astype(np.float32)"),
         numpy_job("copy q.npy[:,::2,:,::3]", "x[:, ::2, :, ::3].copy()"),
@@ -142,6 +143,13 @@ CLIFFS = {
     "Chunks across the work, tiny chunks, recompression": [
         reduction("columns.h5", "sum", 1),
         numpy_job("copy columns.h5", "x"),
+        numpy_job("copy planes.h5", "x"),
+        numpy_job("scan planes.h5 --axis 0", "x.cumsum(0, np.float64).astype(np.float32)", 1e-6),
+        Job(
+            "copy planes.npy out.h5 --chunks 1024,1024,1",
+            "import h5py; result = np.load('planes.npy'); " + WRITE_H5.format("chunks=(1024, 1024, 1)"),
+            peer_name="h5py",
+        ),
         numpy_job("sort columns.h5", "np.sort(x)"),
         numpy_job("scan columns.h5", "x.cumsum(1, np.float64).astype(np.float32)", 1e-6),
         *(

@@ -72,7 +72,7 @@ def test_a_download_stays_valid_while_it_is_held(backend):
 
 
 def test_blocks_stream_through_a_few_pinned_buffers(device, values):
-    total = on_gpu("reduce", "x.npy", "--memory", "1M").out
+    total = on_gpu("reduce", "x.npy", "--memory", "512K").out
     assert float(total) == pytest.approx(values.sum(dtype=np.float64), rel=1e-12)
     assert device.launches["set pinned"] >= 64
     assert device.launches["set"] == 0

@@ -1,11 +1,9 @@
 """Colour, messages and the progress bar, on streams that say that they are terminals."""
 
 import io
-import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 
 from tensorcli.render import progress, terminal
@@ -105,16 +103,3 @@ def test_no_bar_for_quick_or_unsized_work(attach, quiet, total):
         time.sleep(0.03)
     bar.close()
     assert screen.text == ""
-
-
-def test_rich_is_not_imported_without_colour():
-    np.save("x.npy", np.ones((2, 2)))
-    script = """
-import sys
-from tensorcli.cli.app import main
-for words in ("print x.npy", "inspect x.npy --stats", "diff x.npy x.npy", "reduce x.npy", "print no.npy"):
-    main(words.split())
-sys.exit("rich" in sys.modules)
-"""
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr

@@ -111,3 +111,13 @@ def test_refusals(cli):
     assert "(2, 3)" in cli.fails("sort", "z.npy", "--by", "x.npy")
     assert "exclude each other" in cli.fails("sort", "x.npy", "--flat", "--axis", 0)
     assert "--force" in cli.fails("sort", "x.npy", "-o", "z.npy")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint16", "float16", NARROW[0]])
+@pytest.mark.parametrize("descending", [False, True])
+def test_long_lines_of_small_types_are_counted(cli, dtype, descending):
+    array = values(seeded("counted"), (2_200_000,), dtype, specials=True)
+    address, array = store(array, "contiguous" if dtype == "float16" else "c")
+    words = ["--descending"] * descending + ["--view", "bf16"] * (dtype == NARROW[0])
+    found = result(cli, "sort", address, *words)
+    assert found.tobytes() == array[stable_order(array, 0, descending)].tobytes()

@@ -269,9 +269,8 @@ class Setup(NamedTuple):
                 "--region padding is only for print and check", "Use valid, no-padding or full."
             )
         resources = self.machine.resources
-        files = self.run.enter_context(
-            closing(Files(self.files._replace(memory=resources.memory), resources.scratch))
-        )
+        options = self.files._replace(memory=resources.memory, scratch=resources.scratch.parent)
+        files = self.run.enter_context(closing(Files(options, resources.scratch)))
         return Workspace(self.machine.start(self.run), files, self.reading._replace(exclude=exclude or ()))
 
 

@@ -47,6 +47,7 @@ class Progress:
 
 
 class Engine(ABC):
+    name: str
     # Computes in the calling thread, on the arrays that tasks return.
     backend: Backend = HOST
     # Whether tasks run in this process, so that they can fill one array of `backend` together.

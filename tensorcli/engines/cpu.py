@@ -14,6 +14,8 @@ def _halve(backend: Backend, keys: HostArray) -> tuple[HostArray, HostArray]:
 
 
 class CpuEngine(ThreadedEngine):
+    name = "cpu"
+
     def sort_shared(self, keys: Array) -> None:
         # Partitioning first leaves parts that the threads sort on their own, with nothing to merge.
         parts = [keys]

@@ -18,6 +18,7 @@ from tensorcli.engines.registry import EngineOptions
 
 
 class DaskEngine(Engine):
+    name = "dask"
     shares_memory = False
 
     def __init__(self, scheduler: str | None, resources: Resources, progress: Progress) -> None:

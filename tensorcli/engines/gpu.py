@@ -53,6 +53,7 @@ def _no_memory(number: int, detail: object) -> TensorError:
 
 
 class GpuEngine(ThreadedEngine):
+    name = "gpu"
     blocks_per_task = 4
     sort_overhead = 3
 

@@ -24,6 +24,8 @@ class ReadOptions(NamedTuple):
     raw_offset: int = 0
     # The budget, which bounds what a reader may cache.
     memory: int = 1 << 30
+    # Where a reader may spill; None is the temporary folder.
+    scratch: str | None = None
 
 
 class PlainTensorNode(TensorNode):

@@ -1,10 +1,11 @@
-"""The chunks of a new tensor: as asked for, as its origin had them, or by default."""
+"""The chunks and codec of a new tensor: as asked for, as its origin had them, or by default."""
 
 import math
 from collections.abc import Sequence
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
+from tensorcli.core.sink import Compression, TensorSpec
 
 _CHUNK_BYTES = 1 << 20
 
@@ -41,3 +42,14 @@ def carried_chunks(old: Shape | None, axes: Sequence[int | None], shape: Shape) 
         chunks.append(max(1, min(spare, length)) if axis is None else old[axis])
         spare //= chunks[-1] if axis is None else 1
     return tuple(reversed(chunks))
+
+
+def carried_compression(spec: TensorSpec) -> Compression:
+    """The origin's, whose codec may have any name."""
+    carried = spec.origin.storage().compression if spec.origin else None
+    codec, _, level = (carried or "none").partition(":")
+    return Compression(codec, int(level) if level.isdecimal() else None)
+
+
+def wanted_compression(spec: TensorSpec) -> Compression:
+    return spec.compression or carried_compression(spec)

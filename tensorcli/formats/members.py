@@ -1,4 +1,4 @@
-"""What .npz, safetensors and Zarr share: members' names, their bytes, and the codec that carries over."""
+"""What .npz, safetensors and Zarr share: members' names and their bytes."""
 
 import math
 import os
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from tensorcli.core import interrupts
 from tensorcli.core.address import normal_name
 from tensorcli.core.errors import note
-from tensorcli.core.sink import Compression, TensorSpec
+from tensorcli.core.sink import TensorSpec
+from tensorcli.formats.chunking import wanted_compression
 from tensorcli.formats.file_array import DataFile, write_all
 
 _PIECE_BYTES = 1 << 20
@@ -50,15 +51,6 @@ def write_pieces(file: DataFile, offset: int, pieces: Iterable[bytes | memoryvie
             write_all(descriptor, memoryview(piece), offset)
             offset += len(piece)
     return offset
-
-
-def wanted_compression(spec: TensorSpec) -> Compression:
-    """What the user asked for, or else what the origin has, whose codec may have any name."""
-    if spec.compression is not None:
-        return spec.compression
-    carried = spec.origin.storage().compression if spec.origin else None
-    codec, _, level = (carried or "none").partition(":")
-    return Compression(codec, int(level) if level.isdecimal() else None)
 
 
 def plain_bytes(spec: TensorSpec) -> int:

@@ -38,6 +38,6 @@ def command(
             execute(inner, words)
 
     os.mkdir(folder := machine.resources.scratch.new_path())
-    result = run_self_test(run_command, folder, type(engine).__module__.rpartition(".")[2])
+    result = run_self_test(run_command, folder, engine.name)
     run.status = int(not result.ok)
     show_self_test(result, json=run.json)

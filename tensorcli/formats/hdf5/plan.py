@@ -9,11 +9,11 @@ from tensorcli.core.dtypes import DType, is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import Compression, TensorSpec
+from tensorcli.formats.chunking import asked_chunks, carried_chunks, carried_compression, default_chunks
 from tensorcli.formats.hdf5 import filters
 from tensorcli.formats.hdf5.filters import Filter, Pipeline
 from tensorcli.formats.hdf5.nodes import Hdf5Tensor
 
-_CHUNK_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = (1 << 32) - 1
 # The library's own copy cannot be interrupted, and uses one thread.
 _MAX_OBJECT_COPY_BYTES = 32 << 20
@@ -96,13 +96,11 @@ def _compressor(compression: Compression) -> Pipeline:
 def _origin_pipeline(spec: TensorSpec) -> Pipeline:
     if origin := hdf5_origin(spec):
         return origin.pipeline
-    storage = None if spec.origin is None else spec.origin.storage()
-    if storage is None or storage.compression is None:
+    carried = carried_compression(spec)
+    if spec.origin is None or carried.codec == "none":
         return ()
-    codec, _, level = storage.compression.partition(":")
-    known = Compression(codec, int(level) if level.isdigit() else None)
-    shuffle = (Filter(filters.SHUFFLE),) * ("shuffle" in storage.remarks)
-    return shuffle + (_compressor(known) if codec in _CODECS else (_GZIP,))
+    shuffle = (Filter(filters.SHUFFLE),) * ("shuffle" in spec.origin.storage().remarks)
+    return shuffle + (_compressor(carried) if carried.codec in _CODECS else (_GZIP,))
 
 
 def _with_compressor(pipeline: Pipeline, compressor: Pipeline) -> Pipeline:
@@ -133,41 +131,10 @@ def _pipeline(spec: TensorSpec, dtype: DType, *, is_alike: bool) -> tuple[Pipeli
     ), remark
 
 
-def _default_chunks(shape: Shape, itemsize: int) -> Shape:
-    """About 1 MiB, in whole rows where they fit, and cut evenly."""
-    chunks, room = [], max(1, _CHUNK_BYTES // itemsize)
-    for length in reversed([max(1, length) for length in shape]):
-        chunks.append(-(-length // -(-length // room)))
-        room = max(1, room // chunks[-1])
-    return tuple(reversed(chunks))
-
-
-def _asked_chunks(asked: Shape, shape: Shape, *, is_alone: bool) -> Shape:
-    if is_alone and len(asked) != len(shape):
-        raise TensorError(
-            f"--chunks has {len(asked)} lengths, and the shape {shape} has {len(shape)}",
-            "Give one length for each axis; -1 is a whole axis.",
-        )
-    aligned = ((1,) * len(shape) + asked)[len(asked) :]
-    sizes = zip(aligned, shape, strict=True)
-    return tuple(max(1, length if size == -1 else min(size, length)) for size, length in sizes)
-
-
 def _carried_chunks(spec: TensorSpec, shape: Shape) -> Shape | None:
     if origin := hdf5_origin(spec):
-        old = origin.chunks
-    else:
-        old = None if spec.origin is None else spec.origin.storage().chunks
-    axes = origin_axes(spec)
-    if old is None or all(axis is None for axis in axes):
-        return None
-    # An axis that is new, or reversed, has no length of chunk to go by.
-    spare = math.prod(size for axis, size in enumerate(old) if axis not in axes)
-    chunks = []
-    for axis, length in zip(reversed(axes), reversed(shape), strict=True):
-        chunks.append(max(1, min(spare, length)) if axis is None else old[axis])
-        spare //= chunks[-1] if axis is None else 1
-    return tuple(reversed(chunks))
+        return carried_chunks(origin.chunks, origin_axes(spec), shape)
+    return None if spec.origin is None else carried_chunks(spec.origin.storage().chunks, spec.axes, shape)
 
 
 def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
@@ -186,7 +153,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
         element_axes = origin.element.axes if spec.verbatim else ()
     rank, size = len(shape) - len(element_axes), math.prod(shape) * dtype.itemsize
     carried = _carried_chunks(spec, shape)
-    chunks = _asked_chunks(spec.chunks, shape, is_alone=is_alone) if spec.chunks else carried
+    chunks = asked_chunks(spec.chunks, shape, is_alone=is_alone) if spec.chunks else carried
     if not rank:
         return Plan(size, False, keeps_type, element_axes)
     is_alike = (
@@ -198,7 +165,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
     )
     pipeline, remark = _pipeline(spec, dtype, is_alike=is_alike)
     if chunks is None and pipeline:
-        chunks = _default_chunks(shape[:rank], math.prod(element_axes) * dtype.itemsize)
+        chunks = default_chunks(shape[:rank], math.prod(element_axes) * dtype.itemsize)
     if chunks is not None:
         chunks = chunks[:rank] + element_axes
         if math.prod(chunks) * dtype.itemsize > _MAX_CHUNK_BYTES:

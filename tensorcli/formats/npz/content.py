@@ -16,7 +16,8 @@ import deflate
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
-from tensorcli.core.resources import require_space
+from tensorcli.core.resources import SCRATCH_HINT, require_space
+from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.file_array import DataFile
 from tensorcli.formats.members import read_pieces
 
@@ -109,10 +110,13 @@ class StoredContent(Content):
 class DeflatedContent(Content):
     """Its pickled copies in one process share an inflater, which they find by `token`."""
 
-    def __init__(self, archive: DataFile, info: ZipInfo, start: int, label: str, memory: int) -> None:
+    def __init__(
+        self, archive: DataFile, info: ZipInfo, start: int, label: str, options: ReadOptions
+    ) -> None:
         super().__init__(archive, info, start, label)
         self.token = os.urandom(16)
-        self.window_pages = max(2, min(_WINDOW_PAGES, memory // (8 * PAGE_BYTES)))
+        self.window_pages = max(2, min(_WINDOW_PAGES, options.memory // (8 * PAGE_BYTES)))
+        self.scratch = options.scratch
 
     def __hash__(self) -> int:
         return hash(self.token)
@@ -201,12 +205,11 @@ class _Inflater:
             yield number, page
 
     def _spilled(self) -> IO[bytes]:
-        what = f"inflating {self._content.label}"
-        require_space(
-            tempfile.gettempdir(), self._content.info.file_size, what, "Set TMPDIR to a larger disk."
-        )
+        content = self._content
+        folder = content.scratch or tempfile.gettempdir()
+        require_space(folder, content.info.file_size, f"inflating {content.label}", SCRATCH_HINT)
         # It has no name, so nothing is left behind.
-        spill = tempfile.TemporaryFile()  # noqa: SIM115
+        spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, spill.close)
         spill.writelines(page for _, page in self._inflate())
         spill.flush()

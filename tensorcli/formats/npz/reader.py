@@ -73,7 +73,7 @@ class Member(TensorNode):
             raise damaged(f"its {info.compress_size} bytes cannot hold the {info.file_size} that it claims")
         if stored:
             return StoredContent(archive.file, info, start, label)
-        return DeflatedContent(archive.file, info, start, label, archive.memory)
+        return DeflatedContent(archive.file, info, start, label, archive.options)
 
     def _data_start(self) -> int:
         offset = self.info.header_offset
@@ -132,10 +132,10 @@ class Member(TensorNode):
 
 
 class Archive(FlatContainer):
-    def __init__(self, path: str, directory: ZipFile, memory: int) -> None:
+    def __init__(self, path: str, directory: ZipFile, options: ReadOptions) -> None:
         super().__init__(path)
         self.file = DataFile(path)
-        self.memory = memory
+        self.options = options
         self.infos = directory.infolist()
         self.comment = directory.comment
         self.directory_start = directory.start_dir
@@ -181,4 +181,4 @@ def open_container(path: str, options: ReadOptions) -> Container:
         ) from error
     with directory:
         _refuse_foreign(directory.namelist())
-        return Archive(path, directory, options.memory)
+        return Archive(path, directory, options)

@@ -19,13 +19,13 @@ from tensorcli.core.nodes import Container, TensorNode
 from tensorcli.core.regions import Region
 from tensorcli.core.sink import Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
+from tensorcli.formats.chunking import wanted_compression
 from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate, bytes_of, packed
 from tensorcli.formats.members import (
     is_unicode,
     least_room,
     plain_bytes,
     read_pieces,
-    wanted_compression,
     write_pieces,
 )
 from tensorcli.formats.npy_header import header_bytes, npy_refusal
