@@ -94,6 +94,10 @@ class _Table:
         """The columns of each line. The statistics stay together where they can."""
         bands: list[list[str]] = [[]]
         names = list(self.widths)
+        # One line for each tensor is worth more than the size, which follows from the shape and the type.
+        for single in (names, [name for name in names if name != "size"]):
+            if self._span(single) <= self.width - self.name_width and "zeros" in names:
+                return [single]
         for at, name in enumerate(names):
             room = self.width - (self.name_width if len(bands) == 1 else self.indent)
             wanted = names[at:] if name == facts.MOMENTS[0] and len(bands) == 1 else [name]
