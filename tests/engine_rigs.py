@@ -11,7 +11,8 @@ import time
 
 import pytest
 
-from tensorcli.core.resources import Resources, Scratch
+from tensorcli.core.disk import Scratch
+from tensorcli.core.resources import Resources
 from tensorcli.engines.registry import EngineOptions, engine_status
 from tests import standin
 from tests.conftest import ROOT

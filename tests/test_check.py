@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -16,6 +17,8 @@ def failures(cli, *words):
 @pytest.mark.parametrize("storage", STORAGES)
 def test_agrees_with_numpy(small_blocks, storage):
     for address, array, _ in cases("check", storage, DTYPES[:-1], specials=True):
+        if "[" in address and not array.size:
+            continue
         wide = array.astype(float)
         masks = {"finite": ~np.isfinite(wide), "min": ~(wide >= -2.5), "max": ~(wide <= 0.5)}
         if array.ndim:
@@ -77,3 +80,21 @@ def test_tensors_without_numbers_are_passed_over(cli):
     save_h5("f.h5", note="text", t=[1.0])
     assert [tensor["name"] for tensor in cli.json("check", "f.h5")["tensors"]] == ["t"]
     assert "no tensor was checked" in cli.fails("check", "f.h5:note")
+
+
+def test_it_never_vouches_for_what_it_did_not_see(cli):
+    np.save("a.npy", [[1, np.nan]])
+    with h5py.File("empty.h5", "w"), h5py.File("links.h5", "w") as file:
+        file["ok"], file["near"], file["far"] = [1.0], h5py.SoftLink("ok"), h5py.ExternalLink("bad.h5", "x")
+    assert (
+        cli("check", "links.h5").err
+        == "note: the external link links.h5:far is not followed; name it to read its data\n"
+    )
+    assert "empty.h5 holds no tensor" in cli.fails("check", "links.h5", "empty.h5")
+    for words in (["a.npy[5:]"], ["a.npy", "--region", "padding", "--max", 0]):
+        assert "no tensor was checked" in cli.fails("check", *words)
+
+
+def test_the_order_of_quantized_integers_beyond_float64(cli):
+    np.save("a.npy", [2**62 + 1, 2**62])
+    cli("check", "a.npy", "--sorted", "--fixed-point", 32, code=1)

@@ -119,3 +119,20 @@ def test_the_input_that_differs_is_named(cli):
     assert "c.npy is int8" in cli.fails("concat", "a.npy", "c.npy", "-o", "o.npy")
     assert "--stack" in cli.fails("concat", "a.npy[0,0]", "a.npy[0,1]", "-o", "o.npy")
     assert result(cli, "concat", "a.npy", "c.npy", "--dtype", "f32").shape == (4, 3)
+
+
+def test_strings_are_padded_to_the_longest(cli):
+    np.save("a.npy", np.array(["a"]))
+    np.save("b.npy", np.array(["bcd"]))
+    cli("concat", "a.npy", "b.npy", "-o", "c.npy")
+    assert np.load("c.npy").tolist() == ["a", "bcd"]
+
+
+def test_a_float_dtype_joins_integers_with_floats_among_many(cli):
+    np.savez("a.npz", t=np.float64([1.5]), steps=np.int64([1]))
+    np.savez("b.npz", t=np.int32([2]), steps=np.int64([2]))
+    cli("concat", "a.npz", "b.npz", "-o", "c.npz", "--dtype", "f32")
+    assert {name: each.dtype.name for name, each in np.load("c.npz").items()} == {
+        "t": "float32",
+        "steps": "int64",
+    }

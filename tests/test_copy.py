@@ -218,3 +218,9 @@ def test_decode(cli):
     cli("copy", "n.h5", "o.h5", "--decode")
     assert_same_bits(load_h5("o.h5", "t"), [np.nan, 65534 * 0.5 + 10, 12])
     assert cli.json("inspect", "o.h5:t")["tensors"][0]["attrs"] == {"units": "K"}
+
+
+def test_a_pattern_that_matches_one_file_names_it_as_it_would_many(cli):
+    np.save("s1.npy", [1])
+    assert cli.json("copy", "s*.npy", "o.h5:g")["written"] == ["o.h5:g/s1"]
+    assert "leaves nothing" in cli.fails("copy", "o.h5", "p.h5", "--exclude", "*")

@@ -164,3 +164,12 @@ def test_dlib_copies(cli, reference_data):
                 *["--add"] * case["add_to"],
             )
         assert_same_bits(np.load("dest.npy"), np.load(folder / f"{case['expected']}.npy"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
+def test_a_float_sum_that_overflows(cli, dtype):
+    largest = np.finfo(dtype).max
+    np.save("a.npy", np.array([np.inf, 1, -largest], dtype))
+    assert "at index [2] does not fit" in cli.fails("copy", "a.npy", "a.npy", "--add")
+    cli("copy", "a.npy", "a.npy", "--add", "--saturate")
+    assert np.load("a.npy").tolist() == [np.inf, 2, -largest]

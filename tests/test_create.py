@@ -91,3 +91,10 @@ def test_records_its_layout(cli):
 )
 def test_refusals(cli, words, cause):
     assert cause in cli.fails("create", "x.npy", "--shape", 200, *words)
+
+
+def test_rounding_to_a_narrow_float_stays_in_the_range(cli):
+    words = ("create", "a.npy", "--shape", 5000, "--dtype", "f16", "--seed", 1, "--fill")
+    assert "does not fit" in cli.fails(*words, "uniform", "--high", "1e5")
+    cli(*words, "integers", "--low", 2049, "--high", 2056)
+    assert np.unique(np.load("a.npy")).tolist() == [2050, 2052, 2054]

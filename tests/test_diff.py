@@ -1,6 +1,7 @@
 import math
 import shlex
 from fractions import Fraction
+from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
@@ -112,7 +113,8 @@ def test_agrees_with_a_plainly_right_version(small_blocks, dtype):
 def test_finds_one_change_between_any_storages(small_blocks, storage):
     for address, array, random in cases("diff", storage, specials=True):
         other, copy = store(array.copy(), random.choice(STORAGES[:6]), "y")
-        small_blocks("diff", address, other)
+        outcome = small_blocks("diff", address, other, code=0 if array.size else None)
+        assert outcome.code == 0 or "nothing to compare" in outcome.err
         if array.size:
             at = tuple(int(random.integers(n)) for n in array.shape)
             copy[at] = not copy[at] if array.dtype == bool else 77
@@ -215,3 +217,38 @@ def test_junit_always_tells_of_this_run(cli):
         cli("diff", "a.npz", other, "--junit", "report.xml", code=code)
         report = ElementTree.parse("report.xml")
         assert tuple(len(report.findall(f".//{tag}")) for tag in ("testcase", "failure", "error")) == counts
+
+
+def test_selecting_nothing_is_nothing_to_compare(cli):
+    np.save("a.npy", [[1.0, 2.0]])
+    np.save("b.npy", [[3.0, 4.0]])
+    for words in (["a.npy[5:]", "b.npy[5:]"], ["a.npy", "b.npy", "--valid", "0:0"]):
+        assert "nothing to compare" in cli.fails("diff", *words)
+    assert "itself" in cli.fails("diff", "-", "-", stdin=Path("a.npy").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "options", "code"),
+    [
+        ([2**53 + 1], [2**53], "--fixed-point 32", 1),
+        ([2**53 + 1], [2**53], "--fixed-point 32 --ulp 1", 0),
+        (np.array([1], "m8[ns]"), np.array([1], "m8[ps]"), "--any-dtype", 1),
+        (np.array([1], "m8[ns]"), np.array([1000], "m8[ps]"), "--any-dtype", 0),
+        (np.array([1], "m8[ns]"), np.array([1], "M8[ns]"), "--any-dtype", 1),
+        ([1e308 + 1.5e308j], [1.5e308 + 1.5e308j], "--rtol 1e-9", 1),
+        ([1.5e308 + 1.5e308j, 1], [1.5e308 + 1.5e308j, 1.5], "--atol 1", 0),
+        ([1e308], [-1e308], "--rtol 3", 0),
+        ([1e308], [-1e308], "--rtol 1.5", 1),
+    ],
+)
+def test_at_the_ends_of_the_types(cli, actual, expected, options, code):
+    np.save("a.npy", actual)
+    np.save("b.npy", expected)
+    cli("diff", "a.npy", "b.npy", *options.split(), code=code)
+
+
+def test_enums_with_other_names(cli):
+    for name, members in (("a.h5", {"R": 0, "G": 1}), ("b.h5", {"R": 1, "G": 0})):
+        with h5py.File(name, "w") as file:
+            file["t"] = np.array([0, 1], h5py.enum_dtype(members, "i1"))
+    assert cli.json("diff", "a.h5", "b.h5", code=1)["tensors"][0]["status"] == "dtype"

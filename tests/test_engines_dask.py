@@ -9,11 +9,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
+from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
-from tensorcli.core.resources import Resources, Scratch
+from tensorcli.core.resources import Resources
 from tensorcli.engines import dask, dask_cluster
 from tensorcli.engines.base import Pass, Progress
 from tensorcli.engines.registry import EngineOptions
@@ -174,3 +176,43 @@ def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, stop_signal)
     assert process.returncode == (128 + stop_signal if stop_signal else 0)
     assert {str(path) for path in Path().rglob("*")} == {"x.npy", "scratch", *["y.npy"] * (not stop_signal)}
     assert stop_signal or np.array_equal(np.load("y.npy"), -x)
+
+
+def test_workers_forget_a_file_between_commands(cli, cluster):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=np.ones(1000), chunks=(10,))
+    words = ("--scheduler", cluster.address, "--memory", "8K")
+    assert cli("reduce", "x.h5:x", *words).out == "1000.0\n"
+    with h5py.File("x.h5", "a") as file:
+        file["x"][...] = 2
+        file.create_dataset("y", data=np.full(1000, 3.0), chunks=(10,))
+    assert [cli("reduce", f"x.h5:{name}", *words).out for name in "xy"] == ["2000.0\n", "3000.0\n"]
+
+
+def test_workers_check_a_members_crc(cli, cluster, x):
+    np.savez("x.npz", x=x)
+    damaged = bytearray(Path("x.npz").read_bytes())
+    damaged[100_000] ^= 1
+    Path("x.npz").write_bytes(damaged)
+    assert "CRC" in cli.fails("reduce", "x.npz", "--scheduler", cluster.address, "--memory", "1M")
+
+
+def test_a_worker_makes_no_store_of_its_own(cli, x, monkeypatch):
+    """The encoder is given a folder that is not there, as on a worker with another file system."""
+    writer = pytest.importorskip("tensorcli.formats.zarr.writer")
+    encoder = writer._ChunkWriter
+    monkeypatch.setattr(writer, "_ChunkWriter", lambda folder, *rest: encoder("private/store", *rest))
+    assert "y.zarr" in cli.fails("copy", "x.npy", "y.zarr")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["sort x.npy -o y.h5 --memory 128K", "copy x.npy y.h5 --compression gzip --chunks 1000 --memory 512K"],
+)
+def test_a_worker_is_killed_while_spilling_or_compressing(cli, cluster, x, monkeypatch, words):
+    [victim] = cluster.add_workers(1)
+    kill_in_mid_job(monkeypatch, victim)
+    cli(*words.split(), "--scheduler", cluster.address)
+    assert victim.wait(10) == -signal.SIGKILL
+    with h5py.File("y.h5") as file:
+        assert np.array_equal(file["x"], np.sort(x) if "sort" in words else x)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tensorcli.core.backend import HOST
+from tensorcli.core.disk import Scratch
 from tensorcli.core.dtypes import FLOAT_NAMES, bits_dtype, named
-from tensorcli.core.resources import Resources, Scratch
+from tensorcli.core.resources import Resources
 from tensorcli.engines import gpu
 from tensorcli.engines.base import Progress
 from tensorcli.engines.registry import EngineOptions

@@ -77,8 +77,56 @@ def test_scales_that_are_left_behind_are_dropped(cli):
         assert "REFERENCE_LIST" not in file["x"].attrs
 
 
-def test_a_replaced_scale_leaves_no_dangling_reference(cli):
-    make_grid("a.h5")
-    np.save("x.npy", np.arange(3))
-    cli("copy", "x.npy", "a.h5:x", "--force")
-    assert scales("a.h5")[0] == {0: "/time"}
+@pytest.mark.parametrize("options", [(), ("--in-place",)])
+@pytest.mark.parametrize("length", [6, 7])
+def test_references_follow_a_replacement(cli, pointers, options, length):
+    np.save("new.npy", -np.arange(length))
+    said = cli("copy", "new.npy", "a.h5:g/z", "--force", "--compression", "gzip", *options).err
+    with h5py.File("a.h5") as file:
+        assert targets(file, "g/links") == ["/g/z", "/other", "/g", None]
+        assert np.array_equal(file[file["g/links"][0]], -np.arange(length))
+        part = file["g"].attrs["part"]
+        assert file[part][part].tolist() == [-2, -3] if length == 6 else not part and "now null" in said
+
+
+@pytest.fixture
+def coordinates():
+    """As netCDF writes v(y, x)."""
+    with h5py.File("n.h5", "w") as file:
+        file["v"] = np.arange(6.0).reshape(2, 3)
+        file["v"].attrs["_Netcdf4Coordinates"] = [0, 1]
+        for axis, name in enumerate("yx"):
+            file[name] = np.arange(axis + 2.0)
+            file[name].make_scale(name)
+            file[name].attrs["_Netcdf4Dimid"] = axis
+            file["v"].dims[axis].attach_scale(file[name])
+
+
+@pytest.mark.parametrize("source", ["x.npy", "n.h5:x"])
+def test_a_replaced_scale_stays_attached(cli, coordinates, source):
+    np.save("x.npy", np.arange(3.0))
+    cli("copy", source, "n.h5:x", "--force", "--dtype", "f32")
+    with h5py.File("n.h5") as file:
+        assert [axis[0].name for axis in file["v"].dims] == ["/y", "/x"]
+        assert file["v"].dims[1]["x"].dtype == np.float32 and file["x"].attrs["_Netcdf4Dimid"] == 1
+
+
+def test_a_replacement_that_does_not_fit_takes_all_of_netcdfs_scales_off(cli, coordinates):
+    np.save("x.npy", np.arange(4.0))
+    assert "no longer fits" in cli("copy", "x.npy", "n.h5:x", "--force").err
+    with h5py.File("n.h5") as file:
+        assert list(file["v"].attrs) == []
+
+
+def test_netcdfs_numbering_does_not_outlive_its_scales(cli, coordinates):
+    pytest.importorskip("zarr")
+    cli("copy", "n.h5", "n.zarr")
+    cli("copy", "n.zarr", "back.h5")
+    with h5py.File("back.h5") as file:
+        assert [list(file[name].attrs) for name in "vxy"] == [[], [], []]
+
+
+def test_a_soft_link_out_of_the_copy_gets_a_note(cli, pointers):
+    with h5py.File("a.h5", "a") as file:
+        file["g/up"] = h5py.SoftLink("/other")
+    assert "a.h5:g/up still points to /other" in cli("copy", "a.h5:g", "b.h5").err

@@ -185,3 +185,24 @@ def test_refusals(cli, words, cause):
 def test_caffe_sample(cli, reference_data):
     path = reference_data / "real-files/caffe/sample_data_2_gzip.h5"
     assert float(cli("reduce", f"{path}:data").out) == load_h5(path, "data").sum(dtype=np.float64)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_part_of_a_product_may_leave_the_range(small_blocks, dtype):
+    for line, expected in [
+        (np.arange(2000.0), 0),
+        (np.r_[np.full(40, 2.0**-25), np.full(64, 2.0**25), np.full(24, 2.0**-25), 3], 3),
+        (np.r_[np.full(100, 2.0**-1060), np.full(106, 2.0**1000), -5], -5),
+        (np.full(2000, 2.0**-20), 0),
+    ]:
+        np.save("x.npy", line.astype(dtype))
+        assert result(small_blocks, "reduce", "x.npy", "--op", "prod") == expected
+        assert result(Cli(), "reduce", "x.npy", "--op", "prod") == expected
+
+
+def test_products_that_are_not_finite(small_blocks):
+    rows = np.full((4, 2000), 8.0)
+    rows[1, 7], rows[2, [7, 1900]], rows[3, 9] = -1, (0, np.inf), np.nan
+    np.save("x.npy", rows)
+    found = result(small_blocks, "reduce", "x.npy", "--op", "prod", "--axis", "1")
+    np.testing.assert_array_equal(found, [np.inf, -np.inf, np.nan, np.nan])

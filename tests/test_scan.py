@@ -68,3 +68,12 @@ def test_overflow_is_an_error_with_its_index(small_blocks):
     np.save("x.npy", array)
     assert "index [899]" in small_blocks.fails("scan", "x.npy", "-o", "out.npy")
     assert result(small_blocks, "scan", "x.npy", "--exclusive")[-1] == 2**62
+
+
+@pytest.mark.parametrize("shape", [(4000,), (2, 3000)])
+def test_long_float64_scans_are_numpys_to_the_bit(small_blocks, shape):
+    line = np.random.default_rng(0).uniform(1, 1e6, shape)
+    line[..., 0] = 0
+    np.save("x.npy", line)
+    assert np.array_equal(result(small_blocks, "scan", "x.npy"), line.cumsum(-1))
+    assert not result(small_blocks, "scan", "x.npy", "--op", "prod").any()

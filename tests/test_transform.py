@@ -1,4 +1,5 @@
 import operator
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -158,3 +159,32 @@ def test_refusals_point_at_the_place(cli, expression, cause):
 def test_shapes_must_broadcast(cli):
     np.save("x.npy", np.zeros((2, 3)))
     assert "(2, 3)" in cli.fails("transform", "x.npy", "x.npy[:, 0]", "--expr", "x + y")
+
+
+def test_a_constant_to_a_negative_power_is_a_float(cli):
+    np.save("x.npy", np.float32([256, 3]))
+    assert cli.json("transform", "x.npy", "--expr", "x * 2**-8") == {
+        "shape": [2],
+        "dtype": "float32",
+        "values": [1, 3 / 256],
+    }
+
+
+def test_a_deep_expression_keeps_to_the_budget(cli):
+    np.save("x.npy", np.zeros(300_000))
+    tracemalloc.start()
+    cli(
+        "transform",
+        "x.npy",
+        "--expr",
+        "(x+1)*(" * 100 + "x+2" + ")" * 100,
+        "-o",
+        "y.npy",
+        "--memory",
+        "32M",
+        "--threads",
+        1,
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 << 20 and (np.load("y.npy") == 2).all()

@@ -44,6 +44,8 @@ def _message(error: Exception, run: Run, words: Sequence[str]) -> str:
     if isinstance(error, typer.TyperException):
         was_split = any(word.count("[") > word.count("]") for word in words)
         hint = "Quote an address that has spaces." if was_split else f"See: tensorcli {words[0]} --help"
+        if any(word.startswith("-[") for word in words):
+            hint = "Index stdin as '/dev/stdin[...]'."
         return f"{error.format_message().rstrip('.')}\n  {hint}"
     if isinstance(error, OSError) and error.errno:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)

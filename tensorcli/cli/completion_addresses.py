@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from tensorcli.core.address import is_file, natural_key, normal_name
+from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
-from tensorcli.core.resources import Scratch
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
 from tensorcli.formats.registry import format_by_content

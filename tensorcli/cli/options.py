@@ -1,16 +1,18 @@
 """The groups of options that every command on tensors has."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import Group, choice, flag, option
+from tensorcli.cli.declare import Group, argument, choice, flag, option
 from tensorcli.cli.run import Run
-from tensorcli.core.dtypes import NUMBER_NAMES, dtype_name, parse_dtype
+from tensorcli.core.disk import Scratch
+from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout, RegionName
-from tensorcli.core.resources import Resources, Scratch, available_memory, usable_cpus
+from tensorcli.core.resources import Resources, available_memory, usable_cpus
 from tensorcli.engines.base import Engine
 from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions, start_engine
 from tensorcli.formats.base import ReadOptions
@@ -24,6 +26,7 @@ Repeated = list[str] | None
 Exclude = Annotated[
     Repeated, option("--exclude", metavar="PATTERN", help="Leave out the names that match. May be repeated.")
 ]
+OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
 REGIONS = ("valid", "no-padding", "full", "padding")
 
 
@@ -238,19 +241,6 @@ def _files(
     return ReadOptions(not no_lock, no_lock, raw_dtype, raw_shape, raw_offset), decode
 
 
-def _raw_flags(options: ReadOptions) -> list[str]:
-    dtype, shape = options.raw_dtype, options.raw_shape
-    if dtype is None or shape is None:
-        return []
-    flags = [
-        "--raw-dtype",
-        dtype_name(dtype) if dtype.isnative else dtype.str,
-        "--raw-shape",
-        ",".join(map(str, shape)),
-    ]
-    return flags + ["--raw-offset", str(options.raw_offset)] * bool(options.raw_offset)
-
-
 class Setup(NamedTuple):
     run: Run
     reading: Reading
@@ -269,7 +259,9 @@ class Setup(NamedTuple):
                 "--region padding is only for print and check", "Use valid, no-padding or full."
             )
         resources = self.machine.resources
-        options = self.files._replace(memory=resources.memory, scratch=resources.scratch.parent)
+        options = self.files._replace(
+            memory=resources.memory, scratch=resources.scratch.parent, command_id=os.urandom(16)
+        )
         files = self.run.enter_context(closing(Files(options, resources.scratch)))
         return Workspace(self.machine.start(self.run), files, self.reading._replace(exclude=exclude or ()))
 
@@ -284,7 +276,7 @@ def _setup(
     general: General,
 ) -> Setup:
     options, decode = files
-    return Setup(run, reading._replace(decode=decode, raw_flags=_raw_flags(options)), options, machine)
+    return Setup(run, reading._replace(decode=decode), options, machine)
 
 
 Common = Annotated[Setup, Group(_setup, "")]

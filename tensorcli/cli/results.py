@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import Group, argument, flag, option
+from tensorcli.cli.declare import Group, flag, option
 from tensorcli.cli.printing import PrintingOptions
 from tensorcli.cli.run import Run
 from tensorcli.cli.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
@@ -13,8 +13,6 @@ from tensorcli.ops.inputs import Workspace
 from tensorcli.ops.outputs import Writing
 from tensorcli.ops.results import Operation, display_result, write_result
 from tensorcli.render.options import PrintOptions
-
-OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
 
 
 def _along(

@@ -92,6 +92,22 @@ def _cast_to(bench: Bench) -> None:
     _expect(bench.written("copy", source, bench.output, "--dtype", bench.dtype.name), expected, bits=True)
 
 
+def _add(bench: Bench) -> None:
+    bench.save("output", bench.tame)
+    view = ["--view", f"2={bench.dtype.name}"] if bench.view else []
+    found = bench.written("copy", bench.tame_file, bench.output, "--add", *bench.view, *view)
+    _expect(found.view(bench.dtype), bench.tame + bench.tame)
+
+
+def _quantize(bench: Bench) -> None:
+    words = ("copy", bench.tame_file, bench.output, *bench.view, "--dtype")
+    steps = exact(bench.tame) / 2
+    rounded = np.trunc(steps + np.copysign(0.5, steps)) + 3
+    _expect(bench.written(*words, "int8", "--to-scale", "2", "--to-zero-point", "3"), rounded.astype(np.int8))
+    if bench.dtype.kind in "iu":
+        _expect(bench.written(*words, "float64", "--fixed-point", "1"), steps)
+
+
 def _concat(bench: Bench) -> None:
     joined = bench.result("concat", bench.awkward_file, bench.tame_file, "--axis", "1")
     _expect(joined, np.concatenate([bench.awkward, bench.tame], axis=1), bits=True)
@@ -111,6 +127,17 @@ def _select(op: str, function: Callable[..., Any], bench: Bench) -> None:
         expected = np.asarray(function(exact(bench.awkward), axis=axis))
         actual = bench.result("reduce", bench.awkward_file, "--op", op, *words)
         _expect(actual, expected.astype(bench.dtype) if op in ("min", "max") else expected)
+
+
+def _skip_nan(bench: Bench) -> None:
+    found = bench.result("reduce", bench.awkward_file, "--op", "argmax", "--axis", "1", "--skip-nan")
+    _expect(found, np.nanargmax(exact(bench.awkward), axis=1))
+
+
+def _histogram(bench: Bench) -> None:
+    values = np.abs(exact(bench.tame)) if is_complex(bench.dtype) else exact(bench.tame)
+    found = bench.report("inspect", bench.tame_file, "--histogram")["histogram"]
+    _expect_figures(found, counts=np.histogram(values, found["edges"])[0].tolist())
 
 
 def _stats(bench: Bench) -> None:
@@ -153,6 +180,8 @@ def _scan(op: str, function: np.ufunc, bench: Bench) -> None:
     _expect(rows, function.accumulate(exact(values), axis=1).astype(dtype))
     columns = bench.result("scan", f"{file}[1:]", "--op", op, "--axis", "0")
     _expect(columns, function.accumulate(exact(values[1:]), axis=0).astype(dtype))
+    if adds:
+        _expect(bench.result("scan", file, "--op", op, "--exclusive")[:, 1:], rows[:, :-1])
 
 
 def _transform(bench: Bench) -> None:
@@ -178,6 +207,10 @@ def _diff(bench: Bench) -> None:
     differing = exact(bench.awkward) != exact(bench.tame)
     found = bench.report("diff", bench.awkward_file, bench.tame_file)
     _expect_figures(found, status="different", mismatches=differing.sum())
+    # The first row is subnormal, and its differences vanish beside the others.
+    actual, expected = (bench.tame[rows].astype(complex) for rows in (slice(1, None), slice(None, 0, -1)))
+    found = bench.report("diff", f"{bench.tame_file}[1:]", f"{bench.tame_file}[:0:-1]", "--atol", "1.25")
+    _expect_figures(found, mismatches=(np.abs(actual - expected) > 1.25).sum())
 
 
 def _check(bench: Bench) -> None:
@@ -185,7 +218,9 @@ def _check(bench: Bench) -> None:
     rules, words = {"finite": ~np.isfinite(values)}, ["--finite"]
     if not is_complex(bench.dtype):
         rules["max"] = ~(values <= 0)
-        words += ["--max", "0"]
+        places = np.argsort(_order(bench.awkward))
+        rules["sorted"] = np.diff(places, prepend=0) < 0
+        words += ["--max", "0", "--sorted"]
     failures = bench.report("check", bench.awkward_file, *words)["failures"]
     for rule, bad in rules.items():
         found = next((one for one in failures if one["rule"] == rule), {"count": 0, "first_index": None})
@@ -212,13 +247,17 @@ def _operations() -> list[Operation]:
         Operation("copy", _copy),
         Operation("cast from", _cast_from),
         Operation("cast to", _cast_to),
+        Operation("copy --add", _add),
+        Operation("quantize", _quantize, True),
         Operation("concat", _concat),
         *(Operation(f"reduce {op}", partial(_accumulate, op, how)) for op, how in accumulating.items()),
         *(
             Operation(f"reduce {op}", partial(_select, op, how), op in _SELECTING)
             for op, how in selecting.items()
         ),
+        Operation("reduce --skip-nan", _skip_nan, True),
         Operation("stats", _stats),
+        Operation("histogram", _histogram),
         *(Operation(f"sort {options}".strip(), partial(_sort, options), True) for options in _SORTS),
         Operation("sort --by", _sort_by, True),
         *(Operation(f"scan {op}", partial(_scan, op, how), op in _SELECTING) for op, how in _SCANS.items()),

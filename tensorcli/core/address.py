@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tensorcli.core.errors import TensorError
 
 STDIO = "-"
-_STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _KNOWN_SUFFIX = re.compile(
     r"\.(npy|npz|h5|hdf5|hdf|he5|h5ad|nc|nc4|mat|safetensors|safetensors\.index\.json|zarr/?|bin|raw)\Z", re.I
 )
@@ -26,7 +26,7 @@ class Address(NamedTuple):
 def is_file(path: str) -> bool:
     """Whether `path` is something to open: a file, a pipe, or a folder that is a store."""
     if os.path.isdir(path):
-        return any(os.path.exists(os.path.join(path, marker)) for marker in _STORE_MARKERS)
+        return any(os.path.exists(os.path.join(path, marker)) for marker in STORE_MARKERS)
     return os.path.exists(path)
 
 
@@ -64,7 +64,7 @@ def split_address(text: str) -> Address:
     return Address(path, None, index)
 
 
-def format_address(file: str, name: str | None, index: str | None = None) -> str:
+def format_address(file: str, name: str | None) -> str:
     """The address that reads back as this tensor."""
     text = file
     if name:
@@ -72,7 +72,7 @@ def format_address(file: str, name: str | None, index: str | None = None) -> str
         may_mislead = ":" in name or "[" in name or os.path.lexists(text)
         if may_mislead and split_address(text) != Address(file, name):
             text = f"{file}:/{name}"
-    return text if index is None else f"{text}[{index}]"
+    return text
 
 
 def normal_name(name: str) -> str:
@@ -85,6 +85,11 @@ def join_name(group: str, name: str) -> str:
 
 def relative_name(name: str, group: str) -> str:
     return name[len(group) :].lstrip("/")
+
+
+def is_within(target: str, group: str) -> bool:
+    """Whether a link's target is absolute, and is that group or under it."""
+    return f"{target}/".startswith(f"/{group}/" if group else "/") and bool(target)
 
 
 def ancestors(name: str) -> list[str]:

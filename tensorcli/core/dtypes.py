@@ -110,6 +110,10 @@ def is_opaque(dtype: DType) -> bool:
     return dtype.kind == "V" and dtype.names is None and not is_extension_float(dtype)
 
 
+def may_be_narrow_float(dtype: DType) -> bool:
+    return is_opaque(dtype) and dtype.itemsize <= 2
+
+
 def component(dtype: DType) -> DType:
     """The float that a complex type is made of; any other type itself."""
     return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
@@ -117,7 +121,8 @@ def component(dtype: DType) -> DType:
 
 def native(dtype: DType) -> DType:
     """The type that blocks are held in: the machine's byte order."""
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    # `isnative` overlooks the array fields of a record.
+    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
 
 
 def bits_dtype(dtype: DType) -> DType:
@@ -151,12 +156,17 @@ def dtype_name(dtype: DType) -> str:
     return dtype.name
 
 
+def dtype_text(dtype: DType) -> str:
+    """What `parse_dtype` reads back as this type."""
+    return dtype_name(dtype) if dtype.isnative else dtype.str
+
+
 def require_number(dtype: DType, job: str, *, ordered: bool = False) -> None:
     """Refuse a type that `job` cannot compute on, naming the option that would help."""
     name = dtype_name(dtype)
     if dtype.names:
         raise TensorError(f"{job} needs numbers, not records {name}", "Pick a field with --field NAME.")
-    if is_opaque(dtype) and dtype.itemsize <= 2:
+    if may_be_narrow_float(dtype):
         choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn or --view float8_e5m2"
         raise TensorError(f"the file does not say what its {name} elements are", f"Add --view {choices}.")
     if not is_number(dtype):

@@ -16,13 +16,20 @@ class TensorError(Exception):
 
     def about(self, subject: str) -> "TensorError":
         """The same error, said of `subject` unless it names it already."""
-        return self if subject in self.cause else TensorError(f"{subject}: {self.cause}", self.hint)
+        return self if subject in self.cause else type(self)(f"{subject}: {self.cause}", self.hint)
 
 
 def missing_extra(what: str, extra: str) -> TensorError:
     return TensorError(
         f"{what} needs the '{extra}' extra, which is not installed",
         f"In a clone of tensorcli, run: pip install '.[{extra}]'",
+    )
+
+
+def pickled() -> TensorError:
+    return TensorError(
+        "it holds pickled Python objects, which tensorcli never loads",
+        "If you trust it, load it in Python and save it with a numeric or string dtype.",
     )
 
 

@@ -39,7 +39,7 @@ class FloatFormat(NamedTuple):
         return (1 + mantissa * 2.0**-self.mantissa_bits) * 2.0 ** (exponent - 1 + self.min_exponent)
 
 
-_FORMATS = {
+FLOAT_FORMATS = {
     "float64": FloatFormat(11, 52),
     "float32": FloatFormat(8, 23),
     "float16": FloatFormat(5, 10),
@@ -50,10 +50,10 @@ _FORMATS = {
 
 
 def float_format(dtype: DType) -> FloatFormat:
-    return _FORMATS[dtype.type.__name__]
+    return FLOAT_FORMATS[dtype.type.__name__]
 
 
-def _power_of_two(exponent: Any) -> Any:
+def power_of_two(exponent: Any) -> Any:
     return ((exponent + 1023) << 52).view(np.float64)
 
 
@@ -64,7 +64,7 @@ def decode_floats(xp: Any, bits: Any, dtype: DType) -> Any:
     magnitude = flat & (form.sign_bit - 1)
     binade = xp.maximum(magnitude >> form.mantissa_bits, 1) - 1
     steps = magnitude - (binade << form.mantissa_bits)
-    values = steps.astype(np.float64) * _power_of_two(binade + (form.min_exponent - form.mantissa_bits))
+    values = steps.astype(np.float64) * power_of_two(binade + (form.min_exponent - form.mantissa_bits))
     values = xp.where(magnitude == form.overflow_bits, np.inf, values)
     values = xp.where(magnitude >= form.overflow_bits + form.has_infinity, np.nan, values)
     return xp.where(flat >= form.sign_bit, -values, values).reshape(bits.shape)
@@ -77,7 +77,7 @@ def encode_floats(xp: Any, values: Any, dtype: DType) -> Any:
     # The cap keeps infinities and NaN out of the integer arithmetic; it still rounds to overflow.
     magnitude = xp.fmin(xp.abs(flat), 2 * form.largest)
     exponent = xp.maximum((magnitude.view(np.int64) >> 52) - 1023, form.min_exponent)
-    steps = xp.rint(magnitude * _power_of_two(form.mantissa_bits - exponent)).astype(np.int64)
+    steps = xp.rint(magnitude * power_of_two(form.mantissa_bits - exponent)).astype(np.int64)
     bits = xp.minimum(((exponent - form.min_exponent) << form.mantissa_bits) + steps, form.overflow_bits)
     bits = xp.where(xp.isnan(flat), form.nan_bits, bits) | ((flat.view(np.int64) >> 63) & form.sign_bit)
     return bits.astype(bits_dtype(dtype)).reshape(values.shape)

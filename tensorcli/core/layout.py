@@ -44,6 +44,11 @@ class Layout(NamedTuple):
             return None
         return 1.0 if self.scale is None else self.scale, self.zero_point or 0
 
+    @property
+    def encoding_text(self) -> str:
+        parts = self.quantization().parts().items()
+        return " and ".join(f"{key.replace('_', ' ')} {part}" for key, part in parts) or "none"
+
     def uncropped(self) -> "Layout":
         return self._replace(padding=None, valid=None)
 

@@ -99,6 +99,8 @@ class TensorNode(Node, ABC):
     type_name: str
     # A tensor with a type but no elements and no shape.
     is_null = False
+    # The names that its type gives to values. It is only compared.
+    labels: tuple[object, ...] = ()
 
     @abstractmethod
     def storage(self) -> Storage: ...
@@ -127,6 +129,10 @@ class Container(ABC):
 
     # False where the file is one tensor, which `find("")` gives, named after the file's stem.
     has_names = True
+    # Whether the format stores the floats that NumPy lacks as opaque bytes.
+    hides_narrow_floats = False
+    # The options without which the file cannot be read, to repeat in the commands that reports suggest.
+    needed_flags: tuple[str, ...] = ()
 
     def __init__(self, path: str) -> None:
         # As the user typed it, for addresses and messages.

@@ -44,6 +44,10 @@ class TensorSpec(NamedTuple):
     axes: tuple[int | None, ...] = ()
     # The values are all of the origin's, untouched, so the stored object may be taken as it is.
     verbatim: bool = False
+    # The attributes whose values are not the origin's.
+    changed_attrs: frozenset[str] = frozenset()
+    # Whether the names that the origin's type gives to values, as an enum does, hold for all of these.
+    keeps_labels: bool = True
 
 
 class GroupSpec(NamedTuple):

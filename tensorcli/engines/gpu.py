@@ -13,7 +13,8 @@ import numpy as np
 
 from tensorcli.core.backend import HOST
 from tensorcli.core.errors import TensorError
-from tensorcli.core.resources import Resources, format_size
+from tensorcli.core.resources import Resources
+from tensorcli.core.sizes import format_size
 from tensorcli.engines.base import STEADY_MEMORY, Item, Pass, Progress, Result, Task
 from tensorcli.engines.gpu_backend import GpuBackend
 from tensorcli.engines.registry import EngineOptions

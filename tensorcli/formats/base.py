@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorcli.core.address import ancestors, natural_key
 from tensorcli.core.dtypes import DType, dtype_name
-from tensorcli.core.errors import note
+from tensorcli.core.errors import TensorError, note
 from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import GroupSpec, Sink, Spec, TensorSpec
@@ -26,6 +26,12 @@ class ReadOptions(NamedTuple):
     memory: int = 1 << 30
     # Where a reader may spill; None is the temporary folder.
     scratch: str | None = None
+    # Tells a worker that what it has cached was for an earlier command.
+    command_id: bytes = b""
+
+
+class InUseError(TensorError):
+    """Another program has the file open for writing."""
 
 
 class PlainTensorNode(TensorNode):
@@ -47,6 +53,7 @@ class PlainTensorNode(TensorNode):
 
 class OneTensorFile(Container):
     has_names = False
+    hides_narrow_floats = True
 
     def __init__(self, path: str, source: Source, stored: DType, storage: Storage) -> None:
         super().__init__(path)

@@ -103,7 +103,7 @@ class FileArray(Source):
             for part, target in zip((first, second), np.split(out, [len(first[axis])], axis), strict=True):
                 self._fill(descriptor, part, target)
             return
-        direct = spans.dense and self.stored.isnative
+        direct = spans.dense and self.stored == self.dtype
         buffer = out if direct else np.empty(count * spans.length, self.stored)
         for memory, offset in self._parts(spans, buffer):
             self.file.read_exactly(descriptor, memory, offset)
@@ -145,12 +145,17 @@ class FileSlot(Slot):
         super().__init__(array.grain, array.write)
 
 
+def reserve(descriptor: int, offset: int, size: int) -> None:
+    """Claim room, so that a full disk shows at once and scattered writes do not fragment the file."""
+    # macOS lacks the call.
+    if size >= 1 << 20 and hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, offset, size)
+
+
 def allocate(path: str, size: int, header: bytes = b"", label: str | None = None) -> DataFile:
     """Make `path` a file of `size` bytes that starts with `header`."""
     with open(path, "wb") as stream:
         stream.write(header)
         stream.truncate(size)
-        if size and hasattr(os, "posix_fallocate"):
-            # A full disk shows at once, and writes that come out of order do not fragment the file.
-            os.posix_fallocate(stream.fileno(), 0, size)
+        reserve(stream.fileno(), 0, size)
     return DataFile(path, label)

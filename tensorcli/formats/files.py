@@ -9,13 +9,13 @@ from types import ModuleType
 from typing import NamedTuple
 
 from tensorcli.core.address import STDIO, is_file
+from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.mistakes import no_such_path
 from tensorcli.core.nodes import Container
-from tensorcli.core.resources import Scratch
 from tensorcli.core.sink import Sink
 from tensorcli.formats import registry
-from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.base import InUseError, ReadOptions
 from tensorcli.formats.transaction import Transaction
 
 
@@ -128,11 +128,9 @@ class Files:
     def _open_destination(self, path: str) -> Container:
         try:
             return self.open(path)
-        except TensorError as error:
+        except InUseError as error:
             # A SWMR writer marks the file in place of locking it. No option lets a second writer in.
-            if "--no-lock" in error.hint:
-                raise TensorError(error.cause, "Close it there first.") from error
-            raise
+            raise TensorError(error.cause, "Close it there first.") from error
 
     def close(self) -> None:
         for container in self._containers.values():

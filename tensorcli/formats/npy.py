@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import note
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.regions import Shape
@@ -19,7 +18,7 @@ from tensorcli.formats.base import (
     note_unused_storage_options,
 )
 from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate
-from tensorcli.formats.npy_header import check_length, header_bytes, npy_refusal, read_header, refuse_pickle
+from tensorcli.formats.npy_header import check_array, header_bytes, npy_refusal, read_header
 
 
 def open_container(path: str, options: ReadOptions, label: str | None = None) -> Container:
@@ -27,10 +26,7 @@ def open_container(path: str, options: ReadOptions, label: str | None = None) ->
     with open(path, "rb") as stream:
         header = read_header(stream)
         length = os.fstat(stream.fileno()).st_size
-    refuse_pickle(header)
-    check_length(header, length)
-    if length > header.end:
-        note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
+    check_array(header, length, label)
     array = FileArray(DataFile(path, label), header.size, header.shape, header.dtype, header.order)
     remarks = ("Fortran order",) if header.fortran else ()
     return OneTensorFile(

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.lib import format as numpy_format
 
 from tensorcli.core.dtypes import DType, dtype_name, is_extension_float
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError, note, pickled
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import TensorSpec
+from tensorcli.formats.registry import NPY_MAGIC
 
-MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 1 << 20
 
 
@@ -74,9 +74,10 @@ def _fields(text: str) -> tuple[Any, Any, DType]:
 
 def read_header(stream: IO[bytes]) -> Header:
     """Read up to the first byte of data. Errors do not name the file; pickles are left to the caller."""
-    start = _take(stream, 8, 0)
-    if not start.startswith(MAGIC):
+    start = stream.read(8)
+    if not NPY_MAGIC.startswith(start[:6]):
         raise TensorError("it is not .npy data", "Write it with numpy.save, or with - as tensorcli's output.")
+    start += _take(stream, 8 - len(start), len(start))
     if start[6] not in (1, 2, 3):
         raise TensorError(f"it is .npy version {start[6]}.{start[7]}, and tensorcli reads 1 to 3")
     width = 2 if start[6] == 1 else 4
@@ -99,13 +100,14 @@ def read_header(stream: IO[bytes]) -> Header:
 
 def refuse_pickle(header: Header) -> None:
     if header.dtype.hasobject:
-        raise TensorError(
-            "it holds pickled Python objects, which tensorcli never loads",
-            "If you trust it, load it in Python and save it with a numeric or string dtype.",
-        )
+        raise pickled()
 
 
-def check_length(header: Header, length: int) -> None:
+def check_array(header: Header, length: int, label: str) -> None:
+    """Before the data of a file or member of `length` bytes is read."""
+    refuse_pickle(header)
+    if length > header.end:
+        note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
     if length < header.end:
         raise TensorError(
             f"it is truncated: it has {length} bytes, and {dtype_name(header.dtype)} {header.shape} "
@@ -140,5 +142,5 @@ def header_bytes(shape: Shape, dtype: DType) -> bytes:
     body = text.encode()
     version = 3 if not text.isascii() else 1 if len(body) < 65_000 else 2
     length = struct.Struct("<H" if version == 1 else "<I")
-    body += b" " * (-(len(MAGIC) + 2 + length.size + len(body) + 1) % 64) + b"\n"
-    return MAGIC + bytes([version, 0]) + length.pack(len(body)) + body
+    body += b" " * (-(len(NPY_MAGIC) + 2 + length.size + len(body) + 1) % 64) + b"\n"
+    return NPY_MAGIC + bytes([version, 0]) + length.pack(len(body)) + body

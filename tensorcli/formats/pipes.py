@@ -3,7 +3,7 @@
 import io
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import IO
@@ -11,12 +11,12 @@ from typing import IO
 from tensorcli.core.address import STDIO
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.disk import SCRATCH_HINT, Scratch
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import Region
-from tensorcli.core.resources import SCRATCH_HINT, Scratch
 from tensorcli.core.sink import Sink, Slot, Spec, TensorSpec
 from tensorcli.formats.base import note_lost_attrs, note_unused_storage_options
 from tensorcli.formats.file_array import bytes_of, packed
@@ -61,16 +61,13 @@ def _pack(dtype: DType, region: Region, block: HostArray) -> HostArray:
 
 
 class StreamSlot(Slot):
-    """Hands the bytes of a tensor, in C order, to `write`."""
-
     in_order = True
 
-    def __init__(self, rank: int, dtype: DType, write: Callable[[memoryview], object]) -> None:
+    def __init__(self, rank: int, dtype: DType) -> None:
         super().__init__(Grain.of(rank), partial(_pack, dtype))
-        self._write = write
 
     def store(self, payload: HostArray) -> None:
-        self._write(bytes_of(payload))
+        sys.stdout.buffer.write(bytes_of(payload))
 
 
 class StdoutSink(Sink):
@@ -92,7 +89,7 @@ class StdoutSink(Sink):
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         assert spec.shape is not None and spec.dtype is not None
         sys.stdout.buffer.write(header_bytes(spec.shape, spec.dtype))
-        yield StreamSlot(len(spec.shape), spec.dtype, sys.stdout.buffer.write)
+        yield StreamSlot(len(spec.shape), spec.dtype)
 
     def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
         raise TensorError("a stream has no tensor to write into")

@@ -3,7 +3,7 @@
 import math
 import os
 
-from tensorcli.core.dtypes import DType, dtype_name
+from tensorcli.core.dtypes import DType, dtype_name, dtype_text
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage
 from tensorcli.core.regions import Shape, complete_shape
@@ -32,7 +32,10 @@ def open_container(path: str, options: ReadOptions) -> Container:
             "Check --raw-dtype, --raw-shape and --raw-offset.",
         )
     array = FileArray(DataFile(path), offset, shape, dtype)
-    return OneTensorFile(path, array, dtype, Storage("raw", stored_bytes=array.nbytes))
+    file = OneTensorFile(path, array, dtype, Storage("raw", stored_bytes=array.nbytes))
+    file.needed_flags = ("--raw-dtype", dtype_text(dtype), "--raw-shape", ",".join(map(str, asked)) or "()")
+    file.needed_flags += ("--raw-offset", str(offset)) * bool(offset)
+    return file
 
 
 class Writer(npy.Writer):

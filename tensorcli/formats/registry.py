@@ -15,6 +15,7 @@ _SUFFIXES = {
     ".bin": "raw",
     ".raw": "raw",
 }
+NPY_MAGIC = b"\x93NUMPY"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FOREIGN = {
     b"CDF": ("classic netCDF, which is not HDF5", "Convert it with: nccopy -k nc4 IN OUT"),
@@ -50,18 +51,21 @@ def _is_hdf5(stream: IO[bytes], length: int) -> bool:
     return False
 
 
+def is_json_object(head: bytes) -> bool:
+    # The length that starts a safetensors file has zero bytes, which JSON never has.
+    return b"\0" not in head[:8] and head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+
+
 def format_by_content(path: str) -> str | None:
     if os.path.isdir(path):
         return "zarr"
     with open(path, "rb") as stream:
         head = stream.read(4096)
-        if head.startswith(b"\x93NUMPY"):
+        if head.startswith(NPY_MAGIC):
             return "npy"
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return "npz"
-        is_index = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") and (
-            b'"weight_map"' in head or path.lower().endswith(".index.json")
-        )
+        is_index = is_json_object(head) and (b'"weight_map"' in head or path.lower().endswith(".index.json"))
         if is_index or (head[8:9] == b"{" and head[5:8] == b"\0\0\0"):
             return "safetensors"
         return "hdf5" if _is_hdf5(stream, os.fstat(stream.fileno()).st_size) else None
@@ -82,7 +86,7 @@ def input_format(path: str, *, raw_described: bool) -> str:
     for magic, (what, hint) in _FOREIGN.items():
         if head.startswith(magic):
             raise TensorError(f"it is {what}", hint)
-    if by_suffix == "safetensors" or b"\x93NUMPY".startswith(head):
+    if by_suffix == "safetensors" or NPY_MAGIC.startswith(head):
         # These readers say what is wrong with the header.
         return by_suffix or "npy"
     raise TensorError(

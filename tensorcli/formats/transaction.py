@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tensorcli.core import interrupts
+from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
-from tensorcli.core.resources import require_space
 
 _FICLONE = 0x40049409
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

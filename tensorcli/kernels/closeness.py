@@ -1,10 +1,10 @@
 """The quick half of `diff`: proving that blocks pass, in their own precision and on any device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.dtypes import DType, is_float, is_inexact
-from tensorcli.core.regions import Region
+from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.fold import Reducer
 
 
@@ -18,6 +18,15 @@ class Tolerance(NamedTuple):
         parts = [f"{name} {value:g}" for name, value in zip(("rtol", "atol"), self[:2], strict=True) if value]
         parts += [] if self.ulp is None else [f"{self.ulp} ulp"]
         return ", ".join([*(parts or ["exact"]), *([] if self.equal_nan else ["NaN equals nothing"])])
+
+
+class Offender(NamedTuple):
+    at: Index
+    # NumPy scalars of the types that were compared, or the objects of a tensor that holds no numbers.
+    actual: Any
+    expected: Any
+    # |actual - expected|; None where that is not a finite number, which ranks worst.
+    error: int | float | None
 
 
 class Proof(NamedTuple):

@@ -21,14 +21,15 @@ from tensorcli.core.floats import float_format
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.primitives import first_at
 
-SATURATE_HINT = "Add --saturate to clamp such values, or choose a wider --dtype."
+
+def does_not_fit(value: Any, index: Index, dtype: DType) -> TensorError:
+    return TensorError(
+        f"the value {value} at index {list(index)} does not fit {dtype_name(dtype)}",
+        "Add --saturate to clamp such values, or choose a --dtype that holds them.",
+    )
 
 
-def does_not_fit(value: Any, index: Index, dtype: DType, hint: str = SATURATE_HINT) -> TensorError:
-    return TensorError(f"the value {value} at index {list(index)} does not fit {dtype_name(dtype)}", hint)
-
-
-def _refuse(backend: Backend, region: Region, values: Array, bad: Array, dtype: DType) -> None:
+def refuse_marked(backend: Backend, region: Region, values: Array, bad: Array, dtype: DType) -> None:
     if bool(bad.any()):
         index, value = first_at(backend.xp, bad, region, values)
         raise does_not_fit(backend.download(value)[0], index, dtype)
@@ -44,7 +45,7 @@ def _to_float(backend: Backend, region: Region, values: Array, dtype: DType, sat
     rounded = backend.widen(result, dtype)
     bad = xp.where(xp.isinf(values), xp.isnan(rounded), xp.isfinite(values) & ~xp.isfinite(rounded))
     if not saturate:
-        _refuse(backend, region, values, bad, dtype)
+        refuse_marked(backend, region, values, bad, dtype)
         return result
     clamped = xp.where(bad, xp.where(values > 0, largest, -largest), rounded.astype(FLOAT64))
     return backend.narrow(clamped, dtype)
@@ -75,7 +76,7 @@ def _to_integer(backend: Backend, region: Region, values: Array, dtype: DType, s
         under, over = values < max(low, least), values > min(high, most)
         bad = under | over
     if not saturate:
-        _refuse(backend, region, values, bad, dtype)
+        refuse_marked(backend, region, values, bad, dtype)
     result = xp.where(bad, 0, values).astype(dtype)
     result[under] = low
     result[over] = high
@@ -107,6 +108,15 @@ class SameBits(NamedTuple):
         return backend.xp.ascontiguousarray(block).view(backend.carrier(self.target))
 
 
+class Lengthen(NamedTuple):
+    """For fixed-width strings."""
+
+    target: DType
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        return block.astype(self.target, copy=False)
+
+
 class Dequantize(NamedTuple):
     scale: float
     zero_point: int
@@ -131,7 +141,7 @@ class Quantize(NamedTuple):
         xp = backend.xp
         steps = backend.widen(block, self.source).astype(FLOAT64) / self.scale
         if not self.saturate_nan:
-            _refuse(backend, region, steps, xp.isnan(steps), self.target)
+            refuse_marked(backend, region, steps, xp.isnan(steps), self.target)
         # Adding a half before truncating would round 0.49999999999999994 up.
         rounded = xp.trunc(steps)
         rounded += xp.copysign((xp.abs(steps - rounded) >= 0.5).astype(FLOAT64), steps)

@@ -16,21 +16,13 @@ from tensorcli.core.dtypes import (
     is_number,
 )
 from tensorcli.core.regions import Index, Region, index_in
-from tensorcli.kernels.closeness import Tolerance
+from tensorcli.kernels.closeness import Offender, Tolerance
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import difference
 
 WORST_KEPT = 5
 _NEVER = np.iinfo(np.uint64).max
-
-
-class Offender(NamedTuple):
-    at: Index
-    actual: Any
-    expected: Any
-    # None where either is not a finite number, which ranks worst.
-    error: int | float | None
 
 
 class Findings(NamedTuple):
@@ -80,7 +72,12 @@ def same_values(actual: HostArray, expected: HostArray, equal_nan: bool = True) 
         return same_values(actual.real, expected.real, equal_nan) & same_values(
             actual.imag, expected.imag, equal_nan
         )
-    if not is_number(actual.dtype) and (actual.dtype != expected.dtype or actual.dtype.hasobject):
+    kinds = {actual.dtype.kind, expected.dtype.kind}
+    if not kinds.isdisjoint("Mm"):
+        # NumPy converts between units, which Python's objects would lose.
+        if len(kinds) > 1:
+            return np.zeros(shape, bool)
+    elif not is_number(actual.dtype) and (actual.dtype != expected.dtype or actual.dtype.hasobject):
         pairwise = np.frompyfunc(_same_object, 3, 1)
         return np.asarray(pairwise(_comparable(actual), _comparable(expected), equal_nan), bool)
     equal = np.asarray(actual == expected)
@@ -185,6 +182,10 @@ class Differences(Reducer[Findings]):
             # The product is subnormal here, and may have been rounded up.
             tiny = sizes < 1e-290
             passing[tiny] &= errors[tiny] * 2.0**200 <= atol * 2.0**200 + rtol * (sizes[tiny] * 2.0**200)
+        if not math.isfinite(largest + float(sizes.max())):
+            # A difference or a magnitude may have overflowed, which its quarter cannot.
+            huge = ~np.isfinite(errors + sizes)
+            passing[huge] = np.abs(a[huge] / 4 - e[huge] / 4) <= atol / 4 + rtol * np.abs(e[huge] / 4)
         steps = self._steps(actual, expected, errors)
         if self.integers:
             if largest >= 2.0**53:

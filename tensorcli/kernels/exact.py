@@ -14,7 +14,7 @@ import numpy as np
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.dtypes import FLOAT64, INT64, UINT64, DType, integer_range, is_inexact
 from tensorcli.core.regions import Region
-from tensorcli.kernels.convert import SATURATE_HINT, does_not_fit, fit
+from tensorcli.kernels.convert import does_not_fit, fit, refuse_marked
 from tensorcli.kernels.primitives import first_at
 
 Bounds = tuple[int, int]
@@ -151,7 +151,7 @@ def fit_exact(backend: Backend, region: Region, exact: Exact, dtype: DType, satu
     if bad.any() and not saturate:
         index, (value,) = first_at(np, bad, region, exact.values)
         text = value if value.bit_length() < 1000 else f"of {value.bit_length()} bits"
-        raise does_not_fit(text, index, dtype, SATURATE_HINT)
+        raise does_not_fit(text, index, dtype)
     return backend.upload(clamped.astype(dtype))
 
 
@@ -162,15 +162,26 @@ class Add(NamedTuple):
     zero_point: int
     saturate: bool
 
+    def _float_sum(self, backend: Backend, region: Region, left: Array, right: Array) -> Array:
+        """An overflow must not pass as an infinity that was there before."""
+        xp, total = backend.xp, left + right
+        if bool(xp.isfinite(total).all()):
+            return total
+        total = left.astype(np.result_type(left.dtype, FLOAT64)) + right
+        overflowed = xp.isfinite(left) & xp.isfinite(right) & ~xp.isfinite(total)
+        if self.saturate:
+            return xp.where(overflowed, backend.upload(np.nan_to_num(backend.download(total))), total)
+        refuse_marked(backend, region, total, overflowed, self.dtype)
+        return total
+
     def __call__(self, backend: Backend, region: Region, left: Array, right: Array) -> Array:
         if self.dtype.kind == "b":
             return left | right
         if is_inexact(self.dtype):
-            total = backend.widen(left, self.dtype) + backend.widen(right, self.dtype)
-            if not bool(backend.xp.isfinite(total).all()) and total.dtype.itemsize == 4:
-                # Keeps a float32 overflow from passing as an infinity that was there before.
-                total = backend.widen(left, self.dtype).astype(FLOAT64) + backend.widen(right, self.dtype)
-            return fit(backend, region, total, self.dtype, self.saturate)
+            left, right = backend.widen(left, self.dtype), backend.widen(right, self.dtype)
+            return fit(
+                backend, region, self._float_sum(backend, region, left, right), self.dtype, self.saturate
+            )
         exact = compute(backend, "add", Exact.of(left), Exact.of(right))
         if self.zero_point:
             exact = compute(backend, "subtract", exact, constant(backend, self.zero_point))

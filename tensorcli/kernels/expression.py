@@ -1,6 +1,7 @@
 """Parsing `transform`'s expression into steps for a stack. Nothing of it is ever run by Python."""
 
 import ast
+import itertools
 import math
 import warnings
 from typing import NamedTuple
@@ -75,6 +76,13 @@ class Expression(NamedTuple):
     text: str
     steps: tuple[Step, ...]
 
+    @property
+    def held_bytes(self) -> int:
+        """The most that its intermediate results can take at once, for each element."""
+        depth = max(itertools.accumulate(1 - step.arity for step in self.steps))
+        bits = sum(step.value.bit_length() for step in self.steps if isinstance(step.value, int))
+        return 8 * depth + bits // 8
+
     def error(self, place: range, cause: str, hint: str = "") -> TensorError:
         start = max(0, place.start - 40)
         marks = " " * (place.start - start) + "^" * max(1, min(len(place), 60))
@@ -97,6 +105,12 @@ class _Parser:
         match node:
             case ast.Constant(value=int() | float() | complex() as value):
                 return Step("constant", 0, value, place), []
+            case ast.BinOp(
+                ast.Constant(int()), ast.Pow(), ast.UnaryOp(ast.USub(), ast.Constant(int(n)) as right)
+            ) if 0 < n < 1 << 53:
+                # As in Python, 2**-8 is a float.
+                right.value = float(n)
+                return Step("power", 2, 0, place), [node.left, node.right]
             case ast.Name(id=name):
                 return self.name(name, place), []
             case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):

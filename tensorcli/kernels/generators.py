@@ -55,8 +55,10 @@ def gaussian(mean: float, std: float, generator: Any, count: int) -> HostArray:
     return values
 
 
-def integers(low: int, high: int, dtype: DType, generator: Any, count: int) -> HostArray:
-    values: HostArray = generator.integers(low, high, count, dtype)
+def integers(
+    low: int, high: int, inside: tuple[int, int], dtype: DType, generator: Any, count: int
+) -> HostArray:
+    values: HostArray = generator.integers(low, high, count, dtype).clip(*inside)
     return values
 
 

@@ -21,6 +21,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, index_in
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import along_rows, as_rows, difference, first_true, row_squares, row_sums
+from tensorcli.kernels.scaled import multiplied, row_products, scaled, unscaled
 from tensorcli.kernels.totals import UFUNCS, Number, Total
 
 OPS = (
@@ -129,6 +130,20 @@ class Totals(AxisReducer):
         if self.total.init is None and self.total.ordered:
             raise TensorError(f"{self.job.op} of no elements has no answer", "Give a start with --init.")
         return np.array([self.total.identity], self.dtype) if self.total.init is None else self.total.init
+
+
+class FloatProduct(Totals):
+    """One block may overflow on its own, where the whole product is zero or of an ordinary size."""
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        return row_products(xp, self.without_nan(xp, rows, 1)[0], self.dtype)
+
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        return multiplied(backend.xp, first, second)
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        start = scaled(backend.xp, self.total.start(backend)[0])
+        return unscaled(backend.xp, *multiplied(backend.xp, start, state))
 
 
 class Additive(AxisReducer):
@@ -291,4 +306,4 @@ def reducer_for(job: Reduction) -> AxisReducer:
         raise TensorError(f"--init does not apply to {job.op}", f"It is for {', '.join(UFUNCS)}.")
     if job.ddof and job.op not in ("var", "std"):
         raise TensorError(f"--ddof does not apply to {job.op}", "It is for var and std.")
-    return _REDUCERS[job.op](job)
+    return (FloatProduct if job.op == "prod" and is_inexact(job.source) else _REDUCERS[job.op])(job)

@@ -40,7 +40,7 @@ def _real_values(backend: Backend, block: Array, dtype: DType) -> Array:
         return backend.xp.where(backend.xp.isnan(values), np.nan, backend.xp.abs(values))
     if is_long_double(dtype):
         return values.astype(FLOAT64)
-    return values.view(np.uint8) if dtype.kind == "b" else values
+    return (values.view(np.uint8) != 0).view(np.uint8) if dtype.kind == "b" else values
 
 
 def _moments(xp: Any, values: Array, low: int | float, high: int | float) -> Moments:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tensorcli.core.dtypes import DType, dtype_name, is_number, is_opaque, require_number
+from tensorcli.core.dtypes import DType, dtype_name, is_number, require_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import whole
@@ -13,7 +13,7 @@ from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.rules import Breach, Breaches, Rule, beyond, not_finite, out_of_order
 from tensorcli.ops.inputs import Input, Workspace
-from tensorcli.ops.matching import Match, each_tensor
+from tensorcli.ops.matching import Match, each_tensor, no_tensor, note_unfollowed
 from tensorcli.ops.passes import fold
 from tensorcli.ops.reports import Checked, CheckReport, Failure
 from tensorcli.ops.sort import order_of
@@ -91,7 +91,8 @@ def _value_failures(engine: Engine, source: Input, rules: Rules) -> list[Failure
     )
     breaches = dict(zip(tests, found or (), strict=False))
     if rules.sorted:
-        breaches["sorted", "out of order"] = _out_of_order(engine, values, rules.descending)
+        keys = source.stored() if source.is_finer_than_float else values
+        breaches["sorted", "out of order"] = _out_of_order(engine, keys, rules.descending)
     return [
         Failure(
             name,
@@ -116,12 +117,10 @@ def _check_tensor(
         )
     try:
         source = work.open(match, node, number)
-        dtype = source.buffer.dtype
         failures = _form_failures(rules, source.pick(source.buffer).shape, source.type_name)
-        # Bytes of these sizes are most likely narrow floats, which must not pass unseen.
-        unnamed = is_opaque(dtype) and dtype.itemsize <= 2 and node.storage().format in ("npy", "npz")
-        if rules.on_values and (is_number(dtype) or unnamed):
-            require_number(dtype, "check")
+        if rules.on_values:
+            source.require_named_type()
+        if rules.on_values and is_number(source.buffer.dtype) and not source.picks_nothing:
             failures = _value_failures(work.engine, source, rules) + failures
         elif not rules.on_form:
             return None
@@ -135,6 +134,10 @@ def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
         rules = rules._replace(finite=True)
     report = CheckReport(rules.in_words(), [], [])
     for number, matches in enumerate([work.match(text) for text in texts]):
+        for match in matches:
+            if not match.tensors() and not work.reading.exclude:
+                raise no_tensor(match.address, [match])
+            note_unfollowed(match)
         for match, node in each_tensor(matches):
             if checked := _check_tensor(work, match, node, number, rules):
                 report.tensors.append(checked)
@@ -143,6 +146,6 @@ def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
     if not report.tensors:
         raise TensorError(
             f"no tensor was checked: {', '.join(texts[:3])} holds none that the rules apply to",
-            "Rules on values need numbers; pick a field of records with --field.",
+            "Rules on values need numbers: check the index and --region, or pick a field with --field.",
         )
     return report

@@ -1,5 +1,6 @@
 """Comparing two opened tensors."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import is_long_double, is_number
@@ -9,7 +10,7 @@ from tensorcli.kernels.closeness import Proof, Screen, Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.ops.inputs import Input
 from tensorcli.ops.passes import fold, partial_states
-from tensorcli.ops.reports import Comparison, Mismatch
+from tensorcli.ops.reports import Comparison
 from tensorcli.ops.spots import spot_command
 
 
@@ -33,19 +34,33 @@ def _prove(engine: Engine, label: str, actual: Tensor, expected: Tensor, toleran
     return proof
 
 
-def compare(engine: Engine, name: str, actual: Input, expected: Input, options: DiffOptions) -> Comparison:
-    left, right = actual.values(), expected.values()
-    result = Comparison(name, actual.address, expected.address, "equal")
-    if left.shape != right.shape:
+def compare_forms(
+    result: Comparison, shapes: Sequence[object], types: Sequence[str], options: DiffOptions
+) -> Comparison:
+    if shapes[0] != shapes[1]:
         return result._replace(
-            status="shape", detail=f"the shape is {left.shape}, and {right.shape} is expected"
+            status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected"
         )
-    if actual.type_name != expected.type_name and not options.any_dtype:
-        detail = (
-            f"the dtype is {actual.type_name}, and {expected.type_name} is expected; --any-dtype allows that"
-        )
+    if types[0] != types[1] and not options.any_dtype:
+        detail = f"the dtype is {types[0]}, and {types[1]} is expected; --any-dtype allows that"
         return result._replace(status="dtype", detail=detail)
-    result = result._replace(count_all=left.size, mismatches=0)
+    return result
+
+
+def compare(engine: Engine, name: str, actual: Input, expected: Input, options: DiffOptions) -> Comparison:
+    is_exact = not (options.tolerance.rtol or options.tolerance.atol)
+    as_stored = is_exact and actual.is_finer_than_float and actual.encoding == expected.encoding
+    left, right = (side.stored() if as_stored else side.values() for side in (actual, expected))
+    result = Comparison(name, actual.address, expected.address, "equal")
+    result = compare_forms(result, (left.shape, right.shape), (actual.type_name, expected.type_name), options)
+    if not result.ok:
+        return result
+    labels = (actual.node.labels, expected.node.labels)
+    if all(labels) and labels[0] != labels[1] and not options.any_dtype:
+        return result._replace(status="dtype", detail="the enums name their values differently")
+    result = result._replace(
+        count_all=left.size, mismatches=0, is_void=actual.picks_nothing or expected.picks_nothing
+    )
     exact = Tolerance(equal_nan=options.tolerance.equal_nan)
     proof = _prove(engine, name, left, right, exact if options.measure else options.tolerance)
     if proof.passes and not proof.equal:
@@ -53,7 +68,7 @@ def compare(engine: Engine, name: str, actual: Input, expected: Input, options: 
     if proof.passes:
         zero = 0 if left.dtype.kind in "biu" else 0.0
         return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0) if proof.has_finite else result
-    step = None if actual.encoding is None else actual.encoding[0]
+    step = None if as_stored or actual.encoding is None else actual.encoding[0]
     measuring = Differences(left.dtype, right.dtype, options.tolerance, step)
     found = fold(engine, name, [left, right], measuring, computes=False)
     assert found is not None
@@ -64,7 +79,7 @@ def compare(engine: Engine, name: str, actual: Input, expected: Input, options: 
         max_abs=found.max_abs,
         max_rel=found.max_rel,
         max_ulp=found.max_ulp,
-        worst=tuple(Mismatch(*offender) for offender in found.worst),
+        worst=tuple(found.worst),
         box=found.box,
         cosine=found.cosine,
         commands=tuple(filter(None, spots)),

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name, split_address
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError, note
@@ -12,8 +14,10 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.regions import normal_axis, whole
 from tensorcli.core.sink import GroupSpec
-from tensorcli.core.views import Joined, sliced
+from tensorcli.core.views import Joined, Mapped, sliced
+from tensorcli.kernels.convert import Lengthen
 from tensorcli.ops.attributes import differing, same_attribute
+from tensorcli.ops.carried import with_attrs
 from tensorcli.ops.compare import DiffOptions, compare
 from tensorcli.ops.inputs import Input, Workspace, concerning
 from tensorcli.ops.matching import Match, addresses_of, no_tensor
@@ -21,7 +25,7 @@ from tensorcli.ops.outputs import Destination, Planned, Writing, destination
 from tensorcli.ops.pieces import Piece, region_piece
 
 # Shards that differ in these hold numbers with different meanings.
-_MEANINGFUL_ATTRS = ("units", "scale_factor", "add_offset")
+_MEANINGFUL_ATTRS = ("units", "scale_factor", "add_offset", "_Unsigned", "_FillValue")
 
 
 class ConcatOptions(NamedTuple):
@@ -44,21 +48,33 @@ def _is_same_file(first: str, second: str) -> bool:
     return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
+def _with_one_width(pieces: list[Piece]) -> list[Piece]:
+    """Fixed-width strings, padded to the longest."""
+    dtypes = {piece.tensor.dtype for piece in pieces}
+    if len(dtypes) == 1 or {dtype.kind for dtype in dtypes} not in ({"S"}, {"U"}):
+        return pieces
+    widest = np.result_type(*dtypes)
+    return [piece._replace(tensor=Mapped(Lengthen(widest), [piece.tensor], widest)) for piece in pieces]
+
+
 class _Joiner:
     def __init__(self, work: Workspace, target: Destination, options: ConcatOptions) -> None:
         self.work, self.target, self.options = work, target, options
 
     def common_attrs(self, attrs: Sequence[Attrs], addresses: Sequence[str]) -> Attrs:
         keys = differing(attrs)
-        for key in _MEANINGFUL_ATTRS:
-            if key in keys and not self.options.drop_conflicts:
-                values = [each.get(key, "not set") for each in attrs]
-                odd = next(
-                    (at for at, value in enumerate(values) if not same_attribute(value, values[0])), -1
-                )
+        for key in () if self.options.drop_conflicts else (key for key in keys if key in _MEANINGFUL_ATTRS):
+            # A fill value of NaN says no more than having none.
+            values = [
+                "not set" if same_attribute(each.get(key, np.nan), np.nan) else each[key] for each in attrs
+            ]
+            if odd := next(
+                (at for at, value in enumerate(values) if not same_attribute(value, values[0])), 0
+            ):
+                decoding = "" if key == "units" else "the real values with --decode, or "
                 raise TensorError(
                     f"{key} is {values[odd]} in {addresses[odd]}, but {values[0]} in {addresses[0]}",
-                    "Join the real values with --decode, or join them as they are with --drop-conflicts.",
+                    f"Join {decoding}them as they are with --drop-conflicts.",
                 )
         if keys:
             note(f"these attributes differ between the inputs, and are left out: {', '.join(keys)}")
@@ -70,10 +86,9 @@ class _Joiner:
         for piece, source in zip(pieces, inputs, strict=True):
             if piece.layout.encoding != first.encoding:
                 if not self.options.drop_conflicts:
-                    encodings = [each.quantization().parts() or "none" for each in (piece.layout, first)]
                     raise TensorError(
-                        f"the quantization is {encodings[0]} in {source.address}, "
-                        f"but {encodings[1]} in {inputs[0].address}",
+                        f"the quantization is {piece.layout.encoding_text} in {source.address}, "
+                        f"but {first.encoding_text} in {inputs[0].address}",
                         "Join the real values with --dtype float32, or the integers with --drop-conflicts.",
                     )
                 note("the quantization differs between the inputs, and is left out")
@@ -108,11 +123,22 @@ class _Joiner:
 
     def pieces(self, inputs: Sequence[Input], many: bool) -> list[Piece]:
         pieces, conversion = [], self.target.writing.conversion
+        if many:
+            choices = [conversion.among_many(source.buffer.dtype, source.layout) for source in inputs]
+            conversion = conversion if conversion in choices else choices[0]
         for source in inputs:
             with concerning(source.address):
-                own = conversion.among_many(source.buffer.dtype, source.layout) if many else conversion
-                pieces.append(region_piece(source, own))
-        return pieces
+                pieces.append(region_piece(source, conversion))
+        return _with_one_width(pieces)
+
+    def share_labels(self, inputs: Sequence[Input]) -> bool:
+        odd = next((source for source in inputs if source.node.labels != inputs[0].node.labels), None)
+        if odd and not self.options.drop_conflicts and self.target.writing.conversion.dtype is None:
+            raise TensorError(
+                f"{odd.address} and {inputs[0].address} are not the same enum",
+                "Join their integers with --drop-conflicts.",
+            )
+        return odd is None
 
     def joined(self, pieces: Sequence[Piece], inputs: Sequence[Input]) -> Piece:
         stack, first = self.options.stack, pieces[0]
@@ -162,7 +188,8 @@ class _Joiner:
         attrs = self.common_attrs(
             [source.attrs() for source in inputs], [source.address for source in inputs]
         )
-        spec = target.writing.spec(name, tensor, layout, inputs[0].node)._replace(attrs=attrs, axes=axes)
+        spec = target.writing.spec(name, tensor, layout, inputs[0].node)
+        spec = with_attrs(spec._replace(axes=axes, keeps_labels=self.share_labels(inputs)), attrs, inputs[0])
         label = (
             inputs[0].address
             if len(inputs) == 1

@@ -1,11 +1,10 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
-from collections.abc import Sequence
-
-from tensorcli.core.address import join_name, normal_name, relative_name
+from tensorcli.core.address import STDIO, is_within, join_name, normal_name, relative_name, split_address
 from tensorcli.core.errors import TensorError, note
 from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
+from tensorcli.ops.carried import with_attrs
 from tensorcli.ops.inputs import Description, Workspace, concerning
 from tensorcli.ops.matching import Match
 from tensorcli.ops.outputs import Destination, Planned, Writing, destination
@@ -13,9 +12,12 @@ from tensorcli.ops.pieces import Piece, Rearranging, converted, rearranged, regi
 
 
 class _Planner:
-    def __init__(
-        self, work: Workspace, target: Destination, how: Rearranging, matches: Sequence[Match]
-    ) -> None:
+    def __init__(self, work: Workspace, target: Destination, how: Rearranging, text: str) -> None:
+        matches = work.match(text)
+        # A pattern names things alike however many files it happens to match.
+        self.is_pattern = matches[0].container.path not in (split_address(text).file, STDIO)
+        if work.reading.exclude and not any(match.tensors() for match in matches):
+            raise TensorError("--exclude leaves nothing to copy", "Check its patterns.")
         self.work, self.target, self.how = work, target, how
         self.matches = matches if target.sink.has_links else [match.unlinked() for match in matches]
         self.many = sum(len(match.tensors()) for match in self.matches) > 1
@@ -30,7 +32,7 @@ class _Planner:
 
     def new_name(self, match: Match, name: str) -> str:
         if match.kind == "tensor":
-            return join_name(self.target.name, name) if len(self.matches) > 1 else self.target.name_for(name)
+            return join_name(self.target.name, name) if self.is_pattern else self.target.name_for(name)
         return join_name(self.target.name, relative_name(name, match.root)) if self.target.name else name
 
     def tensor(self, match: Match, node: TensorNode) -> Planned:
@@ -62,7 +64,7 @@ class _Planner:
                 piece = rearranged(self.work.engine, region_piece(source, conversion), self.how)
             spec = writing.spec(name, piece.tensor, piece.layout, node)
         verbatim = piece.tensor is source.source and spec.dtype == node.dtype
-        spec = spec._replace(attrs=source.attrs(), axes=piece.axes, verbatim=verbatim)
+        spec = with_attrs(spec._replace(axes=piece.axes, verbatim=verbatim), source.attrs(), source)
         region_given = source.reading.region is not None or self.how.padding is not None
         return Planned(
             spec,
@@ -73,13 +75,11 @@ class _Planner:
         )
 
     def link(self, match: Match, node: LinkNode) -> LinkSpec:
-        target, root = node.target, match.root
-        if (
-            node.kind in ("hard", "soft")
-            and target.startswith("/")
-            and (not root or f"{target}/".startswith(f"/{root}/"))
-        ):
+        target = node.target
+        if node.kind in ("hard", "soft") and is_within(target, match.root):
             target = "/" + self.new_name(match, normal_name(target))
+        elif node.kind == "soft" and target.startswith("/") and self.target.path != match.container.path:
+            note(f"the soft link {node.address} still points to {target}, which is not copied")
         return LinkSpec(self.new_name(match, node.name), target, node)
 
     def items(self) -> list[Planned | GroupSpec | LinkSpec]:
@@ -118,6 +118,6 @@ class _Planner:
 
 def copy(work: Workspace, source: str, output: str, how: Rearranging, writing: Writing) -> list[str]:
     with destination(work, output, writing, [source]) as target:
-        planner = _Planner(work, target, how, work.match(source))
+        planner = _Planner(work, target, how, source)
         written = planner.whole_file()
         return target.write(planner.items()) if written is None else written

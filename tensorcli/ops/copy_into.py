@@ -64,10 +64,9 @@ def _require_same_kind(piece: Piece, source: Input, into: Input) -> None:
             f"Convert it with --dtype {needed}.",
         )
     if layout.encoding != other.encoding:
-        encodings = [each.quantization().parts() or "none" for each in (layout, other)]
         raise TensorError(
-            f"the quantization of {source.address} is {encodings[0]}, "
-            f"and that of {into.address} is {encodings[1]}",
+            f"the quantization of {source.address} is {layout.encoding_text}, "
+            f"and that of {into.address} is {other.encoding_text}",
             "Requantize with --dtype and --to-scale or --to-fixed-point, "
             "or describe the destination with a 2= prefix.",
         )

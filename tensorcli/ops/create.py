@@ -13,12 +13,14 @@ from tensorcli.core.dtypes import (
     UINT64,
     DType,
     accumulator,
+    component,
     dtype_name,
     integer_range,
     is_inexact,
     native,
 )
 from tensorcli.core.errors import TensorError
+from tensorcli.core.floats import float_format
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import InMemory, Tensor
@@ -52,6 +54,15 @@ def _bounds(options: CreateOptions, default_high: int) -> tuple[int | float, int
     return low, high
 
 
+def _floats_inside(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    least, greatest = generators.floats_inside(low, high, dtype)
+    if not low <= least <= greatest < high or max(-low, high) > float_format(component(dtype)).largest:
+        raise TensorError(
+            f"the range from {low} up to {high} does not fit {dtype_name(dtype)}", "Use a wider --dtype."
+        )
+    return least, greatest
+
+
 def _integers(options: CreateOptions, dtype: DType) -> tuple[DType, generators.Draw]:
     low, high = map(math.ceil, _bounds(options, 2 if dtype.kind == "b" else 100))
     drawn = UINT64 if high > 1 << 63 else INT64
@@ -61,19 +72,18 @@ def _integers(options: CreateOptions, dtype: DType) -> tuple[DType, generators.D
             f"the integers from {low} up to {high} are none, or do not fit {dtype_name(dtype)}",
             "Change --low, --high or --dtype.",
         )
-    return drawn, partial(generators.integers, low, high, drawn)
+    inside = (low, high - 1)
+    if is_inexact(dtype):
+        first, last = _floats_inside(low, high, dtype)
+        inside = (max(low, math.ceil(first)), min(high - 1, math.floor(last)))
+    return drawn, partial(generators.integers, low, high, inside, drawn)
 
 
 def _uniform(options: CreateOptions, dtype: DType) -> tuple[DType, generators.Draw]:
     if not is_inexact(dtype):
         raise TensorError(f"--fill uniform gives floats, not {dtype_name(dtype)}", "Use --fill integers.")
     low, high = map(float, _bounds(options, 1))
-    least, greatest = generators.floats_inside(low, high, dtype)
-    if not low <= least <= greatest < high:
-        raise TensorError(
-            f"the range from {low} up to {high} does not fit {dtype_name(dtype)}", "Use a wider --dtype."
-        )
-    return accumulator(dtype), partial(generators.uniform, low, high, (least, greatest))
+    return accumulator(dtype), partial(generators.uniform, low, high, _floats_inside(low, high, dtype))
 
 
 def _gaussian(options: CreateOptions, dtype: DType) -> tuple[DType, generators.Draw]:
@@ -99,6 +109,8 @@ def _values(options: CreateOptions, dtype: DType, saturate: bool) -> Tensor:
     if not isinstance(fill, str) or fill not in _PARAMETERS:
         number = int(fill == "ones") if isinstance(fill, str) else fill
         value = np.array(number) if saturate else scalar_of(number, dtype, "--fill")
+        # An integer beyond 64 bits.
+        value = value.astype(float) if value.dtype.hasobject else value
         return broadcast(InMemory(value.reshape(())), options.shape)
     drawn, draw = {"uniform": _uniform, "integers": _integers, "gaussian": _gaussian}[fill](options, dtype)
     seed = int.from_bytes(os.urandom(16)) if options.seed is None else options.seed

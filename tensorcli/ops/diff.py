@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorcli.core.address import normal_name, relative_name
+from tensorcli.core.address import is_within, normal_name, relative_name, split_address
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
+from tensorcli.formats.files import is_stream
 from tensorcli.ops.attributes import differing
-from tensorcli.ops.compare import DiffOptions, compare
+from tensorcli.ops.compare import DiffOptions, compare, compare_forms
 from tensorcli.ops.inputs import Workspace
-from tensorcli.ops.matching import Match, only_tensor
+from tensorcli.ops.matching import Match, note_unfollowed, only_tensor
 from tensorcli.ops.reports import Comparison, DiffReport
 
 
@@ -23,7 +24,7 @@ class _Side(NamedTuple):
         if not isinstance(self.node, LinkNode):
             return "a group" if isinstance(self.node, GroupNode) else "a tensor"
         target, root = self.node.target, self.match.root
-        if self.node.kind != "external" and root and f"{target}/".startswith(f"/{root}/"):
+        if self.node.kind != "external" and root and is_within(target, root):
             target = "/" + relative_name(normal_name(target), root)
         return f"a {self.node.kind} link to {target}"
 
@@ -51,6 +52,8 @@ def _pairs(work: Workspace, texts: Sequence[str]) -> list[tuple[str, _Side | Non
             f"there is nothing to compare: neither {texts[0]} nor {texts[1]} holds a tensor",
             "Look at them with: tensorcli inspect",
         )
+    for match in matches[0]:
+        note_unfollowed(match)
     actuals, expecteds = (_by_name(*pair) for pair in zip(texts, matches, strict=True))
     return [(name, actuals.get(name), expecteds.get(name)) for name in actuals | expecteds]
 
@@ -82,17 +85,8 @@ def _compare_tensors(
 ) -> Comparison:
     nodes = [side.node for side in sides if isinstance(side.node, TensorNode)]
     if any(node.is_null for node in nodes):
-        shapes = ["null" if node.is_null else str(node.shape) for node in nodes]
-        if shapes[0] != shapes[1]:
-            return result._replace(
-                status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected"
-            )
-        if nodes[0].type_name != nodes[1].type_name and not options.any_dtype:
-            return result._replace(
-                status="dtype",
-                detail=f"the dtype is {nodes[0].type_name}, and {nodes[1].type_name} is expected",
-            )
-        return result
+        shapes = ["null" if node.is_null else node.shape for node in nodes]
+        return compare_forms(result, shapes, [node.type_name for node in nodes], options)
     try:
         actual, expected = (work.open(sides[number].match, node, number) for number, node in enumerate(nodes))
         return compare(work.engine, result.name, actual, expected, options)
@@ -126,5 +120,18 @@ def _compare_pair(
 
 
 def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
-    results = (_compare_pair(work, *pair, options) for pair in _pairs(work, [actual, expected]))
-    return DiffReport(actual, expected, str(options.tolerance), [result for result in results if result])
+    pairs = _pairs(work, [actual, expected])
+    if actual == expected and is_stream(split_address(actual).file):
+        raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
+    results = (_compare_pair(work, *pair, options) for pair in pairs)
+    report = DiffReport(actual, expected, str(options.tolerance), [result for result in results if result])
+    if (
+        report.ok
+        and any(each.is_void for each in report.comparisons)
+        and not any(each.count_all for each in report.comparisons)
+    ):
+        raise TensorError(
+            f"there is nothing to compare: no value of {actual} is selected",
+            "Check the index and the layout.",
+        )
+    return report

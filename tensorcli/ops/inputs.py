@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from tensorcli.core.border import border
-from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number
+from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number, may_be_narrow_float, require_number
 from tensorcli.core.errors import TensorError, note
 from tensorcli.core.indexing import Selection, parse_index, select
 from tensorcli.core.layout import Layout, RegionName
@@ -41,8 +41,6 @@ class Reading(NamedTuple):
     stored: bool = False
     decode: bool = False
     exclude: Sequence[str] = ()
-    # The options for raw files as typed, to repeat in the commands that reports suggest.
-    raw_flags: Sequence[str] = ()
 
     def describe(self, number: int, *, is_input: bool = True) -> Description:
         base, own = self.everywhere if is_input else Description(), self.numbered.get(number)
@@ -70,18 +68,25 @@ class Input:
         self.region: RegionName = work.reading.region or "valid"
         self._engine = work.engine
         if node.is_null:
-            raise TensorError("it has a null dataspace: no shape and no values")
+            raise TensorError(
+                "it has a null dataspace: no shape and no values", "Among many, leave it out with --exclude."
+            )
         self.source = node.open()
         check_rank(self.source.ndim)
-        self.buffer: Tensor = self._recast(
-            self.source, lenient=match.kind != "tensor" and len(match.nodes) > 2
-        )
+        self._is_one_of_many = match.kind != "tensor" and len(match.nodes) > 2
         self.decoded = False
-        if work.reading.decode and (unpack := unpacking(node.some_attrs(PACKING_ATTRS), self.buffer.dtype)):
-            self.buffer, self.decoded = Mapped(unpack, [self.buffer], unpack.target), True
+        self.buffer = self.interpreted(self.source)
         self.layout = (
             node.layout().overridden_by(description.layout).fitted(self.buffer.shape, self.buffer.dtype)
         )
+
+    def interpreted(self, source: Source) -> Tensor:
+        """Stored values as `--field`, `--view` and `--decode` read them."""
+        recast = self._recast(source, self._is_one_of_many)
+        if self.reading.decode and (unpack := unpacking(self.node.some_attrs(PACKING_ATTRS), recast.dtype)):
+            self.decoded = True
+            return Mapped(unpack, [recast], unpack.target)
+        return recast
 
     def _recast(self, source: Source, lenient: bool) -> Source:
         """Among many tensors, `--field` and `--view` pass over those that they cannot describe."""
@@ -112,6 +117,11 @@ class Input:
     def type_name(self) -> str:
         return self.node.type_name if self.buffer is self.source else dtype_name(self.buffer.dtype)
 
+    def require_named_type(self) -> None:
+        """Refuse bytes that are most likely narrow floats, which must not be passed over as no numbers."""
+        if self.node.container.hides_narrow_floats and may_be_narrow_float(self.buffer.dtype):
+            require_number(self.buffer.dtype, "it")
+
     def attrs(self) -> Attrs:
         attrs = self.node.attrs()
         return (
@@ -132,6 +142,16 @@ class Input:
 
     def pick(self, buffer: Tensor) -> Tensor:
         return self.crop(buffer) if self.index_text is None else sliced(self.crop(buffer), self.selection)
+
+    @property
+    def picks_nothing(self) -> bool:
+        """Whether the region and the index leave no value, though there are some."""
+        return self.buffer.size > 0 and self.pick(self.buffer).size == 0
+
+    @property
+    def is_finer_than_float(self) -> bool:
+        """Whether different stored integers can have one real value in float64."""
+        return self.encoding is not None and self.buffer.dtype.itemsize == 8
 
     def prepare_to_read(self) -> None:
         address = self.node.address

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorcli.core.dtypes import is_number, is_opaque, require_number
+from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
@@ -98,10 +98,10 @@ class _Inspector:
         return True
 
     def _with_numbers(self, info: TensorInfo, source: Input) -> TensorInfo:
-        dtype = source.buffer.dtype
-        if is_opaque(dtype) and dtype.itemsize <= 2 and not source.node.container.has_names:
-            require_number(dtype, "--stats")
-        return _measured(self.work.engine, info, source.values(), self.options) if is_number(dtype) else info
+        source.require_named_type()
+        if not is_number(source.buffer.dtype):
+            return info
+        return _measured(self.work.engine, info, source.values(), self.options)
 
 
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:

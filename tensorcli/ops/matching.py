@@ -1,6 +1,7 @@
 """From an address to the objects that it names, in each file that it names."""
 
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -161,6 +162,16 @@ def match_address(files: Files, text: str, exclude: Sequence[str] = ()) -> list[
 
 def each_tensor(matches: Sequence[Match]) -> list[tuple[Match, TensorNode]]:
     return [(match, node) for match in matches for node in match.tensors()]
+
+
+def note_unfollowed(match: Match) -> None:
+    """For commands whose silence would vouch for the data behind a link."""
+    names = {node.name for node in match.nodes}
+    for node in match.nodes:
+        if isinstance(node, LinkNode) and node.kind != "hard":
+            target = posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), node.target))
+            if node.kind != "soft" or normal_name(target) not in names:
+                note(f"the {node.kind} link {node.address} is not followed; name it to read its data")
 
 
 def no_tensor(text: str, matches: Sequence[Match]) -> TensorError:

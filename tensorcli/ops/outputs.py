@@ -12,7 +12,7 @@ from tensorcli.core.address import (
     split_address,
     split_index,
 )
-from tensorcli.core.dtypes import DType, native
+from tensorcli.core.dtypes import DType, may_be_narrow_float, native
 from tensorcli.core.errors import TensorError, note
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
@@ -115,14 +115,29 @@ class Destination:
             return True
         unopened = isinstance(planned.content, TensorError) and planned.content.cause
         cause = (unopened or refusal).removeprefix(f"{planned.source}: ")
-        error = TensorError(
-            f"cannot write {planned.source} to {self.sink.format}: {cause}",
-            "Leave such tensors out with --skip-unsupported or --exclude.",
-        )
+        hint = "Leave such tensors out with --skip-unsupported or --exclude."
+        if planned.spec.dtype is not None and may_be_narrow_float(planned.spec.dtype):
+            hint = f"If it holds narrow floats, name their type with --view. {hint}"
+        error = TensorError(f"cannot write {planned.source} to {self.sink.format}: {cause}", hint)
         if not self.writing.skip_unsupported:
             raise error
         note(f"skipped: {error.cause}")
         return False
+
+    def _merged(self, spec: GroupSpec | LinkSpec) -> Spec:
+        """Without `--force`, a group that is there already keeps the values of its attributes."""
+        group = self.find(spec.name)
+        if self.writing.options.force or isinstance(spec, LinkSpec) or not isinstance(group, GroupNode):
+            return spec
+        # Imported here to spare every other write the start-up time of comparing.
+        from tensorcli.ops.attributes import same_attribute
+
+        old = group.attrs()
+        if keys := [
+            key for key in spec.attrs if key in old and not same_attribute(old[key], spec.attrs[key])
+        ]:
+            note(f"{group.address} keeps its own {', '.join(keys)}; --force replaces attributes too")
+        return spec._replace(attrs={key: value for key, value in spec.attrs.items() if key not in old})
 
     def _check_names(self, specs: Sequence[Spec], replace: bool) -> None:
         leaves: set[str] = set()
@@ -148,6 +163,10 @@ class Destination:
             raise TensorError(
                 f"{address} is a group", f"To write into it, end the address in a slash: {address}/"
             )
+        if type(taken) is Node and not replace:
+            raise TensorError(
+                f"{address} is, or is behind, a link that leads nowhere", "Add --force to replace that link."
+            )
         if taken is not None and not replace:
             raise TensorError(f"{address} exists already", "Add --force to replace it.")
 
@@ -170,7 +189,7 @@ class Destination:
                 f"{self.path}: {self.sink.format} holds one tensor, and there are {len(tensors)}",
                 f"Write .h5, .npz, .safetensors or .zarr, or name one, such as {tensors[0].source}",
             )
-        specs = [item.spec if isinstance(item, Planned) else item for item in kept]
+        specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
         self._check_names(specs, replace or self.writing.options.force)
         self.sink.begin(specs)
         for spec, content, source, *_ in tensors:

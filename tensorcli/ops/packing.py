@@ -1,5 +1,7 @@
 """netCDF's conventions for packed and missing values, which `--decode` applies."""
 
+import binascii
+import re
 from typing import Any
 
 import numpy as np
@@ -18,21 +20,32 @@ def _number(attrs: Attrs, key: str) -> Any:
     if key not in attrs:
         return None
     value = np.asarray(attrs[key])
+    if isinstance(attrs[key], str) and re.fullmatch("[A-Za-z0-9+/]{11}=", attrs[key]):
+        # How xarray writes a float's fill value in Zarr's JSON.
+        value = np.frombuffer(binascii.a2b_base64(attrs[key]), "<f8")
     if value.size != 1 or not (is_integer(value.dtype) or is_float(value.dtype)):
         raise TensorError(f"its {key} is {attrs[key]!r}, not one number", "Leave out --decode.")
     return value.reshape(-1)[0].item()
 
 
-def _is_true(value: Any) -> bool:
-    word = np.asarray(value).reshape(-1)[:1].tolist()
-    return word in (["true"], [b"true"], ["True"], [b"True"], ["TRUE"], [b"TRUE"], [True])
+def is_unsigned(attrs: Attrs, dtype: DType) -> bool:
+    word = np.asarray(attrs.get("_Unsigned", False)).reshape(-1)[:1].tolist()
+    return dtype.kind == "i" and word in (
+        ["true"],
+        [b"true"],
+        ["True"],
+        [b"True"],
+        ["TRUE"],
+        [b"TRUE"],
+        [True],
+    )
 
 
 def unpacking(attrs: Attrs, dtype: DType) -> Unpack | None:
     """The kernel that decodes a tensor with these attributes, or None if that changes nothing."""
     if not attrs or not (is_integer(dtype) or is_float(dtype)):
         return None
-    unsigned = dtype.kind == "i" and _is_true(attrs.get("_Unsigned", False))
+    unsigned = is_unsigned(attrs, dtype)
     fill, scale, offset = (_number(attrs, key) for key in ("_FillValue", "scale_factor", "add_offset"))
     if fill is not None and is_float(dtype):
         fill = float(np.array(fill).astype(dtype))

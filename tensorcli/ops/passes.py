@@ -10,8 +10,8 @@ from tensorcli.core.blocks import Grid, plan_c_order, plan_grid, plan_transfer
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, pieces, shape_of, shifted
-from tensorcli.core.resources import format_size
 from tensorcli.core.sink import Encoder, Slot
+from tensorcli.core.sizes import format_size
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Kernel, Mapped, shared_grain
 from tensorcli.engines.base import Engine, Pass

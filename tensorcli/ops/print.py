@@ -1,7 +1,6 @@
 """`print`: an input made ready to show."""
 
 from tensorcli.core.border import ZoneMap
-from tensorcli.core.dtypes import is_opaque, require_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import selected_spans, source_axes
 from tensorcli.ops.display import Display
@@ -17,14 +16,9 @@ def display_input(work: Workspace, text: str, *, as_grid: bool, bits: bool) -> D
     with concerning(source.address):
         if region == "padding" and as_grid and source.layout.padding is None:
             raise TensorError("it has no padding to show", "Describe it with --padding T,R,B,L.")
+        if not bits:
+            source.require_named_type()
         values = source.stored() if bits else source.values()
-        if (
-            is_opaque(values.dtype)
-            and values.dtype.itemsize <= 2
-            and not bits
-            and not source.node.container.has_names
-        ):
-            require_number(values.dtype, "print")
     display = Display(work.engine, source.address, values, source.type_name)
     display.layout, display.region = source.layout, region
     display.labels = selected_spans(source.selection)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Storage
 from tensorcli.core.regions import Index, Shape
+from tensorcli.kernels.closeness import Offender
 
 
 class Stats(NamedTuple):
@@ -75,15 +76,6 @@ class Inspection(NamedTuple):
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
 
 
-class Mismatch(NamedTuple):
-    at: Index
-    # NumPy scalars of the types that were compared, or the objects of a tensor that holds no numbers.
-    actual: Any
-    expected: Any
-    # |actual - expected|; None where that is not a finite number.
-    error: int | float | None
-
-
 class Comparison(NamedTuple):
     name: str
     # Addresses; None on the side that lacks the name.
@@ -99,12 +91,14 @@ class Comparison(NamedTuple):
     max_rel: float | None = None
     max_ulp: int | None = None
     # The worst first.
-    worst: tuple[Mismatch, ...] = ()
+    worst: tuple[Offender, ...] = ()
     # The smallest box that holds every mismatch.
     box: tuple[range, ...] | None = None
     cosine: float | None = None
     # Command lines that print the surroundings of the worst value, in ACTUAL and in EXPECTED.
     commands: tuple[str, ...] = ()
+    # The index or the region left none of the values.
+    is_void: bool = False
 
     @property
     def ok(self) -> bool:

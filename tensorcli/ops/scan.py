@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.blocks import Grid, plan_grid
 from tensorcli.core.dtypes import FLOAT32, DType, is_inexact, is_narrow_float
-from tensorcli.core.regions import index_in, normal_axis, pieces, shifted
+from tensorcli.core.regions import index_in, pieces, shifted
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.primitives import as_rows
@@ -15,7 +15,7 @@ from tensorcli.kernels.totals import Number, Partial, Total
 from tensorcli.ops.inputs import Input
 from tensorcli.ops.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.results import Result
-from tensorcli.ops.staging import flattened
+from tensorcli.ops.staging import lined_up
 
 
 class ScanOptions(NamedTuple):
@@ -37,6 +37,13 @@ class _Sweep(NamedTuple):
     dtype: DType
     emit: Emitter
 
+    @property
+    def shows_order(self) -> bool:
+        """Whether working ahead would show: a product can overflow alone, and a float64 total step back."""
+        total = self.total
+        is_rounded = is_inexact(self.dtype) and not total.ordered
+        return is_rounded and (total.op == "prod" or self.dtype == total.dtype)
+
     def _read(self, backend: Backend, number: int) -> Array:
         return backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
 
@@ -54,8 +61,8 @@ class _Sweep(NamedTuple):
         shape = (*values.shape[: self.axis], 1, *values.shape[self.axis + 1 :])
         return tuple(array.reshape(shape) for array in merged)
 
-    def scan(self, backend: Backend, item: tuple[range, Partial]) -> list[Any]:
-        """Scan a stretch of blocks, given the total of what comes before it in its strip."""
+    def scan(self, backend: Backend, item: tuple[range, Partial]) -> tuple[list[Any], Partial]:
+        """Scan a stretch of blocks, given the total before it in its strip. Gives the total after it too."""
         xp, total, (numbers, carry), payloads = backend.xp, self.total, item, []
         for number in numbers:
             region, running = self.grid[number], total.lift(self._read(backend, number))
@@ -74,7 +81,8 @@ class _Sweep(NamedTuple):
             if wrapped := total.first_wrapped(xp, running):
                 raise total.overflow(index_in(region, wrapped[0]), wrapped[1])
             payloads.append(self.emit(backend, region, backend.narrow(running[0], self.dtype)))
-        return payloads
+        # The total is of no use after the end of a strip.
+        return payloads, carry if region[self.axis].stop < self.tensor.shape[self.axis] else ()
 
 
 def _with_carries(engine: Engine, sweep: _Sweep, batch: int) -> Iterator[tuple[range, Partial]]:
@@ -98,6 +106,18 @@ def _with_carries(engine: Engine, sweep: _Sweep, batch: int) -> Iterator[tuple[r
         carry = total.merge(engine.backend.xp, carry, more) if carry else more
 
 
+def _in_turn(engine: Engine, sweep: _Sweep, batch: int) -> Iterator[list[Any]]:
+    """Each stretch starts from the very value that the last one ended on."""
+    grid = sweep.grid
+    plan = read_pass("scanning", [sweep.tensor], 1, grid.block_elements)
+    carry: Partial = ()
+    with engine.progress.track(plan.label, plan.total_bytes) as advance:
+        for numbers in pieces(len(grid), batch):
+            [(payloads, carry)] = engine.map(sweep.scan, [(numbers, carry)], plan._replace(total_bytes=0))
+            advance(plan.total_bytes * len(numbers) / len(grid))
+            yield payloads
+
+
 def _fill(engine: Engine, unaimed: Callable[[Emitter], _Sweep], target: Target) -> None:
     sweep = unaimed(target.emit)
     tensor, grid, axis = sweep.tensor, sweep.grid, sweep.axis
@@ -106,16 +126,17 @@ def _fill(engine: Engine, unaimed: Callable[[Emitter], _Sweep], target: Target) 
     if per_strip <= 4 * batch:
         batch = max(1, batch // per_strip) * per_strip
         count, items = -(-len(grid) // batch), ((numbers, ()) for numbers in pieces(len(grid), batch))
+    elif sweep.shows_order:
+        target.store(_in_turn(engine, sweep, batch))
+        return
     else:
         count, items = len(grid) // per_strip * -(-per_strip // batch), _with_carries(engine, sweep, batch)
-    target.store(engine.map(sweep.scan, items, read_pass("scanning", [tensor], count, grid.block_elements)))
+    scanned = engine.map(sweep.scan, items, read_pass("scanning", [tensor], count, grid.block_elements))
+    target.store(payloads for payloads, _ in scanned)
 
 
 def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
-    tensor = inputs[0].values()
-    if options.axis is None or (not tensor.ndim and options.axis in (0, -1)):
-        tensor = flattened(engine, tensor)
-    axis = normal_axis(options.axis or 0, tensor.ndim)
+    tensor, axis = lined_up(engine, inputs[0].values(), options.axis)
     total = Total(options.op, tensor.dtype, tensor.shape[axis], options.init)
     dtype = total.dtype
     if is_inexact(tensor.dtype):

@@ -10,7 +10,7 @@ from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
 from tensorcli.core.dtypes import INT64, is_long_double, require_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
-from tensorcli.core.regions import normal_axis, pieces, whole, with_axis
+from tensorcli.core.regions import pieces, whole, with_axis
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
@@ -20,7 +20,7 @@ from tensorcli.ops.line import Line
 from tensorcli.ops.long_sort import sort_line
 from tensorcli.ops.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.results import Result
-from tensorcli.ops.staging import flattened, in_c_order, staged
+from tensorcli.ops.staging import in_c_order, lined_up, staged
 
 
 class SortOptions(NamedTuple):
@@ -115,12 +115,10 @@ def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Resul
             f"{source.address} has the shape {values.shape}, and the keys {by.address} have {keys.shape}",
             "--by needs a tensor of the same shape.",
         )
-    tensors = [keys] if options.indices or by is source else [keys, values]
-    if len(tensors) == 2 and values.dtype.hasobject:
+    unaligned = [keys] if options.indices or by is source else [keys, values]
+    if len(unaligned) == 2 and values.dtype.hasobject:
         raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
-    if options.axis is None or (not keys.ndim and options.axis in (0, -1)):
-        tensors = [flattened(engine, tensor) for tensor in tensors]
-    axis = normal_axis(options.axis or 0, tensors[0].ndim)
+    tensors, (axis, *_) = zip(*(lined_up(engine, each, options.axis) for each in unaligned), strict=True)
     records: Records = Values(order) if by is source else Carried(order, values.dtype)
     if options.indices:
         records = Positions(order, tensors[0].shape[axis])

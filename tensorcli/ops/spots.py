@@ -2,11 +2,11 @@
 
 import shlex
 
-from tensorcli.core.address import STDIO
-from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.indexing import format_selection, selected_spans
 from tensorcli.core.layout import TO_THE_END
 from tensorcli.core.regions import Index
+from tensorcli.formats.files import is_stream
 from tensorcli.ops.inputs import Input
 
 _REACH = 2
@@ -22,16 +22,16 @@ def _describing_flags(source: Input) -> list[str]:
             f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.valid
         )
     if view is not None:
-        texts["view"] = dtype_name(view) if view.isnative else view.str
+        texts["view"] = dtype_text(view)
     texts |= {key: text for key, text in (("field", field), ("region", reading.region)) if text}
     flags = [word for key, text in texts.items() for word in (f"--{key.replace('_', '-')}", text)]
     flags += ["--stored"] * reading.stored + ["--decode"] * reading.decode
-    return flags + list(reading.raw_flags) if source.node.storage().format == "raw" else flags
+    return [*flags, *source.node.container.needed_flags]
 
 
 def spot_command(source: Input, index: Index) -> str | None:
     """None for a pipe, which cannot be read again."""
-    if source.node.container.path == STDIO:
+    if is_stream(source.node.container.path):
         return None
     grid_axes = 2 + (source.layout.channels is not None)
     spans = zip(selected_spans(source.selection), index, strict=True)

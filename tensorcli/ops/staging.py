@@ -9,7 +9,7 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, best_order, plan_transfer, slab_elements, suits
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Region, Shape, to_slices
+from tensorcli.core.regions import Region, Shape, normal_axis, to_slices
 from tensorcli.core.sink import Slot
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import reshaped
@@ -85,6 +85,13 @@ def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Ten
     """The elements in C order, on one axis or in `shape`."""
     shape = (tensor.size,) if shape is None else shape
     return tensor if shape == tensor.shape else reshaped(in_c_order(engine, tensor), shape)
+
+
+def lined_up(engine: Engine, tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """The tensor and the axis to work along. None flattens it, and a 0-d tensor is a line of one."""
+    if axis is None or (not tensor.ndim and axis in (0, -1)):
+        return flattened(engine, tensor), 0
+    return tensor, normal_axis(axis, tensor.ndim)
 
 
 def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:

@@ -41,4 +41,7 @@ def transform(expression: Expression, conversion: Conversion, inputs: Sequence[I
         require_castable(dtype, conversion.dtype)
         dtype = native(conversion.dtype)
     kernel = Evaluate(expression, typed, dtype, conversion.saturate)
-    return Result(Mapped(kernel, [broadcast(tensor, shape) for tensor in tensors], dtype), expression.text)
+    result = Mapped(kernel, [broadcast(tensor, shape) for tensor in tensors], dtype)
+    # Blocks leave room for a few temporaries of each element; more than that makes them smaller.
+    result.element_bytes = max(result.element_bytes, expression.held_bytes // 4)
+    return Result(result, expression.text)

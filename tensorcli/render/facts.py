@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.nodes import Attrs
-from tensorcli.core.resources import format_size
+from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports import Histogram, Stats, TensorInfo
 from tensorcli.render.lines import aligned, layout_phrases, wrap
 from tensorcli.render.terminal import ACCENT, BAD, FAINT, escape, paint

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorcli.core.layout import layout_object
-from tensorcli.core.resources import format_size
+from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo
 from tensorcli.render import facts
 from tensorcli.render.json_output import error_part, write_json

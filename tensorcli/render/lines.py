@@ -38,13 +38,12 @@ def wrap(text: str, width: int, first: str = "", later: str = "") -> list[str]:
     return flow(_BREAK.split(text), width, " ", first, later)
 
 
-def aligned(rows: Sequence[Sequence[str]], sides: str, indent: str = "") -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     """A small table; `sides` has a "<" or ">" for each column."""
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     pads = [pad_left if side == ">" else pad_right for side in sides]
     return [
-        indent + GAP.join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
-        for row in rows
+        GAP.join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows
     ]
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tensorcli.core.resources import format_size
+from tensorcli.core.sizes import format_size
 from tensorcli.engines.base import Progress
 from tensorcli.render.terminal import ACCENT, FAINT, escape, is_terminal, paint, status_line, terminal_width
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.indexing import format_selection
-from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport, Failure, Mismatch
+from tensorcli.kernels.closeness import Offender
+from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport, Failure
 from tensorcli.render.json_output import error_part, write_json
 from tensorcli.render.lines import UNLIMITED, aligned, wrap
 from tensorcli.render.terminal import (
@@ -69,7 +70,7 @@ def _number(value: int | float) -> str:
     return f"{value:.4g}" if isinstance(value, float) else f"{value:,}"
 
 
-def _apart(mismatch: Mismatch) -> list[str]:
+def _apart(mismatch: Offender) -> list[str]:
     """The two values, with enough digits to differ."""
     pair = (mismatch.actual, mismatch.expected)
     for digits in range(DEFAULT_DIGITS, 40):

@@ -85,6 +85,11 @@ def where(condition, x, y):
     return run("where", np.where, condition.astype(bool, copy=False), x, y, moves=True)
 
 
+class _frexp(ufunc):
+    def __call__(self, x):
+        return tuple(run("frexp", lambda host, part=part: np.frexp(host)[part], x) for part in (0, 1))
+
+
 def sort(a, axis=-1):
     copy = a.copy()
     copy.sort(axis)
@@ -117,6 +122,7 @@ cupy = SimpleNamespace(
     **{name: ufunc(name) for name in UFUNCS.split()},
     **{name: _function(name, parameters) for name, parameters in {**COMPUTING, **MOVING}.items()},
     **{function.__name__: function for function in (ndarray, empty, empty_like, asarray, where, sort)},
+    frexp=_frexp("frexp"),
     argmin=lambda a, axis=None, *, keepdims=False: a.argmin(axis, keepdims=keepdims),
     argmax=lambda a, axis=None, *, keepdims=False: a.argmax(axis, keepdims=keepdims),
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),

@@ -1,7 +1,4 @@
-from typing import Annotated
-
-from tensorcli.cli.declare import argument
-from tensorcli.cli.options import Common
+from tensorcli.cli.options import Common, OneTensor
 from tensorcli.cli.printing import PrintingOptions
 from tensorcli.ops.print import display_input
 from tensorcli.render.tensor import show_tensor
@@ -14,7 +11,7 @@ EXAMPLES = (
 
 
 def command(
-    address: Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")],
+    address: OneTensor,
     printing: PrintingOptions,
     setup: Common,
 ) -> None:

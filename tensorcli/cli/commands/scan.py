@@ -3,8 +3,8 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options import Common
-from tensorcli.cli.results import Along, DeliveryOptions, OneTensor
+from tensorcli.cli.options import Common, OneTensor
+from tensorcli.cli.results import Along, DeliveryOptions
 from tensorcli.kernels.totals import UFUNCS
 from tensorcli.ops.scan import ScanOptions, scan
 

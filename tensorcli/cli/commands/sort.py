@@ -3,8 +3,8 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import flag, option
-from tensorcli.cli.options import Common
-from tensorcli.cli.results import Along, DeliveryOptions, OneTensor
+from tensorcli.cli.options import Common, OneTensor
+from tensorcli.cli.results import Along, DeliveryOptions
 from tensorcli.ops.sort import SortOptions, sort
 
 EXAMPLES = (

@@ -57,9 +57,14 @@ class Carrier:
         self.postpone(lambda relink: self.describe(name, dict.fromkeys(origin.attribute_names), origin, {}))
 
     def describe(
-        self, name: str, attrs: Attrs, origin: Node | None, changes: Mapping[str, HostArray | None]
+        self,
+        name: str,
+        attrs: Attrs,
+        origin: Node | None,
+        changes: Mapping[str, HostArray | None],
+        own: frozenset[str] = frozenset(),
     ) -> None:
-        """Give an object its attributes. Those of an HDF5 origin keep their exact types."""
+        """Give an object its attributes. Those of an HDF5 origin keep their exact types, but for `own`."""
         stored = origin if isinstance(origin, Hdf5Object) else None
         # `h5o.get_comment` gives freed memory.
         if stored is not None and (comment := stored.file.handle().get_comment(to_path(stored.name))):
@@ -70,7 +75,7 @@ class Carrier:
         for key in attrs:
             if key in changes and changes[key] is None:
                 continue
-            if stored is not None and key in stored.attribute_names:
+            if stored is not None and key in stored.attribute_names and key not in own:
                 self._copy(h5a.open(source, to_bytes(key)), stored, item, name, key, changes.get(key))
             elif not key or "\0" in key:
                 self._unreadable[repr(key)] = None

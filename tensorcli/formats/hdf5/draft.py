@@ -10,7 +10,7 @@ from h5py import h5f, h5fd, h5p
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.file_array import DataFile, write_all
+from tensorcli.formats.file_array import DataFile, reserve, write_all
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, reason
 
 _MAX_WITHHELD_BYTES = 64 << 20
@@ -119,9 +119,7 @@ class Draft:
                 self.handle.set_mdc_config(settings)
 
     def reserve(self, offset: int, size: int) -> None:
-        """Claim the room that workers will fill, so that a full disk shows at once."""
-        if size >= 1 << 20 and hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self._stream.descriptor, offset, size)
+        reserve(self._stream.descriptor, offset, size)
 
     @contextmanager
     def writing(self, name: str = "") -> Iterator[None]:

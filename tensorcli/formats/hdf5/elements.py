@@ -7,12 +7,11 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-from tensorcli.core.dtypes import DType, dtype_name, is_extension_float, named
+from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, dtype_name, is_extension_float, named
+from tensorcli.core.floats import FLOAT_FORMATS
 from tensorcli.core.regions import Shape
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_bytes, to_text
 
-# Exponent and mantissa bits. h5py would widen these types, and get E4M3's largest values wrong.
-_NARROW_FLOATS = {"bfloat16": (8, 7), "float8_e4m3fn": (4, 3), "float8_e5m2": (5, 2)}
 _COMPLEX_FIELDS = (("r", "i"), ("real", "imag"))
 
 
@@ -29,6 +28,8 @@ class Element(NamedTuple):
     # The stored bytes are those of `form`, so they can be read and written without the library.
     plain: bool = False
     has_references: bool = False
+    # The members of the enums in it.
+    labels: tuple[object, ...] = ()
 
     @property
     def dtype(self) -> DType:
@@ -69,12 +70,14 @@ def _enum(stored: Id) -> Element:
         return base
     members = {stored.get_member_name(at): stored.get_member_value(at) for at in range(stored.get_nmembers())}
     is_bool = stored.get_size() == 1 and members == {b"FALSE": 0, b"TRUE": 1}
-    return _simple(np.dtype(bool) if is_bool else base.dtype, stored)
+    if is_bool:
+        return _simple(np.dtype(bool), stored)
+    return _simple(base.dtype, stored)._replace(labels=tuple(sorted(members.items())))
 
 
 def _narrow_fields(name: str) -> tuple[tuple[int, ...], int]:
     """The bit fields and the exponent's bias."""
-    exponent, mantissa = _NARROW_FLOATS[name]
+    exponent, mantissa, _ = FLOAT_FORMATS[name]
     return (exponent + mantissa, mantissa, exponent, 0, mantissa), (1 << exponent - 1) - 1
 
 
@@ -93,7 +96,8 @@ def _float(stored: Id) -> Element:
     if stored.get_order() == h5t.ORDER_VAX:
         return Element(f"VAX float{bits}")
     fields = stored.get_fields()
-    for name in _NARROW_FLOATS:
+    # h5py would widen these types, and get E4M3's largest values wrong.
+    for name in EXTENSION_FLOATS:
         if (fields, stored.get_ebias()) == _narrow_fields(name) and bits == fields[0] + 1:
             memory = stored.copy()
             if bits > 8:
@@ -200,6 +204,7 @@ def _compound(stored: Id) -> Element:
         _packed({key: part.incoming for key, part in members.items()}),
         _packed({key: part.outgoing for key, part in members.items()}),
         has_references=has_references,
+        labels=tuple((key, part.labels) for key, part in members.items() if part.labels),
     )
 
 

@@ -14,9 +14,9 @@ from h5py import h5f, h5fd, h5o, h5p
 
 from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.base import InUseError, ReadOptions
+from tensorcli.formats.cache import Cache
 from tensorcli.formats.file_array import DataFile
-from tensorcli.formats.hdf5.cache import Cache
 from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, reason, to_path
 
 Value = TypeVar("Value")
@@ -41,7 +41,7 @@ def _open_failure(label: str, error: BaseException) -> TensorError:
     cause = reason(error)
     number = getattr(error, "errno", None)
     if number == errno.EAGAIN or _MARKED in cause:
-        return TensorError(
+        return InUseError(
             f"{label} is locked by a program that is writing it",
             "Wait until it is closed, or add --no-lock to read it as it is now.",
         )
@@ -62,35 +62,41 @@ def _open_failure(label: str, error: BaseException) -> TensorError:
 class InputFile:
     """A picklable way to an HDF5 file. Hold none of its identifiers for long: each keeps it open."""
 
+    _served = b""
+
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.label = path
         self.path = absolute(path)
         self.options = options
         self.data = DataFile(path)
-        status = os.stat(path)
-        # A worker that outlives the command must not serve the next one from stale caches.
-        self._key = (self.path, status.st_ino, status.st_mtime_ns, status.st_size)
-        self._process = (os.uname().nodename, os.getpid())
+        self._key = (self.path, os.stat(path).st_ino, options.command_id)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a worker, which outlives the command, and leaves locking to the process that runs it."""
+        vars(self).update(state, options=state["options"]._replace(lock=False))
+        if InputFile._served != self.options.command_id:
+            InputFile._served = self.options.command_id
+            # While any handle on a file is left, the library shares its stale caches with new ones.
+            for kept in (_files, *_kept.values()):
+                kept.clear()
 
     def handle(self) -> Id:
         return _files.get(self._key, None, self.open_handle, 1, _OPEN_FILES)
 
     def open_handle(self) -> Id:
         """A handle of the caller's own, which closes when it is dropped."""
-        # Workers leave locking to the process that runs the command.
-        lock = self.options.lock and self._process == (os.uname().nodename, os.getpid())
         try:
-            handle = self._open(lock)
+            handle = self._open()
         except LIBRARY_ERRORS as error:
             raise _open_failure(self.label, error) from error
         with self.data.opened():
             # That checks that the path still is the file that the command began with.
             return handle
 
-    def _open(self, lock: bool) -> Id:
+    def _open(self) -> Id:
         path = os.fsencode(self.path)
         try:
-            return h5f.open(path, h5f.ACC_RDONLY, _access(lock))
+            return h5f.open(path, h5f.ACC_RDONLY, _access(self.options.lock))
         except OSError as error:
             if not (self.options.while_written and _MARKED in reason(error)):
                 raise

@@ -41,8 +41,8 @@ def reason(error: BaseException) -> str:
 
 
 @contextmanager
-def failing_as(what: str, hint: str = DAMAGE_HINT) -> Iterator[None]:
+def failing_as(what: str) -> Iterator[None]:
     try:
         yield
     except LIBRARY_ERRORS as error:
-        raise TensorError(f"{what}: {reason(error)}", hint) from error
+        raise TensorError(f"{what}: {reason(error)}", DAMAGE_HINT) from error

@@ -83,7 +83,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         stored = item.get_type()
         self.element = element = describe(stored)
         self.has_committed_type = bool(stored.committed())
-        self.type_name = element.name
+        self.type_name, self.labels = element.name, element.labels
         self.dtype = None if element.form is None else element.dtype
         extent = item.shape
         self.is_null = extent is None

@@ -77,6 +77,9 @@ def _takes_as_is(spec: TensorSpec, origin: Hdf5Tensor) -> bool:
         return False
     if origin.lies_outside or origin.element.has_references:
         return False
+    # The library's copy of a variable-length fill value still points into the old file.
+    if origin.has_fill_value and origin.element.dtype.hasobject:
+        return False
     if not all(step.is_lossless for step in origin.pipeline):
         return True
     # The library's copy would give the dataset a datatype of its own.
@@ -149,7 +152,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
     keeps_type, element_axes = False, ()
     if origin is not None and _has_same_dtype(spec, origin):
         # A number with bits to spare in memory might not hold the values of other inputs.
-        keeps_type = spec.verbatim or origin.element.plain or not is_number(dtype)
+        keeps_type = spec.keeps_labels and (spec.verbatim or origin.element.plain or not is_number(dtype))
         element_axes = origin.element.axes if spec.verbatim else ()
     rank, size = len(shape) - len(element_axes), math.prod(shape) * dtype.itemsize
     carried = _carried_chunks(spec, shape)

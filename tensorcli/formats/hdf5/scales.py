@@ -1,7 +1,7 @@
 """Dimension scales, which are attributes that point both ways, and netCDF-4's additions to them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,9 @@ from h5py import h5d, h5ds, h5g, h5r
 from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
+from tensorcli.formats.hdf5.attributes import remove_attribute
 from tensorcli.formats.hdf5.carry import note_names
-from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id
+from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_bytes, to_text
 from tensorcli.formats.hdf5.nodes import Hdf5Tensor
 from tensorcli.formats.hdf5.plan import hdf5_origin, origin_axes
 from tensorcli.formats.hdf5.values import Identity
@@ -21,6 +22,7 @@ from tensorcli.formats.hdf5.values import Identity
 _SCALES, _USERS, _LABELS = "DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"
 _NETCDF_ID, _NETCDF_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 _ALL = frozenset({_SCALES, _USERS, _LABELS, _NETCDF_ID, _NETCDF_IDS, "CLASS"})
+SCALE_LISTS = frozenset({_SCALES, _USERS})
 
 
 class _Copy:
@@ -52,6 +54,12 @@ class Scales:
             for spec in specs
             if (origin := hdf5_origin(spec)) and not _ALL.isdisjoint(spec.attrs)
         }
+        for spec in specs:
+            if hdf5_origin(spec) is None and not _ALL.isdisjoint(spec.attrs):
+                # Without the lists, which no other format holds, netCDF would take the wrong dimensions.
+                was_scale = str(spec.attrs.get("CLASS")) == "DIMENSION_SCALE"
+                stale = (_NETCDF_ID, _NETCDF_IDS, *("CLASS", "NAME") * was_scale)
+                self.changes[spec.name] = dict.fromkeys(stale)
         # The new axis, by the dataset, its old axis, and the scale.
         self._attached: dict[tuple[Identity, int, Identity], int] = {}
         lost = [copy.name for identity, copy in self._copies.items() if not self._attach(identity, copy)]
@@ -121,15 +129,47 @@ class Scales:
                 changes[key] = None
 
 
-def detach_scales(item: Id) -> None:
-    """Before a dataset goes, take away what its scales, or its users, say of it."""
-    if not isinstance(item, h5d.DatasetID) or h5g.get_objinfo(item).nlink > 1:
-        return
-    dataset = h5py.Dataset(item)
-    # Lists that are damaged already must not stop the replacement.
-    with suppress(*LIBRARY_ERRORS):
-        for axis, scales in enumerate(dataset.attrs.get(_SCALES, ())):
-            for scale in scales:
-                h5ds.detach_scale(item, h5r.dereference(scale, item), axis)
-        for user, axis in dataset.attrs.get(_USERS, ()):
-            h5ds.detach_scale(h5r.dereference(user, item), item, axis)
+def _detach_all(dataset: Any) -> None:
+    for axis, scales in enumerate(dataset.attrs.get(_SCALES, ())):
+        for scale in scales:
+            h5ds.detach_scale(dataset.id, h5r.dereference(scale, dataset.id), axis)
+
+
+class Replacement:
+    """A dataset that is about to go. If it is a scale, the one that takes its name takes its users too."""
+
+    def __init__(self, item: Id, name: str) -> None:
+        self._name = name
+        self._users: list[tuple[str, int]] = []
+        if not isinstance(item, h5d.DatasetID) or h5g.get_objinfo(item).nlink > 1:
+            return
+        dataset = h5py.Dataset(item)
+        # Lists that are damaged already must not stop the replacement.
+        with suppress(*LIBRARY_ERRORS):
+            self._shape, self._netcdf_id = dataset.shape, dataset.attrs.get(_NETCDF_ID)
+            self._title = dataset.attrs.get("NAME", b"")
+            _detach_all(dataset)
+            for reference, axis in dataset.attrs.get(_USERS, ()):
+                h5ds.detach_scale(user := h5r.dereference(reference, item), item, axis)
+                self._users.append((to_text(h5r.get_name(reference, user)).lstrip("/"), int(axis)))
+
+    def hand_over(self, file: Id, rewritten: Collection[str]) -> None:
+        users = [(name, axis) for name, axis in self._users if name not in rewritten]
+        if not users:
+            return
+        root = h5py.File(file)
+        scale = root.get(to_bytes(self._name))
+        if isinstance(scale, h5py.Dataset) and scale.shape == self._shape and _SCALES not in scale.attrs:
+            # With this title, netCDF would take it for a dimension that has no values.
+            is_bare = bytes(self._title).startswith(b"This is a netCDF dimension but not")
+            h5ds.set_scale(scale.id, to_bytes(self._name) if is_bare else bytes(self._title))
+            if self._netcdf_id is not None:
+                scale.attrs[_NETCDF_ID] = self._netcdf_id
+            for name, axis in users:
+                h5ds.attach_scale(root[to_bytes(name)].id, scale.id, axis)
+            return
+        for name, _ in users if self._netcdf_id is not None else ():
+            # netCDF cannot open a variable that has scales on only some of its axes.
+            _detach_all(user := root[to_bytes(name)])
+            remove_attribute(user.id, _NETCDF_IDS)
+        note_names(f"{self._name} no longer fits as a dimension scale of", [name for name, _ in users])

@@ -10,6 +10,7 @@ from h5py import h5d, h5p
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.dtypes import native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Index, Region, Shape, shape_of, shifted, size_of, to_slices, whole
 from tensorcli.core.tensor import Source
@@ -30,7 +31,7 @@ from tensorcli.formats.hdf5.filters import Pipeline, require_filters
 from tensorcli.formats.hdf5.handles import InputFile
 from tensorcli.formats.hdf5.library import failing_as, to_path
 from tensorcli.formats.hdf5.transfer import read_region
-from tensorcli.formats.hdf5.values import from_library, machine_order
+from tensorcli.formats.hdf5.values import from_library
 
 _LIBRARY_CACHE_BYTES = 4 << 20
 # Listing one chunk takes about as long as decoding this many bytes.
@@ -72,7 +73,7 @@ class DatasetSource(Source):
 
     def __init__(self, place: Place, shape: Shape, element: Element, pipeline: Pipeline) -> None:
         """`pipeline` has its own filters, or those of a virtual dataset's sources."""
-        super().__init__(shape, machine_order(element.dtype))
+        super().__init__(shape, native(element.dtype))
         self.file, self.name, self.label, self.raw_folder = place
         self.path = self.file.path
         self.pipeline = pipeline

@@ -10,7 +10,7 @@ from h5py import h5f, h5l, h5o, h5r, h5s
 
 from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import DType, native
 from tensorcli.core.nodes import Reference
 from tensorcli.formats.hdf5.handles import InputFile
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_bytes, to_text
@@ -101,12 +101,7 @@ def from_library(array: HostArray, dtype: DType, item: Id, file: InputFile) -> H
         return from_library(value, base.base, item, file)
 
     _change_objects(array, dtype, change)
-    return array.astype(machine_order(dtype), copy=False)
-
-
-def machine_order(dtype: DType) -> DType:
-    # `isnative` overlooks the array fields of a record.
-    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
+    return array.astype(native(dtype), copy=False)
 
 
 def to_library(values: HostArray, dtype: DType, relink: Relink) -> HostArray:

@@ -23,7 +23,8 @@ from tensorcli.formats.hdf5.elements import describe, stored_type
 from tensorcli.formats.hdf5.library import Id, failing_as, to_bytes, to_path
 from tensorcli.formats.hdf5.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.formats.hdf5.plan import Plan, hdf5_origin, is_partly_written, plan_storage
-from tensorcli.formats.hdf5.scales import Scales, detach_scales
+from tensorcli.formats.hdf5.referrers import Referrers
+from tensorcli.formats.hdf5.scales import Replacement, Scales
 from tensorcli.formats.hdf5.slots import DatasetSlot, stretch_slot
 from tensorcli.formats.transaction import Transaction
 
@@ -67,6 +68,8 @@ class Writer(FileSink):
         self._groups = {""}
         # In place, what is replaced stays open, so that its room is not reused while inputs read it.
         self._replaced: list[Id] = []
+        self._replacements: list[Replacement] = []
+        self._referrers: Referrers | None = None
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
 
@@ -120,6 +123,9 @@ class Writer(FileSink):
             note(remark)
         self._scales = Scales(tensors, is_new_file=self.existing is None)
         wanted = self._find_groups(specs)
+        if isinstance(self.existing, Hdf5File):
+            with failing_as(f"{self.path}: its references cannot be read"):
+                self._referrers = Referrers(self.existing, self._plans)
         self._open(sum(plan.size for plan in self._plans.values()), specs)
         if self.existing is not None:
             for name in dict.fromkeys([*wanted, *(spec.name for spec in specs)]):
@@ -157,7 +163,7 @@ class Writer(FileSink):
                 return
             if file.links.get_info(path).type == h5l.TYPE_HARD:
                 item = h5o.open(file, path)
-                detach_scales(item)
+                self._replacements.append(Replacement(item, name))
                 if self.transaction.in_place:
                     self._replaced.append(item)
             file.unlink(path)
@@ -244,9 +250,8 @@ class Writer(FileSink):
                 dataset, slot = self._copy_object(origin, spec.name), None
             else:
                 dataset, slot = self._create(spec, plan)
-            self._carrier.describe(
-                spec.name, spec.attrs, spec.origin, self._scales.changes.get(spec.name, {})
-            )
+            changes = self._scales.changes.get(spec.name, {})
+            self._carrier.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
             _write_layout(dataset, spec.layout)
         yield slot
         with self._draft.writing(spec.name):
@@ -284,6 +289,11 @@ class Writer(FileSink):
         if self._is_open:
             self._advance(None)
             self._carrier.finish()
+            if self._referrers is not None:
+                self._referrers.mend(self._draft)
+            for replacement in self._replacements:
+                with self._draft.writing():
+                    replacement.hand_over(self._draft.handle, self._written)
             self._draft.finish()
         super().commit()
 

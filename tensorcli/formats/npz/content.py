@@ -9,14 +9,14 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import IO, cast
+from typing import IO, Any, cast
 from zipfile import BadZipFile, ZipExtFile, ZipInfo
 
 import deflate
 
 from tensorcli.core import interrupts
+from tensorcli.core.disk import SCRATCH_HINT, require_space
 from tensorcli.core.errors import TensorError
-from tensorcli.core.resources import SCRATCH_HINT, require_space
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.file_array import DataFile
 from tensorcli.formats.members import read_pieces
@@ -90,12 +90,18 @@ class StoredContent(Content):
 
     _bytes_read = 0
     _verified = False
+    _is_in_worker = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_in_worker=True)
 
     def read_exactly(self, descriptor: int, buffer: memoryview, offset: int) -> None:
         self.archive.read_exactly(descriptor, buffer, self.start + offset)
         with _LOCK:
             self._bytes_read += len(buffer)
-        if self._bytes_read >= len(self.payload):
+        # A worker sees only its own task's reads, so the one that meets the end checks for all.
+        meets_end = self._is_in_worker and offset + len(buffer) == self.payload.stop
+        if meets_end or self._bytes_read >= len(self.payload):
             self.verify()
 
     def actual_crc(self, archive: DataFile) -> int:

@@ -8,14 +8,14 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, plan_grid
 from tensorcli.core.dtypes import DType, dtype_name
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import Source
 from tensorcli.formats.base import FlatContainer, ReadOptions
 from tensorcli.formats.file_array import DataFile, FileArray
 from tensorcli.formats.members import addressable_names
-from tensorcli.formats.npy_header import Header, check_length, read_header, refuse_pickle
+from tensorcli.formats.npy_header import Header, check_array, read_header
 from tensorcli.formats.npz.content import PAGE_BYTES, Content, DeflatedContent, StoredContent, damaged
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -120,10 +120,7 @@ class Member(TensorNode):
         header, length = self._header, self.info.file_size
         if isinstance(header, TensorError):
             raise header
-        refuse_pickle(header)
-        check_length(header, length)
-        if length > header.end:
-            note(f"{self.address} has {length - header.end} bytes after its first array; they are ignored")
+        check_array(header, length, self.address)
         self.content.payload = range(header.size, header.end)
         return FileArray(self.content, header.size, header.shape, header.dtype, header.order)
 
@@ -132,6 +129,8 @@ class Member(TensorNode):
 
 
 class Archive(FlatContainer):
+    hides_narrow_floats = True
+
     def __init__(self, path: str, directory: ZipFile, options: ReadOptions) -> None:
         super().__init__(path)
         self.file = DataFile(path)

@@ -20,6 +20,7 @@ from tensorcli.core.regions import check_rank
 from tensorcli.formats.base import FlatContainer, ReadOptions
 from tensorcli.formats.file_array import DataFile, FileArray
 from tensorcli.formats.members import addressable_names
+from tensorcli.formats.registry import is_json_object
 from tensorcli.formats.safetensors.header import (
     MAX_HEADER_BYTES,
     json_object,
@@ -150,8 +151,7 @@ def _open_index(path: str) -> Checkpoint:
 def open_container(path: str, options: ReadOptions) -> Container:
     with open(path, "rb") as stream:
         head = stream.read(4096)
-    # The length that starts a file proper has zero bytes, which JSON never has.
-    if b"\0" not in head[:8] and head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+    if is_json_object(head):
         return _open_index(path)
     shard = Shard(path)
     return Checkpoint(path, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)

@@ -16,7 +16,7 @@ from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, pickled
 from tensorcli.core.regions import Region, check_rank, shape_of, to_slices
 from tensorcli.core.tensor import Source
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
@@ -64,10 +64,7 @@ class ZarrArray(Source):
     def __init__(self, folder: str, document: Document, label: str) -> None:
         codecs = [name for name, _ in codecs_of(document)]
         if any("pickle" in name.lower() for name in codecs):
-            raise TensorError(
-                "it holds pickled Python objects, which tensorcli never loads",
-                "If you trust it, load it in Python and save it with a numeric or string dtype.",
-            )
+            raise pickled()
         self.path, self.label = absolute(folder), label
         try:
             document, self._narrow = as_bits(document)

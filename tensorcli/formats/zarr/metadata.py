@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.address import STORE_MARKERS
 from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, bits_dtype, named
 from tensorcli.core.errors import TensorError
 
@@ -14,7 +15,6 @@ Document = dict[str, Any]
 
 # zarr has no narrow floats. Their bits are stored as unsigned integers, and this attribute names the type.
 DTYPE_KEY = "tensorcli.dtype"
-MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def _as_object(value: Any, path: str) -> Document:
@@ -38,7 +38,7 @@ def _load(path: str) -> Document:
 
 def read_document(folder: str) -> Document | None:
     """A node's metadata, with `node_type` and `attributes` in either version; None if it is no node."""
-    marker = next((name for name in MARKERS if os.path.lexists(os.path.join(folder, name))), None)
+    marker = next((name for name in STORE_MARKERS if os.path.lexists(os.path.join(folder, name))), None)
     if marker is None:
         return None
     path = os.path.join(folder, marker)

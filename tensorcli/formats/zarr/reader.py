@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tensorcli.core.address import absolute, join_name, natural_key
+from tensorcli.core.address import STORE_MARKERS, absolute, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
@@ -13,7 +13,6 @@ from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
-    MARKERS,
     Document,
     describe_codecs,
     read_document,
@@ -57,7 +56,7 @@ class ArrayNode(TensorNode):
     def _stored_bytes(self) -> int:
         total = 0
         for folder, _, names in os.walk(self._folder):
-            for name in set(names) - {*MARKERS, ".zattrs"}:
+            for name in set(names) - {*STORE_MARKERS, ".zattrs"}:
                 with suppress(OSError):
                     total += os.path.getsize(os.path.join(folder, name))
         return total

@@ -16,7 +16,7 @@ import numpy as np
 from zarr.dtype import VariableLengthUTF8, parse_dtype
 
 from tensorcli.core import interrupts
-from tensorcli.core.address import ancestors
+from tensorcli.core.address import STORE_MARKERS, ancestors
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, Grid
 from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
@@ -29,7 +29,7 @@ from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import asked_chunks, carried_chunks, default_chunks, wanted_compression
 from tensorcli.formats.file_array import bytes_of, packed
 from tensorcli.formats.members import is_unicode, least_room
-from tensorcli.formats.zarr.metadata import DTYPE_KEY, MARKERS, Document
+from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document
 from tensorcli.formats.zarr.reader import ArrayNode
 
 
@@ -37,7 +37,7 @@ def _name_fault(name: str) -> str | None:
     for part in name.split("/") if name else ():
         if not is_unicode(part) or "\0" in part or "\\" in part or len(part.encode()) > 255:
             return f"{part!r:.80} cannot be the name of a folder in a store"
-        if not part.strip(".") or part.startswith("__") or part in (*MARKERS, ".zattrs"):
+        if not part.strip(".") or part.startswith("__") or part in (*STORE_MARKERS, ".zattrs"):
             return f"the name {part!r} is reserved in a store"
     return None
 
@@ -161,6 +161,8 @@ class _ChunkWriter:
 
     def _save(self, path: str, data: Any) -> None:
         try:
+            # A worker that does not share the file system must not make the store on a disk of its own.
+            os.stat(self.folder)
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as stream:
                 stream.write(data)
@@ -252,7 +254,13 @@ class Writer(FileSink):
             ],
             "attributes": self._array_attrs(spec, dtype),
         }
-        names = spec.origin.document.get("dimension_names") if isinstance(spec.origin, ArrayNode) else None
+        old = spec.origin.document if isinstance(spec.origin, ArrayNode) else {}
+        has_same_type = (
+            spec.origin is not None and spec.origin.dtype == dtype and not is_extension_float(dtype)
+        )
+        if has_same_type and dtype.kind in "iuf" and old.get("fill_value") is not None:
+            document["fill_value"] = old["fill_value"]
+        names = old.get("dimension_names")
         if names and len(spec.axes) == len(shape):
             document["dimension_names"] = [None if axis is None else names[axis] for axis in spec.axes]
         folder, label = self._describe(spec.name, document), f"{self.path}:{spec.name}"

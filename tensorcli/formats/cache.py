@@ -38,6 +38,11 @@ class Cache(Generic[Value]):
                 entry.value = make()
             return entry.value
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._cost = 0
+
     def drop(self, owner: Hashable) -> list[Value]:
         with self._lock:
             dropped = [self._entries.pop(key) for key in list(self._entries) if key[0] == owner]

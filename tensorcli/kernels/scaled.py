@@ -1,0 +1,51 @@
+"""Floats as a fraction and a power of two, so that a part of a product can leave float64's range."""
+
+from typing import Any
+
+from tensorcli.core.backend import Array
+from tensorcli.core.dtypes import INT64
+from tensorcli.core.floats import power_of_two
+from tensorcli.kernels.primitives import along_rows
+
+Scaled = tuple[Array, Array]
+# The product of so many fractions is still a normal float.
+_SAFE_COUNT = 512
+
+
+def unscaled(xp: Any, values: Array, exponents: Array) -> Array:
+    # In three steps, because the whole power of two may not be a float.
+    for _ in range(3):
+        step = xp.minimum(xp.maximum(exponents, -1000), 1000)
+        values, exponents = values * power_of_two(step), exponents - step
+    return values
+
+
+def scaled(xp: Any, values: Array) -> Scaled:
+    """Of float64 or complex128. Zeros, infinities and NaN are their own fractions."""
+    sizes = (
+        xp.maximum(xp.abs(values.real), xp.abs(values.imag)) if values.dtype.kind == "c" else xp.abs(values)
+    )
+    exponents = xp.frexp(sizes)[1].astype(INT64)
+    half = exponents // 2
+    return values * power_of_two(-half) * power_of_two(half - exponents), exponents
+
+
+def multiplied(xp: Any, first: Scaled, second: Scaled) -> Scaled:
+    fractions, exponents = scaled(xp, first[0] * second[0])
+    return fractions, exponents + first[1] + second[1]
+
+
+def row_products(xp: Any, rows: Array, dtype: Any) -> Scaled:
+    plain = along_rows(xp, "prod", rows, dtype=dtype)
+    if bool((xp.isfinite(plain) & (xp.abs(plain) > 1e-300)).all()):
+        return scaled(xp, plain)
+    fractions, total = rows.astype(dtype), xp.zeros(len(rows), INT64)
+    while True:
+        fractions, exponents = scaled(xp, xp.ascontiguousarray(fractions))
+        total += along_rows(xp, "sum", exponents)
+        if fractions.shape[1] == 1:
+            return fractions[:, 0], total
+        count = min(_SAFE_COUNT, fractions.shape[1])
+        even = fractions.shape[1] // count * count
+        groups = fractions[:, :even].reshape(len(rows), -1, count).prod(axis=-1)
+        fractions = xp.concatenate([groups, fractions[:, even:]], axis=1)
