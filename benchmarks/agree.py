@@ -20,7 +20,7 @@ def our_answer(words):
         return np.load("out.npy", mmap_mode="r")
     if "out.h5" in words:
         with h5py.File("out.h5") as file:
-            return file["t" if "t" in file else "t9999"][...]
+            return file[list(file)[-1]][...]
     if words[0] == "print":
         return np.loadtxt("stdout.txt")
     command = [sys.executable, "-m", "tensorcli", *words, "--json"]

@@ -11,7 +11,7 @@ from tensorcli.formats.hdf5 import codec
 from tests.conftest import Cli
 from tests.matrix import assert_same_bits, load_h5
 
-# Blocks of 16 Ki elements, which may grow to 256 Ki.
+# Blocks of 16 Ki elements, which may grow to 128 Ki.
 cli = Cli("--memory", "8M")
 CUBE = np.random.default_rng(0).integers(0, 100, (2, 256, 256, 9)).astype(np.float32)
 

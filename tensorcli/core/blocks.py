@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorcli.core.regions import Region, Shape
 
 # A block may grow to this many times the usual size when storage makes small ones wasteful.
-LARGE_BLOCK = 16
+LARGE_BLOCK = 8
 # With so many values for each result, merging a block's results costs little beside computing them.
 _STEPS_ALONG = 16
 
@@ -123,7 +123,8 @@ def plan_c_order(shape: Shape, elements: int) -> Grid:
     return plan_grid(shape, Grain.of(len(shape)), elements)
 
 
-def plan_transfer(shape: Shape, grains: Sequence[Grain], elements: int) -> Grid:
+@lru_cache(64)
+def plan_transfer(shape: Shape, grains: tuple[Grain, ...], elements: int) -> Grid:
     """Blocks that suit several storages at once, and never split a chunk of the first."""
     lead, limit = grains[0], LARGE_BLOCK * elements
     spans = [max(grain.chunks[axis] for grain in grains) for axis in range(len(shape))]

@@ -197,7 +197,7 @@ def shared_grain(tensors: Sequence[Tensor]) -> Grain:
     if len(set(grains)) == 1:
         return grains[0]
     grains.sort(key=lambda grain: -math.prod(grain.chunks))
-    grid = plan_transfer(tensors[0].shape, grains, 1 << 16)
+    grid = plan_transfer(tensors[0].shape, tuple(grains), 1 << 16)
     return Grain(grid.order, grid.block, grid.phase)
 
 

@@ -30,7 +30,13 @@ def first_at(xp: Any, mask: Array, region: Region, values: Array) -> tuple[Index
 
 def as_rows(xp: Any, block: Array, kept: tuple[int, ...], reduced: tuple[int, ...]) -> Array:
     """The block as a matrix with a row for each result."""
-    rows = block.transpose(kept + reduced or (0,)).reshape(math.prod(block.shape[axis] for axis in kept), -1)
+    count = math.prod(block.shape[axis] for axis in kept)
+    fastest = min(range(block.ndim), key=lambda axis: (block.shape[axis] == 1, abs(block.strides[axis])))
+    if xp is np and fastest in kept:
+        # Any copy that this takes then moves whole runs, not single elements.
+        rows = block.transpose(reduced + kept).reshape(-1, count).T
+    else:
+        rows = block.transpose(kept + reduced or (0,)).reshape(count, -1)
     if xp is np and min(rows.shape) > 1:
         inner, outer = rows.shape[::-1] if rows.flags.c_contiguous else rows.shape
         if inner < _SHORT_LOOP and outer > inner:
@@ -71,7 +77,10 @@ def row_squares(xp: Any, rows: Array) -> Array:
 
 
 def difference(xp: Any, left: Array, right: Array, dtype: Any) -> Array:
-    """`left - right` in the float `dtype`, with one rounding even where 64-bit integers exceed it."""
+    """`left - right` in the float `dtype`, with one rounding even where 64-bit integers exceed it.
+
+    `right` broadcasts to the shape of `left`.
+    """
 
     def split(values: Array) -> tuple[Array, Array | None]:
         if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
@@ -80,7 +89,9 @@ def difference(xp: Any, left: Array, right: Array, dtype: Any) -> Array:
         return values - low, low.astype(np.int16)
 
     (left, left_low), (right, right_low) = split(left), split(right)
-    result = xp.subtract(left, right, dtype=dtype)
+    # Quicker than casting inside the subtraction.
+    result = left.astype(dtype)
+    result -= right.astype(dtype, copy=False)
     if left_low is not None or right_low is not None:
         result += (0 if left_low is None else left_low) - (0 if right_low is None else right_low)
     return result

@@ -212,8 +212,13 @@ class Spread(AxisReducer):
             pivot = rows[:, 0].copy()
             offsets = difference(xp, rows, pivot[:, None], self.wide)
             mean = row_sums(xp, offsets, self.wide) / count
-            offsets -= mean[:, None]
-            return count, pivot, mean, row_squares(xp, offsets)
+            from_pivot = row_squares(xp, offsets)
+            squares = from_pivot - count * xp.abs(mean) ** 2
+            # The one-pass formula loses at most six bits, unless the pivot is an outlier.
+            if not bool((64 * squares >= from_pivot).all()):
+                offsets -= mean[:, None]
+                squares = row_squares(xp, offsets)
+            return count, pivot, mean, squares
         present = ~xp.isnan(rows)
         pivot = filled[xp.arange(len(rows)), along_rows(xp, "argmax", present)]
         offsets = xp.where(present, difference(xp, filled, pivot[:, None], self.wide), 0)

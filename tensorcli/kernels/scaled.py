@@ -35,11 +35,8 @@ def multiplied(xp: Any, first: Scaled, second: Scaled) -> Scaled:
     return fractions, exponents + first[1] + second[1]
 
 
-def row_products(xp: Any, rows: Array, dtype: Any) -> Scaled:
-    plain = along_rows(xp, "prod", rows, dtype=dtype)
-    if bool((xp.isfinite(plain) & (xp.abs(plain) > 1e-300)).all()):
-        return scaled(xp, plain)
-    fractions, total = rows.astype(dtype), xp.zeros(len(rows), INT64)
+def _long_products(xp: Any, fractions: Array) -> Scaled:
+    total = xp.zeros(len(fractions), INT64)
     while True:
         fractions, exponents = scaled(xp, xp.ascontiguousarray(fractions))
         total += along_rows(xp, "sum", exponents)
@@ -47,5 +44,14 @@ def row_products(xp: Any, rows: Array, dtype: Any) -> Scaled:
             return fractions[:, 0], total
         count = min(_SAFE_COUNT, fractions.shape[1])
         even = fractions.shape[1] // count * count
-        groups = fractions[:, :even].reshape(len(rows), -1, count).prod(axis=-1)
+        groups = fractions[:, :even].reshape(len(fractions), -1, count).prod(axis=-1)
         fractions = xp.concatenate([groups, fractions[:, even:]], axis=1)
+
+
+def row_products(xp: Any, rows: Array, dtype: Any) -> Scaled:
+    plain = along_rows(xp, "prod", rows, dtype=dtype)
+    fractions, exponents = scaled(xp, plain)
+    in_doubt = ~xp.isfinite(plain) | (xp.abs(plain) < 1e-300)
+    if bool(in_doubt.any()):
+        fractions[in_doubt], exponents[in_doubt] = _long_products(xp, rows[in_doubt].astype(dtype))
+    return fractions, exponents

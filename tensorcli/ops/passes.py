@@ -169,7 +169,7 @@ def copy_to(engine: Engine, tensor: Tensor, slot: Slot, box: Region | None = Non
     if slot.in_order:
         grid = plan_c_order(tensor.shape, elements)
     else:
-        grid = plan_transfer(tensor.shape, [slot.grain, tensor.grain], elements)
+        grid = plan_transfer(tensor.shape, (slot.grain, tensor.grain), elements)
     # What workers do not write themselves waits in memory, so those tasks stay small.
     batch = batch_size(engine, len(grid)) if slot.any_region and grid.block_elements <= elements else 1
     sweep = read_pass("writing", [tensor], -(-len(grid) // batch), grid.block_elements)

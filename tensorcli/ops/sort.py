@@ -56,7 +56,7 @@ def _grid_of_lines(engine: Engine, tensors: Sequence[Tensor], axis: int) -> Grid
     plain = Grain.of(len(shape))
     lines = plain._replace(chunks=tuple(n if at == axis else 1 for at, n in enumerate(shape)))
     grains = [plain, *(tensor.grain for tensor in tensors)]
-    grid = plan_transfer(shape, [lines, *grains], elements)
+    grid = plan_transfer(shape, (lines, *grains), elements)
     if grid.block_elements > LARGE_BLOCK * elements or (len(grid) == 1 and shape[axis] > 4 * elements):
         return None
     return grid if all(suits(grid.block, shape, grain, elements) for grain in grains) else None
@@ -74,7 +74,7 @@ def _fill(
                 parts = [sliced(tensor, (*index, range(shape[-1]))) for tensor in tensors]
                 sort_line(engine, Line(parts, records, index, kept, elements, target.emit), target)
             return
-        grid = plan_transfer(shape, [Grain.of(len(shape), (1,) * axis + shape[-1:])], elements)
+        grid = plan_transfer(shape, (Grain.of(len(shape), (1,) * axis + shape[-1:]),), elements)
     batch = batch_size(engine, len(grid))
     sweep = read_pass("sorting", tensors, -(-len(grid) // batch), grid.block_elements)
     lines = _Lines(tensors, grid, records, axis, kept, target.emit)

@@ -99,7 +99,7 @@ def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
     shape, elements = tensor.shape, block_elements(engine, [tensor], computes=False)
     for chunks in (tensor.grain.chunks, grain.chunks):
         if 1 < math.prod(chunks) <= LARGE_BLOCK * elements < tensor.size and not tensor.dtype.hasobject:
-            grains = [grain, tensor.grain]
+            grains = (grain, tensor.grain)
             block = plan_transfer(shape, grains, elements).block
             if not all(suits(block, shape, each, elements) for each in grains):
                 tensor = _staged_for(engine, tensor, chunks)
