@@ -85,7 +85,7 @@ def device(monkeypatch):
     """The stand-in's device. A test fails if it leaves a fault there."""
     gpu = standin.install(monkeypatch)
     yield gpu
-    assert not gpu.faults
+    assert not gpu.faults, gpu.faults
 
 
 @pytest.fixture

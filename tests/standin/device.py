@@ -45,8 +45,9 @@ class Stream:
         self.finished += 1
 
     def finish_copies(self, copies):
-        for buffer, sent in copies:
-            if any(sent is waiting for _, waiting in self.copies) and buffer.tobytes() != sent:
+        for copy in copies:
+            buffer, sent = copy
+            if any(copy is waiting for waiting in self.copies) and buffer.tobytes() != sent:
                 gpu.faults.append("a pinned buffer was changed while it was being copied")
         self.copies = [copy for copy in self.copies if all(copy is not done for done in copies)]
 
