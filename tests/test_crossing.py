@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tensorcli.formats import file_array
 from tensorcli.formats.hdf5 import codec
 from tests.conftest import Cli
 from tests.matrix import assert_same_bits, load_h5
@@ -53,3 +54,16 @@ def test_rows_become_columns():
         cli("copy", "x.h5", "y.h5", "--chunks", "2048,2")
     assert 0 < decode.call_count <= 1024
     assert_same_bits(load_h5("y.h5", "t"), square)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the system takes no advice")
+@pytest.mark.parametrize("words", ["copy x.npy y.npy", "sort x.npy -o y.npy --memory 64M"])
+def test_an_output_that_would_fill_the_cache_is_written_behind(monkeypatch, words):
+    monkeypatch.setattr(file_array, "_WRITE_BEHIND_BYTES", 1 << 20)
+    monkeypatch.setattr(file_array, "available_memory", lambda: 1 << 20)
+    line = np.random.default_rng(0).random(9_000_000)
+    np.save("x.npy", line)
+    with mock.patch("os.posix_fadvise", wraps=os.posix_fadvise) as advise:
+        Cli()(*words.split())
+    assert os.POSIX_FADV_DONTNEED in [call.args[3] for call in advise.call_args_list]
+    assert_same_bits(np.load("y.npy"), np.sort(line) if "sort" in words else line)

@@ -12,6 +12,7 @@ from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, shape_of, size_of
+from tensorcli.core.resources import available_memory
 from tensorcli.core.sink import Slot
 from tensorcli.core.spans import Spans, halves, plan_spans
 from tensorcli.core.tensor import Source
@@ -19,6 +20,10 @@ from tensorcli.core.tensor import Source
 # Reading through a hole of this size costs about as much as another system call.
 _GAP_BYTES = 8 << 10
 _SPARSE_READ_BYTES = 2 << 20
+# What was written this much earlier has reached the disk.
+_WRITE_BEHIND_BYTES = 256 << 20
+# macOS lacks these calls.
+_CAN_ADVISE = hasattr(os, "posix_fadvise") and hasattr(os, "posix_fallocate")
 
 
 def bytes_of(array: HostArray) -> memoryview:
@@ -71,6 +76,8 @@ def write_all(descriptor: int, buffer: memoryview, offset: int) -> None:
 class FileArray(Source):
     """`order` has the axes from the slowest to the fastest, if that is not C order."""
 
+    _spares_cache = False
+
     def __init__(
         self, file: DataFile, offset: int, shape: Shape, stored: DType, order: tuple[int, ...] | None = None
     ) -> None:
@@ -107,6 +114,7 @@ class FileArray(Source):
         buffer = out if direct else np.empty(count * spans.length, self.stored)
         for memory, offset in self._parts(spans, buffer):
             self.file.read_exactly(descriptor, memory, offset)
+            self._release(descriptor, offset, len(memory))
         if not direct:
             strides = [step * itemsize for step in (spans.length, *spans.strides)]
             wanted = np.ndarray((count, *spans.shape), self.stored, bytes_of(buffer), strides=strides)
@@ -127,6 +135,27 @@ class FileArray(Source):
         with self.file.opened() as descriptor:
             self._fill(descriptor, region, out)
 
+    def prefetch(self, region: Region) -> None:
+        """Have the system start reading a region that will be wanted soon."""
+        spans, itemsize = self._spans(self._turned(region), _GAP_BYTES), self.stored.itemsize
+        with self.file.opened() as descriptor:
+            for start in spans.starts if _CAN_ADVISE else ():
+                offset = self.offset + start * itemsize
+                os.posix_fadvise(descriptor, offset, spans.length * itemsize, os.POSIX_FADV_WILLNEED)
+
+    def spare_the_cache(self) -> None:
+        """For a large array that is written or read once: keep it from filling the page cache.
+
+        Linux stalls a writer once a fifth of the memory waits for the disk, and evicts the input meanwhile.
+        """
+        is_large = self.nbytes > _WRITE_BEHIND_BYTES and self.nbytes > available_memory() // 5
+        self._spares_cache = is_large and _CAN_ADVISE
+
+    def _release(self, descriptor: int, offset: int, size: int) -> None:
+        """Starts writing the pages that are dirty, and frees the others."""
+        if self._spares_cache and size >= 1 << 18 and offset >= 0:
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
     def write(self, region: Region, block: HostArray) -> None:
         if not size_of(region) * self.stored.itemsize:
             return
@@ -134,6 +163,8 @@ class FileArray(Source):
         with self.file.opened(os.O_WRONLY) as descriptor:
             for memory, offset in self._parts(self._spans(region, 0), packed(block, self.stored)):
                 write_all(descriptor, memory, offset)
+                self._release(descriptor, offset, len(memory))
+                self._release(descriptor, offset - _WRITE_BEHIND_BYTES, len(memory))
 
 
 class FileSlot(Slot):
@@ -141,14 +172,15 @@ class FileSlot(Slot):
 
     any_region = True
 
-    def __init__(self, array: FileArray) -> None:
+    def __init__(self, array: FileArray, *, is_read_again: bool = False) -> None:
         super().__init__(array.grain, array.write)
+        if not is_read_again:
+            array.spare_the_cache()
 
 
 def reserve(descriptor: int, offset: int, size: int) -> None:
     """Claim room, so that a full disk shows at once and scattered writes do not fragment the file."""
-    # macOS lacks the call.
-    if size >= 1 << 20 and hasattr(os, "posix_fallocate"):
+    if size >= 1 << 20 and _CAN_ADVISE:
         os.posix_fallocate(descriptor, offset, size)
 
 

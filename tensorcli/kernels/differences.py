@@ -112,6 +112,8 @@ def _largest(first: Any, second: Any) -> Any:
 class Differences(Reducer[Findings]):
     """`step` is the distance between neighbouring values of ACTUAL, where that is even: a scale."""
 
+    shrink = 4
+
     def __init__(
         self, actual: DType, expected: DType, tolerance: Tolerance, step: float | None = None
     ) -> None:

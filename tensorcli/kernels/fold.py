@@ -12,6 +12,9 @@ State = TypeVar("State")
 class Reducer(ABC, Generic[State]):
     """Picklable, as are its states. Blocks have at least one axis, and do not come in C order."""
 
+    # One with many temporaries takes blocks so many times smaller, which keeps those in cache.
+    shrink = 1
+
     @abstractmethod
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> State: ...
 

@@ -82,9 +82,8 @@ def partial_states(
     engine: Engine, label: str, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
 ) -> Iterator[State]:
     """The states of successive stretches of tensors of one shape."""
-    grid = plan_grid(
-        tensors[0].shape, shared_grain(tensors), block_elements(engine, tensors, computes=computes)
-    )
+    elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
+    grid = plan_grid(tensors[0].shape, shared_grain(tensors), elements)
     batch = batch_size(engine, len(grid))
     sweep = read_pass(label, tensors, -(-len(grid) // batch), grid.block_elements)._replace(computes=computes)
     return engine.map(partial(fold_blocks, tensors, grid, reducer), pieces(len(grid), batch), sweep)

@@ -5,6 +5,7 @@ memory, and each bucket gathers its part of every run and is sorted on its own. 
 together with its place, so that equal keys split too and stay in their order.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -80,7 +81,10 @@ def _merge_bucket(
     stops = [run.stop for run in runs] if high is None else list(_cuts(files[0], runs, high))
     origin = runs[0].start + sum(starts) - sum(run.start for run in runs)
     columns, filled = line.new_columns(backend, sum(stops) - sum(starts)), 0
-    for piece in (piece for span in map(range, starts, stops) for piece in line.pieces(span)):
+    spans = list(filter(None, map(range, starts, stops)))
+    for file, span in itertools.product(files, spans):
+        file.prefetch((span,))
+    for piece in (piece for span in spans for piece in line.pieces(span)):
         for file, column in zip(files, columns, strict=True):
             column[filled : filled + len(piece)] = file.read((piece,), backend)
         filled += len(piece)
@@ -123,7 +127,10 @@ def sort_through_scratch(engine: Engine, line: Line, target: Target) -> bool:
     capacity = max(line.piece_elements, min(share, -(-line.length // lanes), _MAX_RUN_ELEMENTS))
 
     def new_files() -> list[FileArray]:
-        return [scratch_array(engine, (line.length,), dtype) for dtype in line.records.dtypes]
+        made = [scratch_array(engine, (line.length,), dtype) for dtype in line.records.dtypes]
+        for file in made:
+            file.spare_the_cache()
+        return made
 
     def sweep(label: str, count: int) -> Pass:
         paths = [*reading.paths, *(file.file.path for file in files)]
