@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -23,11 +24,20 @@ class Address(NamedTuple):
     index_text: str | None = None
 
 
+def file_kind(path: str) -> int | None:
+    """One of `stat`'s S_IF constants, or None if the path leads to nothing."""
+    try:
+        return stat.S_IFMT(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return None
+
+
 def is_file(path: str) -> bool:
     """Whether `path` is something to open: a file, a pipe, or a folder that is a store."""
-    if os.path.isdir(path):
+    kind = file_kind(path)
+    if kind == stat.S_IFDIR:
         return any(os.path.exists(os.path.join(path, marker)) for marker in STORE_MARKERS)
-    return os.path.exists(path)
+    return kind is not None
 
 
 def split_index(text: str) -> tuple[str, str | None]:

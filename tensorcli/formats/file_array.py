@@ -11,7 +11,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError
-from tensorcli.core.regions import Region, Shape, shape_of, size_of
+from tensorcli.core.regions import Region, Shape, c_strides, shape_of, size_of
 from tensorcli.core.resources import available_memory
 from tensorcli.core.sink import Slot
 from tensorcli.core.spans import Spans, halves, plan_spans
@@ -94,6 +94,8 @@ class FileArray(Source):
 
     def _spans(self, region: Region, gap_bytes: int) -> Spans:
         """Where a region, given in the storage's own order of axes, lies."""
+        if shape_of(region) == self._stored_shape:
+            return Spans([0], self.size, self._stored_shape, c_strides(self._stored_shape))
         return plan_spans(self._stored_shape, region, gap_bytes // max(1, self.stored.itemsize))
 
     def _parts(self, spans: Spans, array: HostArray) -> Iterator[tuple[memoryview, int]]:

@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
-from tensorcli.core.address import STDIO, is_file
+from tensorcli.core.address import STDIO, file_kind, is_file
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.mistakes import no_such_path
@@ -36,9 +36,7 @@ def _open_as(name: str, *arguments: object) -> Container:
 
 
 def is_stream(path: str) -> bool:
-    if path in (STDIO, "/dev/stdin"):
-        return True
-    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
+    return path in (STDIO, "/dev/stdin") or file_kind(path) == stat.S_IFIFO
 
 
 class Files:

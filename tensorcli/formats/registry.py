@@ -59,7 +59,7 @@ def is_json_object(head: bytes) -> bool:
 def format_by_content(path: str) -> str | None:
     if os.path.isdir(path):
         return "zarr"
-    with open(path, "rb") as stream:
+    with open(path, "rb", buffering=0) as stream:
         head = stream.read(4096)
         if head.startswith(NPY_MAGIC):
             return "npy"

@@ -76,8 +76,10 @@ def escape(text: str) -> str:
 
 def width_of(text: str) -> int:
     """How many cells of a terminal the text takes."""
+    if text.isascii() and "\x1b" not in text:
+        return len(text)
     text = unpainted(text)
-    if text.isascii() or not _MAYBE_NOT_NARROW.search(text):
+    if not _MAYBE_NOT_NARROW.search(text):
         return len(text)
     from rich.cells import cell_len
 
