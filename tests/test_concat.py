@@ -136,3 +136,10 @@ def test_a_float_dtype_joins_integers_with_floats_among_many(cli):
         "t": "float32",
         "steps": "int64",
     }
+
+
+def test_a_misspelt_once_is_an_error(cli):
+    np.savez("a.npz", t=[1], station=[2])
+    assert "--once staton matches no" in cli.fails(
+        "concat", "a.npz", "a.npz", "-o", "b.npz", "--once", "staton"
+    )

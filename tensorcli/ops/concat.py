@@ -203,19 +203,16 @@ class _Joiner:
         ]
         root = self.target.name or matches[0][1].root
         items: list[Planned | GroupSpec] = []
+        unused = dict.fromkeys(self.options.once)
         for name, first in {key: node for table in tables for key, node in table.items()}.items():
             nodes: list[Node | None] = [table.get(name) for table in tables]
             if any(isinstance(node, TensorNode) for node in nodes):
-                once = any(
-                    name_matcher(pattern)(each)
-                    for pattern in self.options.once
-                    for each in (name, first.name)
-                )
-                items.append(
-                    self.plan(
-                        join_name(root, name), self.same_name(matches, nodes, name), once=once, many=True
-                    )
-                )
+                once = [
+                    each for each in self.options.once if any(map(name_matcher(each), (name, first.name)))
+                ]
+                unused = {pattern: None for pattern in unused if pattern not in once}
+                inputs = self.same_name(matches, nodes, name)
+                items.append(self.plan(join_name(root, name), inputs, once=bool(once), many=True))
             elif isinstance(first, LinkNode):
                 note(f"links are not joined, so {first.address} is left out")
             elif groups := [node for node in nodes if isinstance(node, GroupNode)]:
@@ -223,6 +220,8 @@ class _Joiner:
                     [group.attrs() for group in groups], [group.address for group in groups]
                 )
                 items.append(GroupSpec(join_name(root, name), attrs, groups[0]))
+        if unused:
+            raise TensorError(f"--once {', '.join(unused)} matches no tensor", "Check the pattern.")
         return items
 
     def same_name(
