@@ -57,25 +57,27 @@ def _with_one_width(pieces: list[Piece]) -> list[Piece]:
     return [piece._replace(tensor=Mapped(Lengthen(widest), [piece.tensor], widest)) for piece in pieces]
 
 
+def _require_one_meaning(key: str, attrs: Sequence[Attrs], addresses: Sequence[str]) -> None:
+    # A fill value of NaN says no more than having none.
+    values = ["not set" if same_attribute(each.get(key, np.nan), np.nan) else each[key] for each in attrs]
+    for value, address in zip(values[1:], addresses[1:], strict=True):
+        if not same_attribute(value, values[0]):
+            decoding = "" if key == "units" else "the real values with --decode, or "
+            raise TensorError(
+                f"{key} is {value} in {address}, but {values[0]} in {addresses[0]}",
+                f"Join {decoding}them as they are with --drop-conflicts.",
+            )
+
+
 class _Joiner:
     def __init__(self, work: Workspace, target: Destination, options: ConcatOptions) -> None:
         self.work, self.target, self.options = work, target, options
 
     def common_attrs(self, attrs: Sequence[Attrs], addresses: Sequence[str]) -> Attrs:
         keys = differing(attrs)
-        for key in () if self.options.drop_conflicts else (key for key in keys if key in _MEANINGFUL_ATTRS):
-            # A fill value of NaN says no more than having none.
-            values = [
-                "not set" if same_attribute(each.get(key, np.nan), np.nan) else each[key] for each in attrs
-            ]
-            if odd := next(
-                (at for at, value in enumerate(values) if not same_attribute(value, values[0])), 0
-            ):
-                decoding = "" if key == "units" else "the real values with --decode, or "
-                raise TensorError(
-                    f"{key} is {values[odd]} in {addresses[odd]}, but {values[0]} in {addresses[0]}",
-                    f"Join {decoding}them as they are with --drop-conflicts.",
-                )
+        for key in keys:
+            if key in _MEANINGFUL_ATTRS and not self.options.drop_conflicts:
+                _require_one_meaning(key, attrs, addresses)
         if keys:
             note(f"these attributes differ between the inputs, and are left out: {', '.join(keys)}")
         return {key: value for key, value in attrs[0].items() if key not in keys}
@@ -203,14 +205,14 @@ class _Joiner:
         ]
         root = self.target.name or matches[0][1].root
         items: list[Planned | GroupSpec] = []
-        unused = dict.fromkeys(self.options.once)
+        used: set[str] = set()
         for name, first in {key: node for table in tables for key, node in table.items()}.items():
             nodes: list[Node | None] = [table.get(name) for table in tables]
             if any(isinstance(node, TensorNode) for node in nodes):
                 once = [
                     each for each in self.options.once if any(map(name_matcher(each), (name, first.name)))
                 ]
-                unused = {pattern: None for pattern in unused if pattern not in once}
+                used.update(once)
                 inputs = self.same_name(matches, nodes, name)
                 items.append(self.plan(join_name(root, name), inputs, once=bool(once), many=True))
             elif isinstance(first, LinkNode):
@@ -220,7 +222,7 @@ class _Joiner:
                     [group.attrs() for group in groups], [group.address for group in groups]
                 )
                 items.append(GroupSpec(join_name(root, name), attrs, groups[0]))
-        if unused:
+        if unused := [pattern for pattern in self.options.once if pattern not in used]:
             raise TensorError(f"--once {', '.join(unused)} matches no tensor", "Check the pattern.")
         return items
 

@@ -74,17 +74,19 @@ class Input:
         self.source = node.open()
         check_rank(self.source.ndim)
         self._is_one_of_many = match.kind != "tensor" and len(match.nodes) > 2
-        self.decoded = False
         self.buffer = self.interpreted(self.source)
         self.layout = (
             node.layout().overridden_by(description.layout).fitted(self.buffer.shape, self.buffer.dtype)
         )
 
+    @property
+    def decoded(self) -> bool:
+        return isinstance(self.buffer, Mapped)
+
     def interpreted(self, source: Source) -> Tensor:
         """Stored values as `--field`, `--view` and `--decode` read them."""
         recast = self._recast(source, self._is_one_of_many)
         if self.reading.decode and (unpack := unpacking(self.node.some_attrs(PACKING_ATTRS), recast.dtype)):
-            self.decoded = True
             return Mapped(unpack, [recast], unpack.target)
         return recast
 

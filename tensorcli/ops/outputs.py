@@ -126,8 +126,9 @@ class Destination:
 
     def _merged(self, spec: GroupSpec | LinkSpec) -> Spec:
         """Without `--force`, a group that is there already keeps the values of its attributes."""
-        group = self.find(spec.name)
-        if self.writing.options.force or isinstance(spec, LinkSpec) or not isinstance(group, GroupNode):
+        if self.writing.options.force or isinstance(spec, LinkSpec):
+            return spec
+        if not isinstance(group := self.find(spec.name), GroupNode):
             return spec
         # Imported here to spare every other write the start-up time of comparing.
         from tensorcli.ops.attributes import same_attribute

@@ -14,6 +14,7 @@ from tensorcli.kernels.convert import Unpack
 PACKING_ATTRS = frozenset({"_FillValue", "_Unsigned", "scale_factor", "add_offset"})
 # These are in stored units, so decoding outdates them too.
 OUTDATED_BY_DECODING = PACKING_ATTRS | {"valid_range", "valid_min", "valid_max"}
+_TRUE = (["true"], [b"true"], ["True"], [b"True"], ["TRUE"], [b"TRUE"], [True])
 
 
 def _number(attrs: Attrs, key: str) -> Any:
@@ -30,15 +31,7 @@ def _number(attrs: Attrs, key: str) -> Any:
 
 def is_unsigned(attrs: Attrs, dtype: DType) -> bool:
     word = np.asarray(attrs.get("_Unsigned", False)).reshape(-1)[:1].tolist()
-    return dtype.kind == "i" and word in (
-        ["true"],
-        [b"true"],
-        ["True"],
-        [b"True"],
-        ["TRUE"],
-        [b"TRUE"],
-        [True],
-    )
+    return dtype.kind == "i" and word in _TRUE
 
 
 def unpacking(attrs: Attrs, dtype: DType) -> Unpack | None:

@@ -49,9 +49,8 @@ def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tupl
     if size <= 32 * engine.host_elements or content.dtype.hasobject:
         require_memory(engine, size, "rearranging variable-length values")
         return InMemory(array := np.empty(content.shape, content.dtype)), _MemorySlot(array)
-    return (file := scratch_array(engine, content.shape, content.dtype, order)), FileSlot(
-        file, is_read_again=True
-    )
+    file = scratch_array(engine, content.shape, content.dtype, order)
+    return file, FileSlot(file, is_read_again=True)
 
 
 def staged(engine: Engine, content: Content) -> Tensor:
