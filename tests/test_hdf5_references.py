@@ -111,6 +111,15 @@ def test_a_replaced_scale_stays_attached(cli, coordinates, source):
         assert file["v"].dims[1]["x"].dtype == np.float32 and file["x"].attrs["_Netcdf4Dimid"] == 1
 
 
+def test_a_replaced_scale_whose_name_is_variable_length_text(cli, coordinates):
+    with h5py.File("n.h5", "a") as file:
+        file["x"].attrs["NAME"] = "east"
+    np.save("x.npy", np.ones(3))
+    cli("copy", "x.npy", "n.h5:x", "--force")
+    with h5py.File("n.h5") as file:
+        assert file["v"].dims[1]["east"][...].tolist() == [1, 1, 1]
+
+
 def test_a_replacement_that_does_not_fit_takes_all_of_netcdfs_scales_off(cli, coordinates):
     np.save("x.npy", np.arange(4.0))
     assert "no longer fits" in cli("copy", "x.npy", "n.h5:x", "--force").err

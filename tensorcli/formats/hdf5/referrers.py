@@ -49,7 +49,7 @@ class Referrers:
         return any(getattr(reference, "identity", None) in self._identities for reference in found)
 
     def _search(self, node: Hdf5Object) -> None:
-        for key in set(node.attribute_names) - SCALE_LISTS:
+        for key in (key for key in node.attribute_names if key not in SCALE_LISTS):
             attribute = h5a.open(node.item(), to_bytes(key))
             element = describe(stored := attribute.get_type())
             if element.has_references and element.form is not None and attribute.shape is not None:

@@ -147,7 +147,8 @@ class Replacement:
         # Lists that are damaged already must not stop the replacement.
         with suppress(*LIBRARY_ERRORS):
             self._shape, self._netcdf_id = dataset.shape, dataset.attrs.get(_NETCDF_ID)
-            self._title = dataset.attrs.get("NAME", b"")
+            title = dataset.attrs.get("NAME", b"")
+            self._title = to_bytes(title) if isinstance(title, str) else bytes(title)
             _detach_all(dataset)
             for reference, axis in dataset.attrs.get(_USERS, ()):
                 h5ds.detach_scale(user := h5r.dereference(reference, item), item, axis)
@@ -161,8 +162,8 @@ class Replacement:
         scale = root.get(to_bytes(self._name))
         if isinstance(scale, h5py.Dataset) and scale.shape == self._shape and _SCALES not in scale.attrs:
             # With this title, netCDF would take it for a dimension that has no values.
-            is_bare = bytes(self._title).startswith(b"This is a netCDF dimension but not")
-            h5ds.set_scale(scale.id, to_bytes(self._name) if is_bare else bytes(self._title))
+            is_bare = self._title.startswith(b"This is a netCDF dimension but not")
+            h5ds.set_scale(scale.id, to_bytes(self._name) if is_bare else self._title)
             if self._netcdf_id is not None:
                 scale.attrs[_NETCDF_ID] = self._netcdf_id
             for name, axis in users:
