@@ -5,7 +5,7 @@ from functools import partial
 from docs.make_picture import picture
 from docs.make_reference import reference
 from docs.transcripts import ROOT, pages, replayed
-from tensorcli.cli.completion_shells import SCRIPTS
+from tensorcli.cli.shell_scripts import SCRIPTS
 
 
 def _replay(page):

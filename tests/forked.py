@@ -25,7 +25,7 @@ from tests.conftest import Outcome
 PATIENCE = 120
 _PRELOADED = (
     *("formats.hdf5", "formats.npz", "formats.safetensors", "formats.zarr", "formats.pipes", "formats.raw"),
-    *("render.tensor", "render.verdicts", "render.inspection", "render.json_output", "engines.cpu"),
+    *("render.tensor", "render.reports.verdicts", "render.reports.inspection", "engines.cpu"),
 )
 _CALLS = {
     os: "open close write pwrite ftruncate posix_fallocate sendfile fchmod fsync mkdir replace unlink rmdir",

@@ -17,7 +17,8 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.cli.catalog import COMMANDS, COMPLETE
+from tensorcli.cli.catalog import COMMANDS
+from tensorcli.cli.shell_scripts import COMPLETE
 from tests.conftest import COMMAND, ROOT, spawn
 
 # How to start each shell with no settings, and load its script from completions/.

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.formats import file_array
-from tensorcli.formats.hdf5 import codec
+from tensorcli.formats.hdf5.types import codec
+from tensorcli.storage import file_array
 from tests.conftest import Cli
 from tests.matrix import assert_same_bits, load_h5
 

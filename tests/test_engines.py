@@ -6,10 +6,10 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.cli import self_test
+from tensorcli.cli.self_test import cases
 from tensorcli.core.backend import Backend
 from tensorcli.engines.gpu_backend import GpuBackend
-from tensorcli.formats.file_array import FileArray
+from tensorcli.storage.file_array import FileArray
 from tests.conftest import Cli
 
 pytest_plugins = ["tests.engine_rigs"]
@@ -89,8 +89,8 @@ _MOVES = {
 def test_self_test_passes(engine, monkeypatch):
     if engine.name == "dask":
         # Every task is a round trip, and the workers compute as the CPU engine does.
-        monkeypatch.setattr("tensorcli.cli.self_test.NUMBER_NAMES", ("uint64", "bfloat16"))
-    judge = self_test._outcome
+        monkeypatch.setattr("tensorcli.cli.self_test.cases.NUMBER_NAMES", ("uint64", "bfloat16"))
+    judge = cases._outcome
 
     def judge_on_the_engine(operation, bench):
         # These only move bytes, which need not visit a device.
@@ -99,7 +99,7 @@ def test_self_test_passes(engine, monkeypatch):
         with nullcontext() if stays else engine.computing():
             return judge(operation, bench)
 
-    monkeypatch.setattr(self_test, "_outcome", judge_on_the_engine)
+    monkeypatch.setattr(cases, "_outcome", judge_on_the_engine)
     outcome = Cli(*engine.options)("engines", "--test")
     assert all(name in outcome.out for name in ("reduce argmax", "sort --by"))
 
@@ -286,7 +286,7 @@ def test_scalars_and_empty_tensors(engine, shape):
 
 
 def test_self_test_catches_an_engine_that_flushes_subnormals(device, monkeypatch):
-    monkeypatch.setattr("tensorcli.cli.self_test.NUMBER_NAMES", ("int32", "float32"))
+    monkeypatch.setattr("tensorcli.cli.self_test.cases.NUMBER_NAMES", ("int32", "float32"))
     monkeypatch.setattr(GpuBackend, "widen", Backend.widen)
     outcome = Cli()("engines", "--test", "--engine", "gpu", code=1)
     assert "where NumPy has" in outcome.out

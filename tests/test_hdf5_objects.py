@@ -12,7 +12,7 @@ from h5py import h5d, h5s, h5t
 from tensorcli.core.nodes import Reference, Unreadable
 from tensorcli.core.regions import whole
 from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.hdf5 import open_container
+from tensorcli.formats.npy import open_container
 
 
 def store_raw(group, name, stored, data, shape):

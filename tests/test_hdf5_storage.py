@@ -15,7 +15,9 @@ import pytest
 
 from tensorcli.core.regions import to_slices, whole
 from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.hdf5 import codec, open_container, sources
+from tensorcli.formats.hdf5.read import sources
+from tensorcli.formats.hdf5.types import codec
+from tensorcli.formats.npy import open_container
 from tests.conftest import spawn
 
 SHAPE, CHUNKS = (5, 70, 150), (2, 64, 64)

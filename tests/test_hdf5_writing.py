@@ -10,8 +10,8 @@ import hdf5plugin
 import numpy as np
 import pytest
 
-from tensorcli.formats.hdf5 import slots
-from tensorcli.formats.hdf5.attributes import write_value
+from tensorcli.formats.hdf5.write import slots
+from tensorcli.formats.hdf5.write.attributes import write_value
 from tests.conftest import snapshot, spawn
 
 DATA = np.random.default_rng(0).integers(0, 50, (10, 70, 90)).astype("f4")

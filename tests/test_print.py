@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorcli.render.digits import BlockFormat
+from tensorcli.render.bulk.digits import BlockFormat
 
 SPECIALS = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-7, 0.5, 100.0, 999999.5]
 DTYPES = [

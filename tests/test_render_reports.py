@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tensorcli.ops.reports import SelfTest
-from tensorcli.render.engines import show_self_test
+from tensorcli.render.reports.engines import show_self_test
 
 ODD_NAME = "[red]w[b,c] :100: <&\x1b[31m\x07\n"
 ODD_NAME_SHOWN = "[red]w[b,c] :100: <&\\x1b[31m\\x07\\n"

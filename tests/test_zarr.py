@@ -45,7 +45,7 @@ def edit_metadata(path, **changes):
 
 
 def open_store(path):
-    from tensorcli.formats.zarr import open_container
+    from tensorcli.formats.zarr.reader import open_container
 
     return open_container(path, ReadOptions())
 

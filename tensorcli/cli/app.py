@@ -8,8 +8,8 @@ from contextlib import suppress
 import numpy as np
 import typer
 
-from tensorcli.cli.catalog import execute
-from tensorcli.cli.run import Run
+from tensorcli.cli.dispatch import execute
+from tensorcli.cli.invocation import Run
 from tensorcli.cli.stdio import STDOUT_NAME
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError, listen_to_notes
@@ -71,7 +71,7 @@ def _report(error: Exception, run: Run, words: Sequence[str]) -> None:
             run.on_error(message)
     with suppress(OSError):
         if run.json:
-            from tensorcli.render.json_output import write_json
+            from tensorcli.render.bulk.json_output import write_json
 
             write_json(
                 {**({"ok": False} if words[0] in ("diff", "check") else {}), "error": {"message": message}}
@@ -80,7 +80,7 @@ def _report(error: Exception, run: Run, words: Sequence[str]) -> None:
 
 
 def _run(words: Sequence[str]) -> int:
-    run = Run(json="--json" in words)
+    run = Run(execute, json="--json" in words)
     try:
         with run, np.errstate(all="ignore"), suppress(typer.Exit):
             execute(run, words)

@@ -1,7 +1,7 @@
 """Declaring commands for Typer, with groups of options that are written once and shared.
 
 A group is a function whose parameters are options, and which returns validated settings. A command
-asks for one with `Annotated[Settings, Group(function)]`, and for the current run with `Run`.
+asks for one with `Annotated[Settings, OptionGroup(function)]`, and for the current run with `Run`.
 """
 
 import inspect
@@ -13,11 +13,11 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from tensorcli.cli import values
-from tensorcli.cli.run import Run
+from tensorcli.cli.invocation import Run
 from tensorcli.core.errors import TensorError
 
 
-class Group(NamedTuple):
+class OptionGroup(NamedTuple):
     build: Callable[..., Any]
     # The heading in --help.
     title: str
@@ -72,8 +72,8 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
-def _group_of(parameter: inspect.Parameter) -> Group | None:
-    return next((part for part in get_args(parameter.annotation) if isinstance(part, Group)), None)
+def _group_of(parameter: inspect.Parameter) -> OptionGroup | None:
+    return next((part for part in get_args(parameter.annotation) if isinstance(part, OptionGroup)), None)
 
 
 def _flattened(function: Callable[..., Any], title: str) -> dict[str, tuple[inspect.Parameter, str]]:

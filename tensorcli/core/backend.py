@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_extension_float, is_narrow_float
 from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
-from tensorcli.core.regions import Region, pieces
+from tensorcli.core.regions import Region, split_range
 
 HostArray = np.ndarray[Any, DType]
 # An array of some backend's `xp`.
@@ -31,7 +31,7 @@ def _float32_table(dtype: DType) -> HostArray:
 def _counting_sort(keys: HostArray) -> None:
     lowest, bits = np.iinfo(keys.dtype).min, keys.view(bits_dtype(keys.dtype))
     counts = np.zeros(1 << 8 * keys.itemsize, np.int64)
-    for piece in pieces(keys.size, 1 << 18):
+    for piece in split_range(keys.size, 1 << 18):
         counts += np.bincount(bits[piece.start : piece.stop], minlength=len(counts))
     start = 0
     for key, count in enumerate(np.roll(counts, -lowest).tolist(), lowest):

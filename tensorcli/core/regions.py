@@ -54,7 +54,8 @@ def overlap(span: range, low: int, high: int) -> slice:
     return slice(first, max(first, last))
 
 
-def pieces(length: int, size: int) -> Iterator[range]:
+def split_range(length: int, size: int) -> Iterator[range]:
+    """`range(length)` as consecutive ranges of at most `size`."""
     return (range(start, min(start + size, length)) for start in range(0, length, size))
 
 

@@ -11,7 +11,7 @@ from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import GroupSpec, Sink, Spec, TensorSpec
 from tensorcli.core.tensor import Source
-from tensorcli.formats.transaction import Transaction
+from tensorcli.storage.transaction import Transaction
 
 
 class ReadOptions(NamedTuple):

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from tensorcli.core.address import STDIO, file_kind, is_file
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
-from tensorcli.core.mistakes import no_such_path
+from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Sink
 from tensorcli.formats import registry
 from tensorcli.formats.base import InUseError, ReadOptions
-from tensorcli.formats.transaction import Transaction
+from tensorcli.storage.transaction import Transaction
 
 
 class WriteOptions(NamedTuple):

@@ -9,7 +9,7 @@ from tensorcli.core.address import normal_name
 from tensorcli.core.errors import note
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.chunking import wanted_compression
-from tensorcli.formats.file_array import DataFile, write_all
+from tensorcli.storage.file_array import DataFile, write_all
 
 _PIECE_BYTES = 1 << 20
 

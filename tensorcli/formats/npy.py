@@ -17,8 +17,8 @@ from tensorcli.formats.base import (
     note_lost_attrs,
     note_unused_storage_options,
 )
-from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate
 from tensorcli.formats.npy_header import check_array, header_bytes, npy_refusal, read_header
+from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
 
 
 def open_container(path: str, options: ReadOptions, label: str | None = None) -> Container:

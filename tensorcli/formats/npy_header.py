@@ -20,7 +20,7 @@ from tensorcli.formats.registry import NPY_MAGIC
 MAX_HEADER_BYTES = 1 << 20
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     shape: Shape
     dtype: DType
     fortran: bool
@@ -72,7 +72,7 @@ def _fields(text: str) -> tuple[Any, Any, DType]:
         raise _damaged(f"cannot make sense of {text.strip()[:80]!r}") from error
 
 
-def read_header(stream: IO[bytes]) -> Header:
+def read_header(stream: IO[bytes]) -> NpyHeader:
     """Read up to the first byte of data. Errors do not name the file; pickles are left to the caller."""
     start = stream.read(8)
     if not NPY_MAGIC.startswith(start[:6]):
@@ -95,15 +95,15 @@ def read_header(stream: IO[bytes]) -> Header:
     if not isinstance(fortran, bool) or (dtype.shape and fortran):
         raise _damaged(f"fortran_order is {fortran!r}")
     check_rank(len(shape) + len(dtype.shape))
-    return Header(shape + dtype.shape, dtype.base, fortran, 8 + width + length)
+    return NpyHeader(shape + dtype.shape, dtype.base, fortran, 8 + width + length)
 
 
-def refuse_pickle(header: Header) -> None:
+def refuse_pickle(header: NpyHeader) -> None:
     if header.dtype.hasobject:
         raise pickled()
 
 
-def check_array(header: Header, length: int, label: str) -> None:
+def check_array(header: NpyHeader, length: int, label: str) -> None:
     """Before the data of a file or member of `length` bytes is read."""
     refuse_pickle(header)
     if length > header.end:

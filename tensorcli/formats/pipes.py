@@ -19,7 +19,6 @@ from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import Region
 from tensorcli.core.sink import Sink, Slot, Spec, TensorSpec
 from tensorcli.formats.base import note_lost_attrs, note_unused_storage_options
-from tensorcli.formats.file_array import bytes_of, packed
 from tensorcli.formats.npy_header import (
     MAX_HEADER_BYTES,
     header_bytes,
@@ -27,6 +26,7 @@ from tensorcli.formats.npy_header import (
     read_header,
     refuse_pickle,
 )
+from tensorcli.storage.file_array import bytes_of, packed
 
 
 def spool(path: str, scratch: Scratch) -> str:

@@ -9,7 +9,7 @@ from tensorcli.core.nodes import Container, Storage
 from tensorcli.core.regions import Shape, complete_shape
 from tensorcli.formats import npy
 from tensorcli.formats.base import OneTensorFile, ReadOptions
-from tensorcli.formats.file_array import DataFile, FileArray
+from tensorcli.storage.file_array import DataFile, FileArray
 
 
 def open_container(path: str, options: ReadOptions) -> Container:

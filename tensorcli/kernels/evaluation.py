@@ -35,7 +35,7 @@ class Value(NamedTuple):
     faults: tuple[Fault, ...] = ()
 
 
-class _Machine:
+class _Evaluator:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.xp = backend, backend.xp
 
@@ -140,11 +140,11 @@ class Evaluate(NamedTuple):
     saturate: bool
 
     def __call__(self, backend: Backend, region: Region, *blocks: Array) -> Array:
-        xp, machine, shape = backend.xp, _Machine(backend), blocks[0].shape
+        xp, evaluator, shape = backend.xp, _Evaluator(backend), blocks[0].shape
         stack: list[Value] = []
         for typed in self.typed:
             operands = [stack.pop() for _ in range(typed.step.arity)][::-1]
-            stack.append(machine.apply(typed, operands) if operands else machine.leaf(typed, blocks))
+            stack.append(evaluator.apply(typed, operands) if operands else evaluator.leaf(typed, blocks))
         data, dtype, faults = stack.pop()
         for mask, step, cause in faults:
             if bool(mask.any()):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend
-from tensorcli.core.dtypes import INT64, DType, is_float
+from tensorcli.core.dtypes import INT64, DType, is_float, is_long_double, require_number
+from tensorcli.core.errors import TensorError
 from tensorcli.core.floats import float_format
 
 
@@ -179,3 +180,10 @@ def keep_first(backend: Backend, best: Columns | None, later: Columns, count: in
     if best is not None:
         later = tuple(xp.concatenate(pair) for pair in zip(best, later, strict=True))
     return tuple(column[:count] for column in sorted_columns(backend, later))
+
+
+def order_of(dtype: DType, job: str, descending: bool) -> Order:
+    require_number(dtype, job, ordered=True)
+    if is_long_double(dtype):
+        raise TensorError(f"{job} does not take {dtype.name}", "Convert it first: copy --dtype float64")
+    return Order(dtype, descending)

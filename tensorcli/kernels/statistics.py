@@ -23,7 +23,7 @@ class Moments(NamedTuple):
     std: float
 
 
-class Tally(NamedTuple):
+class Summary(NamedTuple):
     moments: Moments | None = None
     zeros: int = 0
     nan: int = 0
@@ -76,27 +76,29 @@ def _merge_moments(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.low, max(first.high, second.high), mean, first.excess + delta * move, std)
 
 
-class Statistics(Reducer[Tally]):
+class Statistics(Reducer[Summary]):
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
 
-    def lift(self, backend: Backend, region: Region, *blocks: Array) -> Tally:
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
         xp, block = backend.xp, _real_values(backend, blocks[0], self.dtype)
         values = flat_view(block)
         low, high = values.min().item(), values.max().item()
         zeros = int(xp.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
         if math.isfinite(low) and math.isfinite(high):
-            return Tally(_moments(xp, values, low, high), zeros)
+            return Summary(_moments(xp, values, low, high), zeros)
         finite = xp.isfinite(block)
         masks = (xp.isnan(values), values == np.inf, values == -np.inf)
         nan, posinf, neginf = (int(xp.count_nonzero(mask)) for mask in masks)
         values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
         moments = _moments(xp, values, values.min().item(), values.max().item()) if values.size else None
-        return Tally(moments, zeros, nan, posinf, neginf, index_in(region, first_true(xp, ~finite)))
+        return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(xp, ~finite)))
 
-    def merge(self, backend: Backend, first: Tally, second: Tally) -> Tally:
-        firsts = [tally.first_nonfinite for tally in (first, second) if tally.first_nonfinite is not None]
-        return Tally(
+    def merge(self, backend: Backend, first: Summary, second: Summary) -> Summary:
+        firsts = [
+            summary.first_nonfinite for summary in (first, second) if summary.first_nonfinite is not None
+        ]
+        return Summary(
             _merge_moments(first.moments, second.moments)
             if first.moments and second.moments
             else first.moments or second.moments,
@@ -117,7 +119,7 @@ def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
     return 2 * np.linspace(low / 2, high / 2, bins + 1)
 
 
-class Binning(Reducer[HostArray]):
+class BinCounts(Reducer[HostArray]):
     """Counts the finite values in each bin. A bin holds its lower edge, and the last one both."""
 
     def __init__(self, dtype: DType, edges: HostArray) -> None:

@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport
-from tensorcli.render.terminal import escape, unpainted
-from tensorcli.render.verdicts import (
+from tensorcli.render.reports.verdicts import (
     checked_cause,
     checked_details,
     comparison_cause,
     comparison_details,
     comparison_name,
 )
+from tensorcli.render.terminal import escape, unpainted
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

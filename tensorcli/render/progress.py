@@ -15,7 +15,7 @@ REDRAW_SECONDS = 0.1
 _LONGEST_BAR = 40
 
 
-class _Tally:
+class _Task:
     """All passes of one label, so that many short ones make one bar that does not jump."""
 
     def __init__(self, label: str) -> None:
@@ -42,9 +42,9 @@ class TerminalProgress(Progress):
 
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._tallies: dict[str, _Tally] = {}
-        self._running: list[_Tally] = []
-        self._shown: _Tally | None = None
+        self._tasks: dict[str, _Task] = {}
+        self._running: list[_Task] = []
+        self._shown: _Task | None = None
         self._closed = threading.Event()
         status_line.allowed = is_terminal(sys.stderr)
 
@@ -53,26 +53,26 @@ class TerminalProgress(Progress):
         if not (total_bytes and status_line.allowed):
             yield lambda done: None
             return
-        tally = self._tallies.setdefault(label, _Tally(label))
-        tally.total += total_bytes
+        task = self._tasks.setdefault(label, _Task(label))
+        task.total += total_bytes
         remaining = float(total_bytes)
 
         def advance(done: float) -> None:
             nonlocal remaining
             remaining -= done
-            tally.done += done
+            task.done += done
 
         first = self._shown is None
-        self._running.append(tally)
+        self._running.append(task)
         self._shown = self._running[0]
         if first:
             threading.Thread(target=self._keep_drawing, name="progress", daemon=True).start()
         try:
             yield advance
         finally:
-            tally.total -= remaining
-            self._running.remove(tally)
-            self._shown = self._running[0] if self._running else tally
+            task.total -= remaining
+            self._running.remove(task)
+            self._shown = self._running[0] if self._running else task
 
     def _keep_drawing(self) -> None:
         pause = max(REDRAW_SECONDS, self._started + QUIET_SECONDS - time.monotonic())

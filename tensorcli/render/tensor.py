@@ -1,9 +1,9 @@
 """`print`: picks the renderer, and imports only that one."""
 
 from tensorcli.core.dtypes import is_number
-from tensorcli.ops.display import Display
-from tensorcli.render.heading import DEFAULT_WIDTH, heading
+from tensorcli.ops.show.display import Display
 from tensorcli.render.options import PrintOptions
+from tensorcli.render.reports.heading import DEFAULT_WIDTH, heading
 from tensorcli.render.terminal import terminal_width, write_lines
 from tensorcli.render.words import number_words, speller
 
@@ -19,7 +19,7 @@ def _bare_word(display: Display, options: PrintOptions) -> str:
 
 def show_tensor(display: Display, options: PrintOptions) -> None:
     if options.json:
-        from tensorcli.render.streams import write_values_json
+        from tensorcli.render.bulk.values import write_values_json
 
         write_values_json(display, options)
     elif options.bare_scalar and not display.values.shape:
@@ -27,14 +27,14 @@ def show_tensor(display: Display, options: PrintOptions) -> None:
     elif not display.values.size and (options.heatmap or options.format == "pretty"):
         write_lines([*heading(display, terminal_width(DEFAULT_WIDTH)), "", "No values."])
     elif options.heatmap:
-        from tensorcli.render.heatmap import show_heatmap
+        from tensorcli.render.reports.heatmap import show_heatmap
 
         show_heatmap(display, options)
     elif options.format == "pretty":
-        from tensorcli.render.pretty import show_pretty
+        from tensorcli.render.reports.pretty import show_pretty
 
         show_pretty(display, options)
     else:
-        from tensorcli.render.streams import write_csv, write_plain
+        from tensorcli.render.bulk.values import write_csv, write_plain
 
         (write_csv if options.format == "csv" else write_plain)(display, options)

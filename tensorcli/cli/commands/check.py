@@ -3,10 +3,10 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options import Common, Exclude, dtype_option
-from tensorcli.cli.verdict import VerdictOptions
-from tensorcli.ops.check import Rules, check
-from tensorcli.render.verdicts import show_check
+from tensorcli.cli.options.common import Common, Exclude, dtype_option
+from tensorcli.cli.options.verdict import VerdictOptions
+from tensorcli.ops.commands.check import Rules, check
+from tensorcli.render.reports.verdicts import show_check
 
 EXAMPLES = (
     "tensorcli check samples/activations.h5",

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from tensorcli.cli import values
-from tensorcli.cli.completion_shells import SCRIPTS
+from tensorcli.cli.shell_scripts import SCRIPTS
 from tensorcli.render.terminal import write
 
 EXAMPLES = ('eval "$(tensorcli completions bash)"', "tensorcli completions fish > tensorcli.fish")

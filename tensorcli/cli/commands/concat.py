@@ -2,9 +2,9 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options import Common, Exclude, Repeated
-from tensorcli.cli.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
-from tensorcli.ops.concat import ConcatOptions, concat
+from tensorcli.cli.options.common import Common, Exclude, Repeated
+from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
+from tensorcli.ops.commands.concat import ConcatOptions, concat
 
 EXAMPLES = (
     "tensorcli concat 'samples/shard_*.h5:temp' -o temp.npy",

@@ -1,14 +1,14 @@
 from typing import Annotated, Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import Group, argument, flag, option
-from tensorcli.cli.options import Common, Exclude
-from tensorcli.cli.writing import WritingOptions, check_output, report_written
+from tensorcli.cli.declare import OptionGroup, argument, flag, option
+from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.options.writing import WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
-from tensorcli.ops.copy import copy
-from tensorcli.ops.copy_into import copy_into, names_a_part
-from tensorcli.ops.pieces import Rearranging
+from tensorcli.ops.commands.copy.into import copy_into, names_a_part
+from tensorcli.ops.commands.copy.new import copy
+from tensorcli.ops.write.outgoing import Rearranging
 
 EXAMPLES = (
     "tensorcli copy samples/activations.h5 small.h5 --dtype f16 --compression zstd",
@@ -84,9 +84,9 @@ def command(
     add: Annotated[bool, flag("--add", help="Add to what is there. Implies --into.")] = False,
     exclude: Exclude = None,
     writing: WritingOptions,
-    how: Annotated[Rearranging, Group(_rearranging, "Rearranging (after --dtype, in this order)")],
+    how: Annotated[Rearranging, OptionGroup(_rearranging, "Rearranging (after --dtype, in this order)")],
     quantization: Annotated[
-        Layout, Group(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)")
+        Layout, OptionGroup(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)")
     ],
     setup: Common,
 ) -> None:

@@ -2,10 +2,10 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, option
-from tensorcli.cli.options import Common
-from tensorcli.cli.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
+from tensorcli.cli.options.common import Common
+from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
-from tensorcli.ops.create import FILLS, CreateOptions, create
+from tensorcli.ops.commands.create import FILLS, CreateOptions, create
 
 EXAMPLES = (
     "tensorcli create noise.npy --shape 64x64 --fill gaussian --seed 1",

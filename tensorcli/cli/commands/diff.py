@@ -3,12 +3,12 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options import Common, Exclude
-from tensorcli.cli.verdict import VerdictOptions
+from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.options.verdict import VerdictOptions
 from tensorcli.kernels.closeness import Tolerance
-from tensorcli.ops.compare import DiffOptions
-from tensorcli.ops.diff import diff
-from tensorcli.render.verdicts import show_diff
+from tensorcli.ops.commands.diff import diff
+from tensorcli.ops.compare.tensors import DiffOptions
+from tensorcli.render.reports.verdicts import show_diff
 
 EXAMPLES = (
     "tensorcli diff samples/output.npy samples/golden.npy --rtol 1e-5",

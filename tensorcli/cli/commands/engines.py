@@ -1,12 +1,11 @@
 import os
 from typing import Annotated
 
-from tensorcli.cli.catalog import execute
 from tensorcli.cli.declare import flag
-from tensorcli.cli.options import General, MachineOptions
-from tensorcli.cli.run import Run
+from tensorcli.cli.invocation import Run
+from tensorcli.cli.options.common import General, MachineOptions
 from tensorcli.engines.registry import ENGINE_NAMES, engine_status
-from tensorcli.render.engines import show_engines, show_self_test
+from tensorcli.render.reports.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 # Makes blocks so small that the test's tensors take every path that merges them.
@@ -29,13 +28,13 @@ def command(
     if not test:
         show_engines([engine_status(name, *machine) for name in ENGINE_NAMES], json=run.json)
         return
-    from tensorcli.cli.self_test import run_self_test
+    from tensorcli.cli.self_test.cases import run_self_test
 
     engine = machine._replace(resources=machine.resources._replace(memory=_TEST_MEMORY)).start(run)
 
     def run_command(words: list[str]) -> None:
-        with Run(engine=engine) as inner:
-            execute(inner, words)
+        with Run(run.execute, engine=engine) as inner:
+            run.execute(inner, words)
 
     os.mkdir(folder := machine.resources.scratch.new_path())
     result = run_self_test(run_command, folder, engine.name)

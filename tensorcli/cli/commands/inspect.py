@@ -2,9 +2,9 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options import Common, Exclude
-from tensorcli.ops.inspect import InspectOptions, inspect
-from tensorcli.render.inspection import show_inspection
+from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.ops.commands.inspect import InspectOptions, inspect
+from tensorcli.render.reports.inspection import show_inspection
 from tensorcli.render.terminal import print_error
 
 EXAMPLES = (

@@ -1,6 +1,6 @@
-from tensorcli.cli.options import Common, OneTensor
-from tensorcli.cli.printing import PrintingOptions
-from tensorcli.ops.print import display_input
+from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.printing import PrintingOptions
+from tensorcli.ops.commands.print import display_input
 from tensorcli.render.tensor import show_tensor
 
 EXAMPLES = (

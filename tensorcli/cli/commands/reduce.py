@@ -3,10 +3,10 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options import Common, OneTensor
-from tensorcli.cli.results import DeliveryOptions
+from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.kernels.reducers import OPS
-from tensorcli.ops.reduce import ReduceOptions, reduce
+from tensorcli.ops.commands.reduce import ReduceOptions, reduce
 
 EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op norm",

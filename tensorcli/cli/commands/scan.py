@@ -3,10 +3,10 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options import Common, OneTensor
-from tensorcli.cli.results import Along, DeliveryOptions
+from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.delivery import Along, DeliveryOptions
 from tensorcli.kernels.totals import UFUNCS
-from tensorcli.ops.scan import ScanOptions, scan
+from tensorcli.ops.commands.scan import ScanOptions, scan
 
 EXAMPLES = (
     "tensorcli scan samples/shard_1.h5:rain --axis 0",

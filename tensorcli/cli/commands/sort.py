@@ -3,9 +3,9 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import flag, option
-from tensorcli.cli.options import Common, OneTensor
-from tensorcli.cli.results import Along, DeliveryOptions
-from tensorcli.ops.sort import SortOptions, sort
+from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.delivery import Along, DeliveryOptions
+from tensorcli.ops.commands.sort.plan import SortOptions, sort
 
 EXAMPLES = (
     "tensorcli sort samples/weights.npy --flat --descending --top 5",

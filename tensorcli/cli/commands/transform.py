@@ -2,11 +2,11 @@ from functools import partial
 from typing import Annotated
 
 from tensorcli.cli.declare import argument, option
-from tensorcli.cli.options import Common
-from tensorcli.cli.results import DeliveryOptions
+from tensorcli.cli.options.common import Common
+from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, parse_expression
-from tensorcli.ops.transform import transform
+from tensorcli.ops.commands.transform import transform
 
 EXAMPLES = (
     "tensorcli transform samples/weights.npy --expr 'where(x > 0, x, 0.1 * x)' -o leaky.npy",

@@ -1,7 +1,5 @@
-"""The grid of a chunked dataset, and where its chunks lie in the file."""
+"""Where the chunks of a dataset lie in the file."""
 
-import itertools
-import math
 from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,49 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5s
 
-from tensorcli.core.regions import Index, Region, Shape, c_strides, overlap, shifted
+from tensorcli.core.regions import Index, Region, Shape, c_strides
 from tensorcli.formats.hdf5.library import Id
 
 # Below this size the library's loop over chunks is quicker than Python's.
 SMALL_CHUNK_BYTES = 16 << 10
-
-
-class Piece(NamedTuple):
-    """The part of a region that lies in one chunk."""
-
-    # The chunk's first element.
-    corner: Index
-    # Where the part is in the region, and in the chunk.
-    place: tuple[slice, ...]
-    inside: Region
-
-
-def _corners(span: range, size: int) -> range | list[int]:
-    if span.step <= size:
-        return range(span[0] // size * size, span[-1] + 1, size)
-    return [at // size * size for at in span]
-
-
-def count_chunks(region: Region, chunks: Shape) -> int:
-    """How many chunks a region that is not empty touches."""
-    return math.prod(
-        min(len(span), span[-1] // size - span[0] // size + 1)
-        for span, size in zip(region, chunks, strict=True)
-    )
-
-
-def cut(region: Region, chunks: Shape) -> Iterator[Piece]:
-    axes = []
-    for span, size in zip(region, chunks, strict=True):
-        places = ((corner, overlap(span, corner, corner + size)) for corner in _corners(span, size))
-        axes.append([(corner, place, shifted(span[place], -corner)) for corner, place in places])
-    for parts in itertools.product(*axes):
-        yield Piece(*zip(*parts, strict=True))
-
-
-def clipped(corner: Index, chunks: Shape, shape: Shape) -> Shape:
-    """The shape of the part of a chunk that lies within the dataset."""
-    return tuple(min(size, length - at) for at, size, length in zip(corner, chunks, shape, strict=True))
 
 
 def can_list_chunks(dataset: Id) -> bool:

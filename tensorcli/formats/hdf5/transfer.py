@@ -6,10 +6,10 @@ import numpy as np
 from h5py import h5s
 
 from tensorcli.core.backend import HostArray
+from tensorcli.core.chunks import count_chunks
 from tensorcli.core.regions import Region, Shape, shape_of, to_slices, with_axis
-from tensorcli.formats.hdf5.chunks import count_chunks
-from tensorcli.formats.hdf5.elements import Element
 from tensorcli.formats.hdf5.library import Id
+from tensorcli.formats.hdf5.types.elements import Element
 
 # The library takes several KiB for each chunk that one call touches.
 _CHUNKS_PER_CALL = 512

@@ -18,8 +18,8 @@ from tensorcli.core import interrupts
 from tensorcli.core.disk import SCRATCH_HINT, require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.file_array import DataFile
 from tensorcli.formats.members import read_pieces
+from tensorcli.storage.file_array import DataFile
 
 PAGE_BYTES = 1 << 20
 _WINDOW_PAGES = 32

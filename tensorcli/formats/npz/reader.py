@@ -13,10 +13,10 @@ from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import Source
 from tensorcli.formats.base import FlatContainer, ReadOptions
-from tensorcli.formats.file_array import DataFile, FileArray
 from tensorcli.formats.members import addressable_names
-from tensorcli.formats.npy_header import Header, check_array, read_header
+from tensorcli.formats.npy_header import NpyHeader, check_array, read_header
 from tensorcli.formats.npz.content import PAGE_BYTES, Content, DeflatedContent, StoredContent, damaged
+from tensorcli.storage.file_array import DataFile, FileArray
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 0x41
@@ -88,7 +88,7 @@ class Member(TensorNode):
         raise damaged(f"it is not at byte {offset}, where the archive's directory has it")
 
     @cached_property
-    def _header(self) -> Header | TensorError:
+    def _header(self) -> NpyHeader | TensorError:
         try:
             with self.content.zip_errors():
                 return read_header(self.content.stream())
@@ -97,11 +97,11 @@ class Member(TensorNode):
 
     @cached_property
     def shape(self) -> Shape | None:  # type: ignore[override]
-        return self._header.shape if isinstance(self._header, Header) else None
+        return self._header.shape if isinstance(self._header, NpyHeader) else None
 
     @cached_property
     def dtype(self) -> DType | None:  # type: ignore[override]
-        return self._header.dtype if isinstance(self._header, Header) else None
+        return self._header.dtype if isinstance(self._header, NpyHeader) else None
 
     @cached_property
     def type_name(self) -> str:  # type: ignore[override]
@@ -112,7 +112,7 @@ class Member(TensorNode):
         return _METHODS.get(self.info.compress_type, f"zip method {self.info.compress_type}")
 
     def storage(self) -> Storage:
-        fortran = isinstance(self._header, Header) and self._header.fortran
+        fortran = isinstance(self._header, NpyHeader) and self._header.fortran
         return Storage("npz", None, self._method, self.info.compress_size, ("Fortran order",) * fortran)
 
     @cached_property

@@ -20,7 +20,6 @@ from tensorcli.core.regions import Region
 from tensorcli.core.sink import Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import wanted_compression
-from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate, bytes_of, packed
 from tensorcli.formats.members import (
     is_unicode,
     least_room,
@@ -31,7 +30,8 @@ from tensorcli.formats.members import (
 from tensorcli.formats.npy_header import header_bytes, npy_refusal
 from tensorcli.formats.npz.content import StoredContent, crc_of
 from tensorcli.formats.npz.reader import Archive, Member
-from tensorcli.formats.transaction import Transaction
+from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate, bytes_of, packed
+from tensorcli.storage.transaction import Transaction
 
 _DEFAULT_LEVEL = 6
 _HAS_DESCRIPTOR = 0x08

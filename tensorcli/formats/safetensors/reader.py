@@ -18,7 +18,6 @@ from tensorcli.core.layout import (
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
 from tensorcli.core.regions import check_rank
 from tensorcli.formats.base import FlatContainer, ReadOptions
-from tensorcli.formats.file_array import DataFile, FileArray
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.registry import is_json_object
 from tensorcli.formats.safetensors.header import (
@@ -28,6 +27,7 @@ from tensorcli.formats.safetensors.header import (
     stored_dtype,
     type_name,
 )
+from tensorcli.storage.file_array import DataFile, FileArray
 
 
 class Shard:

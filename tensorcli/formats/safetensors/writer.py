@@ -11,11 +11,11 @@ from tensorcli.core.layout import LAYOUT_KEY, LAYOUT_VERSION, Layout, layout_obj
 from tensorcli.core.nodes import Container, TensorNode
 from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, note_unused_storage_options, tensor_specs
-from tensorcli.formats.file_array import DataFile, FileArray, FileSlot, allocate
 from tensorcli.formats.members import is_unicode, plain_bytes, read_pieces, write_pieces
 from tensorcli.formats.safetensors.header import METADATA_KEY, Entry, header_bytes, stored_dtype, type_code
 from tensorcli.formats.safetensors.reader import Checkpoint, StoredTensor
-from tensorcli.formats.transaction import Transaction
+from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.storage.transaction import Transaction
 
 
 def _as_stored(spec: TensorSpec) -> StoredTensor | None:

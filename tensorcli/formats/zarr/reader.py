@@ -20,7 +20,7 @@ from tensorcli.formats.zarr.metadata import (
 )
 
 
-class Group(GroupNode):
+class ZarrGroup(GroupNode):
     def __init__(self, container: Container, name: str, document: Document) -> None:
         super().__init__(container, name)
         self._attrs: Attrs = document["attributes"]
@@ -86,7 +86,9 @@ class Store(Container):
         super().__init__(path)
         self.has_names = document.get("node_type") == "group"
         stem = os.path.splitext(os.path.basename(absolute(path)))[0]
-        self._root = Group(self, "", document) if self.has_names else ArrayNode(self, stem, path, document)
+        self._root = (
+            ZarrGroup(self, "", document) if self.has_names else ArrayNode(self, stem, path, document)
+        )
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
         if name in ("", self._root.name):
@@ -101,7 +103,7 @@ class Store(Container):
         if document is None:
             return None
         is_group = document.get("node_type") == "group"
-        return Group(self, name, document) if is_group else ArrayNode(self, name, folder, document)
+        return ZarrGroup(self, name, document) if is_group else ArrayNode(self, name, folder, document)
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         yield from self._walk(group.name, {}) if self.has_names else [self._root]

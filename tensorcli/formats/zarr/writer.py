@@ -27,10 +27,10 @@ from tensorcli.core.regions import Region, Shape, shape_of, to_slices, whole
 from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import asked_chunks, carried_chunks, default_chunks, wanted_compression
-from tensorcli.formats.file_array import bytes_of, packed
 from tensorcli.formats.members import is_unicode, least_room
 from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document
 from tensorcli.formats.zarr.reader import ArrayNode
+from tensorcli.storage.file_array import bytes_of, packed
 
 
 def _name_fault(name: str) -> str | None:

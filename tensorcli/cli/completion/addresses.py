@@ -1,0 +1,88 @@
+"""Completing paths, and the names inside a file."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from tensorcli.core.address import is_file, natural_key, normal_name
+from tensorcli.core.disk import Scratch
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.files import Files
+from tensorcli.formats.registry import format_by_content
+from tensorcli.ops.select.matching import addresses_of
+
+# Someone is waiting at the keyboard, so a huge file gives only the names found by then.
+_WALK_SECONDS = 3
+
+
+class Candidate(NamedTuple):
+    # The whole word, unquoted. One that ends in a slash or a colon is to be continued.
+    text: str
+    description: str = ""
+
+
+def _expanded(word: str) -> str:
+    return os.path.expanduser(os.path.expandvars(word))
+
+
+def _has_names(path: str) -> bool:
+    # Opening a pipe or a device could wait for ever, or take data from its reader.
+    is_stored = os.path.isfile(path) or os.path.isdir(path)
+    return is_stored and is_file(path) and format_by_content(path) not in (None, "npy")
+
+
+def paths(word: str, *, only_folders: bool = False) -> list[Candidate]:
+    folder, slash, start = word.rpartition("/")
+    found = []
+    with suppress(OSError), os.scandir(_expanded(folder + slash) or ".") as entries:
+        for entry in entries:
+            if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
+                is_folder = os.path.isdir(entry) and not is_file(entry.path)
+                if is_folder or not only_folders:
+                    found.append(folder + slash + entry.name + "/" * is_folder)
+    return [Candidate(text) for text in sorted(found, key=natural_key)]
+
+
+def _named(head: str, node: Node) -> Candidate:
+    text, target = head + node.name.rpartition("/")[2], node
+    if isinstance(node, LinkNode):
+        with suppress(TensorError):
+            target = node.container.find(node.name) or node
+    if isinstance(target, TensorNode):
+        return Candidate(text, f"{target.type_name} {target.shape}")
+    return Candidate(text + "/" * isinstance(target, GroupNode))
+
+
+def _names(word: str) -> Iterator[Candidate]:
+    """What the group that `word` is in holds. Of a pattern's files, the first stands for all."""
+    path, name, _ = addresses_of(_expanded(word))[0]
+    if name is None or not _has_names(path):
+        return
+    parent, _, start = name.rpartition("/")
+    deadline = time.monotonic() + _WALK_SECONDS
+    with closing(Files(ReadOptions(lock=False), Scratch(None))) as files:
+        container = files.open(path)
+        group = container.find(normal_name(parent))
+        if not isinstance(group, GroupNode):
+            return
+        for node in container.walk(group):
+            holder, _, last = node.name.rpartition("/")
+            if holder == group.name and last.startswith(start):
+                yield _named(word.removesuffix(start), node)
+            if time.monotonic() > deadline:
+                return
+
+
+def addresses(word: str) -> list[Candidate]:
+    found = paths(word)
+    with suppress(TensorError, OSError):
+        if len(found) == 1 and _has_names(_expanded(found[0].text)):
+            # With two candidates the shell adds no space, so a colon can follow.
+            return [*found, Candidate(f"{found[0].text}:")]
+        if ":" in word:
+            found += _names(word)
+    return found

@@ -1,0 +1,87 @@
+"""The options of commands that write, and their report."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import OptionGroup, flag, option
+from tensorcli.cli.invocation import Run
+from tensorcli.cli.options.common import dtype_option
+from tensorcli.core.address import STDIO
+from tensorcli.core.errors import TensorError
+from tensorcli.formats.files import WriteOptions
+from tensorcli.ops.write.conversion import Conversion
+from tensorcli.ops.write.destination import Writing
+
+OUTPUT_HELP = "Where to write: FILE, FILE:NAME, or - for a .npy stream."
+
+
+def _writing(
+    dtype: Annotated[
+        Any, dtype_option("--dtype", "The type of the result. A value that does not fit is an error.")
+    ] = None,
+    saturate: Annotated[
+        bool, flag("--saturate", help="Clamp values that do not fit; NaN becomes the integer 0.")
+    ] = False,
+    force: Annotated[
+        bool, flag("--force", "-f", help="Replace an existing tensor. A container's other contents stay.")
+    ] = False,
+    compression: Annotated[
+        Any,
+        option(
+            "--compression",
+            read=values.compression,
+            metavar="CODEC",
+            suggest=values.CODECS,
+            help="none, gzip[:LEVEL], lzf, zstd[:LEVEL] or lz4.",
+        ),
+    ] = None,
+    chunks: Annotated[
+        Any,
+        option(
+            "--chunks", read=values.chunks, metavar="SHAPE", help="The shape of a chunk; -1 is a whole axis."
+        ),
+    ] = None,
+    skip_unsupported: Annotated[
+        bool, flag("--skip-unsupported", help="Leave out tensors that the format cannot hold.")
+    ] = False,
+    in_place: Annotated[
+        bool,
+        flag(
+            "--in-place",
+            help="Change an existing file without copying it first. "
+            "The risk: a kill or a full disk can then ruin the whole file.",
+        ),
+    ] = False,
+    lock_timeout: Annotated[
+        float,
+        option(
+            "--lock-timeout",
+            read=values.amount,
+            metavar="SECONDS",
+            help="How long to wait for another writer; 10 by default.",
+        ),
+    ] = 10.0,
+) -> Writing:
+    return Writing(
+        WriteOptions(force, in_place, lock_timeout),
+        Conversion(dtype, saturate),
+        chunks,
+        compression,
+        skip_unsupported,
+    )
+
+
+WritingOptions = Annotated[Writing, OptionGroup(_writing, "Writing")]
+
+
+def check_output(run: Run, output: str) -> None:
+    if run.json and output in (STDIO, "/dev/stdout"):
+        raise TensorError("--json and the output - would both go to stdout", "Leave one of them out.")
+
+
+def report_written(run: Run, addresses: Sequence[str]) -> None:
+    if run.json:
+        from tensorcli.render.bulk.json_output import write_json
+
+        write_json({"written": list(addresses)})

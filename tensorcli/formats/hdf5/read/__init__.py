@@ -1,0 +1,1 @@
+"""Opening HDF5 files, and reading their objects."""

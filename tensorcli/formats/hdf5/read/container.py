@@ -1,0 +1,134 @@
+"""Finding and walking the objects of an HDF5 file."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from h5py import h5d, h5g, h5l, h5o
+
+from tensorcli.core import interrupts
+from tensorcli.core.address import join_name, natural_key
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.hdf5.library import (
+    LIBRARY_ERRORS,
+    Id,
+    address_of,
+    failing_as,
+    home_of,
+    reason,
+    to_bytes,
+    to_text,
+)
+from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.nodes import BrokenObject, ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.types.objects import Identity
+
+
+class _Link(NamedTuple):
+    name: str
+    kind: int
+    # Of the object, for a hard link.
+    address: int
+    created: int | None
+
+
+def _links(group: Id) -> list[_Link]:
+    links = []
+
+    def record(name: bytes, link: Any) -> None:
+        links.append(_Link(to_text(name), link.type, link.u, link.corder if link.corder_valid else None))
+
+    group.links.iterate(record, info=True)
+    if all(link.created is not None for link in links):
+        return sorted(links, key=lambda link: link.created or 0)
+    return sorted(links, key=lambda link: natural_key(link.name))
+
+
+class Hdf5File(Container):
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        super().__init__(path)
+        self.file = InputFile(path, options)
+        self.file.handle()
+
+    def _node(self, name: str, item: Id, identity: Identity) -> Hdf5Object:
+        kind = Hdf5Tensor if isinstance(item, h5d.DatasetID) else Hdf5Object
+        return (Hdf5Group if isinstance(item, h5g.GroupID) else kind)(self, name, self.file, item, identity)
+
+    def _link_node(self, group: Id, name: str, kind: int) -> LinkNode:
+        last = to_bytes(name.rpartition("/")[2])
+        if kind == h5l.TYPE_SOFT:
+            return LinkNode(self, name, "soft", to_text(group.links.get_val(last)))
+        if kind == h5l.TYPE_EXTERNAL:
+            return ExternalLink(self, name, *map(to_text, group.links.get_val(last)))
+        return LinkNode(self, name, "user-defined", f"link class {kind}")
+
+    def _step(self, group: Id, name: str, last: bytes) -> Id:
+        kind = group.links.get_info(last).type
+        if kind == h5l.TYPE_HARD:
+            return h5o.open(group, last)
+        try:
+            return h5o.open(group, last)
+        except LIBRARY_ERRORS as error:
+            link = self._link_node(group, name, kind)
+            raise TensorError(
+                f"{link.address} is a dangling {link.kind} link to {link.target}: {reason(error)}",
+                f"See the file's links with: tensorcli inspect {self.path}",
+            ) from error
+
+    def find(self, name: str) -> GroupNode | TensorNode | None:
+        with failing_as(f"{self.path}:{name} cannot be opened"):
+            item, reached = self.file.object(""), ""
+            for part in filter(None, name.split("/")):
+                if not isinstance(item, h5g.GroupID) or "\0" in part or not item.links.exists(to_bytes(part)):
+                    return None
+                reached = join_name(reached, part)
+                item = self._step(item, reached, to_bytes(part))
+            home = self.file.path
+            if item.fileno != self.file.handle().fileno:
+                self.file.require_other_files()
+                home = home_of(item)
+            node = self._node(name, item, (home, address_of(item)))
+        if isinstance(node, GroupNode | TensorNode):
+            return node
+        raise TensorError(
+            f"{node.address} is a committed datatype, not a tensor", "Name a dataset or a group."
+        )
+
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        assert isinstance(group, Hdf5Group)
+        home, start = group.identity
+        seen: dict[int, Hdf5Object] = {start: group}
+        with failing_as(f"{group.address} cannot be listed"):
+            item = group.item()
+            # A stack, because groups can nest more deeply than Python recurses.
+            stack = [(group, item, iter(_links(item)))]
+        while stack:
+            interrupts.checkpoint()
+            parent, holder, links = stack[-1]
+            if (link := next(links, None)) is None:
+                stack.pop()
+                continue
+            name = join_name(parent.name, link.name)
+            node: Node
+            try:
+                if link.kind != h5l.TYPE_HARD:
+                    node = self._link_node(holder, name, link.kind)
+                elif first := seen.get(link.address):
+                    is_datatype = type(first) is Hdf5Object
+                    node = first if is_datatype else LinkNode(self, name, "hard", f"/{first.name}")
+                else:
+                    item = h5o.open(holder, to_bytes(link.name))
+                    node = self._node(name, item, (home, link.address))
+                    if isinstance(node, Hdf5Group):
+                        stack.append((node, item, iter(_links(item))))
+                    seen[link.address] = node
+            except LIBRARY_ERRORS as error:
+                node = BrokenObject(self, name, reason(error))
+            if type(node) is Hdf5Object:
+                parent.datatypes[link.name] = node
+            else:
+                yield node
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,216 @@
+"""Reading datasets that are not one plain stretch of the file."""
+
+import math
+import os
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from h5py import h5d, h5p
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import Grain
+from tensorcli.core.chunks import ChunkPart, chunk_parts, clipped, count_chunks
+from tensorcli.core.dtypes import native
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Index, Region, Shape, shape_of, shifted, size_of, to_slices, whole
+from tensorcli.core.tensor import Source
+from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, StoredChunk, can_list_chunks
+from tensorcli.formats.hdf5.library import Id, failing_as, to_path
+from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.references import with_own_objects
+from tensorcli.formats.hdf5.transfer import read_region
+from tensorcli.formats.hdf5.types import codec
+from tensorcli.formats.hdf5.types.elements import Element, describe
+from tensorcli.formats.hdf5.types.filters import Pipeline, require_filters
+from tensorcli.storage.file_array import DataFile, FileArray
+
+_LIBRARY_CACHE_BYTES = 4 << 20
+# Listing one chunk takes about as long as decoding this many bytes.
+_LISTING_BYTES = 1 << 10
+# The most chunks that an index may hold, and the most in a dataset that counts as sparse.
+MAX_INDEXED = 1 << 20
+_MAX_SPARSE = 1 << 16
+
+
+class Place(NamedTuple):
+    file: InputFile
+    name: str
+    # What messages call it.
+    label: str
+    # Where the files of external storage are.
+    raw_folder: str | None = None
+
+
+class _Opened:
+    """What the copies of one source share within a process."""
+
+    def __init__(self, source: "DatasetSource") -> None:
+        access = h5p.create(h5p.DATASET_ACCESS)
+        access.set_chunk_cache(8191, source.cache_bytes, 0.75)
+        if source.raw_folder is not None:
+            access.set_efile_prefix(os.fsencode(source.raw_folder))
+        self.dataset = h5d.open(source.file.handle(), to_path(source.name), access)
+        self.element = describe(self.dataset.get_type())
+        self.lock = threading.Lock()
+        # How many chunks have been read so far.
+        self.touched = 0
+        self.may_list = source.chunks is not None and can_list_chunks(self.dataset)
+        self.index: ChunkIndex | None = None
+
+
+class DatasetSource(Source):
+    """Any dataset that NumPy has a form for, read by the library."""
+
+    chunks: Shape | None = None
+
+    def __init__(self, place: Place, shape: Shape, element: Element, pipeline: Pipeline) -> None:
+        """`pipeline` has its own filters, or those of a virtual dataset's sources."""
+        super().__init__(shape, native(element.dtype))
+        self.file, self.name, self.label, self.raw_folder = place
+        self.path = self.file.path
+        self.pipeline = pipeline
+        if element.axes:
+            self.grain = Grain.of(len(shape), (1,) * (len(shape) - len(element.axes)) + element.axes)
+        self.decode_bytes = math.prod(element.axes) * self.dtype.itemsize
+
+    @property
+    def cache_bytes(self) -> int:
+        return max(_LIBRARY_CACHE_BYTES, self.decode_bytes)
+
+    def opened(self) -> _Opened:
+        return self.file.kept("dataset", self.name, lambda: _Opened(self), self.cache_bytes)
+
+    def _load_by_library(self, region: Region) -> HostArray:
+        require_filters(self.pipeline)
+        opened = self.opened()
+        values = read_region(opened.dataset, opened.element, region, self.chunks)
+        return with_own_objects(values, opened.element.dtype, opened.dataset, self.file)
+
+    def load(self, region: Region) -> HostArray:
+        if not size_of(region):
+            return np.empty(shape_of(region), self.dtype)
+        with failing_as(f"{self.label}: its data cannot be read"):
+            return self._load(region)
+
+    def _load(self, region: Region) -> HostArray:
+        return self._load_by_library(region)
+
+
+class ChunkedSource(DatasetSource):
+    """Once enough is read to pay for an index, chunks are decoded here and unwritten ones are skipped."""
+
+    chunks: Shape
+
+    def __init__(
+        self, place: Place, shape: Shape, element: Element, pipeline: Pipeline, chunks: Shape, data: DataFile
+    ) -> None:
+        super().__init__(place, shape, element, pipeline)
+        self.data, self.stored, self.chunks = data, element.dtype, chunks
+        self.grain = Grain.of(self.ndim, chunks)
+        self.chunk_bytes = math.prod(chunks) * self.stored.itemsize
+        if pipeline:
+            self.decode_bytes = self.chunk_bytes
+        self.chunk_count = count_chunks(whole(self.shape), chunks) if self.size else 0
+        # Whether the chunks can be read and decoded here, without the library.
+        self.is_direct = (
+            element.plain
+            and self.chunk_bytes >= SMALL_CHUNK_BYTES
+            and self.chunk_count <= MAX_INDEXED
+            and codec.supports(pipeline)
+        )
+
+    def _has_read_enough(self, touched: int) -> bool:
+        """Whether reading `touched` chunks has cost about as much as listing all of them would."""
+        if self.is_direct:
+            return touched * self.chunk_bytes >= self.chunk_count * _LISTING_BYTES
+        return touched >= max(1024, min(self.chunk_count // 64, _MAX_SPARSE))
+
+    def _is_sparse(self, dataset: Id) -> bool:
+        """Whether so few chunks are written that an index pays just by skipping the others."""
+        return bool(dataset.get_num_chunks() <= min(self.chunk_count // 8, _MAX_SPARSE))
+
+    def _index(self, region: Region) -> ChunkIndex | None:
+        opened = self.opened()
+        with opened.lock:
+            opened.touched += count_chunks(region, self.chunks)
+            if opened.may_list and self._has_read_enough(opened.touched):
+                if self.is_direct or self._is_sparse(opened.dataset):
+                    opened.index = ChunkIndex(opened.dataset, self.shape, self.chunks)
+                opened.may_list = False
+            return opened.index
+
+    def fill_value(self, unwritten: Index) -> HostArray:
+        """What a chunk that was never written holds, in a shape that broadcasts."""
+        rank = self.ndim - len(self.opened().element.axes)
+        corner = tuple(range(at, at + 1) for at in unwritten[:rank])
+        return self._load_by_library(corner + whole(self.shape[rank:]))
+
+    def _filled(self, region: Region) -> HostArray:
+        rank = self.ndim - len(self.opened().element.axes)
+        value = self.fill_value(tuple(span.start for span in region))
+        return np.broadcast_to(value[(slice(None),) * rank + to_slices(region[rank:])], shape_of(region))
+
+    def may_be_unfiltered(self, corner: Index, chunk: StoredChunk) -> bool:
+        """Edge chunks can be stored without their filters, by an option that h5py does not show."""
+        is_suspect = bool(self.pipeline) and chunk.size == self.chunk_bytes
+        return is_suspect and clipped(corner, self.chunks, self.shape) != self.chunks
+
+    def _load(self, region: Region) -> HostArray:
+        index = self._index(region)
+        if index is None or not self.is_direct:
+            is_written = index is None or any(index.within(region))
+            return self._load_by_library(region) if is_written else self._filled(region).copy()
+        with self.data.opened() as descriptor:
+            if count_chunks(region, self.chunks) == 1:
+                values = self._load_part(descriptor, index, next(chunk_parts(region, self.chunks)), None)
+                return values.astype(self.dtype, copy=False)
+            out = np.empty(shape_of(region), self.dtype)
+            for chunk_part in chunk_parts(region, self.chunks):
+                part = out[chunk_part.place]
+                values = self._load_part(descriptor, index, chunk_part, part)
+                if not np.may_share_memory(values, part):
+                    part[...] = values
+        return out
+
+    def _load_part(
+        self, descriptor: int, index: ChunkIndex, part: ChunkPart, out: HostArray | None
+    ) -> HostArray:
+        """The values of one chunk's part, in `out` where that saves a copy."""
+        corner, _, inside = part
+        chunk = index.find(corner)
+        if chunk is None or self.may_be_unfiltered(corner, chunk):
+            region = tuple(map(shifted, inside, corner))
+            return self._filled(region).copy() if chunk is None else self._load_by_library(region)
+        shape = shape_of(inside)
+        if shape == self.chunks:
+            fits = out is not None and out.flags.c_contiguous and self.stored == self.dtype
+            return self._decode(descriptor, corner, chunk, out if fits else None)
+        if not self.pipeline:
+            return FileArray(self.data, chunk.offset, self.chunks, self.stored).load(inside)
+        if shape == clipped(corner, self.chunks, self.shape):
+            return self._decode(descriptor, corner, chunk, None)[to_slices(inside)]
+        values = self.file.kept(
+            "chunk",
+            (self.name, corner),
+            lambda: self._decode(descriptor, corner, chunk, None),
+            self.chunk_bytes,
+        )
+        # A view that outlived the cache's hold would keep all of the chunk in memory.
+        return values[to_slices(inside)].copy() if out is None else values[to_slices(inside)]
+
+    def stored_bytes(self, descriptor: int, chunk: StoredChunk) -> HostArray:
+        data = np.empty(chunk.size, np.uint8)
+        self.data.read_exactly(descriptor, data.data, chunk.offset)
+        return data
+
+    def _decode(self, descriptor: int, corner: Index, chunk: StoredChunk, out: HostArray | None) -> HostArray:
+        data = self.stored_bytes(descriptor, chunk)
+        room = None if out is None else out.reshape(-1).view(np.uint8)
+        try:
+            data = codec.decode(data, self.pipeline, chunk.skipped, self.chunk_bytes, room)
+        except TensorError as error:
+            raise TensorError(
+                f"{self.label}: the chunk at {list(corner)} {error.cause}", error.hint
+            ) from error
+        return data.view(self.stored).reshape(self.chunks)

@@ -1,0 +1,1 @@
+"""How HDF5 stores values: datatypes, variable-length objects and filters."""

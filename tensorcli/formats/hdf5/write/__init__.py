@@ -1,0 +1,1 @@
+"""Creating and changing HDF5 files."""

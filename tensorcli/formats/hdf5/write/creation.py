@@ -1,0 +1,77 @@
+"""Making the dataset that a plan describes."""
+
+import math
+
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t, h5z
+
+from tensorcli.core.dtypes import DType
+from tensorcli.core.regions import Shape
+from tensorcli.core.sink import TensorSpec
+from tensorcli.formats.hdf5.library import Id
+from tensorcli.formats.hdf5.read.nodes import Hdf5Tensor
+from tensorcli.formats.hdf5.types.elements import describe
+from tensorcli.formats.hdf5.types.filters import FLETCHER32, require_filters
+from tensorcli.formats.hdf5.write.draft import track_attribute_order
+from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, origin_axes
+
+
+def without_array(stored: Id) -> Id:
+    return without_array(stored.get_super()) if stored.get_class() == h5t.ARRAY else stored
+
+
+def _max_shape(spec: TensorSpec, shape: Shape) -> Shape:
+    """An axis that could grow still can."""
+    if (origin := hdf5_origin(spec)) is None:
+        return shape
+    space = origin.item().get_space()
+    limits = dict(enumerate(space.get_simple_extent_dims(maxdims=True)))
+    growing = {axis: limit for axis, limit in limits.items() if limit > space.shape[axis]}
+    axes = zip(origin_axes(spec), shape, strict=False)
+    return tuple(length if axis is None else max(length, growing.get(axis, 0)) for axis, length in axes)
+
+
+def _carry_number(old: Id, origin_dtype: DType, creation: Id, dtype: DType) -> None:
+    if origin_dtype.kind in "iuf" and dtype.kind in "iuf":
+        value = np.zeros((), origin_dtype)
+        old.get_fill_value(value)
+        with np.errstate(all="ignore"):
+            converted = value.astype(dtype)
+        if converted.item() == value.item() or (dtype.kind == "f" and np.isnan(value)):
+            creation.set_fill_value(converted)
+
+
+def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
+    """Creation properties with the origin's fill value, if the new type holds it."""
+    creation = h5p.create(h5p.DATASET_CREATE)
+    if origin is None or not origin.has_fill_value or origin.element.has_references:
+        return creation
+    old = origin.item().get_create_plist()
+    if plan.keeps_type and plan.element_axes == origin.element.axes and origin.placement != "external":
+        # Only the origin's own list can hold a fill value of any type.
+        if origin.pipeline:
+            old.remove_filter(h5z.FILTER_ALL)
+        old.set_layout(h5d.CONTIGUOUS)
+        return old
+    if not origin.element.axes:
+        _carry_number(old, origin.element.dtype, creation, dtype)
+    return creation
+
+
+def create_dataset(file: Id, path: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
+    assert spec.shape is not None and spec.dtype is not None
+    shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]
+    creation = _with_fill_value(hdf5_origin(spec), plan, spec.dtype)
+    # Workers write all of a plain stretch, so it needs a place at once and no filling.
+    is_stretch = plan.chunks is None and describe(stored).plain and math.prod(shape) > 0
+    if plan.chunks is not None:
+        limits = _max_shape(spec, shape)
+        creation.set_chunk(tuple(max(1, min(pair)) for pair in zip(plan.chunks, limits, strict=False)))
+        require_filters(plan.pipeline)
+        for code, values, _ in plan.pipeline:
+            creation.set_filter(code, h5z.FLAG_MANDATORY if code == FLETCHER32 else h5z.FLAG_OPTIONAL, values)
+    creation.set_alloc_time(h5d.ALLOC_TIME_EARLY if is_stretch else h5d.ALLOC_TIME_DEFAULT)
+    creation.set_fill_time(h5d.FILL_TIME_NEVER if is_stretch else h5d.FILL_TIME_IFSET)
+    return h5d.create(
+        file, path, stored, h5s.create_simple(shape, limits), track_attribute_order(creation), links
+    )

@@ -1,0 +1,91 @@
+"""What stays in a file and points at a tensor that is replaced. A reference is an address, not a name."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from h5py import h5a, h5o, h5r, h5s
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import plan_c_order
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import Reference
+from tensorcli.core.regions import Region
+from tensorcli.formats.hdf5.library import Id, to_bytes, to_path
+from tensorcli.formats.hdf5.read.attributes import read_array
+from tensorcli.formats.hdf5.read.container import Hdf5File
+from tensorcli.formats.hdf5.read.nodes import Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.transfer import write_region
+from tensorcli.formats.hdf5.types.elements import describe
+from tensorcli.formats.hdf5.types.objects import StoredReference, to_library
+from tensorcli.formats.hdf5.write.attributes import write_array
+from tensorcli.formats.hdf5.write.draft import Draft
+from tensorcli.formats.hdf5.write.metadata import note_names
+from tensorcli.formats.hdf5.write.scales import SCALE_LISTS
+
+
+class Referrers:
+    """Made while the old file is whole. `mend` points them at the replacements, once those are written."""
+
+    def __init__(self, existing: Hdf5File, names: Iterable[str]) -> None:
+        self._replaced: dict[str, Hdf5Tensor] = {}
+        self._steps: list[Callable[[Id], None]] = []
+        self._dropped: dict[str, None] = {}
+        for name in names:
+            with suppress(TensorError):
+                if isinstance(node := existing.find(name), Hdf5Tensor) and not node.is_elsewhere:
+                    self._replaced[name] = node
+        self._identities = {node.identity for node in self._replaced.values()}
+        root = existing.find("")
+        assert isinstance(root, Hdf5Group)
+        for each in (root, *existing.walk(root)) if self._replaced else ():
+            if isinstance(each, Hdf5Object) and each.name not in self._replaced:
+                self._search(each)
+
+    def _is_affected(self, values: HostArray, dtype: Any) -> bool:
+        found: list[Reference] = []
+        to_library(values, dtype, found.append)
+        return any(getattr(reference, "identity", None) in self._identities for reference in found)
+
+    def _search(self, node: Hdf5Object) -> None:
+        for key in (key for key in node.attribute_names if key not in SCALE_LISTS):
+            attribute = h5a.open(node.item(), to_bytes(key))
+            element = describe(stored := attribute.get_type())
+            if element.has_references and element.form is not None and attribute.shape is not None:
+                values = read_array(attribute, node.file)
+                if self._is_affected(values, element.dtype):
+                    self._steps.append(partial(self._write_attribute, node.name, key, values, stored.copy()))
+        if not isinstance(node, Hdf5Tensor) or node.is_null or node.dtype is None:
+            return
+        if node.element.has_references:
+            source = node.open()
+            for region in plan_c_order(source.shape, max(1 << 16, math.prod(node.element.axes))):
+                if self._is_affected(values := source.load(region), node.element.dtype):
+                    self._steps.append(partial(self._write_values, node, region, values))
+
+    def _relink(self, file: Id, reference: Reference) -> Any:
+        path = to_path(reference.target or "")
+        if not isinstance(reference, StoredReference) or not file.links.exists(path):
+            return None
+        if reference.space is None:
+            return h5r.create(file, path, h5r.OBJECT)
+        space = h5s.decode(reference.space)
+        if reference.identity in self._identities and h5o.open(file, path).shape != space.shape:
+            self._dropped[f"/{reference.target}"] = None
+            return None
+        return h5r.create(file, path, h5r.DATASET_REGION, space)
+
+    def _write_attribute(self, name: str, key: str, values: HostArray, stored: Id, file: Id) -> None:
+        write_array(h5o.open(file, to_path(name)), key, values, stored, partial(self._relink, file))
+
+    def _write_values(self, node: Hdf5Tensor, region: Region, values: HostArray, file: Id) -> None:
+        relinked = to_library(values, node.element.dtype, partial(self._relink, file))
+        write_region(h5o.open(file, to_path(node.name)), node.element, region, node.chunks, relinked)
+
+    def mend(self, draft: Draft) -> None:
+        for step in self._steps:
+            with draft.writing():
+                step(draft.handle)
+        note_names("references to regions of tensors that changed shape are now null", list(self._dropped))

@@ -1,0 +1,305 @@
+"""The sink of an HDF5 file: which names are made, replaced and linked, and in what order."""
+
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from h5py import h5g, h5l, h5o, h5p, h5t
+
+from tensorcli.core.address import ancestors, join_name
+from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
+from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.sink import GroupSpec, LinkSpec, Slot, Spec, TensorSpec
+from tensorcli.formats.base import FileSink, tensor_specs
+from tensorcli.formats.hdf5.library import Id, failing_as, to_bytes, to_path
+from tensorcli.formats.hdf5.read.container import Hdf5File
+from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.types.elements import describe, stored_type
+from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
+from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
+from tensorcli.formats.hdf5.write.draft import Draft, track_order
+from tensorcli.formats.hdf5.write.metadata import MetadataCopier
+from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_written, plan_storage
+from tensorcli.formats.hdf5.write.referrers import Referrers
+from tensorcli.formats.hdf5.write.scales import Replacement, Scales
+from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
+from tensorcli.storage.transaction import Transaction
+
+
+def _refuse_elsewhere(node: Hdf5Object) -> None:
+    if node.is_elsewhere:
+        raise TensorError(
+            f"{node.address} is behind an external link, in {node.identity[0]}", "Write to that file instead."
+        )
+
+
+def _user_block(specs: Sequence[Spec]) -> bytes:
+    for spec in specs:
+        if isinstance(spec.origin, Hdf5Group) and not spec.name and not spec.origin.name:
+            size = spec.origin.file.handle().get_create_plist().get_userblock()
+            with open(spec.origin.file.path, "rb") as stream:
+                return stream.read(size)
+    return b""
+
+
+def _write_layout(dataset: Id, layout: Layout) -> None:
+    remove_attribute(dataset, LAYOUT_KEY)
+    if layout:
+        write_value(dataset, LAYOUT_KEY, json.dumps(layout_object(layout)))
+
+
+class Writer(FileSink):
+    format = "HDF5"
+    has_layouts = True
+    has_links = True
+
+    _draft: Draft
+    _metadata: MetadataCopier
+
+    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
+        super().__init__(transaction, existing)
+        self._is_open = self._is_modifying = False
+        self._plans: dict[str, Plan] = {}
+        # What is still to be made. Groups and links wait their turn, to keep the order of creation.
+        self._queue: deque[Spec] = deque()
+        self._groups = {""}
+        # In place, what is replaced stays open, so that its room is not reused while inputs read it.
+        self._replaced: list[Id] = []
+        self._replacements: list[Replacement] = []
+        self._referrers: Referrers | None = None
+        self._utf8 = h5p.create(h5p.LINK_CREATE)
+        self._utf8.set_char_encoding(h5t.CSET_UTF8)
+
+    def _links(self, name: str) -> Id:
+        return None if name.isascii() else self._utf8
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        if not spec.name or "\0" in spec.name:
+            return f"HDF5 cannot name a tensor {spec.name!r}"
+        if spec.shape is not None and spec.dtype is not None:
+            is_held = spec.dtype.kind in "biufc" or stored_type(spec.dtype) is not None
+            return None if is_held else f"HDF5 has no type for {dtype_name(spec.dtype)}"
+        origin = hdf5_origin(spec)
+        if origin is not None and not origin.lies_outside:
+            if origin.element.has_references and not origin.is_null:
+                return f"references of its type, {origin.type_name}, survive only a plain whole-file copy"
+            return None
+        try:
+            assert spec.origin is not None
+            spec.origin.open()
+        except TensorError as error:
+            return error.cause
+        return "it cannot be read"
+
+    def clone(self, container: Container) -> bool:
+        if not isinstance(container, Hdf5File) or self.existing is not None:
+            return False
+        root = container.find("")
+        assert isinstance(root, Hdf5Group)
+        if any(isinstance(node, Hdf5Tensor) and node.lies_outside for node in container.walk(root)):
+            return False
+        self.transaction.clone(source=container.file.path)
+        return True
+
+    def _open(self, size: int, specs: Sequence[Spec] = ()) -> None:
+        existing = self.existing if isinstance(self.existing, Hdf5File) else None
+        path = self.transaction.fresh(size) if existing is None else self.transaction.clone(size)
+        self._draft, self._is_open = Draft(path, self.path), True
+        self._metadata = MetadataCopier(self._draft, None if existing is None else existing.file.path)
+        if existing is None:
+            self._draft.create(_user_block(specs))
+        else:
+            self._draft.open(in_place=self.transaction.in_place)
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        tensors = tensor_specs(specs)
+        for spec in tensors:
+            with failing_as(f"{spec.name}: its storage cannot be read"):
+                self._plans[spec.name] = plan_storage(spec, is_alone=len(tensors) == 1)
+        for remark in dict.fromkeys(plan.remark for plan in self._plans.values() if plan.remark):
+            note(remark)
+        self._scales = Scales(tensors, is_new_file=self.existing is None)
+        wanted = self._find_groups(specs)
+        if isinstance(self.existing, Hdf5File):
+            with failing_as(f"{self.path}: its references cannot be read"):
+                self._referrers = Referrers(self.existing, self._plans)
+        self._open(sum(plan.size for plan in self._plans.values()), specs)
+        if self.existing is not None:
+            for name in dict.fromkeys([*wanted, *(spec.name for spec in specs)]):
+                if name not in self._groups and name.rpartition("/")[0] in self._groups:
+                    self._remove(name)
+        for item in specs:
+            if isinstance(item.origin, Hdf5Object):
+                self._metadata.names.setdefault(item.origin.identity, item.name)
+                if isinstance(item, TensorSpec) and not item.verbatim:
+                    self._metadata.reshaped.add(item.origin.identity)
+        self._queue.extend(specs)
+        self._written = {spec.name for spec in specs if not isinstance(spec, LinkSpec)}
+        for item in specs:
+            if isinstance(item.origin, Hdf5Group):
+                self._commit_datatypes(item.name, item.origin)
+
+    def _find_groups(self, specs: Sequence[Spec]) -> list[str]:
+        """The groups that are needed, outermost first. Those that the destination has are merged into."""
+        wanted: dict[str, None] = {}
+        for spec in specs:
+            wanted.update(dict.fromkeys([*ancestors(spec.name), *[spec.name] * isinstance(spec, GroupSpec)]))
+        for name in wanted if self.existing is not None else ():
+            assert self.existing is not None
+            if name.rpartition("/")[0] in self._groups and isinstance(
+                node := self.existing.find(name), Hdf5Group
+            ):
+                _refuse_elsewhere(node)
+                self._groups.add(name)
+        return list(wanted)
+
+    def _remove(self, name: str) -> None:
+        file, path = self._draft.handle, to_path(name)
+        with self._draft.writing(name):
+            if not file.links.exists(path):
+                return
+            if file.links.get_info(path).type == h5l.TYPE_HARD:
+                item = h5o.open(file, path)
+                self._replacements.append(Replacement(item, name))
+                if self.transaction.in_place:
+                    self._replaced.append(item)
+            file.unlink(path)
+
+    def _make_groups(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self._groups:
+                creation = track_order(h5p.create(h5p.GROUP_CREATE))
+                h5g.create(self._draft.handle, to_path(name), self._links(name), creation)
+                self._groups.add(name)
+
+    def _commit_datatypes(self, group: str, origin: Hdf5Group) -> None:
+        for last, datatype in origin.datatypes.items():
+            name = join_name(group, last)
+            with self._draft.writing(name):
+                self._make_groups(ancestors(name))
+                if not self._draft.handle.links.exists(to_path(name)):
+                    self._metadata.commit_datatype(name, datatype, self._links(name))
+
+    def _link(self, spec: LinkSpec, *, is_last_chance: bool = False) -> None:
+        file, path, links = self._draft.handle, to_path(spec.name), self._links(spec.name)
+        origin, target = spec.origin, to_bytes(spec.target)
+        if isinstance(origin, ExternalLink):
+            file.links.create_external(path, to_bytes(origin.file_name), to_bytes(origin.path), links)
+        elif origin.kind == "soft":
+            file.links.create_soft(path, target, links)
+        elif origin.kind == "hard" and spec.target.lstrip("/") in self._written:
+            if is_last_chance or file.links.exists(target):
+                file.links.create_hard(path, file, target, links)
+            else:
+                self._metadata.postpone(lambda relink: self._link(spec, is_last_chance=True))
+        else:
+            why = "its target is not copied" if origin.kind == "hard" else "only its own program can make it"
+            note(f"the {origin.kind} link {origin.address} is left out: {why}")
+
+    def _advance(self, until: str | None) -> None:
+        """Make the groups and links that come before the tensor of this name."""
+        while self._queue and not (
+            isinstance(spec := self._queue.popleft(), TensorSpec) and spec.name == until
+        ):
+            with self._draft.writing(spec.name):
+                if isinstance(spec, GroupSpec):
+                    self._make_groups([*ancestors(spec.name), spec.name])
+                    self._metadata.describe(spec.name, spec.attrs, spec.origin, {})
+                elif isinstance(spec, LinkSpec):
+                    self._make_groups(ancestors(spec.name))
+                    self._link(spec)
+
+    def _copy_object(self, origin: Hdf5Tensor, name: str) -> Id:
+        options = h5p.create(h5p.OBJECT_COPY)
+        options.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
+        # The library's copy fails on a path that passes through a soft link.
+        parent, _, last = name.rpartition("/")
+        group = h5o.open(self._draft.handle, to_path(parent))
+        h5o.copy(origin.item(), b".", group, to_bytes(last), options, self._links(name))
+        return h5o.open(self._draft.handle, to_path(name))
+
+    def _create(self, spec: TensorSpec, plan: Plan) -> tuple[Id, Slot]:
+        origin = hdf5_origin(spec)
+        if origin is not None and plan.keeps_type:
+            stored = self._metadata.datatype(origin.item().get_type(), origin)
+            stored = stored if plan.element_axes else without_array(stored)
+        else:
+            assert spec.dtype is not None
+            stored = stored_type(spec.dtype)
+        dataset = create_dataset(
+            self._draft.handle, to_path(spec.name), spec, plan, stored, self._links(spec.name)
+        )
+        if plan.chunks is None and plan.size and describe(stored).plain:
+            return dataset, stretch_slot(self._draft, dataset)
+        is_sparse = origin is not None and is_partly_written(origin)
+        postpone = self._metadata.postpone
+        return dataset, DatasetSlot(
+            self._draft, spec.name, dataset, postpone, is_new=True, is_sparse=is_sparse
+        )
+
+    @contextmanager
+    def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
+        self._advance(spec.name)
+        plan, origin = self._plans[spec.name], hdf5_origin(spec)
+        with self._draft.writing(spec.name):
+            self._make_groups(ancestors(spec.name))
+            if origin is not None and plan.as_is:
+                dataset, slot = self._copy_object(origin, spec.name), None
+            else:
+                dataset, slot = self._create(spec, plan)
+            changes = self._scales.changes.get(spec.name, {})
+            self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
+            _write_layout(dataset, spec.layout)
+        yield slot
+        with self._draft.writing(spec.name):
+            dataset.close()
+
+    @contextmanager
+    def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
+        node.open()
+        assert isinstance(node, Hdf5Tensor)
+        _refuse_elsewhere(node)
+        hint = "Copy it to a new name first, and write into that."
+        if node.lies_outside:
+            raise TensorError(f"{node.address} has {node.placement} storage: its data lies elsewhere", hint)
+        if lossy := [step.name for step in node.pipeline if not step.is_lossless]:
+            raise TensorError(
+                f"{node.address} is stored with {lossy[0]}, which could change values that are not written",
+                "Copy it with --compression gzip first, and write into that.",
+            )
+        self._is_modifying = True
+        self._open(0)
+        with self._draft.writing(node.name):
+            dataset = h5o.open(self._draft.handle, to_path(node.name))
+            slot: Slot
+            if node.offset is not None:
+                slot = stretch_slot(self._draft, dataset)
+            else:
+                postpone = self._metadata.postpone
+                slot = DatasetSlot(self._draft, node.name, dataset, postpone, is_new=False, is_sparse=False)
+        yield slot
+        with self._draft.writing(node.name), closing(dataset):
+            if layout is not None:
+                _write_layout(dataset, layout)
+
+    def commit(self) -> None:
+        if self._is_open:
+            self._advance(None)
+            self._metadata.finish()
+            if self._referrers is not None:
+                self._referrers.mend(self._draft)
+            for replacement in self._replacements:
+                with self._draft.writing():
+                    replacement.hand_over(self._draft.handle, self._written)
+            self._draft.finish()
+        super().commit()
+
+    def close(self) -> None:
+        if self._is_open:
+            # Chunks that were rewritten in place need their index; anything else is best left unrecorded.
+            if not self._is_modifying:
+                self._draft.abandon()
+            self._draft.close()

@@ -1,0 +1,288 @@
+"""`concat`: a copy of joined tensors."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name, split_address
+from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Attrs, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.regions import normal_axis, whole
+from tensorcli.core.sink import GroupSpec
+from tensorcli.core.views import Joined, Mapped, sliced
+from tensorcli.kernels.convert import Lengthen
+from tensorcli.ops.compare.attributes import differing, same_attribute
+from tensorcli.ops.compare.tensors import DiffOptions, compare
+from tensorcli.ops.select.inputs import Input, Workspace, concerning
+from tensorcli.ops.select.matching import Match, addresses_of, no_tensor
+from tensorcli.ops.write.attributes import with_attrs
+from tensorcli.ops.write.destination import Destination, Planned, Writing, destination
+from tensorcli.ops.write.outgoing import Outgoing, outgoing_region
+
+# Shards that differ in these hold numbers with different meanings.
+_MEANINGFUL_ATTRS = ("units", "scale_factor", "add_offset", "_Unsigned", "_FillValue")
+
+
+class ConcatOptions(NamedTuple):
+    axis: int = 0
+    stack: bool = False
+    once: Sequence[str] = ()
+    append: bool = False
+    drop_conflicts: bool = False
+
+
+def _note_dictionary_order(texts: Sequence[str]) -> None:
+    alike = len({re.sub(r"[0-9]+", "0", text) for text in texts}) == 1
+    if alike and list(texts) == sorted(texts) != sorted(texts, key=natural_key):
+        parts = zip(*(re.split(r"([0-9]+)", text) for text in texts), strict=True)
+        pattern = "".join(part[0] if len(set(part)) == 1 else "*" for part in parts)
+        note(f"the inputs are in dictionary order (1 10 2); quote '{pattern}' for natural order")
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
+def _with_one_width(parts: list[Outgoing]) -> list[Outgoing]:
+    """Fixed-width strings, padded to the longest."""
+    dtypes = {part.tensor.dtype for part in parts}
+    if len(dtypes) == 1 or {dtype.kind for dtype in dtypes} not in ({"S"}, {"U"}):
+        return parts
+    widest = np.result_type(*dtypes)
+    return [part._replace(tensor=Mapped(Lengthen(widest), [part.tensor], widest)) for part in parts]
+
+
+def _require_one_meaning(key: str, attrs: Sequence[Attrs], addresses: Sequence[str]) -> None:
+    # A fill value of NaN says no more than having none.
+    values = ["not set" if same_attribute(each.get(key, np.nan), np.nan) else each[key] for each in attrs]
+    for value, address in zip(values[1:], addresses[1:], strict=True):
+        if not same_attribute(value, values[0]):
+            decoding = "" if key == "units" else "the real values with --decode, or "
+            raise TensorError(
+                f"{key} is {value} in {address}, but {values[0]} in {addresses[0]}",
+                f"Join {decoding}them as they are with --drop-conflicts.",
+            )
+
+
+class _Joiner:
+    def __init__(self, work: Workspace, target: Destination, options: ConcatOptions) -> None:
+        self.work, self.target, self.options = work, target, options
+
+    def common_attrs(self, attrs: Sequence[Attrs], addresses: Sequence[str]) -> Attrs:
+        keys = differing(attrs)
+        for key in keys:
+            if key in _MEANINGFUL_ATTRS and not self.options.drop_conflicts:
+                _require_one_meaning(key, attrs, addresses)
+        if keys:
+            note(f"these attributes differ between the inputs, and are left out: {', '.join(keys)}")
+        return {key: value for key, value in attrs[0].items() if key not in keys}
+
+    def common_layout(self, parts: Sequence[Outgoing], inputs: Sequence[Input], axis: int) -> Layout:
+        first = parts[0].layout
+        layout = first.uncropped()
+        for part, source in zip(parts, inputs, strict=True):
+            if part.layout.encoding != first.encoding:
+                if not self.options.drop_conflicts:
+                    raise TensorError(
+                        f"the quantization is {part.layout.encoding_text} in {source.address}, "
+                        f"but {first.encoding_text} in {inputs[0].address}",
+                        "Join the real values with --dtype float32, or the integers with --drop-conflicts.",
+                    )
+                note("the quantization differs between the inputs, and is left out")
+                layout = layout.unquantized()
+            if part.layout.channels != first.channels or axis == parts[0].tensor.ndim - 1:
+                layout = layout._replace(channels=None)
+        if any(part.layout.crops for part in parts):
+            note("padding and valid regions are joined as plain values, and are not recorded")
+        return layout
+
+    def require_agreement(self, parts: Sequence[Outgoing], inputs: Sequence[Input], axis: int | None) -> None:
+        first = parts[0].tensor
+        for (tensor, *_), source in zip(parts, inputs, strict=True):
+            pairs = enumerate(zip(tensor.shape, first.shape, strict=False))
+            if tensor.ndim != first.ndim or any(a != b and at != axis for at, (a, b) in pairs):
+                raise TensorError(
+                    f"{source.address} has the shape {tensor.shape}, "
+                    f"but {inputs[0].address} has {first.shape}",
+                    "Stacked shapes must be equal."
+                    if axis is None
+                    else f"They may differ only on axis {axis}; see --axis.",
+                )
+            names = [
+                each.type_name if each.buffer.dtype.hasobject else dtype_name(t.dtype)
+                for each, t in ((source, tensor), (inputs[0], first))
+            ]
+            if names[0] != names[1]:
+                raise TensorError(
+                    f"{source.address} is {names[0]}, but {inputs[0].address} is {names[1]}",
+                    "Choose one with --dtype.",
+                )
+
+    def parts(self, inputs: Sequence[Input], many: bool) -> list[Outgoing]:
+        parts, conversion = [], self.target.writing.conversion
+        if many:
+            choices = [conversion.among_many(source.buffer.dtype, source.layout) for source in inputs]
+            conversion = conversion if conversion in choices else choices[0]
+        for source in inputs:
+            with concerning(source.address):
+                parts.append(outgoing_region(source, conversion))
+        return _with_one_width(parts)
+
+    def share_labels(self, inputs: Sequence[Input]) -> bool:
+        odd = next((source for source in inputs if source.node.labels != inputs[0].node.labels), None)
+        if odd and not self.options.drop_conflicts and self.target.writing.conversion.dtype is None:
+            raise TensorError(
+                f"{odd.address} and {inputs[0].address} are not the same enum",
+                "Join their integers with --drop-conflicts.",
+            )
+        return odd is None
+
+    def joined(self, parts: Sequence[Outgoing], inputs: Sequence[Input]) -> Outgoing:
+        stack, first = self.options.stack, parts[0]
+        with concerning(inputs[0].address):
+            if not (first.tensor.ndim or stack):
+                raise TensorError(
+                    "a 0-d tensor has no axis to join along", "Use --stack, --once or --exclude."
+                )
+            axis = normal_axis(self.options.axis, first.tensor.ndim + stack)
+        self.require_agreement(parts, inputs, None if stack else axis)
+        if stack:
+            spans, axes = whole(first.tensor.shape), (*first.axes[:axis], None, *first.axes[axis:])
+            parts = [
+                Outgoing(sliced(each.tensor, (*spans[:axis], None, *spans[axis:])), each.layout, axes)
+                for each in parts
+            ]
+        tensor = Joined([part.tensor for part in parts], axis)
+        return Outgoing(tensor, self.common_layout(parts, inputs, axis), parts[0].axes)
+
+    def require_equal(self, inputs: Sequence[Input]) -> None:
+        for source in inputs[1:]:
+            result = compare(self.work.engine, source.node.name, source, inputs[0], DiffOptions())
+            if not result.ok:
+                how = (
+                    result.detail
+                    or f"{result.mismatches} values differ, such as the one at {list(result.worst[0].at)}"
+                )
+                raise TensorError(
+                    f"{source.address} is not equal to {inputs[0].address}: {how}",
+                    "--once is for tensors that are the same in all.",
+                )
+
+    def plan(self, name: str, inputs: Sequence[Input], *, once: bool = False, many: bool = False) -> Planned:
+        target = self.target
+        if not self.options.append and os.path.exists(target.path):
+            for source in inputs:
+                has_its_name = not target.sink.has_names or source.node.name == name
+                if has_its_name and _is_same_file(source.node.container.path, target.path):
+                    raise TensorError(
+                        f"the destination {source.address} is among the inputs",
+                        "Leave it out of them, or add --append to join it in.",
+                    )
+        if once:
+            self.require_equal(inputs)
+        parts = self.parts(inputs[:1] if once else inputs, many)
+        tensor, layout, axes = parts[0] if once else self.joined(parts, inputs)
+        attrs = self.common_attrs(
+            [source.attrs() for source in inputs], [source.address for source in inputs]
+        )
+        spec = target.writing.spec(name, tensor, layout, inputs[0].node)
+        spec = with_attrs(spec._replace(axes=axes, keeps_labels=self.share_labels(inputs)), attrs, inputs[0])
+        label = (
+            inputs[0].address
+            if len(inputs) == 1
+            else f"the join of {inputs[0].address} and {len(inputs) - 1} more"
+        )
+        return Planned(spec, tensor, label, self.work.reading.region is not None, self.work.reading.stored)
+
+    def by_name(self, matches: Sequence[tuple[int, Match]]) -> list[Planned | GroupSpec]:
+        tables = [
+            {relative_name(node.name, match.root): node for node in match.nodes} for _, match in matches
+        ]
+        root = self.target.name or matches[0][1].root
+        items: list[Planned | GroupSpec] = []
+        used: set[str] = set()
+        for name, first in {key: node for table in tables for key, node in table.items()}.items():
+            nodes: list[Node | None] = [table.get(name) for table in tables]
+            if any(isinstance(node, TensorNode) for node in nodes):
+                once = [
+                    each for each in self.options.once if any(map(name_matcher(each), (name, first.name)))
+                ]
+                used.update(once)
+                inputs = self.same_name(matches, nodes, name)
+                items.append(self.plan(join_name(root, name), inputs, once=bool(once), many=True))
+            elif isinstance(first, LinkNode):
+                note(f"links are not joined, so {first.address} is left out")
+            elif groups := [node for node in nodes if isinstance(node, GroupNode)]:
+                attrs = self.common_attrs(
+                    [group.attrs() for group in groups], [group.address for group in groups]
+                )
+                items.append(GroupSpec(join_name(root, name), attrs, groups[0]))
+        if unused := [pattern for pattern in self.options.once if pattern not in used]:
+            raise TensorError(f"--once {', '.join(unused)} matches no tensor", "Check the pattern.")
+        return items
+
+    def same_name(
+        self, matches: Sequence[tuple[int, Match]], nodes: Sequence[Node | None], name: str
+    ) -> list[Input]:
+        inputs = []
+        for (number, match), node in zip(matches, nodes, strict=True):
+            if not isinstance(node, TensorNode):
+                raise TensorError(
+                    f"{match.address} has no tensor '{name}', which other inputs have",
+                    "Leave it out with --exclude.",
+                )
+            inputs.append(self.work.open(match, node, number))
+        return inputs
+
+    def items(self, matches: Sequence[tuple[int, Match]]) -> Sequence[Planned | GroupSpec]:
+        groups = [match for _, match in matches if match.kind == "group"]
+        several = next((match for match in groups if len(match.tensors()) > 1), None)
+        names = {relative_name(node.name, match.root) for match in groups for node in match.tensors()}
+        keeps_structure = len(names) == 1 and self.target.sink.has_names and not self.target.name
+        if len(groups) == len(matches) and (several or keeps_structure):
+            return self.by_name(matches)
+        if several:
+            raise TensorError(
+                f"{several.address} holds several tensors, and other inputs are single ones",
+                f"Name one, such as {several.tensors()[0].address}, or a pattern.",
+            )
+        if self.options.once:
+            raise TensorError(
+                "--once is for whole files or groups, which are joined name by name", "Leave it out."
+            )
+        inputs = [
+            self.work.open(match, node, number) for number, match in matches for node in match.tensors()
+        ]
+        return [self.plan(self.target.name_for(inputs[0].node.name), inputs)]
+
+
+def concat(
+    work: Workspace, texts: Sequence[str], output: str, options: ConcatOptions, writing: Writing
+) -> list[str]:
+    _note_dictionary_order(texts)
+    path = split_address(output).file
+    inputs = (address.file for text in texts for address in addresses_of(text))
+    among_inputs = os.path.exists(path) and any(_is_same_file(path, file) for file in inputs)
+    if options.append and os.path.exists(path) and not among_inputs:
+        raise TensorError(
+            f"--append joins the destination in, but {path} is not among the inputs",
+            f"Name it first: concat {output} ... -o {output} --append",
+        )
+    # Being among the inputs is the better reason to refuse a file than that it exists.
+    locking = writing._replace(options=writing.options._replace(force=writing.options.force or among_inputs))
+    with destination(work, output, locking, texts) as target:
+        target.writing, matches = target.writing._replace(options=writing.options), []
+        for number, text in enumerate(texts):
+            for match in map(Match.unlinked, work.match(text)):
+                if match.tensors():
+                    matches.append((number, match))
+                elif not work.reading.exclude:
+                    raise no_tensor(match.address, [match])
+        if not matches:
+            raise TensorError("--exclude leaves nothing to join", "Check its patterns.")
+        return target.write(_Joiner(work, target, options).items(matches), replace=options.append)

@@ -1,0 +1,1 @@
+"""`copy`: to new names, or into a part of an existing tensor."""

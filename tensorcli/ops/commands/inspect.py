@@ -1,0 +1,123 @@
+"""`inspect`: what files hold, and the statistics of their tensors."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorcli.core.dtypes import is_number
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.tensor import Tensor
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.statistics import BinCounts, Statistics, Summary, bin_edges
+from tensorcli.ops.execute.passes import fold
+from tensorcli.ops.reports import FileListing, GroupInfo, Histogram, Inspection, LinkInfo, Stats, TensorInfo
+from tensorcli.ops.select.inputs import Input, Workspace
+from tensorcli.ops.select.matching import Match, match_file, matching_addresses
+
+
+class InspectOptions(NamedTuple):
+    stats: bool = False
+    # The number of bins, if a histogram is wanted.
+    bins: int | None = None
+    attrs: bool = False
+
+
+def _measured(engine: Engine, info: TensorInfo, values: Tensor, options: InspectOptions) -> TensorInfo:
+    moments, *counts = fold(engine, info.name, [values], Statistics(values.dtype)) or Summary()
+    if options.stats:
+        figures = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
+        info = info._replace(stats=Stats._make([values.size, *figures, *counts]))
+    if options.bins is not None:
+        histogram = Histogram([], [])
+        if moments:
+            edges = bin_edges(moments.low, moments.high, options.bins)
+            binned = fold(engine, info.name, [values], BinCounts(values.dtype, edges))
+            histogram = Histogram(edges.tolist(), [] if binned is None else binned.tolist())
+        info = info._replace(histogram=histogram)
+    return info
+
+
+class _Inspector:
+    def __init__(self, work: Workspace, options: InspectOptions) -> None:
+        self.work, self.options = work, options
+        self.reads = options.stats or options.bins is not None
+        self.errors: list[str] = []
+
+    def entry(self, match: Match, node: Node, number: int) -> TensorInfo | GroupInfo | LinkInfo:
+        if isinstance(node, LinkNode):
+            return LinkInfo(node.address, node.name, node.kind, node.target)
+        attrs = node.attrs() if self.options.attrs else {}
+        if isinstance(node, GroupNode):
+            return GroupInfo(node.address, node.name, attrs)
+        assert isinstance(node, TensorNode)
+        size = (
+            None if node.shape is None or node.dtype is None else math.prod(node.shape) * node.dtype.itemsize
+        )
+        info = TensorInfo(
+            node.address,
+            node.name,
+            node.shape,
+            size,
+            node.type_name,
+            node.shape,
+            attrs,
+            Layout(),
+            node.storage(),
+        )
+        if node.is_null:
+            return info
+        try:
+            source = Input(self.work, match, node, self.work.reading.describe(number))
+            picked = source.pick(source.buffer)
+            info = info._replace(
+                address=source.address,
+                shape=picked.shape,
+                nbytes=picked.nbytes,
+                dtype=node.type_name if source.decoded else source.type_name,
+                buffer_shape=source.buffer.shape,
+                layout=source.layout,
+            )
+            return self._with_numbers(info, source) if self.reads else info
+        except TensorError as error:
+            if self._is_fatal(match, node):
+                self.errors.append(str(error.about(node.address)))
+            return info._replace(error=str(error))
+
+    def _is_fatal(self, match: Match, node: TensorNode) -> bool:
+        """A tensor's own fault is only listed, unless its numbers were asked for or the options are wrong."""
+        if self.reads:
+            return True
+        try:
+            node.open()
+            if match.kind != "tensor":
+                node.check_layout()
+        except TensorError:
+            return False
+        return True
+
+    def _with_numbers(self, info: TensorInfo, source: Input) -> TensorInfo:
+        source.require_named_type()
+        if not is_number(source.buffer.dtype):
+            return info
+        return _measured(self.work.engine, info, source.values(), self.options)
+
+
+def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
+    inspector, listings = _Inspector(work, options), []
+    for number, text in enumerate(texts):
+        try:
+            addresses = matching_addresses(work.files, text)
+        except TensorError as error:
+            inspector.errors.append(str(error))
+            continue
+        for address in addresses:
+            try:
+                match = match_file(work.files, address, work.reading.exclude)
+            except TensorError as error:
+                inspector.errors.append(str(error))
+                continue
+            entries = [inspector.entry(match, node, number) for node in match.nodes]
+            listings.append(FileListing(match.container.path, match.container.has_names, entries))
+    return Inspection(listings, inspector.errors)

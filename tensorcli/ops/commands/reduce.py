@@ -1,0 +1,112 @@
+"""`reduce`: one operation over any axes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Backend
+from tensorcli.core.blocks import Grid, plan_grid
+from tensorcli.core.regions import Region, Shape, normal_axes, shifted, split_range
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.core.views import broadcast
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_for
+from tensorcli.kernels.totals import Number
+from tensorcli.ops.delivery import Result
+from tensorcli.ops.execute.passes import (
+    Emitter,
+    Job,
+    Target,
+    batch_size,
+    block_elements,
+    fold_blocks,
+    read_pass,
+)
+from tensorcli.ops.select.inputs import Input
+
+
+class ReduceOptions(NamedTuple):
+    op: str = "sum"
+    axes: Sequence[int] | None = None
+    keepdims: bool = False
+    init: Number | None = None
+    skip_nan: bool = False
+    ddof: float = 0
+
+
+class _ReducePass(NamedTuple):
+    """The grid counts fastest on the reduced axes, so each tile of the result is a stretch of blocks."""
+
+    tensor: Tensor
+    grid: Grid
+    reducer: AxisReducer
+    keepdims: bool
+    emit: Emitter
+
+    @property
+    def blocks_per_tile(self) -> int:
+        return math.prod(self.grid.counts[axis] for axis in self.reducer.reduced)
+
+    def fold(self, backend: Backend, numbers: range) -> State:
+        return fold_blocks([self.tensor], self.grid, self.reducer, backend, numbers)
+
+    def finish(self, backend: Backend, tile: int, state: State) -> Any:
+        region, reduced = self.grid[tile * self.blocks_per_tile], self.reducer.reduced
+        spans = ((axis in reduced, span) for axis, span in enumerate(region))
+        place: Region = tuple(range(1) if gone else span for gone, span in spans if self.keepdims or not gone)
+        return self.emit(backend, place, self.reducer.finish(backend, state, region))
+
+    def whole_tiles(self, backend: Backend, tiles: range) -> list[Any]:
+        count = self.blocks_per_tile
+        return [
+            self.finish(backend, tile, self.fold(backend, shifted(range(count), tile * count)))
+            for tile in tiles
+        ]
+
+
+def _fill(
+    engine: Engine, tensor: Tensor, grid: Grid, reducer: AxisReducer, keepdims: bool, target: Target
+) -> None:
+    sweep = _ReducePass(tensor, grid, reducer, keepdims, target.emit)
+    per_tile, batch = sweep.blocks_per_tile, batch_size(engine, len(grid))
+    tiles = len(grid) // per_tile
+    if per_tile <= batch:
+        plan = read_pass("reducing", [tensor], -(-tiles // (batch // per_tile)), grid.block_elements)
+        target.store(engine.map(sweep.whole_tiles, split_range(tiles, batch // per_tile), plan))
+        return
+    tasks_per_tile = -(-per_tile // batch)
+    stretches = (
+        shifted(part, tile * per_tile) for tile in range(tiles) for part in split_range(per_tile, batch)
+    )
+    states = engine.map(
+        sweep.fold, stretches, read_pass("reducing", [tensor], tiles * tasks_per_tile, grid.block_elements)
+    )
+    for tile, state in enumerate(states):
+        for more in itertools.islice(states, tasks_per_tile - 1):
+            state = reducer.merge(engine.backend, state, more)
+        target.store([[sweep.finish(engine.backend, tile, state)]])
+
+
+def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
+    tensor, title = inputs[0].values(), f"{options.op} of {inputs[0].address}"
+    axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
+
+    def of_result(lengths: Shape) -> Shape:
+        return tuple(
+            1 if axis in axes else n for axis, n in enumerate(lengths) if options.keepdims or axis not in axes
+        )
+
+    shape = of_result(tensor.shape)
+    kept = tuple(axis for axis in tensor.grain.order if axis not in axes)
+    reduced = tuple(axis for axis in tensor.grain.order if axis in axes)
+    job = Reduction(
+        options.op, tensor.dtype, tensor.shape, kept, reduced, options.init, options.skip_nan, options.ddof
+    )
+    reducer = reducer_for(job)
+    if not job.length:
+        return Result(broadcast(InMemory(reducer.of_nothing().reshape(())), shape), title)
+    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=reduced)
+    fill = partial(_fill, engine, tensor, grid, reducer, options.keepdims)
+    return Result(Job(shape, reducer.dtype, fill, of_result(grid.block)), title)

@@ -1,0 +1,147 @@
+"""`scan`: running totals along an axis."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.blocks import Grid, plan_grid
+from tensorcli.core.dtypes import FLOAT32, DType, is_inexact, is_narrow_float
+from tensorcli.core.regions import index_in, shifted, split_range
+from tensorcli.core.tensor import Tensor
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.primitives import as_rows
+from tensorcli.kernels.totals import Number, Partial, Total
+from tensorcli.ops.delivery import Result
+from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
+from tensorcli.ops.execute.staging import lined_up
+from tensorcli.ops.select.inputs import Input
+
+
+class ScanOptions(NamedTuple):
+    op: str = "sum"
+    # None scans the flattened tensor.
+    axis: int | None = -1
+    exclusive: bool = False
+    init: Number | None = None
+
+
+class _ScanPass(NamedTuple):
+    """The grid counts fastest along the axis, so each strip of whole lines is a stretch of blocks."""
+
+    tensor: Tensor
+    grid: Grid
+    total: Total
+    axis: int
+    exclusive: bool
+    dtype: DType
+    emit: Emitter
+
+    @property
+    def shows_order(self) -> bool:
+        """Whether working ahead would show: a product can overflow alone, and a float64 total step back."""
+        total = self.total
+        is_rounded = is_inexact(self.dtype) and not total.ordered
+        return is_rounded and (total.op == "prod" or self.dtype == total.dtype)
+
+    def _read(self, backend: Backend, number: int) -> Array:
+        return backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
+
+    def _part(self, partial: Partial, part: slice) -> Partial:
+        return tuple(array[(slice(None),) * self.axis + (part,)] for array in partial)
+
+    def totals(self, backend: Backend, numbers: range) -> Partial:
+        """What a stretch of one strip adds to each of its lines."""
+        others = tuple(axis for axis in range(self.tensor.ndim) if axis != self.axis)
+        merged: Partial = ()
+        for number in numbers:
+            values = self._read(backend, number)
+            more = self.total.of_rows(backend.xp, as_rows(backend.xp, values, others, (self.axis,)))
+            merged = self.total.merge(backend.xp, merged, more) if merged else more
+        shape = (*values.shape[: self.axis], 1, *values.shape[self.axis + 1 :])
+        return tuple(array.reshape(shape) for array in merged)
+
+    def scan(self, backend: Backend, item: tuple[range, Partial]) -> tuple[list[Any], Partial]:
+        """Scan a stretch of blocks, given the total before it in its strip. Gives the total after it too."""
+        xp, total, (numbers, carry), payloads = backend.xp, self.total, item, []
+        for number in numbers:
+            region, running = self.grid[number], total.lift(self._read(backend, number))
+            if region[self.axis].start == 0:
+                carry = total.start(backend) if self.exclusive or total.init is not None else ()
+            head = self._part(running, slice(0, 1))
+            for array, first in zip(head, total.merge(xp, carry, head) if carry else (), strict=False):
+                array[...] = first
+            running = total.running(xp, running, self.axis)
+            before, carry = carry, tuple(array.copy() for array in self._part(running, slice(-1, None)))
+            if self.exclusive:
+                pairs = zip(before, carry, self._part(running, slice(0, -1)), strict=True)
+                running = tuple(
+                    xp.concatenate([xp.broadcast_to(a, last.shape), b], self.axis) for a, last, b in pairs
+                )
+            if wrapped := total.first_wrapped(xp, running):
+                raise total.overflow(index_in(region, wrapped[0]), wrapped[1])
+            payloads.append(self.emit(backend, region, backend.narrow(running[0], self.dtype)))
+        # The total is of no use after the end of a strip.
+        return payloads, carry if region[self.axis].stop < self.tensor.shape[self.axis] else ()
+
+
+def _with_carries(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[tuple[range, Partial]]:
+    """Stretches of the strips, each with the total before it, from a pass that runs a little ahead."""
+    grid, total = sweep.grid, sweep.total
+    per_strip = grid.counts[sweep.axis]
+
+    def stretches() -> Iterator[range]:
+        return (
+            shifted(part, start)
+            for start in range(0, len(grid), per_strip)
+            for part in split_range(per_strip, batch)
+        )
+
+    plan = read_pass("adding up", [sweep.tensor], len(grid), grid.block_elements)._replace(total_bytes=0)
+    carry: Partial = ()
+    for numbers, more in zip(stretches(), engine.map(sweep.totals, stretches(), plan), strict=True):
+        if numbers.start % per_strip == 0:
+            carry = () if total.init is None else total.start(engine.backend)
+        yield numbers, carry
+        carry = total.merge(engine.backend.xp, carry, more) if carry else more
+
+
+def _in_turn(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[list[Any]]:
+    """Each stretch starts from the very value that the last one ended on."""
+    grid = sweep.grid
+    plan = read_pass("scanning", [sweep.tensor], 1, grid.block_elements)
+    carry: Partial = ()
+    with engine.progress.track(plan.label, plan.total_bytes) as advance:
+        for numbers in split_range(len(grid), batch):
+            [(payloads, carry)] = engine.map(sweep.scan, [(numbers, carry)], plan._replace(total_bytes=0))
+            advance(plan.total_bytes * len(numbers) / len(grid))
+            yield payloads
+
+
+def _fill(engine: Engine, unaimed: Callable[[Emitter], _ScanPass], target: Target) -> None:
+    sweep = unaimed(target.emit)
+    tensor, grid, axis = sweep.tensor, sweep.grid, sweep.axis
+    per_strip, batch = grid.counts[axis], batch_size(engine, len(grid))
+    items: Iterator[tuple[range, Partial]]
+    if per_strip <= 4 * batch:
+        batch = max(1, batch // per_strip) * per_strip
+        count, items = -(-len(grid) // batch), ((numbers, ()) for numbers in split_range(len(grid), batch))
+    elif sweep.shows_order:
+        target.store(_in_turn(engine, sweep, batch))
+        return
+    else:
+        count, items = len(grid) // per_strip * -(-per_strip // batch), _with_carries(engine, sweep, batch)
+    scanned = engine.map(sweep.scan, items, read_pass("scanning", [tensor], count, grid.block_elements))
+    target.store(payloads for payloads, _ in scanned)
+
+
+def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
+    tensor, axis = lined_up(engine, inputs[0].values(), options.axis)
+    total = Total(options.op, tensor.dtype, tensor.shape[axis], options.init)
+    dtype = total.dtype
+    if is_inexact(tensor.dtype):
+        dtype = FLOAT32 if is_narrow_float(tensor.dtype) else tensor.dtype
+    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(axis,))
+    sweep = partial(_ScanPass, tensor, grid, total, axis, options.exclusive, dtype)
+    job = Job(tensor.shape, dtype, partial(_fill, engine, sweep), grid.block)
+    return Result(job, f"running {options.op} of {inputs[0].address}")

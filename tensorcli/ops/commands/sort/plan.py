@@ -1,0 +1,120 @@
+"""`sort`: choosing what is sorted and how, and sorting lines that fit a block."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Backend
+from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
+from tensorcli.core.dtypes import INT64
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.core.regions import split_range, whole, with_axis
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Transposed, sliced
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.ordering import Carried, Positions, Records, Values, order_of
+from tensorcli.ops.commands.sort.long_line import LongLine
+from tensorcli.ops.commands.sort.long_sort import sort_line
+from tensorcli.ops.delivery import Result
+from tensorcli.ops.execute.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
+from tensorcli.ops.execute.staging import in_c_order, lined_up, staged
+from tensorcli.ops.select.inputs import Input, concerning
+
+
+class SortOptions(NamedTuple):
+    # None sorts the flattened tensor.
+    axis: int | None = -1
+    descending: bool = False
+    indices: bool = False
+    top: int | None = None
+
+
+class _Lines(NamedTuple):
+    """A sort whose blocks each hold whole lines. The first tensor has the keys."""
+
+    tensors: Sequence[Tensor]
+    grid: Grid
+    records: Records
+    axis: int
+    kept: int
+    emit: Emitter
+
+    def sort(self, backend: Backend, numbers: range) -> list[Any]:
+        xp, payloads = backend.xp, []
+        for region in map(self.grid.__getitem__, numbers):
+            blocks = (xp.moveaxis(tensor.read(region, backend), self.axis, -1) for tensor in self.tensors)
+            lines = xp.moveaxis(self.records.sort_lines(backend, *blocks)[..., : self.kept], -1, self.axis)
+            payloads.append(self.emit(backend, with_axis(region, self.axis, range(self.kept)), lines))
+        return payloads
+
+
+def _grid_of_lines(engine: Engine, tensors: Sequence[Tensor], axis: int) -> Grid | None:
+    """Blocks of whole lines, if those fit in memory and suit the inputs and a C-ordered output."""
+    shape, elements = tensors[0].shape, block_elements(engine, tensors)
+    plain = Grain.of(len(shape))
+    lines = plain._replace(chunks=tuple(n if at == axis else 1 for at, n in enumerate(shape)))
+    grains = [plain, *(tensor.grain for tensor in tensors)]
+    grid = plan_transfer(shape, (lines, *grains), elements)
+    if grid.block_elements > LARGE_BLOCK * elements or (len(grid) == 1 and shape[axis] > 4 * elements):
+        return None
+    return grid if all(suits(grid.block, shape, grain, elements) for grain in grains) else None
+
+
+def _fill(
+    engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, kept: int, target: Target
+) -> None:
+    grid = _grid_of_lines(engine, tensors, axis)
+    if grid is None:
+        tensors = [in_c_order(engine, tensor) for tensor in tensors]
+        shape, elements = tensors[0].shape, block_elements(engine, tensors)
+        if shape[-1] > 4 * elements:
+            for index in itertools.product(*whole(shape[:-1])):
+                parts = [sliced(tensor, (*index, range(shape[-1]))) for tensor in tensors]
+                sort_line(engine, LongLine(parts, records, index, kept, elements, target.emit), target)
+            return
+        grid = plan_transfer(shape, (Grain.of(len(shape), (1,) * axis + shape[-1:]),), elements)
+    batch = batch_size(engine, len(grid))
+    sweep = read_pass("sorting", tensors, -(-len(grid) // batch), grid.block_elements)
+    lines = _Lines(tensors, grid, records, axis, kept, target.emit)
+    target.store(engine.map(lines.sort, split_range(len(grid), batch), sweep))
+
+
+def _sorted(
+    engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, options: SortOptions
+) -> Content:
+    first, last = tensors[0], tensors[0].ndim - 1
+    kept = first.shape[axis] if options.top is None else min(options.top, first.shape[axis])
+    if axis != last and first.size and _grid_of_lines(engine, tensors, axis) is None:
+        # Lines that run across the storage are sorted along the last axis of a transposed copy.
+        swap = [{axis: last, last: axis}.get(at, at) for at in range(first.ndim)]
+        turned = _sorted(engine, [Transposed(tensor, swap) for tensor in tensors], records, last, options)
+        return Transposed(staged(engine, turned), swap)
+    shape = (*first.shape[:axis], kept, *first.shape[axis + 1 :])
+    dtype = INT64 if options.indices else tensors[-1].dtype
+    return Job(shape, dtype, partial(_fill, engine, tensors, records, axis, kept))
+
+
+def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Result:
+    """A second input holds the keys. Scales are positive, so stored integers have their real order."""
+    source, by = inputs[0], inputs[-1]
+    values = source.stored()
+    with concerning(by.address):
+        keys = by.stored()
+        order = order_of(keys.dtype, "sort", options.descending)
+    if keys.shape != values.shape:
+        raise TensorError(
+            f"{source.address} has the shape {values.shape}, and the keys {by.address} have {keys.shape}",
+            "--by needs a tensor of the same shape.",
+        )
+    unaligned = [keys] if options.indices or by is source else [keys, values]
+    if len(unaligned) == 2 and values.dtype.hasobject:
+        raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
+    tensors, (axis, *_) = zip(*(lined_up(engine, each, options.axis) for each in unaligned), strict=True)
+    records: Records = Values(order) if by is source else Carried(order, values.dtype)
+    if options.indices:
+        records = Positions(order, tensors[0].shape[axis])
+    title = f"{'order of' if options.indices else 'sorted'} {source.address}"
+    layout = Layout() if options.indices else source.layout.quantization()
+    return Result(_sorted(engine, tensors, records, axis, options), title, layout)

@@ -1,0 +1,58 @@
+"""What `reduce`, `sort`, `scan` and `transform` do with a result: write it, or make it ready to show."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorcli.core.dtypes import FLOAT64, dtype_name
+from tensorcli.core.layout import Layout
+from tensorcli.kernels.convert import Dequantize
+from tensorcli.ops.execute.passes import Content, mapped
+from tensorcli.ops.execute.staging import readable
+from tensorcli.ops.select.inputs import Input, Workspace, concerning
+from tensorcli.ops.show.display import Display
+from tensorcli.ops.write.conversion import Conversion
+from tensorcli.ops.write.destination import Planned, Writing, destination
+
+
+class Result(NamedTuple):
+    content: Content
+    # For the heading: "sum of x.npy".
+    title: str
+    layout: Layout = Layout()
+
+
+# Makes a command's result from its inputs, which come opened and in the order of the command line.
+Operation = Callable[[Sequence[Input]], Result]
+
+
+def _run(
+    work: Workspace, texts: Sequence[str], operation: Operation, conversion: Conversion
+) -> tuple[Input, Result]:
+    inputs = [work.one(text, number) for number, text in enumerate(texts)]
+    with concerning(inputs[0].address):
+        result = operation(inputs)
+        content, layout = conversion._replace(stored=work.reading.stored).apply(result.content, result.layout)
+    return inputs[0], Result(content, result.title, layout)
+
+
+def write_result(
+    work: Workspace, texts: Sequence[str], operation: Operation, output: str, writing: Writing
+) -> list[str]:
+    with destination(work, output, writing, texts) as target:
+        first, (content, _, layout) = _run(work, texts, operation, writing.conversion)
+        spec = writing.spec(target.name_for(first.node.name), content, layout)
+        return target.write([Planned(spec, content, first.address, encoding_given=work.reading.stored)])
+
+
+def display_result(
+    work: Workspace, texts: Sequence[str], operation: Operation, conversion: Conversion, *, bits: bool
+) -> Display:
+    """With `bits`, a quantized result shows its stored integers."""
+    first, (content, title, layout) = _run(work, texts, operation, conversion)
+    type_name = dtype_name(content.dtype)
+    if layout.encoding is not None and not (bits or work.reading.stored):
+        content = mapped(content, Dequantize(*layout.encoding), FLOAT64)
+    with concerning(first.address):
+        display = Display(work.engine, title, readable(work.engine, content), type_name)
+    display.layout = layout
+    return display

@@ -1,0 +1,1 @@
+"""Passes over tensors, and staging in scratch space."""

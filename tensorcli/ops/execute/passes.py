@@ -1,0 +1,177 @@
+"""The sweeps that operations are made of: folding blocks, streaming them, and writing them to a slot."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import Array, Backend, HostArray
+from tensorcli.core.blocks import Grid, plan_c_order, plan_grid, plan_transfer
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, Shape, shape_of, shifted, split_range
+from tensorcli.core.sink import Encoder, Slot
+from tensorcli.core.sizes import format_size
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Kernel, Mapped, shared_grain
+from tensorcli.engines.base import Engine, Pass
+from tensorcli.kernels.fold import Reducer, State
+
+# A kernel's temporaries, for each element: about five float64 arrays.
+_WORK_BYTES = 40
+
+
+def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool = True) -> int:
+    elements = engine.block_elements if computes else engine.host_elements
+    return max(1, elements * 8 // max(8, *(tensor.element_bytes for tensor in tensors)))
+
+
+def require_memory(engine: Engine, size: int, what: str) -> None:
+    if size > (budget := engine.resources.memory):
+        raise TensorError(
+            f"{what} takes {format_size(size)}, more than the memory budget of {format_size(budget)}",
+            "Raise --memory.",
+        )
+
+
+def read_pass(label: str, tensors: Sequence[Tensor], count: int, elements: int) -> Pass:
+    """A sweep over `tensors` in `count` tasks, each holding `elements` of them at a time."""
+    sources = [source for tensor in tensors for source in tensor.sources()]
+    decoding = max((source.decode_bytes for source in sources), default=0)
+    task_bytes = elements * (_WORK_BYTES + 2 * sum(tensor.element_bytes for tensor in tensors)) + decoding
+    paths = list(dict.fromkeys(source.path for source in sources if source.path))
+    return Pass(label, sum(tensor.nbytes for tensor in tensors), count, task_bytes, paths=paths)
+
+
+def batch_size(engine: Engine, blocks: int) -> int:
+    """How many blocks make a task: enough to be worth one, yet leaving several tasks."""
+    return max(1, min(engine.blocks_per_task, blocks // 8))
+
+
+def fetch(tensor: Tensor, backend: Backend, region: Region) -> HostArray:
+    return backend.download(tensor.read(region, backend), tensor.dtype)
+
+
+def stream_blocks(engine: Engine, tensor: Tensor) -> Iterator[tuple[Region, HostArray]]:
+    """The tensor as blocks that follow each other in C order."""
+    grid = plan_c_order(tensor.shape, block_elements(engine, [tensor], computes=False))
+    sweep = read_pass("reading", [tensor], len(grid), grid.block_elements)._replace(computes=tensor.computes)
+    return zip(grid, engine.map(partial(fetch, tensor), grid, sweep), strict=True)
+
+
+def _moved(region: Region, box: Region) -> Region:
+    return tuple(shifted(span, edge.start) for span, edge in zip(region, box, strict=True))
+
+
+def fold_blocks(
+    tensors: Sequence[Tensor], grid: Grid, reducer: Reducer[State], backend: Backend, numbers: range
+) -> State:
+    """The merged state of some blocks of a grid."""
+
+    def lift(region: Region) -> State:
+        blocks = (tensor.read(region, backend) for tensor in tensors)
+        return reducer.lift(backend, region, *(block if region else block.reshape(1) for block in blocks))
+
+    state = lift(grid[numbers[0]])
+    for number in numbers[1:]:
+        state = reducer.merge(backend, state, lift(grid[number]))
+    return state
+
+
+def partial_states(
+    engine: Engine, label: str, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
+) -> Iterator[State]:
+    """The states of successive stretches of tensors of one shape."""
+    elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
+    grid = plan_grid(tensors[0].shape, shared_grain(tensors), elements)
+    batch = batch_size(engine, len(grid))
+    sweep = read_pass(label, tensors, -(-len(grid) // batch), grid.block_elements)._replace(computes=computes)
+    return engine.map(partial(fold_blocks, tensors, grid, reducer), split_range(len(grid), batch), sweep)
+
+
+def fold(
+    engine: Engine, label: str, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
+) -> State | None:
+    """The state of whole tensors, or None if they are empty."""
+    state = None
+    for more in partial_states(engine, label, tensors, reducer, computes=computes):
+        state = more if state is None else reducer.merge(engine.backend, state, more)
+    return state
+
+
+class Emitter(NamedTuple):
+    """Where a task puts a block of results. The task returns what this returns, for `Target.store`."""
+
+    encoder: Encoder
+    dtype: DType
+    # Applied first, in order; the last one gives `dtype`.
+    conversions: tuple[Kernel, ...] = ()
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Any:
+        for convert in self.conversions:
+            block = convert(backend, region, block.reshape(shape_of(region) or (1,)))
+        return self.encoder(region, backend.download(block, self.dtype).reshape(shape_of(region)))
+
+
+class Target(NamedTuple):
+    slot: Slot
+    emit: Emitter
+
+    def store(self, results: Iterable[Iterable[Any]]) -> None:
+        """Drive a pass whose tasks each return a list of what `emit` gave them."""
+        for payloads in results:
+            for payload in payloads:
+                if payload is not None:
+                    self.slot.store(payload)
+
+
+class Job(NamedTuple):
+    """A result that cannot be read by region, only made: `fill` emits its blocks, in any order."""
+
+    shape: Shape
+    dtype: DType
+    fill: Callable[[Target], None]
+    # The shape of those blocks, unless they are planned to suit C order.
+    block: Shape | None = None
+    conversions: tuple[Kernel, ...] = ()
+
+    def run(self, slot: Slot) -> None:
+        if math.prod(self.shape):
+            self.fill(Target(slot, Emitter(slot.encoder, self.dtype, self.conversions)))
+
+
+Content = Tensor | Job
+
+
+def mapped(content: Content, kernel: Kernel, dtype: DType) -> Content:
+    if isinstance(content, Job):
+        return content._replace(dtype=dtype, conversions=(*content.conversions, kernel))
+    return Mapped(kernel, [content], dtype)
+
+
+def _copy_blocks(
+    tensor: Tensor, grid: Grid, emit: Emitter, box: Region | None, backend: Backend, numbers: range
+) -> list[Any]:
+    regions = (grid[number] for number in numbers)
+    return [
+        emit(backend, region if box is None else _moved(region, box), tensor.read(region, backend))
+        for region in regions
+    ]
+
+
+def copy_to(engine: Engine, tensor: Tensor, slot: Slot, box: Region | None = None) -> None:
+    """Write a tensor to a slot, or to the `box` of it that starts on its chunks and has that shape."""
+    if not tensor.size or (box is None and slot.adopt(tensor)):
+        return
+    require_memory(engine, math.prod(slot.grain.chunks) * tensor.dtype.itemsize, "a chunk of the output")
+    elements = block_elements(engine, [tensor], computes=tensor.computes)
+    if slot.in_order:
+        grid = plan_c_order(tensor.shape, elements)
+    else:
+        grid = plan_transfer(tensor.shape, (slot.grain, tensor.grain), elements)
+    # What workers do not write themselves waits in memory, so those tasks stay small.
+    batch = batch_size(engine, len(grid)) if slot.any_region and grid.block_elements <= elements else 1
+    sweep = read_pass("writing", [tensor], -(-len(grid) // batch), grid.block_elements)
+    target = Target(slot, Emitter(slot.encoder, tensor.dtype))
+    task = partial(_copy_blocks, tensor, grid, target.emit, box)
+    target.store(engine.map(task, split_range(len(grid), batch), sweep._replace(computes=tensor.computes)))

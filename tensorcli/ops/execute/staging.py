@@ -1,0 +1,121 @@
+"""Holding a tensor in scratch space, for work that cannot go straight from input to output."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.blocks import LARGE_BLOCK, Grain, best_order, plan_transfer, slab_elements, suits
+from tensorcli.core.dtypes import DType
+from tensorcli.core.regions import Region, Shape, normal_axis, to_slices
+from tensorcli.core.sink import Slot
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.core.views import reshaped
+from tensorcli.engines.base import Engine
+from tensorcli.ops.execute.passes import Content, Job, block_elements, copy_to, require_memory
+from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
+
+
+def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
+    return region, block
+
+
+class _MemorySlot(Slot):
+    any_region = True
+
+    def __init__(self, array: HostArray) -> None:
+        super().__init__(Grain.of(array.ndim), _hand_back)
+        self.array = array
+
+    def store(self, payload: Any) -> None:
+        region, block = payload
+        self.array[to_slices(region) or ...] = block
+
+
+def scratch_array(engine: Engine, shape: Shape, dtype: DType, order: Shape | None = None) -> FileArray:
+    size = math.prod(shape) * dtype.itemsize
+    file: DataFile = allocate(engine.resources.scratch.new_path(size), size)
+    return FileArray(file, 0, shape, dtype, order)
+
+
+def discard(array: FileArray) -> None:
+    os.unlink(array.file.path)
+
+
+def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tuple[Tensor, Slot]:
+    size = math.prod(content.shape) * content.dtype.itemsize
+    if size <= 32 * engine.host_elements or content.dtype.hasobject:
+        require_memory(engine, size, "rearranging variable-length values")
+        return InMemory(array := np.empty(content.shape, content.dtype)), _MemorySlot(array)
+    file = scratch_array(engine, content.shape, content.dtype, order)
+    return file, FileSlot(file, is_read_again=True)
+
+
+def staged(engine: Engine, content: Content) -> Tensor:
+    """The content, worked out now and kept in C order: in memory if small, else in a scratch file."""
+    tensor, slot = _stage(engine, content)
+    write_content(engine, content, slot)
+    return tensor
+
+
+def _staged_for(engine: Engine, content: Content, block: Shape) -> Tensor:
+    """As `staged`, with the axes in the order that is best for such blocks."""
+    tensor, slot = _stage(engine, content, best_order(block, content.shape))
+    if isinstance(content, Job):
+        content.run(slot)
+    else:
+        copy_to(engine, content, slot)
+    return tensor
+
+
+def readable(engine: Engine, content: Content) -> Tensor:
+    return staged(engine, content) if isinstance(content, Job) else content
+
+
+def in_c_order(engine: Engine, tensor: Tensor) -> Tensor:
+    """The tensor, or a copy of it if its storage makes reading it from start to end wasteful."""
+    slab = min(slab_elements(tensor.shape, tensor.grain), tensor.size)
+    # Readers keep the last chunks that they decoded, which covers a slab of a few blocks.
+    small = slab <= max(8 * block_elements(engine, [tensor], computes=False), math.prod(tensor.grain.chunks))
+    return tensor if small or tensor.dtype.hasobject else staged(engine, tensor)
+
+
+def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Tensor:
+    """The elements in C order, on one axis or in `shape`."""
+    shape = (tensor.size,) if shape is None else shape
+    return tensor if shape == tensor.shape else reshaped(in_c_order(engine, tensor), shape)
+
+
+def lined_up(engine: Engine, tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """The tensor and the axis to work along. None flattens it, and a 0-d tensor is a line of one."""
+    if axis is None or (not tensor.ndim and axis in (0, -1)):
+        return flattened(engine, tensor), 0
+    return tensor, normal_axis(axis, tensor.ndim)
+
+
+def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
+    """The tensor, or a copy of it if its chunks and those of `grain` lie across the other's storage."""
+    shape, elements = tensor.shape, block_elements(engine, [tensor], computes=False)
+    for chunks in (tensor.grain.chunks, grain.chunks):
+        if 1 < math.prod(chunks) <= LARGE_BLOCK * elements < tensor.size and not tensor.dtype.hasobject:
+            grains = (grain, tensor.grain)
+            block = plan_transfer(shape, grains, elements).block
+            if not all(suits(block, shape, each, elements) for each in grains):
+                tensor = _staged_for(engine, tensor, chunks)
+    return tensor
+
+
+def write_content(engine: Engine, content: Content, slot: Slot) -> None:
+    if isinstance(content, Job) and content.block is not None:
+        grain = slot.grain if slot.any_region else Grain.of(len(content.shape))
+        if not suits(content.block, content.shape, grain, engine.host_elements):
+            content = _staged_for(engine, content, content.block)
+    if isinstance(content, Job) and slot.any_region:
+        content.run(slot)
+        return
+    tensor = readable(engine, content)
+    copy_to(
+        engine, in_c_order(engine, tensor) if slot.in_order else _suited(engine, tensor, slot.grain), slot
+    )

@@ -1,0 +1,198 @@
+"""From an address to the objects that it names, in each file that it names."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from tensorcli.core.address import (
+    STDIO,
+    Address,
+    ancestors,
+    format_address,
+    is_pattern,
+    matching_files,
+    name_matcher,
+    normal_name,
+    relative_name,
+    split_address,
+    split_index,
+)
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.misspellings import bracket_hint, nearest_hint
+from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.formats.files import Files
+
+
+class Match(NamedTuple):
+    """What an address names in one file."""
+
+    container: Container
+    kind: Literal["tensor", "group", "pattern"]
+    # The group that names are relative to; for one tensor, its own name.
+    root: str
+    nodes: list[Node]
+    index_text: str | None
+
+    @property
+    def address(self) -> str:
+        return format_address(self.container.path, self.root if self.container.has_names else None)
+
+    def tensors(self) -> list[TensorNode]:
+        return [node for node in self.nodes if isinstance(node, TensorNode)]
+
+    def unlinked(self) -> "Match":
+        """With each further name of an object standing for that object, except where that is a cycle."""
+        return self._replace(nodes=[each for node in self.nodes for each in _through_hard_link(node)])
+
+
+def _through_hard_link(node: Node, passed: frozenset[str] = frozenset()) -> Iterator[Node]:
+    if not isinstance(node, LinkNode) or node.kind != "hard":
+        yield node
+        return
+    target, found = normal_name(node.target), node.container.find(node.name)
+    if isinstance(found, TensorNode):
+        yield found
+    elif found is None or target in ("", *ancestors(node.name), *passed) or len(passed) > 3:
+        yield node
+    else:
+        yield found
+        for inner in node.container.walk(found):
+            yield from _through_hard_link(inner, passed | {target})
+
+
+def _no_such_name(container: Container, name: str) -> TensorError:
+    root = container.find("")
+    if not isinstance(root, GroupNode):
+        return TensorError(
+            f"{container.path} is one tensor with no name, so it has no '{name}'", "Leave the name out."
+        )
+    names = [node.name for node in container.walk(root)]
+    listing = (
+        f"It holds: {', '.join(names)}." if 0 < len(names) <= 8 else "List its names with: tensorcli inspect"
+    )
+    cause = (
+        f"nothing in {container.path} matches" if is_pattern(name) else f"{container.path} has nothing called"
+    )
+    return TensorError(f"{cause} '{name}'", bracket_hint(name) or nearest_hint(name, names) or listing)
+
+
+def _match_pattern(container: Container, pattern: str, index_text: str | None) -> Match:
+    root = next((group for group in reversed(ancestors(pattern)) if not is_pattern(group)), "")
+    group, matches = container.find(root), name_matcher(pattern)
+    inside = container.walk(group) if isinstance(group, GroupNode) else ()
+    return Match(container, "pattern", root, [node for node in inside if matches(node.name)], index_text)
+
+
+def _match_name(container: Container, address: Address) -> Match:
+    text, index_text = address.name or "", address.index_text
+    node = container.find(normal_name(text))
+    if node is None:
+        text, index_text = split_index(text)
+        node = container.find(normal_name(text))
+    if isinstance(node, TensorNode):
+        return Match(container, "tensor", node.name, [node], index_text)
+    if node is not None:
+        return Match(container, "group", node.name, [node, *container.walk(node)], index_text)
+    if not is_pattern(text):
+        raise _no_such_name(container, normal_name(text))
+    return _match_pattern(container, normal_name(text), index_text)
+
+
+def _filtered(match: Match, exclude: Sequence[str]) -> Match:
+    if match.kind != "pattern" and not exclude:
+        return match
+
+    def excluded(node: Node) -> bool:
+        path = node.container.path
+        names = (node.name, relative_name(node.name, match.root), path, os.path.basename(path), node.address)
+        return any(name_matcher(pattern)(normal_name(name)) for pattern in exclude for name in names if name)
+
+    kept = [node for node in match.nodes if not excluded(node)]
+    names = {node.name for node in kept}
+    # A further name of an object whose first name is left out must stand for the object itself.
+    orphaned = {
+        id(node) for node in kept if isinstance(node, LinkNode) and normal_name(node.target) not in names
+    }
+    nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
+    return match._replace(nodes=[node for node in nodes if not excluded(node)] if orphaned else nodes)
+
+
+def addresses_of(text: str) -> list[Address]:
+    """The address, once for each file that it names."""
+    address = split_address(text)
+    if address.file == STDIO or os.path.exists(address.file) or not is_pattern(address.file):
+        return [address]
+    paths = matching_files(address.file)
+    if not paths:
+        raise TensorError(f"no file matches {address.file}", "Check the pattern; * and ? stop at a slash.")
+    return [address._replace(file=path) for path in paths]
+
+
+def match_file(files: Files, address: Address, exclude: Sequence[str] = ()) -> Match:
+    container = files.open(address.file)
+    match = _match_name(container, address)
+    if not match.nodes:
+        raise _no_such_name(container, split_index(address.name or "")[0])
+    return _filtered(match, exclude)
+
+
+def _may_match(files: Files, address: Address) -> bool:
+    try:
+        return bool(_match_name(files.open(address.file), address).nodes)
+    except TensorError:
+        # The caller meets this again, and reports it for that file.
+        return True
+
+
+def matching_addresses(files: Files, text: str) -> list[Address]:
+    """As `addresses_of`, less the files in which a pattern for names finds nothing, unless that is all."""
+    addresses = addresses_of(text)
+    if len(addresses) == 1 or not is_pattern(addresses[0].name or ""):
+        return addresses
+    hits = [address for address in addresses if _may_match(files, address)]
+    if 0 < len(hits) < len(addresses):
+        note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
+    return hits or addresses[:1]
+
+
+def match_address(files: Files, text: str, exclude: Sequence[str] = ()) -> list[Match]:
+    return [match_file(files, address, exclude) for address in matching_addresses(files, text)]
+
+
+def each_tensor(matches: Sequence[Match]) -> list[tuple[Match, TensorNode]]:
+    return [(match, node) for match in matches for node in match.tensors()]
+
+
+def note_unfollowed(match: Match) -> None:
+    """For commands whose silence would vouch for the data behind a link."""
+    names = {node.name for node in match.nodes}
+    for node in match.nodes:
+        if isinstance(node, LinkNode) and node.kind != "hard":
+            target = posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), node.target))
+            if node.kind != "soft" or normal_name(target) not in names:
+                note(f"the {node.kind} link {node.address} is not followed; name it to read its data")
+
+
+def no_tensor(text: str, matches: Sequence[Match]) -> TensorError:
+    links = [node for match in matches for node in match.nodes if isinstance(node, LinkNode)]
+    hint = (
+        f"Links are not followed; name one, as in {links[0].address}"
+        if links
+        else "Look at it with: tensorcli inspect"
+    )
+    return TensorError(f"{text} holds no tensor", hint)
+
+
+def only_tensor(text: str, matches: Sequence[Match]) -> tuple[Match, TensorNode]:
+    found = each_tensor(matches)
+    if not found:
+        raise no_tensor(text, matches)
+    if len(found) > 1:
+        listed = [node.address for _, node in found[:12]] + [f"and {len(found) - 12} more"] * (
+            len(found) > 12
+        )
+        raise TensorError(
+            f"{text} holds {len(found)} tensors, and one is needed", "\n  ".join(["Name one:", *listed])
+        )
+    return found[0]

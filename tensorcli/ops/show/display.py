@@ -1,0 +1,89 @@
+"""A tensor made ready to show. The renderer asks for the parts that it has room for."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.layout import Layout, RegionName
+from tensorcli.core.regions import Index, Region, Shape, size_of, whole
+from tensorcli.core.tensor import Tensor
+from tensorcli.engines.base import Engine
+from tensorcli.ops.execute.passes import block_elements, fetch, read_pass, stream_blocks
+from tensorcli.ops.execute.staging import in_c_order
+
+
+class Lengths(NamedTuple):
+    slices: int
+    rows: int
+    columns: int
+    channels: int
+
+
+class SliceAxes:
+    """A shape as 2-D slices: leading axes, rows, columns and channels. An axis that it lacks is None."""
+
+    def __init__(self, shape: Shape, has_channels: bool) -> None:
+        self._rank = rank = len(shape) - has_channels
+        self._channels = whole(shape[rank:])
+        self.lead = shape[: max(0, rank - 2)]
+        self.row = rank - 2 if rank >= 2 else None
+        self.column = rank - 1 if rank >= 1 else None
+        self.lengths = self.lengths_of(whole(shape))
+
+    def split(self, region: Region) -> tuple[Region, range, range]:
+        """A region's leading ranges, rows and columns."""
+        rows, columns = (range(1) if axis is None else region[axis] for axis in (self.row, self.column))
+        return region[: len(self.lead)], rows, columns
+
+    def lengths_of(self, region: Region) -> Lengths:
+        lead, rows, columns = self.split(region)
+        return Lengths(size_of(lead), len(rows), len(columns), size_of(region[self._rank :]))
+
+    def region(self, index: Index, rows: range, columns: range) -> Region:
+        """A part of the slice at `index`, with all its channels."""
+        plane = (rows, columns)[max(0, 2 - self._rank) :]
+        return (*(range(at, at + 1) for at in index), *plane, *self._channels)
+
+
+class Display:
+    def __init__(self, engine: Engine, title: str, values: Tensor, type_name: str) -> None:
+        self.engine = engine
+        # An address, or words such as "sum of x.npy".
+        self.title = title
+        # Real values, or the stored ones if those were asked for.
+        self.values = values
+        # The stored type's name.
+        self.type_name = type_name
+        # The layout of the buffer that the values come from, and which region of it they are.
+        self.layout = Layout()
+        self.region: RegionName = "valid"
+        # Whether the last axis holds interleaved channels.
+        self.has_channels = False
+        # For each axis, the number that each position has in the region: 10, 11, 12 for [10:13].
+        self.labels: Sequence[range] = [range(length) for length in values.shape]
+        # A `Zone` for each value; None where all are valid.
+        self.zones: Tensor | None = None
+
+    @property
+    def axes(self) -> SliceAxes:
+        return SliceAxes(self.values.shape, self.has_channels)
+
+    @property
+    def block_size(self) -> int:
+        """`blocks` does not cut the last axes if they hold at most so many values."""
+        return block_elements(self.engine, [self.values], computes=False)
+
+    def windows(self, regions: Sequence[Region]) -> list[HostArray]:
+        """The values of a few small regions that are not empty."""
+        sweep = read_pass("reading", [self.values], len(regions), max(map(size_of, regions)))
+        sweep = sweep._replace(total_bytes=0, computes=self.values.computes)
+        return list(self.engine.map(partial(fetch, self.values), regions, sweep))
+
+    def make_streamable(self) -> None:
+        """Call before `blocks`: copies the values to scratch if their storage runs across C order."""
+        self.values = in_c_order(self.engine, self.values)
+
+    def blocks(self) -> Iterator[tuple[Region, HostArray]]:
+        """All values, as blocks that follow each other in C order."""
+        return stream_blocks(self.engine, self.values)

@@ -1,0 +1,1 @@
+"""Destinations, and what happens to values and attributes on their way to one."""

@@ -1,0 +1,65 @@
+"""Attributes that speak of a tensor's values or axes, kept true when those change."""
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import is_complex, is_number, native
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Attrs
+from tensorcli.core.regions import whole
+from tensorcli.core.sink import TensorSpec
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.ops.select.decoding import is_unsigned
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.write.conversion import Conversion
+
+_MARKS = ("_FillValue", "missing_value")
+# xarray's names for the axes of a Zarr array.
+_AXIS_NAMES = "_ARRAY_DIMENSIONS"
+
+
+def _converted_mark(mark: HostArray, source: Input, spec: TensorSpec) -> HostArray | None:
+    """What a stored value becomes in the output, or None if it has no counterpart there."""
+    assert spec.dtype is not None
+    stored = mark.reshape(-1).astype(source.source.dtype)
+    try:
+        result, _ = Conversion(spec.dtype).apply(source.interpreted(InMemory(stored)), Layout())
+        assert isinstance(result, Tensor)
+        converted: HostArray = result.read(whole(result.shape)).reshape(mark.shape)
+    except TensorError:
+        return None
+    return converted if spec.layout.encoding == source.layout.encoding else None
+
+
+def _new_marks(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
+    assert spec.dtype is not None
+    stored, read, written = source.source.dtype, source.buffer.dtype, native(spec.dtype)
+    if not is_number(stored) or is_complex(stored) or (source.buffer is source.source and stored == written):
+        return {}
+    if is_unsigned(attrs, read) and read != written:
+        raise TensorError(f"{source.address} has _Unsigned, which --dtype would make untrue", "Add --decode.")
+    marks = {key: np.asarray(attrs[key]) for key in _MARKS if key in attrs}
+    new = {key: _converted_mark(mark, source, spec) for key, mark in marks.items() if is_number(mark.dtype)}
+    if lost := [key for key, mark in new.items() if mark is None]:
+        note(f"{' and '.join(lost)} does not fit the new type, and is left out; --decode reads it as NaN")
+    return new
+
+
+def _new_axis_names(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
+    names, rank = attrs.get(_AXIS_NAMES), source.buffer.ndim
+    if not isinstance(names, list | np.ndarray) or len(names) != rank or spec.axes == tuple(range(rank)):
+        return {}
+    kept = [str(names[axis]) for axis in spec.axes if axis is not None]
+    if len(kept) < len(spec.axes):
+        note(f"{_AXIS_NAMES} does not name the new axes, and is left out")
+    return {_AXIS_NAMES: kept if len(kept) == len(spec.axes) else None}
+
+
+def with_attrs(spec: TensorSpec, attrs: Attrs, source: Input) -> TensorSpec:
+    """`attrs` are some or all of those of `source`, from which the spec's tensor is made."""
+    changes = {**_new_marks(attrs, source, spec), **_new_axis_names(attrs, source, spec)} if attrs else {}
+    kept = {
+        key: changes.get(key, value) for key, value in attrs.items() if changes.get(key, True) is not None
+    }
+    return spec._replace(attrs=kept, changed_attrs=frozenset(changes))

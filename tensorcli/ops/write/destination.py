@@ -1,0 +1,226 @@
+"""The destination of a command: its lock, the rules on names and layouts, and the writing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tensorcli.core.address import (
+    ancestors,
+    format_address,
+    join_name,
+    normal_name,
+    split_address,
+    split_index,
+)
+from tensorcli.core.dtypes import DType, may_be_narrow_float, native
+from tensorcli.core.errors import TensorError, note
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import GroupNode, Node, TensorNode
+from tensorcli.core.regions import Shape, check_rank
+from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
+from tensorcli.formats.files import WriteOptions, is_stream
+from tensorcli.ops.execute.passes import Content
+from tensorcli.ops.execute.staging import write_content
+from tensorcli.ops.select.inputs import Workspace, concerning
+from tensorcli.ops.write.conversion import Conversion
+
+
+class Writing(NamedTuple):
+    options: WriteOptions = WriteOptions()
+    conversion: Conversion = Conversion()
+    chunks: Shape | None = None
+    compression: Compression | None = None
+    skip_unsupported: bool = False
+
+    def spec(
+        self, name: str, content: Content, layout: Layout, origin: TensorNode | None = None
+    ) -> TensorSpec:
+        """How to store a result. It keeps its origin's byte order unless `--dtype` gives the type."""
+        check_rank(len(content.shape))
+        orders = (self.conversion.dtype, None if origin is None else origin.dtype)
+        dtype: DType = next(
+            (each for each in orders if each is not None and native(each) == content.dtype), content.dtype
+        )
+        axes = (None,) * len(content.shape)
+        return TensorSpec(name, content.shape, dtype, layout, {}, self.chunks, self.compression, origin, axes)
+
+
+class Planned(NamedTuple):
+    spec: TensorSpec
+    # The error in its place, if the tensor cannot be opened and can only be taken as it is stored.
+    content: Content | TensorError
+    # What it is made from, for messages.
+    source: str
+    # Whether the options say what to write to a format that holds no padding, or no quantization.
+    region_given: bool = False
+    encoding_given: bool = False
+
+
+class Destination:
+    def __init__(self, work: Workspace, text: str, writing: Writing, sink: Sink) -> None:
+        self.work, self.sink = work, sink
+        self.writing = writing._replace(conversion=writing.conversion._replace(stored=work.reading.stored))
+        address = split_address(text)
+        self.path = address.file
+        self.name, self.index_text = address.name or "", address.index_text
+        if self.name and self.find(normal_name(self.name)) is None:
+            self.name, self.index_text = split_index(self.name)
+        self._is_folder = self.name.endswith("/")
+        self.name = normal_name(self.name)
+        if self.name and not sink.has_names:
+            raise TensorError(
+                f"{self.path}: {sink.format} holds one tensor and no names", "Leave the name out."
+            )
+
+    def find(self, name: str) -> Node | None:
+        """What has this name now. A link that leads nowhere counts as the object that it is."""
+        existing = self.sink.existing
+        try:
+            return None if existing is None else existing.find(name)
+        except TensorError:
+            assert existing is not None
+            return Node(existing, name)
+
+    def name_for(self, default: str) -> str:
+        """The name of a lone tensor. A NAME that ends in a slash is a group to put it in."""
+        if self._is_folder and self.name:
+            return join_name(self.name, default.rpartition("/")[2])
+        return self.name or default
+
+    def address_of(self, name: str) -> str:
+        return format_address(self.path, name if self.sink.has_names else None)
+
+    def _with_storable_layout(self, planned: Planned) -> Planned:
+        layout, format_name = planned.spec.layout, self.sink.format
+        if self.sink.has_layouts or not layout:
+            return planned
+        missing = []
+        if layout.crops and not planned.region_given:
+            missing.append(("padding or valid region", "--region valid, no-padding or full"))
+        if layout.encoding is not None and not planned.encoding_given:
+            missing.append(("quantization", "--stored for the integers or --dtype float32 for real values"))
+        if missing:
+            parts, remedies = zip(*missing, strict=True)
+            raise TensorError(
+                f"{planned.source} has a layout, and {format_name} cannot hold {' or '.join(parts)}",
+                f"Say what to write with {', and '.join(remedies)}; or write HDF5, Zarr or safetensors.",
+            )
+        if layout.channels is not None:
+            note(f"{format_name} cannot record channels; they stay as the last axis")
+        return planned._replace(spec=planned.spec._replace(layout=Layout()))
+
+    def _is_supported(self, planned: Planned) -> bool:
+        refusal = self.sink.refusal(planned.spec)
+        if refusal is None:
+            return True
+        unopened = isinstance(planned.content, TensorError) and planned.content.cause
+        cause = (unopened or refusal).removeprefix(f"{planned.source}: ")
+        hint = "Leave such tensors out with --skip-unsupported or --exclude."
+        if planned.spec.dtype is not None and may_be_narrow_float(planned.spec.dtype):
+            hint = f"If it holds narrow floats, name their type with --view. {hint}"
+        error = TensorError(f"cannot write {planned.source} to {self.sink.format}: {cause}", hint)
+        if not self.writing.skip_unsupported:
+            raise error
+        note(f"skipped: {error.cause}")
+        return False
+
+    def _merged(self, spec: GroupSpec | LinkSpec) -> Spec:
+        """Without `--force`, a group that is there already keeps the values of its attributes."""
+        if self.writing.options.force or isinstance(spec, LinkSpec):
+            return spec
+        if not isinstance(group := self.find(spec.name), GroupNode):
+            return spec
+        # Imported here to spare every other write the start-up time of comparing.
+        from tensorcli.ops.compare.attributes import same_attribute
+
+        old = group.attrs()
+        if keys := [
+            key for key in spec.attrs if key in old and not same_attribute(old[key], spec.attrs[key])
+        ]:
+            note(f"{group.address} keeps its own {', '.join(keys)}; --force replaces attributes too")
+        return spec._replace(attrs={key: value for key, value in spec.attrs.items() if key not in old})
+
+    def _check_names(self, specs: Sequence[Spec], replace: bool) -> None:
+        leaves: set[str] = set()
+        for spec in specs:
+            if not isinstance(spec, GroupSpec):
+                if spec.name in leaves:
+                    raise TensorError(
+                        f"two inputs would both become {self.address_of(spec.name)}",
+                        "Write them one by one, to different names.",
+                    )
+                leaves.add(spec.name)
+                self._check_free(spec.name, replace)
+        groups = {name for spec in specs for name in ancestors(spec.name)}
+        for name in groups | {spec.name for spec in specs if isinstance(spec, GroupSpec)}:
+            if self.sink.has_links and (name in leaves or isinstance(self.find(name), TensorNode)):
+                raise TensorError(
+                    f"{self.address_of(name)} is a tensor, so it cannot hold others", "Choose another name."
+                )
+
+    def _check_free(self, name: str, replace: bool) -> None:
+        taken, address = self.find(name), self.address_of(name)
+        if isinstance(taken, GroupNode) and name:
+            raise TensorError(
+                f"{address} is a group", f"To write into it, end the address in a slash: {address}/"
+            )
+        if type(taken) is Node and not replace:
+            raise TensorError(
+                f"{address} is, or is behind, a link that leads nowhere", "Add --force to replace that link."
+            )
+        if taken is not None and not replace:
+            raise TensorError(f"{address} exists already", "Add --force to replace it.")
+
+    def write(self, items: Sequence[Planned | GroupSpec | LinkSpec], *, replace: bool = False) -> list[str]:
+        """Write and commit; gives the addresses of the tensors."""
+        if self.index_text is not None:
+            raise TensorError(
+                f"only copy writes one tensor into a part of another, and {self.path} has an index",
+                "Pipe the result on: ... -o - | tensorcli copy - DESTINATION",
+            )
+        kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
+        kept = [self._with_storable_layout(item) if isinstance(item, Planned) else item for item in kept]
+        tensors = [item for item in kept if isinstance(item, Planned)]
+        if not tensors and (len(kept) < len(items) or not self.sink.has_links):
+            raise TensorError(
+                f"there is no tensor to write to {self.path}", "Look at the input with: tensorcli inspect"
+            )
+        if len(tensors) > 1 and not self.sink.has_names:
+            raise TensorError(
+                f"{self.path}: {self.sink.format} holds one tensor, and there are {len(tensors)}",
+                f"Write .h5, .npz, .safetensors or .zarr, or name one, such as {tensors[0].source}",
+            )
+        specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
+        self._check_names(specs, replace or self.writing.options.force)
+        self.sink.begin(specs)
+        for spec, content, source, *_ in tensors:
+            with concerning(source), self.sink.write(spec) as slot, settling(self.work):
+                if slot is not None:
+                    if isinstance(content, TensorError):
+                        raise content
+                    write_content(self.work.engine, content, slot)
+        self.sink.commit()
+        return [self.address_of(planned.spec.name) for planned in tensors]
+
+
+@contextmanager
+def settling(work: Workspace) -> Iterator[None]:
+    """After a failure, waits for the tasks that may still be writing to what is about to be removed."""
+    try:
+        yield
+    except BaseException:
+        work.engine.settle()
+        raise
+
+
+@contextmanager
+def destination(
+    work: Workspace, text: str, writing: Writing, inputs: Sequence[str], *, modifying: bool = False
+) -> Iterator[Destination]:
+    """Lock the output. The inputs are opened inside this, since one of them may be the same file."""
+    for path in (split_address(each).file for each in inputs):
+        # The command that feeds a pipe may need the destination's lock to finish.
+        if is_stream(path):
+            work.files.open(path)
+    with work.files.create(split_address(text).file, writing.options, modifying=modifying) as sink:
+        yield Destination(work, text, writing, sink)

@@ -1,0 +1,1 @@
+"""Output for programs: JSON, plain text and CSV. Nothing here imports Rich."""

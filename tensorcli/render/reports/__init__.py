@@ -1,0 +1,1 @@
+"""Output for people, as Rich renderables."""

@@ -1,0 +1,150 @@
+"""One slice as a grid: numbered rows and columns, with the decimal points in line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.border import Zone
+from tensorcli.core.dtypes import DType, is_inexact, is_number
+from tensorcli.render.options import PrintOptions
+from tensorcli.render.reports.lines import GAP
+from tensorcli.render.terminal import BAD, FAINT, WARN, paint, width_of
+from tensorcli.render.words import speller
+
+# What stands left of the decimal point; of "nan" and "inf", the first letter.
+_WHOLE_PART = re.compile(r"-?(?:\d+|[ni])")
+
+
+class Mark(NamedTuple):
+    """How a kind of value stands out, with colour and without."""
+
+    before: str
+    after: str
+    style: str
+    meaning: str
+
+    @property
+    def legend(self) -> str:
+        return f"{paint(f'{self.before}x{self.after}', self.style)} {self.meaning}"
+
+
+_PADDING = Mark("(", ")", FAINT, "padding")
+_INVALID = Mark("", "?", WARN, "outside the valid region")
+_NONFINITE = Mark("*", "*", BAD, "NaN or infinite")
+_CUT = Mark("", "…", "", "cut short, whole with --all")
+_MARKS = (_PADDING, _INVALID, _NONFINITE, _CUT)
+_ZONE_MARKS = {Zone.PADDING: _PADDING, Zone.INVALID: _INVALID}
+
+
+class Cell(NamedTuple):
+    """A value's text, on either side of the place that lines up."""
+
+    left: str
+    right: str = ""
+    marks: tuple[Mark, ...] = ()
+
+    def marked(self, mark: Mark) -> "Cell":
+        return Cell(mark.before + self.left, self.right + mark.after, (*self.marks, mark))
+
+
+class CellMaker:
+    def __init__(self, dtype: DType, options: PrintOptions, *, border_only: bool, longest: int) -> None:
+        self.spell = speller(dtype, options.precision, bits=options.hex, quoted=True)
+        self.has_points = is_number(dtype) and not options.hex
+        self.longest = None if options.all or is_number(dtype) else longest
+        self.border_only = border_only
+
+    def _cell(self, text: str, finite: bool, zone: Zone) -> Cell:
+        if self.border_only and zone != Zone.PADDING:
+            return Cell("·")
+        split = found.end() if self.has_points and (found := _WHOLE_PART.match(text)) else 0
+        cell = Cell(text[:split], text[split:])
+        if self.longest is not None and width_of(text) > self.longest:
+            cell = Cell("", text[: self.longest * len(text) // width_of(text) - 1]).marked(_CUT)
+        if not finite:
+            cell = cell.marked(_NONFINITE)
+        return cell if zone == Zone.VALID or self.border_only else cell.marked(_ZONE_MARKS[zone])
+
+    def cells(self, values: HostArray, zones: HostArray | None) -> HostArray:
+        """An array of `Cell` with the shape of the values."""
+        flat = values.reshape(-1)
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(flat).tolist() if is_inexact(flat.dtype) else [True] * flat.size
+        kinds = [Zone.VALID] * flat.size if zones is None else zones.reshape(-1).tolist()
+        return np.fromiter(map(self._cell, self.spell(flat), finite, kinds), object).reshape(values.shape)
+
+
+class Column(NamedTuple):
+    """A header and a line for each row, all `width` wide."""
+
+    width: int
+    header: str
+    lines: list[str]
+    marks: frozenset[Mark] = frozenset()
+
+
+def _channel_lines(header: str, cells: Sequence[Cell]) -> list[str]:
+    # A number is headed at its units, and text at its start.
+    cells = [Cell(header) if any(cell.left for cell in cells) else Cell("", header), *cells]
+    left = max(len(cell.left) for cell in cells)
+    right = max(width_of(cell.right) for cell in cells)
+    lines = []
+    for cell in cells:
+        style = BAD if _NONFINITE in cell.marks else cell.marks[-1].style if cell.marks else ""
+        text = " " * (left - len(cell.left)) + paint(cell.left + cell.right, style)
+        lines.append(text + " " * (right - width_of(cell.right)))
+    return lines
+
+
+def make_column(header: str, cells: HostArray) -> Column:
+    """From cells by row and channel."""
+    channels = [_channel_lines("" if at else header, cells[:, at].tolist()) for at in range(cells.shape[1])]
+    head, *lines = map(" ".join, zip(*channels, strict=True))
+    marks = frozenset(mark for cell in cells.flat for mark in cell.marks)
+    return Column(width_of(head), paint(head, FAINT), lines, marks)
+
+
+def gap_column(rows: int) -> Column:
+    dots = paint("…", FAINT)
+    return Column(1, dots, [dots] * rows)
+
+
+def legend(marks: set[Mark]) -> list[str]:
+    return [mark.legend for mark in _MARKS if mark in marks]
+
+
+class Frame:
+    """The row numbers, and the room that they leave for columns."""
+
+    def __init__(self, labels: Sequence[str], channels: int, width: int) -> None:
+        self.margin = max(map(len, labels))
+        self.labels = labels
+        self.rule = " │ " if self.margin else "  "
+        self.gap = paint(" │ ", FAINT) if channels > 1 else GAP
+        self.room = width - self.margin - len(self.rule)
+
+    def fits(self, columns: Sequence[Column]) -> bool:
+        return sum(column.width for column in columns) + width_of(self.gap) * (len(columns) - 1) <= self.room
+
+    def bands(self, columns: Sequence[Column]) -> Iterator[list[Column]]:
+        band: list[Column] = []
+        for column in columns:
+            if band and not self.fits([*band, column]):
+                yield band
+                band = []
+            band.append(column)
+        yield band
+
+    def header(self, columns: Sequence[Column]) -> str:
+        headers = (" " * width_of(self.gap)).join(column.header for column in columns)
+        return " " * (self.margin + len(self.rule)) + headers
+
+    def row(self, columns: Sequence[Column], label: int, line: int) -> str:
+        start = paint(self.labels[label].rjust(self.margin) + self.rule, FAINT)
+        return start + self.gap.join(column.lines[line] for column in columns)
+
+    def row_gap(self) -> str:
+        return paint("⋮".rjust(self.margin) + self.rule, FAINT)

@@ -1,0 +1,97 @@
+"""What `inspect` says of one tensor, as text for a card or a table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.nodes import Attrs
+from tensorcli.core.sizes import format_size
+from tensorcli.ops.reports import Histogram, Stats, TensorInfo
+from tensorcli.render.reports.lines import aligned, layout_phrases, wrap
+from tensorcli.render.terminal import ACCENT, BAD, FAINT, escape, paint
+from tensorcli.render.words import counted, index_text, word
+
+MOMENTS = ("min", "max", "mean", "std")
+_BARS = "▁▂▃▄▅▆▇█"
+_LONGEST_BAR = 50
+_MOST_ITEMS = 24
+_MOST_CHARACTERS = 600
+
+
+def shape_text(info: TensorInfo) -> str:
+    return str(info.shape) if info.shape is not None else "?" if info.error else "null"
+
+
+def size_text(info: TensorInfo) -> str:
+    return "" if info.nbytes is None else format_size(info.nbytes)
+
+
+def storage_phrases(info: TensorInfo) -> list[str]:
+    storage = info.storage
+    phrases = [f"chunks {storage.chunks}"] if storage.chunks else []
+    phrases += filter(None, (storage.compression, *storage.remarks))
+    if storage.stored_bytes is not None and (
+        storage.compression or storage.stored_bytes < (info.nbytes or 0)
+    ):
+        phrases.append(f"{format_size(storage.stored_bytes)} stored")
+    return list(map(escape, phrases))
+
+
+def buffer_phrases(info: TensorInfo) -> list[str]:
+    differs = info.buffer_shape is not None and info.shape not in (None, info.buffer_shape)
+    return layout_phrases(info.layout) + [f"stored shape {info.buffer_shape}"] * differs
+
+
+def figure(value: int | float | None, digits: int) -> str:
+    return "-" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else f"{value:d}"
+
+
+def nonfinite_text(stats: Stats) -> str:
+    counts = ((stats.nan, "NaN"), (stats.posinf, "+Inf"), (stats.neginf, "-Inf"))
+    text = ", ".join(f"{count:,} {kind}" for count, kind in counts if count)
+    first = stats.first_nonfinite
+    return paint(text if first is None else f"{text}; first at {index_text(first)}", BAD)
+
+
+def sparkline(histogram: Histogram, *, with_range: bool) -> str:
+    """A bin that is not empty always shows."""
+    if not any(histogram.counts):
+        return ""
+    tallest = max(histogram.counts)
+    bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
+    return paint(bars, ACCENT) + f" {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}" * with_range
+
+
+def histogram_lines(histogram: Histogram, width: int) -> list[str]:
+    if not any(histogram.counts):
+        return ["no finite values"]
+    for digits in range(4, 18):
+        edges = [f"{edge:.{digits}g}" for edge in histogram.edges]
+        if len(set(edges)) == len(set(histogram.edges)):
+            break
+    rows = [
+        (f"{low} …", high, f"{count:,}")
+        for low, high, count in zip(edges, edges[1:], histogram.counts, strict=False)
+    ]
+    lines = aligned(rows, ">>>")
+    longest, tallest = max(4, min(_LONGEST_BAR, width - len(lines[0]) - 2)), max(histogram.counts)
+    bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
+    return [f"{line}  {paint(bar, ACCENT)}" for line, bar in zip(lines, bars, strict=True)]
+
+
+def _attr_text(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > _MOST_ITEMS:
+        return f"{word(value.reshape(-1)[:_MOST_ITEMS])[:-1]}, …] (shape {value.shape}; --json has all)"
+    text = word(value)
+    if len(text) > _MOST_CHARACTERS:
+        more = counted(len(text) - _MOST_CHARACTERS, "more character")
+        return f"{text[:_MOST_CHARACTERS]}… ({more}; --json has all)"
+    return text
+
+
+def attr_lines(attrs: Attrs, width: int, indent: str = "") -> Iterator[str]:
+    for name, value in attrs.items():
+        yield from wrap(
+            f"{paint(f'@{escape(name)} =', FAINT)} {_attr_text(value)}", width, indent, indent + "  "
+        )

@@ -1,0 +1,1 @@
+"""Bytes, wherever they lie: sources, arrays within them, caches and transactions. It knows no format."""
