@@ -3,9 +3,10 @@
 import gc
 import os
 import sys
+import warnings
 from contextlib import suppress
 
-from tensorcli.cli import stdio
+from tensorcli.cli import signals, stdio
 from tensorcli.core import interrupts
 
 
@@ -14,24 +15,28 @@ def run() -> None:
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     # Imports make many objects and no garbage.
     gc.set_threshold(200_000)
+    # Libraries address their warnings to programmers. What a user should know becomes a note.
+    warnings.simplefilter("ignore")
+    cancellation = interrupts.Cancellation()
     try:
-        interrupts.install()
+        signals.install(cancellation)
         stdio.install()
         from tensorcli.cli.app import main
 
-        status = main(sys.argv[1:])
+        status = main(sys.argv[1:], cancellation)
     except BaseException:
-        if not interrupts.received():
+        if not cancellation.signal:
             raise
-        status = 128 + interrupts.received()
-    interrupts.finish_clean_up()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, interrupts.Interrupted):
-            # After a signal, a reader that has stalled must not hold the exit up.
-            if not interrupts.received():
-                stream.flush()
-    # Everything is closed by now, and tearing the interpreter down takes longer than a small job.
-    os._exit(status)
+        status = 128 + cancellation.signal
+    with interrupts.deferred():
+        cancellation.finish_clean_up()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                # After a signal, a reader that has stalled must not hold the exit up.
+                if not cancellation.signal:
+                    stream.flush()
+        # Everything is closed by now, and tearing the interpreter down takes longer than a small job.
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,11 @@ from tests.conftest import Outcome
 
 PATIENCE = 120
 _PRELOADED = (
-    *("formats.hdf5", "formats.npz", "formats.safetensors", "formats.zarr", "formats.pipes", "formats.raw"),
+    *(
+        *(f"formats.{name}.writer" for name in ("hdf5.write", "npz", "safetensors", "zarr")),
+        "formats.pipes",
+        "formats.raw",
+    ),
     *("render.tensor", "render.reports.verdicts", "render.reports.inspection", "engines.cpu"),
 )
 _CALLS = {

@@ -11,7 +11,6 @@ from h5py import h5d, h5s, h5t
 
 from tensorcli.core.nodes import Reference, Unreadable
 from tensorcli.core.regions import whole
-from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.npy import open_container
 
 
@@ -21,7 +20,7 @@ def store_raw(group, name, stored, data, shape):
 
 
 def load(name="x", path="a.h5"):
-    with closing(open_container(path, ReadOptions())) as container:
+    with closing(open_container(path)) as container:
         source = container.find(name).open()
         return source.load(whole(source.shape))
 
@@ -134,7 +133,7 @@ def test_attributes():
         dataset.attrs.update(z="text", empty=h5py.Empty("i4"), link=file.ref, big=np.array([1, 2], ">i4"))
         dataset.attrs["tensorcli.layout"] = '{"version": 1, "channels": 3}'
         h5py.h5a.create(dataset.id, b"odd", wide_integer(), h5s.create(h5s.SCALAR))
-    with closing(open_container("a.h5", ReadOptions())) as container:
+    with closing(open_container("a.h5")) as container:
         node = container.find("x")
         attrs = node.attrs()
         assert (node.is_null, node.shape, node.layout().channels) == (True, None, 3)

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 from tensorcli.core.regions import to_slices, whole
-from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.hdf5.read import sources
 from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.npy import open_container
@@ -44,7 +43,7 @@ def values_of(dtype, shape=SHAPE):
 def assert_reads_as_h5py(path, regions=REGIONS):
     with h5py.File(path) as file:
         expected = file["x"][()]
-    with closing(open_container(path, ReadOptions())) as container:
+    with closing(open_container(path)) as container:
         source = pickle.loads(pickle.dumps(container.find("x").open()))
         for region in regions:
             block = source.load(region)

@@ -13,9 +13,7 @@ import pytest
 from tensorcli.core.dtypes import EXTENSION_FLOATS
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import to_slices, whole
-from tensorcli.formats import npz
-from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.npz import content
+from tensorcli.storage import zip_members
 from tests.format_samples import (
     PADDED,
     assert_all_same,
@@ -29,6 +27,7 @@ from tests.format_samples import (
     replace_bytes,
     save_padded,
 )
+from tests.opening import open_container
 
 both_kinds = pytest.mark.parametrize("save", [np.savez, np.savez_compressed], ids=["stored", "deflated"])
 
@@ -52,7 +51,7 @@ def npy_bytes(array):
 
 
 def open_member(path, name, memory=1 << 30):
-    return npz.open_container(path, ReadOptions(memory=memory)).find(name).open()
+    return open_container(path, memory).find(name).open()
 
 
 @both_kinds
@@ -167,7 +166,7 @@ def test_a_slice_of_a_stored_member_reads_only_the_slice(monkeypatch):
 
 @pytest.mark.parametrize(("order", "most_inflations"), [("forwards", 1), ("shuffled", 5), ("columns", 5)])
 def test_inflating_is_never_quadratic(monkeypatch, order, most_inflations):
-    monkeypatch.setattr(content, "PAGE_BYTES", 1024)
+    monkeypatch.setattr(zip_members, "PAGE_BYTES", 1024)
     array = noise("int32", (128, 128))
     np.savez_compressed("x.npz", x=array)
     source, sizes, read = open_member("x.npz", "x", memory=64 << 10), [], zipfile.ZipExtFile.read
@@ -263,7 +262,7 @@ def test_any_damage_gives_the_true_values_or_a_clean_error(save):
     for data in mutations(Path("x.npz").read_bytes(), 600):
         Path("x.npz").write_bytes(data)
         try:
-            for name, node in npz.open_container("x.npz", ReadOptions()).tensors.items():
+            for name, node in open_container("x.npz").tensors.items():
                 node.storage()
                 assert_same(node.open().load(whole(node.shape)), arrays[name])
         except TensorError:

@@ -12,8 +12,6 @@ from safetensors.numpy import load_file, save_file
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import whole
-from tensorcli.formats import safetensors
-from tensorcli.formats.base import ReadOptions
 from tests.format_samples import (
     PADDED,
     PADDED_LAYOUT,
@@ -26,6 +24,7 @@ from tests.format_samples import (
     mutations,
     save_padded,
 )
+from tests.opening import open_container
 
 FILE = "x.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -61,7 +60,7 @@ def test_every_type_is_read_and_written_aligned(small_blocks):
     small_blocks("copy", "in.safetensors", FILE)
     assert_all_same(load_file(FILE), arrays)
     assert metadata(FILE) == {"format": "pt", "größe": "ß"}
-    for node in safetensors.open_container(FILE, ReadOptions()).tensors.values():
+    for node in open_container(FILE).tensors.values():
         assert node.offset % node.dtype.itemsize == 0
     assert_same(
         fetch(small_blocks, f"{FILE}:deep/er/tensor[1, ::-1, 2::3]"), arrays["deep/er/tensor"][1, ::-1, 2::3]
@@ -207,7 +206,7 @@ def test_any_damage_gives_the_librarys_answer_or_a_clean_error():
         except SafetensorError:
             expected = None
         try:
-            nodes = safetensors.open_container(FILE, ReadOptions()).tensors.values()
+            nodes = open_container(FILE).tensors.values()
             found = {
                 n.key: (n.entry.code, list(n.shape), n.open().load(whole(n.shape)).tobytes()) for n in nodes
             }

@@ -13,7 +13,6 @@ import pytest
 
 from tensorcli.core.dtypes import EXTENSION_FLOATS, named
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.base import ReadOptions
 from tests.conftest import spawn
 from tests.format_samples import (
     PADDED,
@@ -28,6 +27,7 @@ from tests.format_samples import (
     noise,
     save_padded,
 )
+from tests.opening import open_container
 
 zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
@@ -42,12 +42,6 @@ def load(path):
 
 def edit_metadata(path, **changes):
     Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
-
-
-def open_store(path):
-    from tensorcli.formats.zarr.reader import open_container
-
-    return open_container(path, ReadOptions())
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip:1", "zstd", "lz4"])
@@ -102,7 +96,7 @@ def test_a_root_array_with_unwritten_chunks(small_blocks, options):
     assert_same(fetch(small_blocks, "x.zarr"), array[...])
     assert_same(fetch(small_blocks, "x.zarr/[7:0:-3, 1::4]"), array[...][7:0:-3, 1::4])
     assert listing(small_blocks, "x.zarr")["x"]["address"] == "x.zarr"
-    source = pickle.loads(pickle.dumps(open_store("x.zarr").find("").open()))
+    source = pickle.loads(pickle.dumps(open_container("x.zarr").find("").open()))
     assert_same(source.load((range(1, 4), range(2, 9))), array[1:4, 2:9])
 
 
@@ -110,14 +104,14 @@ def test_threads_can_make_the_first_read_at_once():
     zarr.create_array("x.zarr", data=np.arange(8), chunks=(1,))
     with ThreadPoolExecutor(8) as pool:
         for _ in range(10):
-            source = open_store("x.zarr").find("").open()
+            source = open_container("x.zarr").find("").open()
             blocks = pool.map(source.load, [(range(at, at + 1),) for at in range(8)])
             assert_same(np.concatenate(list(blocks)), np.arange(8))
 
 
 def test_a_store_that_is_removed_does_not_read_as_fill_values():
     zarr.create_array("x.zarr", data=np.arange(8))
-    source = open_store("x.zarr").find("").open()
+    source = open_container("x.zarr").find("").open()
     os.rename("x.zarr", "y.zarr")
     with pytest.raises(TensorError, match="is gone"):
         source.load((range(8),))
@@ -268,7 +262,8 @@ def test_zarrs_warnings_stay_off_stderr():
 def test_without_the_extra_it_says_how_to_install_it(cli, monkeypatch):
     zarr.create_array("x.zarr", data=np.arange(3))
     np.save("x.npy", np.arange(3))
-    monkeypatch.delitem(sys.modules, "tensorcli.formats.zarr", raising=False)
+    for name in [name for name in sys.modules if name.startswith("tensorcli.formats.zarr")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "zarr", None)
     assert "[zarr]" in cli.fails("inspect", "x.zarr")
     assert "[zarr]" in cli.fails("copy", "x.npy", "y.zarr")
@@ -281,7 +276,7 @@ def test_any_damage_to_the_metadata_gives_a_result_or_a_clean_error(version):
     for data in mutations(path.read_bytes().replace(b" ", b""), 300):
         path.write_bytes(data)
         try:
-            node = open_store("x.zarr").find("")
+            node = open_container("x.zarr").find("")
             node.storage()
             source = node.open()
             region = tuple(range(min(2, length)) for length in source.shape)

@@ -1,7 +1,8 @@
 """Declaring commands for Typer, with groups of options that are written once and shared.
 
 A group is a function whose parameters are options, and which returns validated settings. A command
-asks for one with `Annotated[Settings, OptionGroup(function)]`, and for the current run with `Run`.
+asks for one with `Annotated[Settings, OptionGroup(function)]`, and for the
+current invocation with `Invocation`.
 """
 
 import inspect
@@ -13,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from tensorcli.cli import values
-from tensorcli.cli.invocation import Run
+from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
 
 
@@ -82,17 +83,21 @@ def _flattened(function: Callable[..., Any], title: str) -> dict[str, tuple[insp
     for parameter in inspect.signature(function).parameters.values():
         if group := _group_of(parameter):
             flat.update(_flattened(group.build, group.title))
-        elif parameter.annotation is not Run:
+        elif parameter.annotation is not Invocation:
             flat[parameter.name] = parameter.replace(kind=parameter.KEYWORD_ONLY), title
     return flat
 
 
-def _call(function: Callable[..., Any], run: Run, given: dict[str, Any]) -> Any:
+def _call(function: Callable[..., Any], call: Invocation, given: dict[str, Any]) -> Any:
     arguments = {}
     for name, parameter in inspect.signature(function).parameters.items():
         group = _group_of(parameter)
         arguments[name] = (
-            _call(group.build, run, given) if group else run if parameter.annotation is Run else given[name]
+            _call(group.build, call, given)
+            if group
+            else call
+            if parameter.annotation is Invocation
+            else given[name]
         )
     return function(**arguments)
 
@@ -133,7 +138,7 @@ def build_command(name: str, function: Callable[..., None], examples: Sequence[s
     flat = _flattened(function, "Options")
 
     def callback(context: typer.Context, **given: Any) -> None:
-        context.obj.context = context
+        context.obj.parsed = context
         _call(function, context.obj, given)
 
     first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 
 from tensorcli import __version__
 from tensorcli.cli.catalog import COMMANDS, load_command
-from tensorcli.cli.invocation import Run
+from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.shell_scripts import COMPLETE
 from tensorcli.core.errors import TensorError
 
 _OVERVIEW = """\
 Usage: tensorcli COMMAND ADDRESS... [OPTIONS]
 
-  Inspect, print, convert, reduce, sort and compare tensor files of any size:
-  .npy, HDF5, .npz, safetensors, Zarr and raw buffers.
+  Inspect, print, convert, reduce, sort and compare tensor files of any size.
 
 Commands:
 {commands}
+
+Formats:
+{formats}
 
 Addresses are FILE[:NAME][[INDEX]]. Quote them for the shell:
   x.npy   'x.npy[0, :, 2:5]'   run.h5:layers/3/out   'shard_*.h5:temp'   -
@@ -26,8 +28,14 @@ See the version with: tensorcli --version"""
 
 
 def overview() -> str:
+    from tensorcli.formats.table import FORMATS
+
     rows = (f"  {name:<12} {(load_command(name).help or '').splitlines()[0]}" for name in COMMANDS)
-    return _OVERVIEW.format(commands="\n".join(rows))
+    formats = (
+        f"  {each.title:<12} {' '.join(each.suffixes)}{'' if each.writer else ' (read only)'}"
+        for each in FORMATS
+    )
+    return _OVERVIEW.format(commands="\n".join(rows), formats="\n".join(formats))
 
 
 def _unknown(word: str) -> TensorError:
@@ -44,7 +52,7 @@ def _unknown(word: str) -> TensorError:
     )
 
 
-def execute(run: Run, words: Sequence[str]) -> None:
+def execute(call: Invocation, words: Sequence[str]) -> None:
     if not words:
         print(overview(), file=sys.stderr)
         raise TensorError("no command was given")
@@ -63,5 +71,5 @@ def execute(run: Run, words: Sequence[str]) -> None:
         raise _unknown(name)
     else:
         command = load_command(name)
-        with command.make_context(f"tensorcli {name}", arguments, obj=run) as context:
+        with command.make_context(f"tensorcli {name}", arguments, obj=call) as context:
             command.invoke(context)

@@ -1,31 +1,61 @@
-"""One run of a command: what it must release, and what the error handler needs to know."""
+"""One command line being carried out: what it must release, and what the error handler needs to know."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
-from tensorcli.engines.base import Engine
+from tensorcli.core.interrupts import Cancellation
+from tensorcli.ops.context import RunContext, RunSettings
+from tensorcli.render.progress import TerminalProgress
+from tensorcli.render.terminal import print_note
+
+_MAX_NOTES = 20
 
 
-class Run(ExitStack):
+class Invocation(ExitStack):
     def __init__(
         self,
-        execute: Callable[["Run", Sequence[str]], None],
+        execute: Callable[["Invocation", Sequence[str]], None],
+        cancellation: Cancellation,
         *,
         json: bool = False,
-        engine: Engine | None = None,
+        run: RunContext | None = None,
     ) -> None:
         super().__init__()
+        # Carries out another command line. It is handed down, because importing it would make a circle.
         self.execute = execute
+        self.cancellation = cancellation
         self.json = json
-        # Given if the run is to use an engine that is started already.
-        self.engine = engine
+        # Given if the command is to use an engine that is started already.
+        self.run = run
         # Set before a result is printed, so that a closed pipe cannot change the answer.
         self.status = 0
         # Called with the message if the command fails.
         self.on_error: Callable[[str], None] | None = None
         # Typer's context, for asking where a value came from.
-        self.context: Any = None
+        self.parsed: Any = None
+        self._notes: set[str] = set()
 
     def was_typed(self, parameter: str) -> bool:
-        return bool(self.context.get_parameter_source(parameter).name == "COMMANDLINE")
+        return bool(self.parsed.get_parameter_source(parameter).name == "COMMANDLINE")
+
+    def _note(self, text: str) -> None:
+        """Says each thing once, and stops before notes about thousands of tensors bury the result."""
+        if text not in self._notes and len(self._notes) <= _MAX_NOTES:
+            self._notes.add(text)
+            print_note(
+                text if len(self._notes) <= _MAX_NOTES else "there are more notes, which are not shown"
+            )
+
+    def start(self, settings: RunSettings, *, notes: bool = True) -> RunContext:
+        if self.run is None:
+            progress = self.enter_context(closing(TerminalProgress()))
+            self.run = self.enter_context(
+                RunContext(
+                    settings,
+                    on_note=self._note if notes else None,
+                    progress=progress,
+                    cancellation=self.cancellation,
+                )
+            )
+        return self.run

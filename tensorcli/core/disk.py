@@ -39,7 +39,7 @@ class Scratch:
                     f"cannot keep scratch data in {self.parent or 'the temporary folder'}: {error.strerror}",
                     "Choose another --scratch.",
                 ) from error
-            interrupts.pending_clean_up.add(self.close)
+            interrupts.promise_clean_up(self.close)
         interrupts.checkpoint()
 
     def new_path(self, size: int = 0) -> str:
@@ -60,4 +60,4 @@ class Scratch:
         if self.folder is not None:
             with interrupts.deferred():
                 shutil.rmtree(self.folder, ignore_errors=True)
-                interrupts.pending_clean_up.discard(self.close)
+                interrupts.cleaned_up(self.close)

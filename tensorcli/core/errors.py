@@ -1,6 +1,4 @@
-"""The one error class, and the notes that do not stop a command."""
-
-from collections.abc import Callable
+"""The one error class."""
 
 
 class TensorError(Exception):
@@ -31,16 +29,3 @@ def pickled() -> TensorError:
         "it holds pickled Python objects, which tensorcli never loads",
         "If you trust it, load it in Python and save it with a numeric or string dtype.",
     )
-
-
-_listeners: list[Callable[[str], None]] = []
-
-
-def listen_to_notes(listener: Callable[[str], None]) -> None:
-    _listeners[:] = [listener]
-
-
-def note(text: str) -> None:
-    """Tell the user something worth knowing that is no error."""
-    for listener in _listeners:
-        listener(text)

@@ -1,13 +1,10 @@
-"""SIGINT, SIGTERM and SIGHUP as an exception that unwinds, so that temporary files are removed."""
+"""Stopping a run with an exception that unwinds the stack, so that temporary files are removed."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# What must be removed, until it is. A signal can strike between an error and the clean-up of that error.
-pending_clean_up: set[Callable[[], None]] = set()
+from contextvars import ContextVar
 
 
 class Interrupted(BaseException):
@@ -16,49 +13,76 @@ class Interrupted(BaseException):
         self.number = number
 
 
-class _State:
-    received = 0
-    deferring = 0
+class Cancellation:
+    """The request to stop one run. Any thread may make it, and the run stops at its next checkpoint."""
+
+    def __init__(self) -> None:
+        # The number of the signal that asked, or 0.
+        self.signal = 0
+        # Clean-ups that have not run yet. A signal can strike between an error and its clean-up, which
+        # unwinding would then skip.
+        self.pending: set[Callable[[], None]] = set()
+
+    def cancel(self, number: int = signal.SIGINT) -> None:
+        self.signal = self.signal or number
+
+    def checkpoint(self) -> None:
+        if self.signal:
+            raise Interrupted(self.signal)
+
+    def finish_clean_up(self) -> None:
+        with deferred():
+            for clean in list(self.pending):
+                with suppress(OSError):
+                    clean()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the one that the functions below use, in this thread and the tasks that it starts."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
 
-def _handle(number: int, _frame: FrameType | None) -> None:
-    # Only the first signal raises: a second one would cut the clean-up short.
-    first = not _State.received
-    _State.received = _State.received or number
-    if first and not _State.deferring:
-        raise Interrupted(number)
+_current: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
 
 
-def install() -> None:
-    for number in _SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _handle)
+class _Deferring(threading.local):
+    depth = 0
 
 
-def received() -> int:
-    """The number of the signal that came, or 0."""
-    return _State.received
+_deferring = _Deferring()
 
 
 def checkpoint() -> None:
-    """Stop here if a signal came. h5py's weak-reference callbacks can swallow the first raise."""
-    if _State.received:
-        raise Interrupted(_State.received)
+    """Stop here if the run was cancelled."""
+    if (cancellation := _current.get()) is not None:
+        cancellation.checkpoint()
 
 
-def finish_clean_up() -> None:
-    """For the end of the process: from here on no signal raises."""
-    _State.deferring += 1
-    for clean in list(pending_clean_up):
-        with suppress(OSError):
-            clean()
+def promise_clean_up(clean: Callable[[], None]) -> None:
+    """Have `clean` called when the run ends, unless `cleaned_up` comes first."""
+    if (cancellation := _current.get()) is not None:
+        cancellation.pending.add(clean)
+
+
+def cleaned_up(clean: Callable[[], None]) -> None:
+    if (cancellation := _current.get()) is not None:
+        cancellation.pending.discard(clean)
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Hold a signal back until the next checkpoint, for steps that must not be cut in two."""
-    _State.deferring += 1
+    _deferring.depth += 1
     try:
         yield
     finally:
-        _State.deferring -= 1
+        _deferring.depth -= 1
+
+
+def is_deferred() -> bool:
+    """Whether this thread is inside `deferred`."""
+    return _deferring.depth > 0

@@ -38,11 +38,8 @@ def no_such_path(path: str) -> TensorError:
         while not os.path.exists(file):
             file = os.path.dirname(file)
         return TensorError(f"{file} is not a folder", f"Did you mean {file}:{path[len(file) + 1 :]}?")
-    except FileNotFoundError:
-        if os.path.islink(path):
-            return TensorError(f"it is a symlink to {os.readlink(path)}, which is missing", "Mend the link.")
-    except OSError as error:
-        return TensorError(str(error.strerror), "Check the path, and the permissions of its folders.")
+    except (OSError, ValueError):
+        pass
     (folder, name), neighbours = os.path.split(path), []
     with suppress(OSError):
         neighbours = os.listdir(folder or ".")

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from tensorcli.core.address import format_address
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
@@ -62,7 +61,7 @@ class Node:
 
     @cached_property
     def address(self) -> str:
-        return format_address(self.container.path, self.name if self.container.has_names else None)
+        return self.container.address_of(self.name)
 
     def attrs(self) -> Attrs:
         """The attributes, without the stored layout. One that cannot be read is `Unreadable`."""
@@ -125,7 +124,7 @@ class TensorNode(Node, ABC):
 
 
 class Container(ABC):
-    """An opened input file. It holds no descriptor that thousands of its kind could not also hold."""
+    """An opened input file. Thousands may be open at once, so it must not keep a descriptor."""
 
     # False where the file is one tensor, which `find("")` gives, named after the file's stem.
     has_names = True
@@ -137,6 +136,10 @@ class Container(ABC):
     def __init__(self, path: str) -> None:
         # As the user typed it, for addresses and messages.
         self.path = path
+
+    @abstractmethod
+    def address_of(self, name: str) -> str:
+        """The address that reads back as the object of this name."""
 
     @abstractmethod
     def find(self, name: str) -> GroupNode | TensorNode | None:

@@ -92,6 +92,15 @@ class Slot:
         return False
 
 
+class Holds(NamedTuple):
+    """What a format can hold beyond the values of one tensor."""
+
+    # Many tensors, each with a name.
+    names: bool = False
+    layouts: bool = False
+    links: bool = False
+
+
 class Sink(ABC):
     """Used as: `refusal` for each tensor, `begin`, `write` for each tensor in order, `commit`.
 
@@ -99,10 +108,9 @@ class Sink(ABC):
     whatever was not committed.
     """
 
+    # What messages call the format.
     format: str
-    has_names = True
-    has_layouts = False
-    has_links = False
+    holds: Holds
     # The destination as it is now, if it exists and is of this format.
     existing: Container | None = None
 

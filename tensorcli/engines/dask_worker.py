@@ -8,6 +8,7 @@ import os
 import pickle
 import socket
 import uuid
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -58,6 +59,8 @@ def _admit(conditions: bytes) -> None:
         if _inode(path) != inode:
             raise _unseen(path)
     keep_freed_blocks()
+    # Zarr warns programmers of codecs that its specification lacks, and a local worker shares our stderr.
+    warnings.filterwarnings("ignore", module=r"(zarr|numcodecs|tensorcli)\b")
 
 
 def _run(conditions: bytes, task: bytes, item: bytes) -> bytes:

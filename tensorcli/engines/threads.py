@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,8 +45,9 @@ class ThreadedEngine(Engine):
             from concurrent.futures import ThreadPoolExecutor
 
             self._pool = ThreadPoolExecutor(self.workers, "tensorcli")
+        # The copied context lets the task reach its run's notes and cancellation.
         with interrupts.deferred():
-            return self._pool.submit(call, *arguments)
+            return self._pool.submit(copy_context().run, call, *arguments)
 
     def _map(
         self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass

@@ -5,29 +5,47 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcli.core.address import ancestors, natural_key
+from tensorcli.core.disk import Scratch
 from tensorcli.core.dtypes import DType, dtype_name
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape
-from tensorcli.core.sink import GroupSpec, Sink, Spec, TensorSpec
+from tensorcli.core.sink import GroupSpec, Holds, Sink, Spec, TensorSpec
 from tensorcli.core.tensor import Source
+from tensorcli.storage.addresses import format_address
+from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.transaction import Transaction
 
 
 class ReadOptions(NamedTuple):
+    """What the user says about reading files."""
+
     # Whether to take the shared lock that keeps writers out. Off for the file that is being written.
     lock: bool = True
-    # Whether to read a file that its writer has marked as open.
+    # Whether to read a file that another program is writing, as it is at that moment.
     while_written: bool = False
     raw_dtype: DType | None = None
     raw_shape: Shape | None = None
     raw_offset: int = 0
-    # The budget, which bounds what a reader may cache.
-    memory: int = 1 << 30
-    # Where a reader may spill; None is the temporary folder.
-    scratch: str | None = None
-    # Tells a worker that what it has cached was for an earlier command.
-    command_id: bytes = b""
+
+    @property
+    def describes_raw(self) -> bool:
+        return self.raw_dtype is not None or self.raw_shape is not None
+
+
+class ReadContext(NamedTuple):
+    """What a reader gets beside its file."""
+
+    options: ReadOptions
+    caches: RunCaches
+    # For the reader's own use while it opens the file. A source that is sent to workers must not hold it.
+    scratch: Scratch
+
+
+class FileContainer(Container):
+    def address_of(self, name: str) -> str:
+        return format_address(self.path, name if self.has_names else None)
 
 
 class InUseError(TensorError):
@@ -51,7 +69,30 @@ class PlainTensorNode(TensorNode):
         return self._source
 
 
-class OneTensorFile(Container):
+class UnreadableTensor(TensorNode):
+    """Something that cannot even be described. It is listed with the reason, and hides nothing else."""
+
+    shape, dtype = None, None
+
+    def __init__(
+        self,
+        container: Container,
+        name: str,
+        format_name: str,
+        error: TensorError,
+        type_name: str = "unknown",
+    ) -> None:
+        super().__init__(container, name)
+        self._format_name, self._error, self.type_name = format_name, error, type_name
+
+    def storage(self) -> Storage:
+        return Storage(self._format_name)
+
+    def open(self) -> Source:
+        raise self._error
+
+
+class OneTensorFile(FileContainer):
     has_names = False
     hides_narrow_floats = True
 
@@ -67,7 +108,7 @@ class OneTensorFile(Container):
         yield self.node
 
 
-class FlatContainer(Container):
+class FlatContainer(FileContainer):
     """A file that is a list of tensors; slashes in their names imply the groups."""
 
     def __init__(self, path: str) -> None:
@@ -101,9 +142,12 @@ class FlatContainer(Container):
 
 
 class FileSink(Sink):
-    """A sink whose locked transaction is given to it, and closed by whoever gave it."""
+    """A sink that writes through a transaction. Its caller has locked that, and closes it."""
 
-    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
+    def __init__(
+        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+    ) -> None:
+        self.format, self.holds = title, holds
         self.transaction = transaction
         self.path = transaction.path
         self.existing = existing

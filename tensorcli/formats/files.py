@@ -1,21 +1,23 @@
-"""The files of one command: opens inputs once, and hands out the locked sink."""
+"""The open files of one job: it opens each input once, and hands out the locked sink."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib import import_module
-from types import ModuleType
 from typing import NamedTuple
 
-from tensorcli.core.address import STDIO, file_kind, is_file
+from tensorcli.core.address import STDIO
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Sink
-from tensorcli.formats import registry
-from tensorcli.formats.base import InUseError, ReadOptions
+from tensorcli.formats import recognition, table
+from tensorcli.formats.base import InUseError, ReadContext, ReadOptions
+from tensorcli.formats.table import Format
+from tensorcli.storage.cache import RunCaches
+from tensorcli.storage.local import LocalFile
+from tensorcli.storage.locations import find_input, is_stream, locate
+from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import Transaction
 
 
@@ -25,25 +27,20 @@ class WriteOptions(NamedTuple):
     lock_timeout: float = 10.0
 
 
-def _module(name: str) -> ModuleType:
-    # Imported on need: h5py and zarr are slow to load, and zarr may be absent.
-    return import_module(f"tensorcli.formats.{name}")
-
-
-def _open_as(name: str, *arguments: object) -> Container:
-    container: Container = _module(name).open_container(*arguments)
-    return container
-
-
-def is_stream(path: str) -> bool:
-    return path in (STDIO, "/dev/stdin") or file_kind(path) == stat.S_IFIFO
+def _output_format(path: str, found: Format | None) -> Format:
+    hint = f"End it in {table.writable_suffixes()}, or use -."
+    if found is None:
+        raise TensorError(f"{path}: its suffix names no output format", hint)
+    if found.writer is None:
+        raise TensorError(f"{path}: tensorcli reads {found.title}, but does not write it", hint)
+    return found
 
 
 class Files:
-    def __init__(self, options: ReadOptions, scratch: Scratch) -> None:
-        self._options = options
-        self._scratch = scratch
+    def __init__(self, options: ReadOptions, memory: int, scratch: Scratch) -> None:
+        self._context = ReadContext(options, RunCaches(memory, scratch.parent), scratch)
         self._containers: dict[str, Container] = {}
+        # The real path of the destination, if it exists and this job has locked it.
         self._locked: str | None = None
 
     def open(self, path: str) -> Container:
@@ -55,13 +52,14 @@ class Files:
                 raise error.about("stdin" if key == STDIO else path) from error
             except PermissionError as error:
                 raise TensorError(
-                    f"cannot read {path}: {error.strerror}", "Check its permissions."
+                    f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions."
                 ) from error
         return self._containers[key]
 
     def peek(self, path: str, name: str) -> bool:
         """Whether a file that is about to be locked has this name now."""
-        with closing(Files(self._options._replace(lock=False), self._scratch)) as unlocked:
+        options, caches, scratch = self._context
+        with closing(Files(options._replace(lock=False), caches.memory, scratch)) as unlocked:
             try:
                 return unlocked.open(path).find(name) is not None
             except TensorError:
@@ -69,59 +67,62 @@ class Files:
                 return False
 
     def _open(self, path: str) -> Container:
+        context = self._context
         if is_stream(path):
-            spooled = _module("pipes").spool(path, self._scratch)
-            return _open_as("npy", spooled, self._options, path)
-        if not is_file(path):
-            raise no_such_path(path)
-        options = self._options
-        if self._locked is not None and os.path.samefile(path, self._locked):
-            options = options._replace(lock=False, while_written=False)
-        return _open_as(self._input_format(path), path, options)
+            from tensorcli.formats.pipes import spool
 
-    def _input_format(self, path: str) -> str:
-        described = self._options.raw_dtype is not None or self._options.raw_shape is not None
-        return registry.input_format(path, raw_described=described)
+            return table.NPY.open(LocalFile(spool(path, context.scratch), path), context)
+        if (source := find_input(path)) is None:
+            raise no_such_path(path)
+        if isinstance(source, LocalFile):
+            is_destination = self._locked is not None and os.path.samefile(path, self._locked)
+            source.may_change = is_destination or context.options.while_written
+            if is_destination:
+                # This job holds the writer's lock already, and would wait for itself.
+                context = context._replace(options=context.options._replace(lock=False, while_written=False))
+        return recognition.input_format(source, context.options).open(source, context)
 
     @contextmanager
-    def create(self, path: str, options: WriteOptions, *, modifying: bool = False) -> Iterator[Sink]:
-        """Lock the destination. Streams must be opened before this, and other inputs after it."""
+    def create(
+        self, path: str, options: WriteOptions, *, modifying: bool = False, is_input: bool = False
+    ) -> Iterator[Sink]:
+        """Lock the destination. Streams must be opened before this, and other inputs after it.
+
+        With `is_input` it may exist without `force`, because the caller has rules of its own for that.
+        """
         if path in (STDIO, "/dev/stdout"):
-            yield _module("pipes").StdoutSink()
+            from tensorcli.formats.pipes import StdoutSink
+
+            yield StdoutSink()
             return
-        if not os.path.exists(path) and registry.format_by_suffix(path) is None:
-            raise registry.unknown_suffix(path)
+        if not os.path.exists(path):
+            _output_format(path, table.by_suffix(path))
         change = Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
         with closing(change), change.explaining():
             change.lock()
             self._locked = change.target if change.existed else None
-            name, existing = self._destination(path, change.existed, options.force, modifying)
-            with closing(_module(name).Writer(change, existing)) as sink:
+            chosen, existing = self._destination(path, options.force or is_input, modifying)
+            with closing(chosen.sink(change, existing)) as sink:
                 yield sink
 
-    def _destination(
-        self, path: str, exists: bool, force: bool, modifying: bool
-    ) -> tuple[str, Container | None]:
+    def _destination(self, path: str, may_replace: bool, modifying: bool) -> tuple[Format, Container | None]:
         """The format to write, and what is there of it to keep."""
-        name = registry.format_by_suffix(path)
-        has_content = exists and (os.path.isdir(path) or os.path.getsize(path) > 0)
-        found = registry.format_by_content(path) if has_content else None
-        if modifying and has_content:
+        old, named = None if self._locked is None else locate(path), table.by_suffix(path)
+        if old is None or (isinstance(old, ByteSource) and not old.size):
+            return _output_format(path, named), None
+        if modifying:
             existing = self._open_destination(path)
-            return self._input_format(path), existing
-        name = name or found
-        if name is None:
-            raise registry.unknown_suffix(path)
-        if not has_content:
-            return name, None
-        if os.path.isdir(path):
-            why = ", and Zarr is written only as a new store" * (registry.format_by_suffix(path) == "zarr")
+            return _output_format(path, recognition.input_format(old, self._context.options)), existing
+        found = recognition.by_content(old)
+        chosen = _output_format(path, named or found)
+        if isinstance(old, Folder):
+            why = f", and {chosen.title} is written only as a new store" * (chosen is named is found)
             raise TensorError(f"{path} is an existing folder{why}", "Choose another name, or remove it.")
-        if name == found and _module(name).Writer.has_names:
-            return name, self._open_destination(path)
-        if not force:
+        if chosen is found and chosen.holds.names:
+            return chosen, self._open_destination(path)
+        if not may_replace:
             raise TensorError(f"{path} exists already", "Add --force to replace it.")
-        return name, None
+        return chosen, None
 
     def _open_destination(self, path: str) -> Container:
         try:
@@ -133,3 +134,4 @@ class Files:
     def close(self) -> None:
         for container in self._containers.values():
             container.close()
+        self._context.caches.clear()

@@ -1,7 +1,6 @@
 """NumPy's `.npy` files."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,31 +12,25 @@ from tensorcli.core.sink import Slot, Spec, TensorSpec
 from tensorcli.formats.base import (
     FileSink,
     OneTensorFile,
-    ReadOptions,
+    ReadContext,
     note_lost_attrs,
     note_unused_storage_options,
 )
 from tensorcli.formats.npy_header import check_array, header_bytes, npy_refusal, read_header
-from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.storage.file_array import FileArray, FileSlot, WritableArray
+from tensorcli.storage.local import WritableFile, allocate
+from tensorcli.storage.source import ByteSource
 
 
-def open_container(path: str, options: ReadOptions, label: str | None = None) -> Container:
-    label = label or path
-    with open(path, "rb") as stream:
-        header = read_header(stream)
-        length = os.fstat(stream.fileno()).st_size
-    check_array(header, length, label)
-    array = FileArray(DataFile(path, label), header.size, header.shape, header.dtype, header.order)
-    remarks = ("Fortran order",) if header.fortran else ()
-    return OneTensorFile(
-        label, array, header.dtype, Storage("npy", stored_bytes=array.nbytes, remarks=remarks)
-    )
+def open_container(source: ByteSource, context: ReadContext) -> Container:
+    header = read_header(source.stream())
+    check_array(header, source.size, source.label)
+    array = FileArray(source, header.size, header.shape, header.dtype, header.order)
+    storage = Storage("npy", stored_bytes=array.nbytes, remarks=("Fortran order",) * header.fortran)
+    return OneTensorFile(source.label, array, header.dtype, storage)
 
 
 class Writer(FileSink):
-    format = ".npy"
-    has_names = False
-
     def refusal(self, spec: TensorSpec) -> str | None:
         return npy_refusal(spec)
 
@@ -54,11 +47,11 @@ class Writer(FileSink):
         header = self.header(spec.shape, spec.dtype)
         size = len(header) + math.prod(spec.shape) * spec.dtype.itemsize
         file = allocate(self.transaction.fresh(size), size, header, self.path)
-        yield FileSlot(FileArray(file, len(header), spec.shape, spec.dtype))
+        yield FileSlot(WritableArray(file, len(header), spec.shape, spec.dtype))
 
     @contextmanager
     def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
         old = node.open()
         assert isinstance(old, FileArray)
-        file = DataFile(self.transaction.clone(), self.path)
-        yield FileSlot(FileArray(file, old.offset, old.shape, old.stored, old.grain.order))
+        file = WritableFile(self.transaction.clone(), self.path)
+        yield FileSlot(WritableArray(file, old.offset, old.shape, old.stored, old.grain.order))

@@ -4,7 +4,6 @@ import ast
 import math
 import re
 import struct
-import warnings
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
@@ -12,10 +11,11 @@ import numpy as np
 from numpy.lib import format as numpy_format
 
 from tensorcli.core.dtypes import DType, dtype_name, is_extension_float
-from tensorcli.core.errors import TensorError, note, pickled
+from tensorcli.core.errors import TensorError, pickled
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import TensorSpec
-from tensorcli.formats.registry import NPY_MAGIC
+from tensorcli.formats.signatures import NPY_MAGIC
 
 MAX_HEADER_BYTES = 1 << 20
 
@@ -55,11 +55,10 @@ def _fields(text: str) -> tuple[Any, Any, DType]:
     # Python 2 wrote long integers with an L; quoted field names are matched only to be left alone.
     text = re.sub(r"""('[^']*'|"[^"]*")|(?<=\d)L""", lambda match: match[1] or "", text)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            fields = ast.literal_eval(text.strip())
-            # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
-            descr: Any = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
-            return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
+        fields = ast.literal_eval(text.strip())
+        # ml_dtypes saves float8_e5m2 under a code that NumPy itself cannot load.
+        descr: Any = "|V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"]
+        return fields["shape"], fields["fortran_order"], numpy_format.descr_to_dtype(descr)
     except (
         ValueError,
         SyntaxError,

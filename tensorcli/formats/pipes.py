@@ -17,7 +17,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import Region
-from tensorcli.core.sink import Sink, Slot, Spec, TensorSpec
+from tensorcli.core.sink import Holds, Sink, Slot, Spec, TensorSpec
 from tensorcli.formats.base import note_lost_attrs, note_unused_storage_options
 from tensorcli.formats.npy_header import (
     MAX_HEADER_BYTES,
@@ -72,7 +72,7 @@ class StreamSlot(Slot):
 
 class StdoutSink(Sink):
     format = "a .npy stream"
-    has_names = False
+    holds = Holds()
 
     def __init__(self) -> None:
         if sys.stdout.isatty():

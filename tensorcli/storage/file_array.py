@@ -2,28 +2,25 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
-from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType, native
-from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, shape_of, size_of
 from tensorcli.core.resources import available_memory
 from tensorcli.core.sink import Slot
 from tensorcli.core.spans import Spans, halves, plan_spans
 from tensorcli.core.tensor import Source
+from tensorcli.storage.local import CAN_ADVISE, WritableFile, write_all
+from tensorcli.storage.source import ByteRange, ByteSource
 
 # Reading through a hole of this size costs about as much as another system call.
 _GAP_BYTES = 8 << 10
 _SPARSE_READ_BYTES = 2 << 20
 # What was written this much earlier has reached the disk.
 _WRITE_BEHIND_BYTES = 256 << 20
-# macOS lacks these calls.
-_CAN_ADVISE = hasattr(os, "posix_fadvise") and hasattr(os, "posix_fallocate")
 
 
 def bytes_of(array: HostArray) -> memoryview:
@@ -36,50 +33,11 @@ def packed(block: HostArray, dtype: DType) -> HostArray:
     return block.astype(dtype, order="C", copy=False)
 
 
-class DataFile:
-    """A file that is opened for each use, so that it pickles and thousands can be inputs at once."""
-
-    def __init__(self, path: str, label: str | None = None) -> None:
-        self.path = absolute(path)
-        self.label = label or path
-        self._inode = os.stat(path).st_ino
-
-    @contextmanager
-    def opened(self, flags: int = os.O_RDONLY) -> Iterator[int]:
-        try:
-            descriptor = os.open(self.path, flags)
-            try:
-                if os.fstat(descriptor).st_ino != self._inode:
-                    raise TensorError(f"{self.label} was replaced while in use", "Run the command again.")
-                yield descriptor
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self.label) from error
-
-    def read_exactly(self, descriptor: int, buffer: memoryview, offset: int) -> None:
-        while (count := os.preadv(descriptor, [buffer], offset)) < len(buffer):
-            if not count:
-                raise TensorError(
-                    f"{self.label} is truncated: it has {os.fstat(descriptor).st_size} bytes, "
-                    f"and its data reaches {offset + len(buffer)}",
-                    "Copy or write it again.",
-                )
-            buffer, offset = buffer[count:], offset + count
-
-
-def write_all(descriptor: int, buffer: memoryview, offset: int) -> None:
-    while (count := os.pwrite(descriptor, buffer, offset)) < len(buffer):
-        buffer, offset = buffer[count:], offset + count
-
-
 class FileArray(Source):
     """`order` has the axes from the slowest to the fastest, if that is not C order."""
 
-    _spares_cache = False
-
     def __init__(
-        self, file: DataFile, offset: int, shape: Shape, stored: DType, order: tuple[int, ...] | None = None
+        self, file: ByteSource, offset: int, shape: Shape, stored: DType, order: tuple[int, ...] | None = None
     ) -> None:
         super().__init__(shape, native(stored), Grain.of(len(shape), order=order))
         self.file = file
@@ -87,10 +45,10 @@ class FileArray(Source):
         self.offset = offset
         self.stored = stored
         self._stored_shape = tuple(shape[axis] for axis in self.grain.order)
-        self._is_turned = self.grain.order != tuple(range(len(shape)))
+        self._is_transposed = self.grain.order != tuple(range(len(shape)))
 
-    def _turned(self, region: Region) -> Region:
-        return tuple(region[axis] for axis in self.grain.order) if self._is_turned else region
+    def _in_storage_order(self, region: Region) -> Region:
+        return tuple(region[axis] for axis in self.grain.order) if self._is_transposed else region
 
     def _spans(self, region: Region, gap_bytes: int) -> Spans:
         """Where a region, given in the storage's own order of axes, lies."""
@@ -98,50 +56,56 @@ class FileArray(Source):
             return Spans([0], self.size, self._stored_shape, c_strides(self._stored_shape))
         return plan_spans(self._stored_shape, region, gap_bytes // max(1, self.stored.itemsize))
 
-    def _parts(self, spans: Spans, array: HostArray) -> Iterator[tuple[memoryview, int]]:
+    def _parts(self, spans: Spans, array: HostArray) -> Iterator[ByteRange]:
         memory, itemsize = bytes_of(array), self.stored.itemsize
         size = spans.length * itemsize
         for number, start in enumerate(spans.starts):
-            yield memory[number * size : (number + 1) * size], self.offset + start * itemsize
+            yield self.offset + start * itemsize, memory[number * size : (number + 1) * size]
 
-    def _fill(self, descriptor: int, region: Region, out: HostArray) -> None:
+    def _read(self, ranges: list[ByteRange]) -> None:
+        self.file.read_ranges(ranges)
+
+    def _fill(self, region: Region, out: HostArray) -> None:
         spans = self._spans(region, _GAP_BYTES)
         count, itemsize = len(spans.starts), self.stored.itemsize
         if not spans.dense and count * spans.length * itemsize > _SPARSE_READ_BYTES:
             axis, first, second = halves(region)
             for part, target in zip((first, second), np.split(out, [len(first[axis])], axis), strict=True):
-                self._fill(descriptor, part, target)
+                self._fill(part, target)
             return
         direct = spans.dense and self.stored == self.dtype
         buffer = out if direct else np.empty(count * spans.length, self.stored)
-        for memory, offset in self._parts(spans, buffer):
-            self.file.read_exactly(descriptor, memory, offset)
-            self._release(descriptor, offset, len(memory))
+        self._read(list(self._parts(spans, buffer)))
         if not direct:
             strides = [step * itemsize for step in (spans.length, *spans.strides)]
             wanted = np.ndarray((count, *spans.shape), self.stored, bytes_of(buffer), strides=strides)
             out.reshape(wanted.shape)[...] = wanted
 
     def load(self, region: Region) -> HostArray:
-        region = self._turned(region)
+        region = self._in_storage_order(region)
         out = np.empty(shape_of(region), self.dtype)
         if out.nbytes:
-            with self.file.opened() as descriptor:
-                self._fill(descriptor, region, out)
-        return out.transpose(np.argsort(self.grain.order)) if self._is_turned else out
+            self._fill(region, out)
+        return out.transpose(np.argsort(self.grain.order)) if self._is_transposed else out
 
     def load_into(self, region: Region, out: HostArray) -> None:
-        if self._is_turned:
+        if self._is_transposed:
             super().load_into(region, out)
             return
-        with self.file.opened() as descriptor:
-            self._fill(descriptor, region, out)
+        self._fill(region, out)
+
+
+class WritableArray(FileArray):
+    """An array in a draft or a scratch file."""
+
+    file: WritableFile
+    _spares_cache = False
 
     def prefetch(self, region: Region) -> None:
         """Have the system start reading a region that will be wanted soon."""
-        spans, itemsize = self._spans(self._turned(region), _GAP_BYTES), self.stored.itemsize
-        with self.file.opened() as descriptor:
-            for start in spans.starts if _CAN_ADVISE else ():
+        spans, itemsize = self._spans(self._in_storage_order(region), _GAP_BYTES), self.stored.itemsize
+        with self.file.opened(os.O_RDONLY) as descriptor:
+            for start in spans.starts if CAN_ADVISE else ():
                 offset = self.offset + start * itemsize
                 os.posix_fadvise(descriptor, offset, spans.length * itemsize, os.POSIX_FADV_WILLNEED)
 
@@ -151,7 +115,7 @@ class FileArray(Source):
         Linux stalls a writer once a fifth of the memory waits for the disk, and evicts the input meanwhile.
         """
         is_large = self.nbytes > _WRITE_BEHIND_BYTES and self.nbytes > available_memory() // 5
-        self._spares_cache = is_large and _CAN_ADVISE
+        self._spares_cache = is_large and CAN_ADVISE
 
     def _release(self, descriptor: int, offset: int, size: int) -> None:
         """Starts writing the pages that are dirty, and frees the others."""
@@ -161,12 +125,19 @@ class FileArray(Source):
     def write(self, region: Region, block: HostArray) -> None:
         if not size_of(region) * self.stored.itemsize:
             return
-        region, block = self._turned(region), block.transpose(self.grain.order)
+        region, block = self._in_storage_order(region), block.transpose(self.grain.order)
         with self.file.opened(os.O_WRONLY) as descriptor:
-            for memory, offset in self._parts(self._spans(region, 0), packed(block, self.stored)):
+            for offset, memory in self._parts(self._spans(region, 0), packed(block, self.stored)):
                 write_all(descriptor, memory, offset)
                 self._release(descriptor, offset, len(memory))
                 self._release(descriptor, offset - _WRITE_BEHIND_BYTES, len(memory))
+
+    def _read(self, ranges: list[ByteRange]) -> None:
+        super()._read(ranges)
+        if self._spares_cache:
+            with self.file.opened(os.O_RDONLY) as descriptor:
+                for offset, memory in ranges:
+                    self._release(descriptor, offset, len(memory))
 
 
 class FileSlot(Slot):
@@ -174,22 +145,7 @@ class FileSlot(Slot):
 
     any_region = True
 
-    def __init__(self, array: FileArray, *, is_read_again: bool = False) -> None:
+    def __init__(self, array: WritableArray, *, is_read_again: bool = False) -> None:
         super().__init__(array.grain, array.write)
         if not is_read_again:
             array.spare_the_cache()
-
-
-def reserve(descriptor: int, offset: int, size: int) -> None:
-    """Claim room, so that a full disk shows at once and scattered writes do not fragment the file."""
-    if size >= 1 << 20 and _CAN_ADVISE:
-        os.posix_fallocate(descriptor, offset, size)
-
-
-def allocate(path: str, size: int, header: bytes = b"", label: str | None = None) -> DataFile:
-    """Make `path` a file of `size` bytes that starts with `header`."""
-    with open(path, "wb") as stream:
-        stream.write(header)
-        stream.truncate(size)
-        reserve(stream.fileno(), 0, size)
-    return DataFile(path, label)

@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from tensorcli.core import interrupts
 from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
+from tensorcli.storage.local import LocalFile, WritableFile
+from tensorcli.storage.source import ByteSource
 
 _FICLONE = 0x40049409
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -77,7 +79,7 @@ class Transaction:
             raise TensorError(f"{self.path}: its folder does not exist", "Create the folder first.")
         if os.path.exists(self.target) and not (os.path.isfile(self.target) or os.path.isdir(self.target)):
             raise TensorError(f"{self.path} is not a regular file", "To write a stream, use - as the output.")
-        interrupts.pending_clean_up.add(self.close)
+        interrupts.promise_clean_up(self.close)
         try:
             self.in_place = self.in_place and os.path.exists(self.target)
             # Always the draft first, or two writers could each hold the lock that the other waits for.
@@ -173,20 +175,30 @@ class Transaction:
         self._working = self._draft
         return self._draft
 
-    def clone(self, growth: int = 0, source: str | None = None) -> str:
+    def clone(self, growth: int = 0, source: ByteSource | None = None) -> str:
         """The path of a copy of `source` or the destination, to change; in place, the destination."""
         if self.in_place and source is None:
             self.require_space(growth)
             self._working = self.target
             return self.target
         draft = self.fresh(growth)
-        with open(source or self.target, "rb") as old, open(draft, "r+b") as new:
+        source = source or LocalFile(self.target, self.path)
+        if isinstance(source, LocalFile):
+            self._copy_local(source, growth)
+        else:
+            self.require_space(growth + source.size)
+            WritableFile(draft, self.path).write_pieces(0, source.pieces(0, source.size))
+        return draft
+
+    def _copy_local(self, source: LocalFile, growth: int) -> None:
+        with open(source.path, "rb") as old, open(self._draft, "r+b") as new:
             try:
+                # A reflink, which shares the blocks where the file system can.
                 fcntl.ioctl(new, _FICLONE, old.fileno())
             except OSError:
-                self.require_space(growth + os.fstat(old.fileno()).st_size)
-                shutil.copyfile(old.name, draft)
-        return draft
+                self.require_space(growth + source.size)
+                shutil.copyfile(source.path, self._draft)
+        source.check_unchanged()
 
     def fresh_folder(self, size: int = 0) -> str:
         """The path of an empty folder that will become the destination, which must not exist."""
@@ -221,7 +233,7 @@ class Transaction:
 
     def close(self) -> None:
         with interrupts.deferred():
-            interrupts.pending_clean_up.discard(self.close)
+            interrupts.cleaned_up(self.close)
             self._drop_draft()
             if self._target_lock is not None:
                 os.close(self._target_lock)

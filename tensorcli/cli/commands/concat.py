@@ -47,8 +47,8 @@ def command(
     Whole files or groups of several tensors are joined name by name. A quoted pattern takes files in
     natural order: 2 before 10.
     """
-    check_output(setup.run, output)
+    check_output(setup.call, output)
     options = ConcatOptions(axis, stack, once or (), append, drop_conflicts)
     report_written(
-        setup.run, concat(setup.start(len(addresses), exclude), addresses, output, options, writing)
+        setup.call, concat(setup.start(len(addresses), exclude), addresses, output, options, writing)
     )

@@ -94,7 +94,7 @@ def command(
 
     A group or a file goes with its structure, attributes, chunks and compression.
     """
-    check_output(setup.run, destination)
+    check_output(setup.call, destination)
     writing = writing._replace(conversion=writing.conversion._replace(quantization=quantization))
     work = setup.start(2, exclude)
     if into or add or names_a_part(work, destination):
@@ -106,4 +106,4 @@ def command(
         )
     else:
         written = copy(work, source, destination, how, writing)
-    report_written(setup.run, written)
+    report_written(setup.call, written)

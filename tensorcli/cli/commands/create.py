@@ -78,6 +78,6 @@ def command(
     It is float32 unless --dtype says otherwise, or int32 with --fill integers. The layout options
     describe the new tensor.
     """
-    check_output(setup.run, destination)
+    check_output(setup.call, destination)
     options = CreateOptions(shape, fill, seed, low, high, mean, std)
-    report_written(setup.run, create(setup.start(1), destination, options, writing))
+    report_written(setup.call, create(setup.start(1), destination, options, writing))

@@ -51,7 +51,7 @@ def command(
     is nothing to compare or data cannot be read.
     """
     options = DiffOptions(
-        Tolerance(rtol, atol, ulp, not no_equal_nan), any_dtype, attrs, measure=setup.run.json
+        Tolerance(rtol, atol, ulp, not no_equal_nan), any_dtype, attrs, measure=setup.call.json
     )
     report = diff(setup.start(2, exclude), actual, expected, options)
     if verdict.junit is not None:

@@ -2,8 +2,8 @@ import os
 from typing import Annotated
 
 from tensorcli.cli.declare import flag
-from tensorcli.cli.invocation import Run
-from tensorcli.cli.options.common import General, MachineOptions
+from tensorcli.cli.invocation import Invocation
+from tensorcli.cli.options.common import General, RunOptions
 from tensorcli.engines.registry import ENGINE_NAMES, engine_status
 from tensorcli.render.reports.engines import show_engines, show_self_test
 
@@ -13,12 +13,15 @@ _TEST_MEMORY = 6 << 10
 
 
 def command(
-    run: Run,
+    call: Invocation,
     *,
     test: Annotated[
-        bool, flag("--test", help="Run every operation and dtype on the chosen engine, against plain NumPy.")
+        bool,
+        flag(
+            "--test", help="Invocation every operation and dtype on the chosen engine, against plain NumPy."
+        ),
     ] = False,
-    machine: MachineOptions,
+    settings: RunOptions,
     general: General,
 ) -> None:
     """List the engines and devices, or test one.
@@ -26,17 +29,21 @@ def command(
     With --test it exits 1 if any answer disagrees with NumPy's.
     """
     if not test:
-        show_engines([engine_status(name, *machine) for name in ENGINE_NAMES], json=run.json)
+        resources = call.start(settings).resources
+        show_engines(
+            [engine_status(name, settings.engine, resources) for name in ENGINE_NAMES], json=call.json
+        )
         return
     from tensorcli.cli.self_test.cases import run_self_test
 
-    engine = machine._replace(resources=machine.resources._replace(memory=_TEST_MEMORY)).start(run)
+    run = call.start(settings._replace(memory=_TEST_MEMORY), notes=False)
+    engine = run.engine
 
     def run_command(words: list[str]) -> None:
-        with Run(run.execute, engine=engine) as inner:
-            run.execute(inner, words)
+        with Invocation(call.execute, call.cancellation, run=run) as inner:
+            call.execute(inner, words)
 
-    os.mkdir(folder := machine.resources.scratch.new_path())
+    os.mkdir(folder := run.resources.scratch.new_path())
     result = run_self_test(run_command, folder, engine.name)
-    run.status = int(not result.ok)
-    show_self_test(result, json=run.json)
+    call.status = int(not result.ok)
+    show_self_test(result, json=call.json)

@@ -41,12 +41,12 @@ def command(
 
     No data is read without --stats or --histogram.
     """
-    run = setup.run
-    options = InspectOptions(stats, min(bins or 16, 1000) if histogram or bins else None, attrs or run.json)
+    call = setup.call
+    options = InspectOptions(stats, min(bins or 16, 1000) if histogram or bins else None, attrs or call.json)
     inspection = inspect(setup.start(len(addresses), exclude), addresses, options)
-    run.status = 2 if inspection.errors else 0
+    call.status = 2 if inspection.errors else 0
     try:
-        show_inspection(inspection, json=run.json, attrs=attrs, stats=stats)
+        show_inspection(inspection, json=call.json, attrs=attrs, stats=stats)
     finally:
         for error in inspection.errors:
             print_error(error)

@@ -20,6 +20,6 @@ def command(
     The grid fits the terminal and reads only what it shows. Padding, values outside the valid region,
     NaN and Inf each stand out.
     """
-    as_grid = (printing.format == "pretty" or printing.heatmap) and not setup.run.json
+    as_grid = (printing.format == "pretty" or printing.heatmap) and not setup.call.json
     display = display_input(setup.start(1, takes_border=True), address, as_grid=as_grid, bits=printing.hex)
-    show_tensor(display, printing._replace(json=setup.run.json))
+    show_tensor(display, printing._replace(json=setup.call.json))

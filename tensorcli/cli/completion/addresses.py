@@ -3,17 +3,17 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
-from tensorcli.core.address import is_file, natural_key, normal_name
-from tensorcli.core.disk import Scratch
+from tensorcli.core.address import natural_key, normal_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
 from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.files import Files
-from tensorcli.formats.registry import format_by_content
-from tensorcli.ops.select.matching import addresses_of
+from tensorcli.formats.recognition import by_content
+from tensorcli.ops.context import RunContext
+from tensorcli.ops.select.addresses import addresses_of
+from tensorcli.storage.locations import find_input, is_input
 
 # Someone is waiting at the keyboard, so a huge file gives only the names found by then.
 _WALK_SECONDS = 3
@@ -31,8 +31,9 @@ def _expanded(word: str) -> str:
 
 def _has_names(path: str) -> bool:
     # Opening a pipe or a device could wait for ever, or take data from its reader.
-    is_stored = os.path.isfile(path) or os.path.isdir(path)
-    return is_stored and is_file(path) and format_by_content(path) not in (None, "npy")
+    source = find_input(path) if os.path.isfile(path) or os.path.isdir(path) else None
+    found = None if source is None else by_content(source)
+    return found is not None and found.holds.names
 
 
 def paths(word: str, *, only_folders: bool = False) -> list[Candidate]:
@@ -41,7 +42,7 @@ def paths(word: str, *, only_folders: bool = False) -> list[Candidate]:
     with suppress(OSError), os.scandir(_expanded(folder + slash) or ".") as entries:
         for entry in entries:
             if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
-                is_folder = os.path.isdir(entry) and not is_file(entry.path)
+                is_folder = os.path.isdir(entry) and not is_input(entry.path)
                 if is_folder or not only_folders:
                     found.append(folder + slash + entry.name + "/" * is_folder)
     return [Candidate(text) for text in sorted(found, key=natural_key)]
@@ -64,8 +65,8 @@ def _names(word: str) -> Iterator[Candidate]:
         return
     parent, _, start = name.rpartition("/")
     deadline = time.monotonic() + _WALK_SECONDS
-    with closing(Files(ReadOptions(lock=False), Scratch(None))) as files:
-        container = files.open(path)
+    with RunContext() as run, run.workspace(files=ReadOptions(lock=False)) as work:
+        container = work.files.open(path)
         group = container.find(normal_name(parent))
         if not isinstance(group, GroupNode):
             return

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tensorcli.cli.completion.addresses import Candidate
 from tensorcli.cli.completion.candidates import candidates
-from tensorcli.core.errors import listen_to_notes
 from tensorcli.render.terminal import escape, write
 
 _CURSOR = "\0"
@@ -67,6 +66,5 @@ def _reply(shell: str, text: str, replaced: str = "") -> list[str]:
 
 def answer(arguments: Sequence[str]) -> None:
     """Anything but candidates would garble the line that is being typed, so a failure gives nothing."""
-    listen_to_notes(lambda text: None)
     with suppress(Exception):
         write("".join(f"{line}\n" for line in _reply(*arguments)))

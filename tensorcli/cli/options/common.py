@@ -1,24 +1,18 @@
 """The groups of options that every command on tensors has."""
 
-import os
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
-from tensorcli.cli.invocation import Run
-from tensorcli.core.disk import Scratch
+from tensorcli.cli.invocation import Invocation
 from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout, RegionName
-from tensorcli.core.resources import Resources, available_memory, usable_cpus
-from tensorcli.engines.base import Engine
-from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions, start_engine
+from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
-from tensorcli.formats.files import Files
+from tensorcli.ops.context import RunSettings
 from tensorcli.ops.select.inputs import Description, Reading, Workspace
-from tensorcli.render.progress import TerminalProgress
 from tensorcli.render.terminal import set_color
 
 # Typer takes a list as "may be repeated", and reads each item with the option's own reader.
@@ -35,7 +29,7 @@ def dtype_option(name: str, help: str) -> Any:
 
 
 def _general(
-    run: Run,
+    call: Invocation,
     json: Annotated[bool, flag("--json", help="Print one strict JSON object.")] = False,
     color: Annotated[
         str,
@@ -47,26 +41,15 @@ def _general(
     ] = "auto",
     debug: Annotated[bool, flag("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
-    run.json = json
+    call.json = json
     set_color(cast(Literal["auto", "always", "never"], color))
 
 
 General = Annotated[None, OptionGroup(_general, "General")]
 
 
-class Machine(NamedTuple):
-    engine: EngineOptions
-    resources: Resources
-
-    def start(self, run: Run) -> Engine:
-        if run.engine is None:
-            progress = run.enter_context(closing(TerminalProgress()))
-            run.engine = run.enter_context(closing(start_engine(self.engine, self.resources, progress)))
-        return run.engine
-
-
-def _machine(
-    run: Run,
+def _run_settings(
+    call: Invocation,
     engine: Annotated[
         str | None,
         choice(
@@ -125,17 +108,15 @@ def _machine(
             help="Where sorts and pipes spill; by default the temporary folder.",
         ),
     ] = None,
-) -> Machine:
-    if scheduler and engine not in (None, "dask") and run.was_typed("engine") == run.was_typed("scheduler"):
+) -> RunSettings:
+    if scheduler and engine not in (None, "dask") and call.was_typed("engine") == call.was_typed("scheduler"):
         raise TensorError(f"--scheduler is for the dask engine, not {engine}", "Leave one of them out.")
-    if scheduler and not run.was_typed("engine"):
+    if scheduler and not call.was_typed("engine"):
         engine = "dask"
-    folder = run.enter_context(closing(Scratch(scratch)))
-    resources = Resources(threads or usable_cpus(), memory or available_memory() // 2, folder)
-    return Machine(EngineOptions(engine or "cpu", device, scheduler), resources)
+    return RunSettings(EngineOptions(engine or "cpu", device, scheduler), threads, memory, scratch)
 
 
-MachineOptions = Annotated[Machine, OptionGroup(_machine, "Engine and resources")]
+RunOptions = Annotated[RunSettings, OptionGroup(_run_settings, "Engine and resources")]
 
 
 def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence[str] = ()) -> Any:
@@ -242,10 +223,10 @@ def _files(
 
 
 class Setup(NamedTuple):
-    run: Run
+    call: Invocation
     reading: Reading
     files: ReadOptions
-    machine: Machine
+    settings: RunSettings
 
     def start(self, addresses: int, exclude: Repeated = None, *, takes_border: bool = False) -> Workspace:
         """Check the options against the number of addresses, and start the engine."""
@@ -258,25 +239,21 @@ class Setup(NamedTuple):
             raise TensorError(
                 "--region padding is only for print and check", "Use valid, no-padding or full."
             )
-        resources = self.machine.resources
-        options = self.files._replace(
-            memory=resources.memory, scratch=resources.scratch.parent, command_id=os.urandom(16)
-        )
-        files = self.run.enter_context(closing(Files(options, resources.scratch)))
-        return Workspace(self.machine.start(self.run), files, self.reading._replace(exclude=exclude or ()))
+        reading = self.reading._replace(exclude=exclude or ())
+        return self.call.enter_context(self.call.start(self.settings).workspace(reading, self.files))
 
 
 def _setup(
-    run: Run,
+    call: Invocation,
     reading: Annotated[
         Reading, OptionGroup(_layout, "Describing the inputs (N=VALUE is for the Nth address alone)")
     ],
     files: Annotated[tuple[ReadOptions, bool], OptionGroup(_files, "Reading files")],
-    machine: MachineOptions,
+    settings: RunOptions,
     general: General,
 ) -> Setup:
     options, decode = files
-    return Setup(run, reading._replace(decode=decode), options, machine)
+    return Setup(call, reading._replace(decode=decode), options, settings)
 
 
 Common = Annotated[Setup, OptionGroup(_setup, "")]

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, flag, option
-from tensorcli.cli.invocation import Run
+from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
@@ -34,24 +34,24 @@ Along = Annotated[int | None, OptionGroup(_along, "Options")]
 
 
 class Delivery(NamedTuple):
-    run: Run
+    call: Invocation
     output: str | None
     printing: PrintOptions
     writing: Writing
 
     def deliver(self, work: Workspace, addresses: Sequence[str], operation: Operation) -> None:
         if self.output is not None:
-            check_output(self.run, self.output)
-            report_written(self.run, write_result(work, addresses, operation, self.output, self.writing))
+            check_output(self.call, self.output)
+            report_written(self.call, write_result(work, addresses, operation, self.output, self.writing))
             return
         from tensorcli.render.tensor import show_tensor
 
         display = display_result(work, addresses, operation, self.writing.conversion, bits=self.printing.hex)
-        show_tensor(display, self.printing._replace(json=self.run.json, bare_scalar=True))
+        show_tensor(display, self.printing._replace(json=self.call.json, bare_scalar=True))
 
 
 def _delivery(
-    run: Run,
+    call: Invocation,
     *,
     output: Annotated[
         str | None,
@@ -62,7 +62,7 @@ def _delivery(
     printing: PrintingOptions,
     writing: WritingOptions,
 ) -> Delivery:
-    return Delivery(run, output, printing, writing)
+    return Delivery(call, output, printing, writing)
 
 
 DeliveryOptions = Annotated[Delivery, OptionGroup(_delivery, "Options")]

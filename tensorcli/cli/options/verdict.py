@@ -5,15 +5,15 @@ from contextlib import closing
 from typing import Annotated, NamedTuple
 
 from tensorcli.cli.declare import OptionGroup, option
-from tensorcli.cli.invocation import Run
+from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.registry import format_by_suffix
+from tensorcli.formats.table import by_suffix
 from tensorcli.render.terminal import print_error
 from tensorcli.storage.transaction import Transaction
 
 
 class Verdict(NamedTuple):
-    run: Run
+    call: Invocation
     junit: str | None
 
     def save(self, report: bytes) -> None:
@@ -27,30 +27,30 @@ class Verdict(NamedTuple):
     def save_error(self, message: str) -> None:
         from tensorcli.render.junit import error_junit
 
-        self.save(error_junit(self.run.context.command.name, message))
+        self.save(error_junit(self.call.parsed.command.name, message))
 
     def announce(self, ok: bool, errors: Sequence[str], show: Callable[..., None]) -> None:
         """Print the result, which comes after the JUnit file."""
-        self.run.status, self.run.on_error = 2 if errors else int(not ok), None
+        self.call.status, self.call.on_error = 2 if errors else int(not ok), None
         message = f"{errors[0]}{f' (and {len(errors) - 1} more)' * (len(errors) > 1)}" if errors else None
-        show(json=self.run.json, error=message)
+        show(json=self.call.json, error=message)
         if message:
             print_error(message)
 
 
 def _verdict(
-    run: Run,
+    call: Invocation,
     junit: Annotated[
         str | None, option("--junit", metavar="FILE", help="Also write a JUnit XML report, replacing FILE.")
     ] = None,
 ) -> Verdict:
-    if junit is not None and format_by_suffix(junit):
+    if junit is not None and by_suffix(junit):
         raise TensorError(
             f"--junit would write XML over the tensor file {junit}", "Give it a name such as report.xml."
         )
-    verdict = Verdict(run, junit)
+    verdict = Verdict(call, junit)
     # A report of an earlier run must not be left to pass for this one's.
-    run.on_error = None if junit is None else verdict.save_error
+    call.on_error = None if junit is None else verdict.save_error
     return verdict
 
 

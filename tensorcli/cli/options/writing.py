@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, flag, option
-from tensorcli.cli.invocation import Run
+from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import dtype_option
 from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
@@ -75,13 +75,13 @@ def _writing(
 WritingOptions = Annotated[Writing, OptionGroup(_writing, "Writing")]
 
 
-def check_output(run: Run, output: str) -> None:
-    if run.json and output in (STDIO, "/dev/stdout"):
+def check_output(call: Invocation, output: str) -> None:
+    if call.json and output in (STDIO, "/dev/stdout"):
         raise TensorError("--json and the output - would both go to stdout", "Leave one of them out.")
 
 
-def report_written(run: Run, addresses: Sequence[str]) -> None:
-    if run.json:
+def report_written(call: Invocation, addresses: Sequence[str]) -> None:
+    if call.json:
         from tensorcli.render.bulk.json_output import write_json
 
         write_json({"written": list(addresses)})

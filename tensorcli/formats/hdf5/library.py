@@ -1,14 +1,12 @@
 """The terms of the HDF5 library: its names are bytes, and its failures come as many exception classes."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from h5py import h5f, h5g
+from h5py import h5g
 
-from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
 
 # One of h5py's low-level identifiers: a file, an object, a type, a dataspace or a property list.
@@ -48,8 +46,3 @@ def failing_as(what: str) -> Iterator[None]:
         yield
     except LIBRARY_ERRORS as error:
         raise TensorError(f"{what}: {reason(error)}", DAMAGE_HINT) from error
-
-
-def home_of(item: Id) -> str:
-    """The path of the file that holds an object, which an external link may have led to."""
-    return absolute(os.fsdecode(h5f.get_name(item)))

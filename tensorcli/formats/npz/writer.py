@@ -13,25 +13,21 @@ import deflate
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Region
-from tensorcli.core.sink import Slot, Spec, TensorSpec
+from tensorcli.core.sink import Holds, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import wanted_compression
-from tensorcli.formats.members import (
-    is_unicode,
-    least_room,
-    plain_bytes,
-    read_pieces,
-    write_pieces,
-)
+from tensorcli.formats.members import is_unicode, least_room, plain_bytes
 from tensorcli.formats.npy_header import header_bytes, npy_refusal
-from tensorcli.formats.npz.content import StoredContent, crc_of
-from tensorcli.formats.npz.reader import Archive, Member
-from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate, bytes_of, packed
+from tensorcli.formats.npz.reader import NpzFile, NpzTensor
+from tensorcli.storage.file_array import FileSlot, WritableArray, bytes_of, packed
+from tensorcli.storage.local import WritableFile, allocate
 from tensorcli.storage.transaction import Transaction
+from tensorcli.storage.zip_members import StoredMember, crc_of
 
 _DEFAULT_LEVEL = 6
 _HAS_DESCRIPTOR = 0x08
@@ -78,13 +74,13 @@ def _local_header(info: ZipInfo) -> bytes:
 
 
 class Writer(FileSink):
-    format = ".npz"
-
-    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
-        super().__init__(transaction, existing)
-        assert existing is None or isinstance(existing, Archive)
+    def __init__(
+        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+    ) -> None:
+        super().__init__(title, holds, transaction, existing)
+        assert existing is None or isinstance(existing, NpzFile)
         self._old = existing
-        self._file: DataFile
+        self._file: WritableFile
         self._directory: list[ZipInfo] = []
         # The directory's entry for each name to be written. One that replaces another has its place.
         self._new: dict[str, ZipInfo] = {}
@@ -107,13 +103,17 @@ class Writer(FileSink):
         old = self._old
         for name in names:
             member = old.tensors.get(name) if old else None
-            self._new[name] = ZipInfo(member.info.filename if isinstance(member, Member) else f"{name}.npy")
+            self._new[name] = ZipInfo(
+                member.info.filename if isinstance(member, NpzTensor) else f"{name}.npy"
+            )
             self._new[name].external_attr = 0o644 << 16
         new = {info.filename: info for info in self._new.values()}
         kept: list[tuple[ZipInfo, int]] = []
         if old:
             kept = [
-                (info, old.record_ends[info.header_offset]) for info in old.infos if info.filename not in new
+                (info, old.zip.record_ends[info.header_offset])
+                for info in old.zip.infos
+                if info.filename not in new
             ]
             if any(not 0 <= info.header_offset < end for info, end in kept):
                 raise TensorError(f"{self.path} has a damaged zip directory", "Write to another file.")
@@ -124,8 +124,8 @@ class Writer(FileSink):
             assert old is not None
             moved[info] = copy.copy(info)
             moved[info].header_offset = self._end
-            self._end = write_pieces(self._file, self._end, read_pieces(old.file, info.header_offset, end))
-        listed = [moved.get(info) or new[info.filename] for info in (old.infos if old else ())]
+            self._end = self._file.write_pieces(self._end, old.zip.source.pieces(info.header_offset, end))
+        listed = [moved.get(info) or new[info.filename] for info in (old.zip.infos if old else ())]
         self._directory = list(dict.fromkeys([*listed, *new.values()]))
 
     @contextmanager
@@ -136,7 +136,7 @@ class Writer(FileSink):
         start = self._end = self._end + len(_local_header(info))
         yield info
         info.compress_size = self._end - start
-        write_pieces(self._file, info.header_offset, [_local_header(info)])
+        self._file.write_pieces(info.header_offset, [_local_header(info)])
 
     @contextmanager
     def _deflating(self, name: str, size: int) -> Iterator[Callable[[bytes | memoryview, bytes], None]]:
@@ -144,7 +144,7 @@ class Writer(FileSink):
 
         def append(plain: bytes | memoryview, deflated: bytes) -> None:
             info.CRC = deflate.crc32(plain, info.CRC)
-            self._end = write_pieces(self._file, self._end, [deflated])
+            self._end = self._file.write_pieces(self._end, [deflated])
 
         with self._record(name, size) as info:
             info.compress_type = ZIP_DEFLATED
@@ -164,46 +164,48 @@ class Writer(FileSink):
         with self._record(spec.name, size) as info:
             start, self._end = self._end, self._end + size
             os.truncate(self._file.path, self._end)
-            offset = write_pieces(self._file, start, [header])
-            yield FileSlot(FileArray(self._file, offset, spec.shape, spec.dtype))
-            info.CRC = crc_of(read_pieces(self._file, start, self._end))
+            offset = self._file.write_pieces(start, [header])
+            yield FileSlot(WritableArray(self._file, offset, spec.shape, spec.dtype))
+            info.CRC = crc_of(self._file.pieces(start, self._end))
 
     @contextmanager
     def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
-        assert isinstance(node, Member)
+        assert isinstance(node, NpzTensor)
         old, content = node.array, node.content
-        editing = self._patching(content) if isinstance(content, StoredContent) else self._redeflating(node)
+        editing = self._patching(content) if isinstance(content, StoredMember) else self._redeflating(node)
         with editing as start:
-            yield FileSlot(FileArray(self._file, start + old.offset, old.shape, old.stored, old.grain.order))
+            yield FileSlot(
+                WritableArray(self._file, start + old.offset, old.shape, old.stored, old.grain.order)
+            )
 
     @contextmanager
-    def _patching(self, content: StoredContent) -> Iterator[int]:
+    def _patching(self, content: StoredMember) -> Iterator[int]:
         """Where a stored member starts, in a copy of the archive."""
         assert self._old is not None
         # A new CRC over damaged data would hide the damage for good.
         content.verify()
-        self._file = DataFile(self.transaction.clone(), self.path)
+        self._file = WritableFile(self.transaction.clone(), self.path)
         yield content.start
         info = copy.copy(content.info)
         info.CRC = content.actual_crc(self._file)
         offset = info.header_offset + _CRC_OFFSET
         if info.flag_bits & _HAS_DESCRIPTOR:
             offset = content.start + info.compress_size
-            offset += 4 * (b"".join(read_pieces(self._file, offset, offset + 4)) == b"PK\x07\x08")
-        write_pieces(self._file, offset, [info.CRC.to_bytes(4, "little")])
-        self._directory = [info if other is content.info else other for other in self._old.infos]
-        self._end = self._old.directory_start
+            offset += 4 * (b"".join(self._file.pieces(offset, offset + 4)) == b"PK\x07\x08")
+        self._file.write_pieces(offset, [info.CRC.to_bytes(4, "little")])
+        self._directory = [info if other is content.info else other for other in self._old.zip.infos]
+        self._end = self._old.zip.directory_start
 
     @contextmanager
-    def _redeflating(self, member: Member) -> Iterator[int]:
+    def _redeflating(self, member: NpzTensor) -> Iterator[int]:
         """Where a deflated member lies inflated: in the draft, beyond what deflating it again can reach."""
         size = member.info.file_size
         self._start_draft([member.name], size + member.info.compress_size)
         start = self._end + size + size // 256 + (1 << 17)
-        write_pieces(self._file, start, read_pieces(member.content, 0, size))
+        self._file.write_pieces(start, member.content.pieces(0, size))
         yield start
         with self._deflating(member.name, size) as append:
-            for piece in read_pieces(self._file, start, start + size):
+            for piece in self._file.pieces(start, start + size):
                 append(piece, _deflated(piece, _DEFAULT_LEVEL))
 
     def commit(self) -> None:
@@ -211,6 +213,6 @@ class Writer(FileSink):
             stream.seek(self._end)
             with ZipFile(stream, "w") as archive:
                 archive.filelist = self._directory
-                archive.comment = self._old.comment if self._old else b""
+                archive.comment = self._old.zip.comment if self._old else b""
             stream.truncate()
         super().commit()

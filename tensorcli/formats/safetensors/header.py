@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
@@ -14,6 +13,7 @@ from tensorcli.core.dtypes import DType, named
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
 from tensorcli.formats.members import is_unicode
+from tensorcli.storage.source import ByteSource
 
 MAX_HEADER_BYTES = 100_000_000
 METADATA_KEY = "__metadata__"
@@ -159,21 +159,20 @@ def _check_tiling(header: Header, length: int) -> None:
         raise _damaged(f"its tensors end at byte {header.size + end}, and the file has {length} bytes")
 
 
-def read_header(path: str) -> Header:
-    with open(path, "rb") as stream:
-        length = os.fstat(stream.fileno()).st_size
-        size = int.from_bytes(stream.read(8), "little")
-        if length >= 8 and size > MAX_HEADER_BYTES:
-            raise TensorError(
-                f"its safetensors header claims {size} bytes, more than the limit of 100 MB",
-                "Check that it is a safetensors file, and a whole one.",
-            )
-        if 8 + size > length:
-            raise _truncated(length, "its header needs", 8 + size * (length >= 8))
-        try:
-            fields = json_object(stream.read(size))
-        except ValueError as error:
-            raise _damaged(str(error)) from error
+def read_header(source: ByteSource) -> Header:
+    stream, length = source.stream(), source.size
+    size = int.from_bytes(stream.read(8), "little")
+    if length >= 8 and size > MAX_HEADER_BYTES:
+        raise TensorError(
+            f"its safetensors header claims {size} bytes, more than the limit of 100 MB",
+            "Check that it is a safetensors file, and a whole one.",
+        )
+    if 8 + size > length:
+        raise _truncated(length, "its header needs", 8 + size * (length >= 8))
+    try:
+        fields = json_object(stream.read(size))
+    except ValueError as error:
+        raise _damaged(str(error)) from error
     metadata = fields.pop(METADATA_KEY, None) or {}
     if not isinstance(metadata, dict) or not all(
         isinstance(v, str) and is_unicode(v) for v in metadata.values()

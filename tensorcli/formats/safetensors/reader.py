@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorcli.core.dtypes import DType
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import (
     LAYOUT_KEY,
     LAYOUT_VERSION,
@@ -16,10 +16,10 @@ from tensorcli.core.layout import (
     versioned_object,
 )
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import check_rank
-from tensorcli.formats.base import FlatContainer, ReadOptions
+from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.members import addressable_names
-from tensorcli.formats.registry import is_json_object
 from tensorcli.formats.safetensors.header import (
     MAX_HEADER_BYTES,
     json_object,
@@ -27,15 +27,17 @@ from tensorcli.formats.safetensors.header import (
     stored_dtype,
     type_name,
 )
-from tensorcli.storage.file_array import DataFile, FileArray
+from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
+from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.source import ByteSource
 
 
 class Shard:
     """One file."""
 
-    def __init__(self, path: str) -> None:
-        self.file = DataFile(path)
-        self.header = read_header(path)
+    def __init__(self, source: ByteSource) -> None:
+        self.file = source
+        self.header = read_header(source)
         self.attrs = {key: text for key, text in self.header.metadata.items() if key != LAYOUT_KEY}
 
     @cached_property
@@ -106,31 +108,31 @@ def _damaged_index(what: str) -> TensorError:
     return TensorError(f"it is no sound safetensors index: {what}", "Copy or download it again.")
 
 
-def _open_shard(index: str, filename: str) -> Shard:
+def _open_shard(index: ByteSource, filename: str) -> Shard:
     if os.path.isabs(filename) or ".." in filename.split("/"):
         raise _damaged_index(f"the shard {filename} lies outside its folder")
-    # Beside the index as it was named: in a Hugging Face cache each is a symlink to somewhere else.
-    path = os.path.join(os.path.dirname(index), filename)
-    if not os.path.isfile(path):
+    source = index.sibling(filename)
+    if not isinstance(source, ByteSource):
+        path = os.path.join(os.path.dirname(index.label), filename)
         raise TensorError(f"its shard {path} is missing", "Put all the shards beside the index.")
     try:
-        return Shard(path)
+        return Shard(source)
     except TensorError as error:
-        raise error.about(path) from error
+        raise error.about(source.label) from error
 
 
-def _open_index(path: str) -> Checkpoint:
-    if os.path.getsize(path) > MAX_HEADER_BYTES:
+def _open_index(source: ByteSource) -> Checkpoint:
+    path = source.label
+    if source.size > MAX_HEADER_BYTES:
         raise _damaged_index("it is larger than the limit of 100 MB")
-    with open(path, "rb") as stream:
-        try:
-            index = json_object(stream.read())
-        except ValueError as error:
-            raise _damaged_index(str(error)) from error
+    try:
+        index = json_object(source.read(0, source.size))
+    except ValueError as error:
+        raise _damaged_index(str(error)) from error
     filenames = index.get("weight_map")
     if not isinstance(filenames, dict) or not all(isinstance(name, str) for name in filenames.values()):
         raise _damaged_index("it has no weight_map from names to files")
-    shards = {filename: _open_shard(path, filename) for filename in dict.fromkeys(filenames.values())}
+    shards = {filename: _open_shard(source, filename) for filename in dict.fromkeys(filenames.values())}
     for key, filename in filenames.items():
         if key not in shards[filename].header.entries:
             raise TensorError(
@@ -148,10 +150,8 @@ def _open_index(path: str) -> Checkpoint:
     return Checkpoint(path, {key: shards[filename] for key, filename in filenames.items()}, attrs, None)
 
 
-def open_container(path: str, options: ReadOptions) -> Container:
-    with open(path, "rb") as stream:
-        head = stream.read(4096)
-    if is_json_object(head):
-        return _open_index(path)
-    shard = Shard(path)
-    return Checkpoint(path, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)
+def open_container(source: ByteSource, context: ReadContext) -> Container:
+    if is_json_object(source.read(0, HEAD_BYTES)):
+        return _open_index(source)
+    shard = Shard(source)
+    return Checkpoint(source.label, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)

@@ -9,12 +9,13 @@ from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, LAYOUT_VERSION, Layout, layout_object
 from tensorcli.core.nodes import Container, TensorNode
-from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
+from tensorcli.core.sink import GroupSpec, Holds, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, note_unused_storage_options, tensor_specs
-from tensorcli.formats.members import is_unicode, plain_bytes, read_pieces, write_pieces
+from tensorcli.formats.members import is_unicode, plain_bytes
 from tensorcli.formats.safetensors.header import METADATA_KEY, Entry, header_bytes, stored_dtype, type_code
 from tensorcli.formats.safetensors.reader import Checkpoint, StoredTensor
-from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.storage.file_array import FileSlot, WritableArray
+from tensorcli.storage.local import WritableFile, allocate
 from tensorcli.storage.transaction import Transaction
 
 
@@ -45,11 +46,10 @@ def _metadata(specs: Sequence[Spec]) -> dict[str, str]:
 
 
 class Writer(FileSink):
-    format = "safetensors"
-    has_layouts = True
-
-    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
-        super().__init__(transaction, existing)
+    def __init__(
+        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+    ) -> None:
+        super().__init__(title, holds, transaction, existing)
         assert existing is None or isinstance(existing, Checkpoint)
         if existing is not None and existing.only_shard is None:
             raise TensorError(
@@ -59,7 +59,7 @@ class Writer(FileSink):
         self._shard = existing.only_shard if existing else None
         nodes = existing.tensors.values() if existing else ()
         self._old = {node.name: node for node in nodes if isinstance(node, StoredTensor)}
-        self._file: DataFile
+        self._file: WritableFile
         # By name, counted from the start of the file.
         self._placed: dict[str, Entry] = {}
 
@@ -118,14 +118,14 @@ class Writer(FileSink):
                 self._take_bytes(name, node)
 
     def _take_bytes(self, name: str, node: StoredTensor) -> None:
-        pieces = read_pieces(node.shard.file, node.offset, node.offset + node.entry.size)
-        write_pieces(self._file, self._placed[name].start, pieces)
+        pieces = node.shard.file.pieces(node.offset, node.offset + node.entry.size)
+        self._file.write_pieces(self._placed[name].start, pieces)
 
     def _slot(self, name: str) -> Slot:
         code, shape, offset, _ = self._placed[name]
         dtype = stored_dtype(code)
         assert dtype is not None
-        return FileSlot(FileArray(self._file, offset, shape, dtype))
+        return FileSlot(WritableArray(self._file, offset, shape, dtype))
 
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
@@ -137,7 +137,7 @@ class Writer(FileSink):
     def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
         assert isinstance(node, StoredTensor)
         if layout is None or layout == node.layout():
-            self._file = DataFile(self.transaction.clone(), self.path)
+            self._file = WritableFile(self.transaction.clone(), self.path)
             self._placed[node.name] = node.entry._replace(start=node.offset)
         else:
             self._start_draft({}, {node.name: layout}, {})

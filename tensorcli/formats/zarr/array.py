@@ -2,27 +2,28 @@
 
 import asyncio
 import math
-import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from zarr import AsyncArray
-from zarr.storage import LocalStore, StorePath
+from zarr.storage import StorePath
 
 from tensorcli.core import interrupts
-from tensorcli.core.address import absolute
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.chunks import chunk_parts, count_chunks
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError, pickled
-from tensorcli.core.regions import Region, check_rank, shape_of, to_slices
+from tensorcli.core.regions import Region, check_rank, shape_of, shifted, size_of, to_slices
 from tensorcli.core.tensor import Source
+from tensorcli.formats.zarr.chunk_store import ChunkStore
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
+from tensorcli.storage.source import Folder
 
 # Marked as h5py marks it, which is how the other formats know text of any length.
 _TEXT: DType = np.dtype(object, metadata={"vlen": str})
+_LARGE_CHUNK_BYTES = 1 << 20
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):
@@ -34,43 +35,21 @@ class _InlineLoop(asyncio.SelectorEventLoop):
         return future
 
 
-class _ChunkFiles(LocalStore):
-    def __init__(self, folder: str, codecs: list[str]) -> None:
-        super().__init__(folder, read_only=True)
-        # Left to itself it opens on the first read, and fails if two threads make that read.
-        self._is_open = True
-        # The chunks of a shard are no files, and its index has a checksum.
-        self._is_blosc = codecs[-1:] == ["blosc"] and "sharding_indexed" not in codecs
-
-    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-        chunk = await super().get(key, prototype, byte_range)
-        if chunk is None and not self.root.is_dir():
-            raise ValueError("its folder is gone, and would read as fill values")
-        # Blosc trusts the length in a chunk's header, and would make up the end of a truncated one.
-        if (
-            chunk
-            and self._is_blosc
-            and len(chunk) < max(16, int.from_bytes(chunk[12:16].to_bytes(), "little"))
-        ):
-            raise ValueError(f"{key} is truncated")
-        return chunk
-
-
 def _as_text(value: str | bytes) -> str:
     return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
 
 
 class ZarrArray(Source):
-    def __init__(self, folder: str, document: Document, label: str) -> None:
+    def __init__(self, folder: Folder, document: Document, label: str) -> None:
         codecs = [name for name, _ in codecs_of(document)]
         if any("pickle" in name.lower() for name in codecs):
             raise pickled()
-        self.path, self.label = absolute(folder), label
+        self.path, self.label = folder.path, label
         try:
             document, self._narrow = as_bits(document)
             if document.get("zarr_format") == 2:
                 document = {key: part for key, part in document.items() if key != "node_type"}
-            store = StorePath(_ChunkFiles(self.path, codecs))
+            store = StorePath(ChunkStore(folder, codecs))
             self._array = AsyncArray.from_dict(store, {**document, "attributes": {}})
             shape, self.chunks = self._array.shape, self._array.chunks
         # zarr and its codecs raise errors of every kind on metadata that they do not know.
@@ -89,18 +68,28 @@ class ZarrArray(Source):
         self.decode_bytes = 2 * math.prod(self.chunks) * self.stored.itemsize
 
     def load(self, region: Region) -> HostArray:
-        # A signal raised inside an event loop can be lost there. Only the main thread gets signals.
-        quiet = (
-            interrupts.deferred() if threading.current_thread() is threading.main_thread() else nullcontext()
-        )
+        # zarr decodes several chunks at a time, and the memory budget allows a task only one large one.
+        if (
+            self.decode_bytes < _LARGE_CHUNK_BYTES
+            or not size_of(region)
+            or count_chunks(region, self.chunks) == 1
+        ):
+            return self._decode(region)
+        values = np.empty(shape_of(region), self.dtype)
+        for corner, place, inside in chunk_parts(region, self.chunks):
+            values[place] = self._decode(tuple(map(shifted, inside, corner)))
+        return values
+
+    def _decode(self, region: Region) -> HostArray:
         try:
-            with quiet, asyncio.Runner(loop_factory=_InlineLoop) as runner:
+            # A signal raised inside an event loop can be lost there.
+            with interrupts.deferred(), asyncio.Runner(loop_factory=_InlineLoop) as runner:
                 found = runner.run(self._array.getitem(to_slices(region)))
         except OSError as error:
             if error.errno is None:
                 raise self._undecodable(error) from error
             raise
-        except MemoryError:
+        except (MemoryError, TensorError):
             raise
         except Exception as error:
             raise self._undecodable(error) from error

@@ -1,15 +1,15 @@
 """The JSON that describes a Zarr node. It is read here, so that a node that zarr refuses is still listed."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tensorcli.core.address import STORE_MARKERS
 from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, bits_dtype, named
 from tensorcli.core.errors import TensorError
+from tensorcli.storage.locations import STORE_MARKERS
+from tensorcli.storage.source import ByteSource, Folder
 
 Document = dict[str, Any]
 
@@ -23,10 +23,10 @@ def _as_object(value: Any, path: str) -> Document:
     return value
 
 
-def _load(path: str) -> Document:
+def _load(file: ByteSource) -> Document:
+    path = file.label
     try:
-        with open(path, "rb") as stream:
-            document = json.load(stream)
+        document = json.loads(file.read(0, file.size))
     except (ValueError, RecursionError) as error:
         raise TensorError(
             f"{path} is damaged: it is not JSON ({error})", "Copy or write it again."
@@ -36,20 +36,21 @@ def _load(path: str) -> Document:
     return _as_object(document, path)
 
 
-def read_document(folder: str) -> Document | None:
+def read_document(folder: Folder) -> Document | None:
     """A node's metadata, with `node_type` and `attributes` in either version; None if it is no node."""
-    marker = next((name for name in STORE_MARKERS if os.path.lexists(os.path.join(folder, name))), None)
-    if marker is None:
+    for marker in STORE_MARKERS:
+        if isinstance(file := folder.find(marker), ByteSource):
+            break
+    else:
         return None
-    path = os.path.join(folder, marker)
-    document = _load(path)
+    document = _load(file)
     if marker == "zarr.json":
-        return {**document, "attributes": _as_object(document.get("attributes") or {}, path)}
-    attrs = os.path.join(folder, ".zattrs")
+        return {**document, "attributes": _as_object(document.get("attributes") or {}, file.label)}
+    attrs = folder.find(".zattrs")
     return {
         **document,
         "node_type": "array" if marker == ".zarray" else "group",
-        "attributes": _load(attrs) if os.path.lexists(attrs) else {},
+        "attributes": _load(attrs) if isinstance(attrs, ByteSource) else {},
     }
 
 

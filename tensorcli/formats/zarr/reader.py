@@ -1,15 +1,15 @@
 """The groups and arrays of a Zarr store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from tensorcli.core.address import STORE_MARKERS, absolute, join_name, natural_key
+from tensorcli.core.address import absolute, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
-from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
@@ -18,31 +18,40 @@ from tensorcli.formats.zarr.metadata import (
     read_document,
     type_key,
 )
+from tensorcli.storage.locations import STORE_MARKERS
+from tensorcli.storage.source import ByteSource, Folder
 
 
 class ZarrGroup(GroupNode):
-    def __init__(self, container: Container, name: str, document: Document) -> None:
+    def __init__(self, container: Container, name: str, folder: Folder, document: Document) -> None:
         super().__init__(container, name)
+        self.folder = folder
         self._attrs: Attrs = document["attributes"]
 
     def attrs(self) -> Attrs:
         return self._attrs
 
 
+def _stored_bytes(folder: Folder, above: frozenset[Hashable]) -> int:
+    """The size of the chunks that can be seen. `above` stops a cycle of symlinks."""
+    total, above = 0, above | {folder.identity}
+    with suppress(OSError):
+        for name in set(folder.names()) - {*STORE_MARKERS, ".zattrs"}:
+            with suppress(TensorError):
+                if isinstance(found := folder.find(name), ByteSource):
+                    total += found.size
+                elif found is not None and found.identity not in above:
+                    total += _stored_bytes(found, above)
+    return total
+
+
 class ArrayNode(TensorNode):
-    def __init__(
-        self,
-        container: Container,
-        name: str,
-        folder: str,
-        document: Document,
-        fault: TensorError | None = None,
-    ) -> None:
+    def __init__(self, container: Container, name: str, folder: Folder, document: Document) -> None:
         super().__init__(container, name)
         self._folder, self.document = folder, document
         self._array: ZarrArray | TensorError
         try:
-            self._array = fault or ZarrArray(folder, document, self.address)
+            self._array = ZarrArray(folder, document, self.address)
         except TensorError as error:
             self._array = error
         if isinstance(self._array, ZarrArray):
@@ -53,18 +62,10 @@ class ArrayNode(TensorNode):
             stated = document.get(type_key(document))
             self.type_name = stated if isinstance(stated, str) else "unknown"
 
-    def _stored_bytes(self) -> int:
-        total = 0
-        for folder, _, names in os.walk(self._folder):
-            for name in set(names) - {*STORE_MARKERS, ".zattrs"}:
-                with suppress(OSError):
-                    total += os.path.getsize(os.path.join(folder, name))
-        return total
-
     def storage(self) -> Storage:
         chunks = self._array.chunks if isinstance(self._array, ZarrArray) else None
         compression, remarks = describe_codecs(self.document)
-        return Storage("zarr", chunks or None, compression, self._stored_bytes(), remarks)
+        return Storage("zarr", chunks or None, compression, _stored_bytes(self._folder, frozenset()), remarks)
 
     def open(self) -> ZarrArray:
         if isinstance(self._array, TensorError):
@@ -81,13 +82,21 @@ class ArrayNode(TensorNode):
         return load_layout(attrs[LAYOUT_KEY]) if LAYOUT_KEY in attrs else Layout()
 
 
-class Store(Container):
-    def __init__(self, path: str, document: Document) -> None:
-        super().__init__(path)
+class ZarrStore(FileContainer):
+    def __init__(self, folder: Folder, context: ReadContext) -> None:
+        super().__init__(folder.label)
+        if (document := read_document(folder)) is None:
+            raise TensorError(
+                "it is a folder, and no Zarr store", "Name a folder with a zarr.json or .zgroup."
+            )
+        self._folder = folder
         self.has_names = document.get("node_type") == "group"
-        stem = os.path.splitext(os.path.basename(absolute(path)))[0]
-        self._root = (
-            ZarrGroup(self, "", document) if self.has_names else ArrayNode(self, stem, path, document)
+        stem = os.path.splitext(os.path.basename(absolute(self.path)))[0]
+        self._root = self._node("" if self.has_names else stem, folder, document)
+
+    def _node(self, name: str, folder: Folder, document: Document) -> ZarrGroup | ArrayNode:
+        return (ZarrGroup if document.get("node_type") == "group" else ArrayNode)(
+            self, name, folder, document
         )
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
@@ -95,36 +104,29 @@ class Store(Container):
             return self._root
         if not self.has_names or "\0" in name or ".." in name.split("/"):
             return None
-        folder = os.path.join(self.path, name)
         try:
-            document = read_document(folder)
+            folder = self._folder.find(name)
+            if isinstance(folder, Folder) and (document := read_document(folder)) is not None:
+                return self._node(name, folder, document)
         except TensorError as error:
-            return ArrayNode(self, name, folder, {"attributes": {}}, error)
-        if document is None:
-            return None
-        is_group = document.get("node_type") == "group"
-        return ZarrGroup(self, name, document) if is_group else ArrayNode(self, name, folder, document)
+            return UnreadableTensor(self, name, "zarr", error)
+        return None
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
-        yield from self._walk(group.name, {}) if self.has_names else [self._root]
+        yield from self._walk(group, {}) if isinstance(group, ZarrGroup) else [self._root]
 
-    def _walk(self, name: str, above: dict[str, str]) -> Iterator[Node]:
-        """`above` has the name of each enclosing group by its real path, to stop at a cycle of symlinks."""
-        folder = os.path.join(self.path, name)
-        above = {**above, os.path.realpath(folder): name}
-        for entry in sorted(os.listdir(folder), key=natural_key):
-            node = self.find(join_name(name, entry))
-            if not isinstance(node, GroupNode):
+    def _walk(self, group: ZarrGroup, above: dict[Hashable, str]) -> Iterator[Node]:
+        """`above` has the name of each enclosing group by its folder, to stop at a cycle of symlinks."""
+        above = {**above, group.folder.identity: group.name}
+        for entry in sorted(group.folder.names(), key=natural_key):
+            node = self.find(join_name(group.name, entry))
+            if not isinstance(node, ZarrGroup):
                 yield from filter(None, [node])
-            elif (real := os.path.realpath(os.path.join(folder, entry))) in above:
-                yield LinkNode(self, node.name, "soft", f"/{above[real]}")
+            elif node.folder.identity in above:
+                yield LinkNode(self, node.name, "soft", f"/{above[node.folder.identity]}")
             else:
                 yield node
-                yield from self._walk(node.name, above)
+                yield from self._walk(node, above)
 
 
-def open_container(path: str, options: ReadOptions) -> Container:
-    document = read_document(path)
-    if document is None:
-        raise TensorError("it is a folder, and no Zarr store", "Name a folder with a zarr.json or .zgroup.")
-    return Store(path, document)
+open_container = ZarrStore

@@ -16,13 +16,14 @@ import numpy as np
 from zarr.dtype import VariableLengthUTF8, parse_dtype
 
 from tensorcli.core import interrupts
-from tensorcli.core.address import STORE_MARKERS, ancestors
+from tensorcli.core.address import ancestors
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, Grid
 from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
 from tensorcli.core.nodes import Attrs, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Region, Shape, shape_of, to_slices, whole
 from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
@@ -31,6 +32,7 @@ from tensorcli.formats.members import is_unicode, least_room
 from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document
 from tensorcli.formats.zarr.reader import ArrayNode
 from tensorcli.storage.file_array import bytes_of, packed
+from tensorcli.storage.locations import STORE_MARKERS
 
 
 def _name_fault(name: str) -> str | None:
@@ -171,9 +173,6 @@ class _ChunkWriter:
 
 
 class Writer(FileSink):
-    format = "Zarr"
-    has_layouts = True
-
     def refusal(self, spec: TensorSpec) -> str | None:
         if spec.shape is None or spec.dtype is None:
             return "it has no shape or type that Zarr knows"

@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name, split_address
+from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name
 from tensorcli.core.dtypes import dtype_name
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import normal_axis, whole
 from tensorcli.core.sink import GroupSpec
 from tensorcli.core.views import Joined, Mapped, sliced
 from tensorcli.kernels.convert import Lengthen
 from tensorcli.ops.compare.attributes import differing, same_attribute
 from tensorcli.ops.compare.tensors import DiffOptions, compare
+from tensorcli.ops.select.addresses import addresses_of, split_address
 from tensorcli.ops.select.inputs import Input, Workspace, concerning
-from tensorcli.ops.select.matching import Match, addresses_of, no_tensor
+from tensorcli.ops.select.matching import Match, no_tensor
 from tensorcli.ops.write.attributes import with_attrs
 from tensorcli.ops.write.destination import Destination, Planned, Writing, destination
 from tensorcli.ops.write.outgoing import Outgoing, outgoing_region
@@ -177,7 +179,7 @@ class _Joiner:
         target = self.target
         if not self.options.append and os.path.exists(target.path):
             for source in inputs:
-                has_its_name = not target.sink.has_names or source.node.name == name
+                has_its_name = not target.sink.holds.names or source.node.name == name
                 if has_its_name and _is_same_file(source.node.container.path, target.path):
                     raise TensorError(
                         f"the destination {source.address} is among the inputs",
@@ -243,7 +245,7 @@ class _Joiner:
         groups = [match for _, match in matches if match.kind == "group"]
         several = next((match for match in groups if len(match.tensors()) > 1), None)
         names = {relative_name(node.name, match.root) for match in groups for node in match.tensors()}
-        keeps_structure = len(names) == 1 and self.target.sink.has_names and not self.target.name
+        keeps_structure = len(names) == 1 and self.target.sink.holds.names and not self.target.name
         if len(groups) == len(matches) and (several or keeps_structure):
             return self.by_name(matches)
         if several:
@@ -274,9 +276,8 @@ def concat(
             f"Name it first: concat {output} ... -o {output} --append",
         )
     # Being among the inputs is the better reason to refuse a file than that it exists.
-    locking = writing._replace(options=writing.options._replace(force=writing.options.force or among_inputs))
-    with destination(work, output, locking, texts) as target:
-        target.writing, matches = target.writing._replace(options=writing.options), []
+    with destination(work, output, writing, texts, is_input=among_inputs) as target:
+        matches = []
         for number, text in enumerate(texts):
             for match in map(Match.unlinked, work.match(text)):
                 if match.tensors():

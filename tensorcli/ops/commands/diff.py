@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorcli.core.address import is_within, normal_name, relative_name, split_address
+from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
-from tensorcli.formats.files import is_stream
 from tensorcli.ops.compare.attributes import differing
 from tensorcli.ops.compare.tensors import DiffOptions, compare, compare_forms
 from tensorcli.ops.reports import Comparison, DiffReport
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.inputs import Workspace
 from tensorcli.ops.select.matching import Match, note_unfollowed, only_tensor
+from tensorcli.storage.locations import is_stream
 
 
 class _Side(NamedTuple):

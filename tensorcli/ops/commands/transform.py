@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorcli.core.dtypes import native, require_number
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
+from tensorcli.core.notes import note
 from tensorcli.core.views import Mapped, broadcast
 from tensorcli.kernels.evaluation import Evaluate
 from tensorcli.kernels.expression import INPUT_NAMES, Expression

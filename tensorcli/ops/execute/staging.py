@@ -15,7 +15,8 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import reshaped
 from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.passes import Content, Job, block_elements, copy_to, require_memory
-from tensorcli.storage.file_array import DataFile, FileArray, FileSlot, allocate
+from tensorcli.storage.file_array import FileSlot, WritableArray
+from tensorcli.storage.local import allocate
 
 
 def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
@@ -34,13 +35,13 @@ class _MemorySlot(Slot):
         self.array[to_slices(region) or ...] = block
 
 
-def scratch_array(engine: Engine, shape: Shape, dtype: DType, order: Shape | None = None) -> FileArray:
+def scratch_array(engine: Engine, shape: Shape, dtype: DType, order: Shape | None = None) -> WritableArray:
     size = math.prod(shape) * dtype.itemsize
-    file: DataFile = allocate(engine.resources.scratch.new_path(size), size)
-    return FileArray(file, 0, shape, dtype, order)
+    file = allocate(engine.resources.scratch.new_path(size), size)
+    return WritableArray(file, 0, shape, dtype, order)
 
 
-def discard(array: FileArray) -> None:
+def discard(array: WritableArray) -> None:
     os.unlink(array.file.path)
 
 

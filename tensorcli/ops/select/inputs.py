@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from tensorcli.core.border import border
 from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number, may_be_narrow_float, require_number
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import Selection, parse_index, select
 from tensorcli.core.layout import Layout, RegionName
 from tensorcli.core.nodes import Attrs, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.recast import Reinterpreted, pick_field
 from tensorcli.core.regions import check_rank, whole
 from tensorcli.core.tensor import Source, Tensor

@@ -6,22 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from tensorcli.core.address import (
-    STDIO,
     Address,
     ancestors,
-    format_address,
     is_pattern,
-    matching_files,
     name_matcher,
     normal_name,
     relative_name,
-    split_address,
     split_index,
 )
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.formats.files import Files
+from tensorcli.ops.select.addresses import addresses_of
 
 
 class Match(NamedTuple):
@@ -36,7 +34,7 @@ class Match(NamedTuple):
 
     @property
     def address(self) -> str:
-        return format_address(self.container.path, self.root if self.container.has_names else None)
+        return self.container.address_of(self.root)
 
     def tensors(self) -> list[TensorNode]:
         return [node for node in self.nodes if isinstance(node, TensorNode)]
@@ -116,17 +114,6 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
     }
     nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
     return match._replace(nodes=[node for node in nodes if not excluded(node)] if orphaned else nodes)
-
-
-def addresses_of(text: str) -> list[Address]:
-    """The address, once for each file that it names."""
-    address = split_address(text)
-    if address.file == STDIO or os.path.exists(address.file) or not is_pattern(address.file):
-        return [address]
-    paths = matching_files(address.file)
-    if not paths:
-        raise TensorError(f"no file matches {address.file}", "Check the pattern; * and ? stop at a slash.")
-    return [address._replace(file=path) for path in paths]
 
 
 def match_file(files: Files, address: Address, exclude: Sequence[str] = ()) -> Match:

@@ -6,8 +6,8 @@ from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.indexing import format_selection, selected_spans
 from tensorcli.core.layout import TO_THE_END
 from tensorcli.core.regions import Index
-from tensorcli.formats.files import is_stream
 from tensorcli.ops.select.inputs import Input
+from tensorcli.storage.locations import is_stream
 
 _REACH = 2
 

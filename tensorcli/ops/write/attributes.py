@@ -4,9 +4,10 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_complex, is_number, native
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
+from tensorcli.core.notes import note
 from tensorcli.core.regions import whole
 from tensorcli.core.sink import TensorSpec
 from tensorcli.core.tensor import InMemory, Tensor

@@ -4,25 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tensorcli.core.address import (
-    ancestors,
-    format_address,
-    join_name,
-    normal_name,
-    split_address,
-    split_index,
-)
+from tensorcli.core.address import ancestors, join_name, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
-from tensorcli.formats.files import WriteOptions, is_stream
+from tensorcli.formats.files import WriteOptions
+from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
 from tensorcli.ops.execute.staging import write_content
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.inputs import Workspace, concerning
 from tensorcli.ops.write.conversion import Conversion
+from tensorcli.storage.addresses import format_address
+from tensorcli.storage.locations import is_stream
 
 
 class Writing(NamedTuple):
@@ -67,7 +65,7 @@ class Destination:
             self.name, self.index_text = split_index(self.name)
         self._is_folder = self.name.endswith("/")
         self.name = normal_name(self.name)
-        if self.name and not sink.has_names:
+        if self.name and not sink.holds.names:
             raise TensorError(
                 f"{self.path}: {sink.format} holds one tensor and no names", "Leave the name out."
             )
@@ -88,11 +86,11 @@ class Destination:
         return self.name or default
 
     def address_of(self, name: str) -> str:
-        return format_address(self.path, name if self.sink.has_names else None)
+        return format_address(self.path, name if self.sink.holds.names else None)
 
     def _with_storable_layout(self, planned: Planned) -> Planned:
         layout, format_name = planned.spec.layout, self.sink.format
-        if self.sink.has_layouts or not layout:
+        if self.sink.holds.layouts or not layout:
             return planned
         missing = []
         if layout.crops and not planned.region_given:
@@ -103,7 +101,8 @@ class Destination:
             parts, remedies = zip(*missing, strict=True)
             raise TensorError(
                 f"{planned.source} has a layout, and {format_name} cannot hold {' or '.join(parts)}",
-                f"Say what to write with {', and '.join(remedies)}; or write HDF5, Zarr or safetensors.",
+                f"Say what to write with {', and '.join(remedies)}; "
+                f"or write {writable_suffixes(lambda holds: holds.layouts)}.",
             )
         if layout.channels is not None:
             note(f"{format_name} cannot record channels; they stay as the last axis")
@@ -153,7 +152,7 @@ class Destination:
                 self._check_free(spec.name, replace)
         groups = {name for spec in specs for name in ancestors(spec.name)}
         for name in groups | {spec.name for spec in specs if isinstance(spec, GroupSpec)}:
-            if self.sink.has_links and (name in leaves or isinstance(self.find(name), TensorNode)):
+            if self.sink.holds.links and (name in leaves or isinstance(self.find(name), TensorNode)):
                 raise TensorError(
                     f"{self.address_of(name)} is a tensor, so it cannot hold others", "Choose another name."
                 )
@@ -181,14 +180,15 @@ class Destination:
         kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
         kept = [self._with_storable_layout(item) if isinstance(item, Planned) else item for item in kept]
         tensors = [item for item in kept if isinstance(item, Planned)]
-        if not tensors and (len(kept) < len(items) or not self.sink.has_links):
+        if not tensors and (len(kept) < len(items) or not self.sink.holds.links):
             raise TensorError(
                 f"there is no tensor to write to {self.path}", "Look at the input with: tensorcli inspect"
             )
-        if len(tensors) > 1 and not self.sink.has_names:
+        if len(tensors) > 1 and not self.sink.holds.names:
             raise TensorError(
                 f"{self.path}: {self.sink.format} holds one tensor, and there are {len(tensors)}",
-                f"Write .h5, .npz, .safetensors or .zarr, or name one, such as {tensors[0].source}",
+                f"Write {writable_suffixes(lambda holds: holds.names)}, "
+                f"or name one, such as {tensors[0].source}",
             )
         specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
         self._check_names(specs, replace or self.writing.options.force)
@@ -215,12 +215,20 @@ def settling(work: Workspace) -> Iterator[None]:
 
 @contextmanager
 def destination(
-    work: Workspace, text: str, writing: Writing, inputs: Sequence[str], *, modifying: bool = False
+    work: Workspace,
+    text: str,
+    writing: Writing,
+    inputs: Sequence[str],
+    *,
+    modifying: bool = False,
+    is_input: bool = False,
 ) -> Iterator[Destination]:
     """Lock the output. The inputs are opened inside this, since one of them may be the same file."""
     for path in (split_address(each).file for each in inputs):
         # The command that feeds a pipe may need the destination's lock to finish.
         if is_stream(path):
             work.files.open(path)
-    with work.files.create(split_address(text).file, writing.options, modifying=modifying) as sink:
+    with work.files.create(
+        split_address(text).file, writing.options, modifying=modifying, is_input=is_input
+    ) as sink:
         yield Destination(work, text, writing, sink)

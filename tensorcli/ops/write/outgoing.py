@@ -7,9 +7,10 @@ import numpy as np
 
 from tensorcli.core.border import padded
 from tensorcli.core.dtypes import DType, is_number
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import source_axes
 from tensorcli.core.layout import Layout, Padding
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, complete_shape, normal_axes
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed

@@ -8,21 +8,22 @@ from h5py import h5d, h5g, h5l, h5o
 from tensorcli.core import interrupts
 from tensorcli.core.address import join_name, natural_key
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
-from tensorcli.formats.base import ReadOptions
+from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
 from tensorcli.formats.hdf5.library import (
+    DAMAGE_HINT,
     LIBRARY_ERRORS,
     Id,
     address_of,
     failing_as,
-    home_of,
     reason,
     to_bytes,
     to_text,
 )
 from tensorcli.formats.hdf5.read.input_file import InputFile
-from tensorcli.formats.hdf5.read.nodes import BrokenObject, ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.formats.hdf5.types.objects import Identity
+from tensorcli.storage.source import ByteSource
 
 
 class _Link(NamedTuple):
@@ -45,10 +46,10 @@ def _links(group: Id) -> list[_Link]:
     return sorted(links, key=lambda link: natural_key(link.name))
 
 
-class Hdf5File(Container):
-    def __init__(self, path: str, options: ReadOptions) -> None:
-        super().__init__(path)
-        self.file = InputFile(path, options)
+class Hdf5File(FileContainer):
+    def __init__(self, source: ByteSource, context: ReadContext) -> None:
+        super().__init__(source.label)
+        self.file = InputFile(source, context.options, context.caches)
         self.file.handle()
 
     def _node(self, name: str, item: Id, identity: Identity) -> Hdf5Object:
@@ -87,7 +88,7 @@ class Hdf5File(Container):
             home = self.file.path
             if item.fileno != self.file.handle().fileno:
                 self.file.require_other_files()
-                home = home_of(item)
+                home = self.file.home_of(item)
             node = self._node(name, item, (home, address_of(item)))
         if isinstance(node, GroupNode | TensorNode):
             return node
@@ -124,7 +125,8 @@ class Hdf5File(Container):
                         stack.append((node, item, iter(_links(item))))
                     seen[link.address] = node
             except LIBRARY_ERRORS as error:
-                node = BrokenObject(self, name, reason(error))
+                fault = TensorError(f"HDF5 cannot open it: {reason(error)}", DAMAGE_HINT)
+                node = UnreadableTensor(self, name, "hdf5", fault, "unreadable")
             if type(node) is Hdf5Object:
                 parent.datatypes[link.name] = node
             else:
@@ -132,3 +134,6 @@ class Hdf5File(Container):
 
     def close(self) -> None:
         self.file.close()
+
+
+open_container = Hdf5File

@@ -8,21 +8,23 @@ from h5py import h5d, h5o, h5s
 
 from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, home_of, to_path
+from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_path
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.types.filters import Pipeline, read_pipeline
+from tensorcli.storage.local import LocalFile
 
 _MAX_NESTING = 16
 
 
-def raw_folder(dataset: Id, *, also_beside: bool = True) -> str:
+def raw_folder(dataset: Id, file: InputFile, *, also_beside: bool = True) -> str:
     """The folder that holds all the files of a dataset's external storage."""
+    file.require_local()
     creation = dataset.get_create_plist()
     parts = [creation.get_external(at) for at in range(creation.get_external_count())]
     prefix = os.fsdecode(dataset.get_access_plist().get_efile_prefix())
     folder, first = absolute(prefix), os.fsdecode(parts[0][0])
     if also_beside and not prefix and not os.path.exists(first):
-        folder = os.path.dirname(home_of(dataset))
+        folder = os.path.dirname(file.home_of(dataset))
     left = dataset.get_space().get_simple_extent_npoints() * dataset.get_type().get_size()
     for stored_name, offset, size in parts:
         name, used = os.fsdecode(stored_name), min(size, left)
@@ -83,7 +85,7 @@ def _source_filters(file: InputFile, name: str, depth: int) -> Pipeline:
     if creation.get_layout() == h5d.VIRTUAL:
         return virtual_filters(dataset, file, depth + 1)
     if creation.get_external_count():
-        raw_folder(dataset, also_beside=False)
+        raw_folder(dataset, file, also_beside=False)
     return read_pipeline(creation)
 
 
@@ -91,7 +93,7 @@ def virtual_filters(dataset: Id, file: InputFile, depth: int = 0) -> Pipeline:
     """The filters that a virtual dataset's sources use, once each source is known to be there."""
     if depth > _MAX_NESTING:
         raise TensorError("its virtual sources lead round in a circle")
-    home = home_of(dataset)
+    home = file.home_of(dataset)
     used: Pipeline = ()
     for file_name, name in dict.fromkeys(_mappings(dataset.get_create_plist())):
         path = _locate(file_name, home)
@@ -100,5 +102,5 @@ def virtual_filters(dataset: Id, file: InputFile, depth: int = 0) -> Pipeline:
                 f"its virtual source file {file_name} is missing",
                 f"Put it beside {os.path.basename(home)}, or name its folder in HDF5_VDS_PREFIX.",
             )
-        used += _source_filters(InputFile(path, file.options), name, depth)
+        used += _source_filters(InputFile(LocalFile(path), file.options, file.caches), name, depth)
     return tuple(dict.fromkeys(used))

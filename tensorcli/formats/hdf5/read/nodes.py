@@ -12,7 +12,7 @@ from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import Source
-from tensorcli.formats.hdf5.library import DAMAGE_HINT, Id, failing_as
+from tensorcli.formats.hdf5.library import Id, failing_as
 from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribute
 from tensorcli.formats.hdf5.read.external_data import raw_folder, virtual_filters
 from tensorcli.formats.hdf5.read.input_file import InputFile
@@ -21,7 +21,9 @@ from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import describe, no_form
 from tensorcli.formats.hdf5.types.filters import Pipeline, compression_text, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Identity
-from tensorcli.storage.file_array import DataFile, FileArray
+from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.local import LocalFile
+from tensorcli.storage.source import ByteSource
 
 Placement = Literal["contiguous", "compact", "chunked", "virtual", "external"]
 _PLACEMENTS: dict[int, Placement] = {
@@ -144,28 +146,17 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
                 self.file.require_other_files()
                 pipeline = virtual_filters(self.item(), self.file)
             elif self.placement == "external":
-                place = place._replace(raw_folder=raw_folder(self.item()))
+                place = place._replace(raw_folder=raw_folder(self.item(), self.file))
         if not codec.supports(pipeline):
             require_filters(pipeline)
         if self.chunks is None:
             return DatasetSource(place, self.shape, self.element, pipeline)
         return ChunkedSource(place, self.shape, self.element, pipeline, self.chunks, self._data_file())
 
-    def _data_file(self) -> DataFile:
-        return DataFile(self.identity[0]) if self.is_elsewhere else self.file.data
-
-
-class BrokenObject(TensorNode):
-    """Something that the library cannot open or list, which must not hide the rest of the file."""
-
-    shape, dtype, type_name = None, None, "unreadable"
-
-    def __init__(self, container: Container, name: str, cause: str) -> None:
-        super().__init__(container, name)
-        self.cause = cause
-
-    def storage(self) -> Storage:
-        return Storage("hdf5")
-
-    def open(self) -> Source:
-        raise TensorError(f"HDF5 cannot open it: {self.cause}", DAMAGE_HINT)
+    def _data_file(self) -> ByteSource:
+        if not self.is_elsewhere:
+            return self.file.source
+        other = LocalFile(self.identity[0])
+        # An external link may lead to the very file that this job writes in place.
+        other.may_change = True
+        return other

@@ -7,7 +7,7 @@ from h5py import h5l, h5o, h5r
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType
 from tensorcli.core.nodes import Reference
-from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, home_of, to_text
+from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_text
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.types.objects import StoredReference, from_library
 
@@ -27,9 +27,9 @@ def _names_by_address(item: Id) -> dict[int, str]:
 def _follow(reference: Any, item: Id, file: InputFile) -> Reference:
     if not reference:
         return Reference(None)
-    home = home_of(item)
+    home = file.home_of(item)
     # `h5r.get_name` would search the whole file for each reference.
-    names = file.kept("names", home, lambda: _names_by_address(item), 4 << 20)
+    names = file.kept("hdf5 names", home, lambda: _names_by_address(item), 4 << 20)
     try:
         address = address_of(h5r.dereference(reference, item))
         space = h5r.get_region(reference, item) if isinstance(reference, h5r.RegionReference) else None

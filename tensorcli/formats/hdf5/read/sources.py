@@ -23,7 +23,8 @@ from tensorcli.formats.hdf5.transfer import read_region
 from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import Element, describe
 from tensorcli.formats.hdf5.types.filters import Pipeline, require_filters
-from tensorcli.storage.file_array import DataFile, FileArray
+from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.source import ByteSource
 
 _LIBRARY_CACHE_BYTES = 4 << 20
 # Listing one chunk takes about as long as decoding this many bytes.
@@ -68,7 +69,7 @@ class DatasetSource(Source):
         """`pipeline` has its own filters, or those of a virtual dataset's sources."""
         super().__init__(shape, native(element.dtype))
         self.file, self.name, self.label, self.raw_folder = place
-        self.path = self.file.path
+        self.path = self.file.source.path
         self.pipeline = pipeline
         if element.axes:
             self.grain = Grain.of(len(shape), (1,) * (len(shape) - len(element.axes)) + element.axes)
@@ -79,12 +80,13 @@ class DatasetSource(Source):
         return max(_LIBRARY_CACHE_BYTES, self.decode_bytes)
 
     def opened(self) -> _Opened:
-        return self.file.kept("dataset", self.name, lambda: _Opened(self), self.cache_bytes)
+        return self.file.kept("hdf5 datasets", self.name, lambda: _Opened(self), self.cache_bytes)
 
     def _load_by_library(self, region: Region) -> HostArray:
         require_filters(self.pipeline)
         opened = self.opened()
         values = read_region(opened.dataset, opened.element, region, self.chunks)
+        self.file.source.check_unchanged()
         return with_own_objects(values, opened.element.dtype, opened.dataset, self.file)
 
     def load(self, region: Region) -> HostArray:
@@ -103,7 +105,13 @@ class ChunkedSource(DatasetSource):
     chunks: Shape
 
     def __init__(
-        self, place: Place, shape: Shape, element: Element, pipeline: Pipeline, chunks: Shape, data: DataFile
+        self,
+        place: Place,
+        shape: Shape,
+        element: Element,
+        pipeline: Pipeline,
+        chunks: Shape,
+        data: ByteSource,
     ) -> None:
         super().__init__(place, shape, element, pipeline)
         self.data, self.stored, self.chunks = data, element.dtype, chunks
@@ -161,21 +169,18 @@ class ChunkedSource(DatasetSource):
         if index is None or not self.is_direct:
             is_written = index is None or any(index.within(region))
             return self._load_by_library(region) if is_written else self._filled(region).copy()
-        with self.data.opened() as descriptor:
-            if count_chunks(region, self.chunks) == 1:
-                values = self._load_part(descriptor, index, next(chunk_parts(region, self.chunks)), None)
-                return values.astype(self.dtype, copy=False)
-            out = np.empty(shape_of(region), self.dtype)
-            for chunk_part in chunk_parts(region, self.chunks):
-                part = out[chunk_part.place]
-                values = self._load_part(descriptor, index, chunk_part, part)
-                if not np.may_share_memory(values, part):
-                    part[...] = values
+        if count_chunks(region, self.chunks) == 1:
+            values = self._load_part(index, next(chunk_parts(region, self.chunks)), None)
+            return values.astype(self.dtype, copy=False)
+        out = np.empty(shape_of(region), self.dtype)
+        for chunk_part in chunk_parts(region, self.chunks):
+            part = out[chunk_part.place]
+            values = self._load_part(index, chunk_part, part)
+            if not np.may_share_memory(values, part):
+                part[...] = values
         return out
 
-    def _load_part(
-        self, descriptor: int, index: ChunkIndex, part: ChunkPart, out: HostArray | None
-    ) -> HostArray:
+    def _load_part(self, index: ChunkIndex, part: ChunkPart, out: HostArray | None) -> HostArray:
         """The values of one chunk's part, in `out` where that saves a copy."""
         corner, _, inside = part
         chunk = index.find(corner)
@@ -185,27 +190,27 @@ class ChunkedSource(DatasetSource):
         shape = shape_of(inside)
         if shape == self.chunks:
             fits = out is not None and out.flags.c_contiguous and self.stored == self.dtype
-            return self._decode(descriptor, corner, chunk, out if fits else None)
+            return self._decode(corner, chunk, out if fits else None)
         if not self.pipeline:
             return FileArray(self.data, chunk.offset, self.chunks, self.stored).load(inside)
         if shape == clipped(corner, self.chunks, self.shape):
-            return self._decode(descriptor, corner, chunk, None)[to_slices(inside)]
+            return self._decode(corner, chunk, None)[to_slices(inside)]
         values = self.file.kept(
-            "chunk",
+            "hdf5 chunks",
             (self.name, corner),
-            lambda: self._decode(descriptor, corner, chunk, None),
+            lambda: self._decode(corner, chunk, None),
             self.chunk_bytes,
         )
         # A view that outlived the cache's hold would keep all of the chunk in memory.
         return values[to_slices(inside)].copy() if out is None else values[to_slices(inside)]
 
-    def stored_bytes(self, descriptor: int, chunk: StoredChunk) -> HostArray:
+    def stored_bytes(self, chunk: StoredChunk) -> HostArray:
         data = np.empty(chunk.size, np.uint8)
-        self.data.read_exactly(descriptor, data.data, chunk.offset)
+        self.data.read_ranges([(chunk.offset, data.data)])
         return data
 
-    def _decode(self, descriptor: int, corner: Index, chunk: StoredChunk, out: HostArray | None) -> HostArray:
-        data = self.stored_bytes(descriptor, chunk)
+    def _decode(self, corner: Index, chunk: StoredChunk, out: HostArray | None) -> HostArray:
+        data = self.stored_bytes(chunk)
         room = None if out is None else out.reshape(-1).view(np.uint8)
         try:
             data = codec.decode(data, self.pipeline, chunk.skipped, self.chunk_bytes, room)

@@ -11,7 +11,7 @@ from h5py import h5f, h5fd, h5p
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, reason
-from tensorcli.storage.file_array import DataFile, reserve, write_all
+from tensorcli.storage.local import WritableFile, reserve, write_all
 
 _MAX_WITHHELD_BYTES = 64 << 20
 
@@ -86,7 +86,7 @@ class Draft:
 
     def __init__(self, path: str, label: str) -> None:
         self.label = label
-        self.data = DataFile(path, label)
+        self.data = WritableFile(path, label)
         self.handle: Id = None
         self._held = ExitStack()
         # An exception from a signal handler would be a failed write, so signals wait for checkpoints.

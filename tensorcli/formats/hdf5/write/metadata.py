@@ -7,8 +7,8 @@ from typing import Any
 from h5py import h5a, h5o, h5r, h5s
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.errors import note
 from tensorcli.core.nodes import Attrs, Node, Reference
+from tensorcli.core.notes import note
 from tensorcli.formats.hdf5.library import Id, address_of, to_bytes, to_path
 from tensorcli.formats.hdf5.read.attributes import read_array
 from tensorcli.formats.hdf5.read.nodes import Hdf5Object

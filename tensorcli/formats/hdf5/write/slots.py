@@ -23,7 +23,7 @@ from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.filters import Pipeline, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Relink, to_library
 from tensorcli.formats.hdf5.write.draft import Draft
-from tensorcli.storage.file_array import FileArray, FileSlot, packed
+from tensorcli.storage.file_array import FileSlot, WritableArray, packed
 
 # Runs a step once every object has been written.
 Postpone = Callable[[Callable[[Relink], None]], None]
@@ -166,21 +166,18 @@ class DatasetSlot(Slot):
                 ):
                     return False
         shift = [at - span.start for at, span in zip(origin, region, strict=True)][: self.rank]
-        with source.data.opened() as descriptor:
-            for corner, chunk in index.within(region):
-                if source.may_be_unfiltered(corner, chunk):
-                    return False
-                data = source.stored_bytes(descriptor, chunk)
-                with self.draft.writing(self.name):
-                    self.dataset.write_direct_chunk(
-                        tuple(map(int.__add__, shift, corner)), data, chunk.skipped
-                    )
+        for corner, chunk in index.within(region):
+            if source.may_be_unfiltered(corner, chunk):
+                return False
+            data = source.stored_bytes(chunk)
+            with self.draft.writing(self.name):
+                self.dataset.write_direct_chunk(tuple(map(int.__add__, shift, corner)), data, chunk.skipped)
         return True
 
 
 def stretch_slot(draft: Draft, dataset: Id) -> FileSlot:
     """For a contiguous dataset of a plain type that has its place in the file."""
     element = describe(dataset.get_type())
-    array = FileArray(draft.data, dataset.get_offset(), dataset.shape + element.axes, element.dtype)
+    array = WritableArray(draft.data, dataset.get_offset(), dataset.shape + element.axes, element.dtype)
     draft.reserve(array.offset, array.nbytes)
     return FileSlot(array)

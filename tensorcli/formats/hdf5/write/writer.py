@@ -9,10 +9,11 @@ from h5py import h5g, h5l, h5o, h5p, h5t
 
 from tensorcli.core.address import ancestors, join_name
 from tensorcli.core.dtypes import dtype_name
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
 from tensorcli.core.nodes import Container, TensorNode
-from tensorcli.core.sink import GroupSpec, LinkSpec, Slot, Spec, TensorSpec
+from tensorcli.core.notes import note
+from tensorcli.core.sink import GroupSpec, Holds, LinkSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, tensor_specs
 from tensorcli.formats.hdf5.library import Id, failing_as, to_bytes, to_path
 from tensorcli.formats.hdf5.read.container import Hdf5File
@@ -40,8 +41,7 @@ def _user_block(specs: Sequence[Spec]) -> bytes:
     for spec in specs:
         if isinstance(spec.origin, Hdf5Group) and not spec.name and not spec.origin.name:
             size = spec.origin.file.handle().get_create_plist().get_userblock()
-            with open(spec.origin.file.path, "rb") as stream:
-                return stream.read(size)
+            return spec.origin.file.source.read(0, size)
     return b""
 
 
@@ -52,15 +52,13 @@ def _write_layout(dataset: Id, layout: Layout) -> None:
 
 
 class Writer(FileSink):
-    format = "HDF5"
-    has_layouts = True
-    has_links = True
-
     _draft: Draft
     _metadata: MetadataCopier
 
-    def __init__(self, transaction: Transaction, existing: Container | None) -> None:
-        super().__init__(transaction, existing)
+    def __init__(
+        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+    ) -> None:
+        super().__init__(title, holds, transaction, existing)
         self._is_open = self._is_modifying = False
         self._plans: dict[str, Plan] = {}
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
@@ -101,7 +99,7 @@ class Writer(FileSink):
         assert isinstance(root, Hdf5Group)
         if any(isinstance(node, Hdf5Tensor) and node.lies_outside for node in container.walk(root)):
             return False
-        self.transaction.clone(source=container.file.path)
+        self.transaction.clone(source=container.file.source)
         return True
 
     def _open(self, size: int, specs: Sequence[Spec] = ()) -> None:

@@ -3,12 +3,13 @@
 import os
 from typing import NamedTuple
 
-from tensorcli.core.address import format_address, normal_name, split_address, split_index
+from tensorcli.core.address import normal_name, split_index
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import dtype_name, require_number
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import Selection, parse_index, select, selected_spans
 from tensorcli.core.layout import Layout
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Region, Shape, shape_of, size_of, to_slice, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Mapped, Patched, sliced
@@ -16,10 +17,12 @@ from tensorcli.kernels.convert import SameBits
 from tensorcli.kernels.exact import Add
 from tensorcli.ops.execute.passes import copy_to
 from tensorcli.ops.execute.staging import staged
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.inputs import Input, Workspace, concerning
 from tensorcli.ops.select.matching import match_file, only_tensor
 from tensorcli.ops.write.destination import Destination, Writing, destination, settling
 from tensorcli.ops.write.outgoing import Outgoing, Rearranging, outgoing_region, rearranged
+from tensorcli.storage.addresses import format_address
 
 # Writing back this many unchanged elements is cheaper than another system call.
 _SHORT_RUN = 2048
@@ -132,7 +135,7 @@ def _inherited_layout(outgoing: Outgoing, into: Input, target: Destination) -> L
         (0, length) for length in outgoing.tensor.shape[: outgoing.layout.spatial_rank(outgoing.tensor.shape)]
     ]
     valid = (*[(0, 1)] * (rank - len(own)), *own)
-    if target.sink.has_layouts:
+    if target.sink.holds.layouts:
         return into.layout._replace(valid=valid)
     if into.layout._replace(valid=valid).box("valid", shape) != into.layout.box("valid", shape):
         ranges = ",".join(f"{start}:{stop}" for start, stop in valid)

@@ -1,9 +1,11 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
-from tensorcli.core.address import STDIO, is_within, join_name, normal_name, relative_name, split_address
-from tensorcli.core.errors import TensorError, note
+from tensorcli.core.address import STDIO, is_within, join_name, normal_name, relative_name
+from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.inputs import Description, Workspace, concerning
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.write.attributes import with_attrs
@@ -19,7 +21,7 @@ class _Planner:
         if work.reading.exclude and not any(match.tensors() for match in matches):
             raise TensorError("--exclude leaves nothing to copy", "Check its patterns.")
         self.work, self.target, self.how = work, target, how
-        self.matches = matches if target.sink.has_links else [match.unlinked() for match in matches]
+        self.matches = matches if target.sink.holds.links else [match.unlinked() for match in matches]
         self.many = sum(len(match.tensors()) for match in self.matches) > 1
         reading, writing = work.reading, target.writing
         self.takes_buffers = reading.region is None and not how.is_asked and matches[0].index_text is None
@@ -89,7 +91,7 @@ class _Planner:
                 items.append(self.tensor(match, node))
             elif isinstance(node, GroupNode):
                 items.append(GroupSpec(self.new_name(match, node.name), node.attrs(), node))
-            elif isinstance(node, LinkNode) and self.target.sink.has_links:
+            elif isinstance(node, LinkNode) and self.target.sink.holds.links:
                 items.append(self.link(match, node))
             else:
                 note(f"{self.target.sink.format} has no links, so {node.address} is left out")

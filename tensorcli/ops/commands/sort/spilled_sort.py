@@ -19,7 +19,7 @@ from tensorcli.kernels.ordering import Columns, sorted_columns
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.execute.passes import Target
 from tensorcli.ops.execute.staging import discard, scratch_array
-from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.file_array import WritableArray
 
 # Each bucket reads from each run, so more runs than this are merged in several rounds.
 _MAX_RUNS = 256
@@ -41,7 +41,12 @@ class _Bucket(NamedTuple):
 
 
 def _save(
-    line: LongLine, files: Sequence[FileArray], columns: Columns, origin: int, backend: Backend, span: range
+    line: LongLine,
+    files: Sequence[WritableArray],
+    columns: Columns,
+    origin: int,
+    backend: Backend,
+    span: range,
 ) -> list[Any]:
     for file, column in zip(files, columns, strict=True):
         for piece in line.pieces(span):
@@ -51,14 +56,14 @@ def _save(
     return []
 
 
-def _sort_run(line: LongLine, files: Sequence[FileArray], backend: Backend, run: range) -> bool:
+def _sort_run(line: LongLine, files: Sequence[WritableArray], backend: Backend, run: range) -> bool:
     columns = line.new_columns(backend, len(run))
     lossy = line.read_into(columns, run.start, backend, run)
     _save(line, files, sorted_columns(backend, columns), run.start, backend, run)
     return lossy
 
 
-def _cuts(keys: FileArray, runs: Sequence[range], edge: _Edge) -> Iterator[int]:
+def _cuts(keys: WritableArray, runs: Sequence[range], edge: _Edge) -> Iterator[int]:
     for run, window in zip(runs, edge.windows, strict=True):
         if edge.place in run:
             yield edge.place
@@ -71,7 +76,7 @@ def _cuts(keys: FileArray, runs: Sequence[range], edge: _Edge) -> Iterator[int]:
 
 def _merge_bucket(
     line: LongLine,
-    files: Sequence[FileArray],
+    files: Sequence[WritableArray],
     deliver: Callable[..., list[Any]],
     backend: Backend,
     bucket: _Bucket,
@@ -91,7 +96,7 @@ def _merge_bucket(
     return deliver(sorted_columns(backend, columns), origin, backend, range(origin, origin + filled))
 
 
-def _buckets(keys: FileArray, runs: Sequence[range], capacity: int) -> Iterator[_Bucket]:
+def _buckets(keys: WritableArray, runs: Sequence[range], capacity: int) -> Iterator[_Bucket]:
     """Buckets of at most `capacity`: three quarters by the samples, and a gap in each run beyond them."""
     stride = max(1, capacity // (4 * len(runs)))
     sampled = [run[stride - 1 :: stride] for run in runs]
@@ -126,7 +131,7 @@ def sort_through_scratch(engine: Engine, line: LongLine, target: Target) -> bool
     share = (engine.work_memory // lanes - reading.task_bytes) // cost
     capacity = max(line.piece_elements, min(share, -(-line.length // lanes), _MAX_RUN_ELEMENTS))
 
-    def new_files() -> list[FileArray]:
+    def new_files() -> list[WritableArray]:
         made = [scratch_array(engine, (line.length,), dtype) for dtype in line.records.dtypes]
         for file in made:
             file.spare_the_cache()

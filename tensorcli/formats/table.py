@@ -1,0 +1,115 @@
+"""The formats, one entry each. Recognition, help, completion and messages all follow from this table."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from tensorcli.core.nodes import Container
+from tensorcli.core.sink import Holds, Sink
+from tensorcli.formats import signatures
+from tensorcli.formats.base import ReadContext
+from tensorcli.formats.signatures import Signature, starts_with
+from tensorcli.storage.source import ByteSource, Folder
+from tensorcli.storage.transaction import Transaction
+
+
+class Format(NamedTuple):
+    """Its modules are named, not imported: h5py and zarr are slow to load, and zarr may be absent."""
+
+    # What help and messages call it.
+    title: str
+    # The suffixes that choose it for a destination, in lower case.
+    suffixes: tuple[str, ...]
+    # Recognises a file by its content. Entries are asked in the order of the table.
+    signature: Signature | None
+    # The module of this package that has `open_container(source, context)`.
+    reader: str
+    # The module that has its `Writer`, a FileSink. None if the format is only read.
+    writer: str | None = None
+    holds: Holds = Holds()
+    # Suffixes that its files have too, but that are never given to a new one.
+    other_suffixes: tuple[str, ...] = ()
+    # Whether its reader takes a Folder, not a ByteSource.
+    is_folder: bool = False
+    # Whether a file with its suffix and without its signature goes to its reader, which says what is wrong.
+    trusts_suffix: bool = False
+
+    def open(self, source: ByteSource | Folder, context: ReadContext) -> Container:
+        container: Container = _module(self.reader).open_container(source, context)
+        return container
+
+    def sink(self, transaction: Transaction, existing: Container | None) -> Sink:
+        assert self.writer is not None
+        sink: Sink = _module(self.writer).Writer(self.title, self.holds, transaction, existing)
+        return sink
+
+
+def _module(name: str) -> Any:
+    return import_module(f"tensorcli.formats.{name}")
+
+
+NPY = Format(".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy")
+RAW = Format("raw data", (".bin", ".raw"), None, reader="raw", writer="raw")
+
+FORMATS = (
+    NPY,
+    Format(
+        ".npz",
+        (".npz",),
+        starts_with(*signatures.ZIP_MAGICS),
+        reader="npz.reader",
+        writer="npz.writer",
+        holds=Holds(names=True),
+    ),
+    Format(
+        "safetensors",
+        (".safetensors",),
+        signatures.is_safetensors,
+        reader="safetensors.reader",
+        writer="safetensors.writer",
+        holds=Holds(names=True, layouts=True),
+        other_suffixes=(".safetensors.index.json",),
+        trusts_suffix=True,
+    ),
+    Format(
+        "HDF5",
+        (".h5", ".hdf5"),
+        signatures.is_hdf5,
+        reader="hdf5.read.container",
+        writer="hdf5.write.writer",
+        holds=Holds(names=True, layouts=True, links=True),
+        other_suffixes=(".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat"),
+    ),
+    Format(
+        "Zarr",
+        (".zarr",),
+        None,
+        reader="zarr.reader",
+        writer="zarr.writer",
+        holds=Holds(names=True, layouts=True),
+        is_folder=True,
+    ),
+    RAW,
+)
+
+
+def known_suffixes() -> tuple[str, ...]:
+    return tuple(suffix for each in FORMATS for suffix in each.suffixes + each.other_suffixes)
+
+
+def by_suffix(path: str) -> Format | None:
+    name = path.rstrip("/").lower()
+    return next((each for each in FORMATS if name.endswith(each.suffixes)), None)
+
+
+def one_of(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def readable_titles() -> str:
+    return one_of([each.title for each in FORMATS])
+
+
+def writable_suffixes(needs: Callable[[Holds], bool] = lambda holds: True) -> str:
+    """For messages: a suffix of each format that can be written, and holds what is needed."""
+    return one_of([each.suffixes[0] for each in FORMATS if each.writer and needs(each.holds)])

@@ -1,0 +1,24 @@
+"""An address as the file, or the files, that it names."""
+
+import os
+
+from tensorcli.core.address import STDIO, Address, is_pattern
+from tensorcli.core.errors import TensorError
+from tensorcli.formats import table
+from tensorcli.storage.addresses import resolve_address
+from tensorcli.storage.locations import matching_files
+
+
+def split_address(text: str) -> Address:
+    return resolve_address(text, table.known_suffixes())
+
+
+def addresses_of(text: str) -> list[Address]:
+    """The address, once for each file that it names."""
+    address = split_address(text)
+    if address.file == STDIO or os.path.exists(address.file) or not is_pattern(address.file):
+        return [address]
+    paths = matching_files(address.file)
+    if not paths:
+        raise TensorError(f"no file matches {address.file}", "Check the pattern; * and ? stop at a slash.")
+    return [address._replace(file=path) for path in paths]

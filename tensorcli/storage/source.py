@@ -1,0 +1,112 @@
+"""Where bytes come from. Readers see only these two classes, so a format works wherever its file lies."""
+
+import errno
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator
+from typing import IO, Any
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+
+# An offset, and the buffer to fill from there.
+ByteRange = tuple[int, memoryview]
+_PIECE_BYTES = 1 << 20
+
+
+class ByteSource(ABC):
+    """A file's bytes. It pickles, is safe on many threads, and holds nothing open between reads."""
+
+    # What messages and addresses call it.
+    label: str
+    size: int
+    # Equal only for the same contents in the same place, so it can key a cache.
+    identity: Hashable
+    # The file on disk that reading needs, and that a worker must therefore see.
+    path: str | None = None
+
+    @abstractmethod
+    def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
+        """Fill every buffer, or raise. It is an error if the contents have changed since they were opened.
+
+        Give all the ranges that are known at once: a distant source can then fetch them together.
+        """
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if the contents have changed. For readers whose library reads the file by itself."""
+
+    def sibling(self, name: str) -> "ByteSource | Folder | None":
+        """What has this relative name beside the file, or None if nothing has."""
+        return None
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes: fewer only at the end."""
+        buffer = bytearray(max(0, min(count, self.size - offset)))
+        if buffer:
+            self.read_ranges([(offset, memoryview(buffer))])
+        return bytes(buffer)
+
+    def pieces(self, start: int, stop: int) -> Iterator[memoryview]:
+        """A long range, in little memory. Each piece is valid until the next."""
+        buffer = memoryview(bytearray(min(_PIECE_BYTES, stop - start)))
+        for offset in range(start, stop, _PIECE_BYTES):
+            interrupts.checkpoint()
+            piece = buffer[: stop - offset]
+            self.read_ranges([(offset, piece)])
+            yield piece
+
+    def stream(self, offset: int = 0) -> IO[bytes]:
+        """A buffered, seekable file object, for parsers and libraries that want one."""
+        return io.BufferedReader(_Cursor(self, offset))
+
+    def truncated(self, size: int, needed: int) -> TensorError:
+        return TensorError(
+            f"{self.label} is truncated: it has {size} bytes, and its data reaches {needed}",
+            "Copy or write it again.",
+        )
+
+
+class Folder(ABC):
+    """Sources by name, for formats that are many files. It pickles."""
+
+    label: str
+    # Equal for two ways to one folder, which is how a cycle of links shows.
+    identity: Hashable
+    path: str | None = None
+
+    @abstractmethod
+    def find(self, name: str) -> "ByteSource | Folder | None":
+        """What has this relative name. None means that nothing has; a failure to look is an error."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The names of the files and folders directly in it, in any order."""
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, source: ByteSource, offset: int) -> None:
+        self._source, self._offset = source, offset
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._offset
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        offset += {os.SEEK_SET: 0, os.SEEK_CUR: self._offset, os.SEEK_END: self._source.size}[whence]
+        if offset < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self._source.label)
+        self._offset = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        memory = memoryview(buffer).cast("B")[: max(0, self._source.size - self._offset)]
+        if memory:
+            self._source.read_ranges([(self._offset, memory)])
+        self._offset += len(memory)
+        return len(memory)

@@ -1,0 +1,75 @@
+"""A zip file as byte sources, one for each member, which can be read by range."""
+
+import struct
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from tensorcli.core.errors import TensorError
+from tensorcli.storage.cache import RunCaches
+from tensorcli.storage.source import ByteSource
+from tensorcli.storage.zip_members import DeflatedMember, StoredMember, ZipMember, damaged_member
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED = 0x41
+_METHODS = {ZIP_STORED: None, ZIP_DEFLATED: "gzip", 9: "deflate64", 12: "bzip2", 14: "lzma", 93: "zstd"}
+_MAX_DEFLATE_RATIO = 1032
+
+
+def method_name(info: ZipInfo) -> str | None:
+    """How a member is compressed, as `--compression` spells it."""
+    return _METHODS.get(info.compress_type, f"zip method {info.compress_type}")
+
+
+class ZipArchive:
+    def __init__(self, source: ByteSource, caches: RunCaches) -> None:
+        self.source, self._caches = source, caches
+        try:
+            directory = ZipFile(source.stream())
+        except (BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
+            raise TensorError(
+                f"it is truncated or damaged: the zip directory that should end its {source.size} "
+                f"bytes cannot be read ({error})",
+                "Copy or write it again.",
+            ) from error
+        self.infos = directory.infolist()
+        self.comment = directory.comment
+        self.directory_start = directory.start_dir
+        starts = sorted({info.header_offset for info in self.infos})
+        # A record is a member's local header, its data, and whatever follows them.
+        self.record_ends = {
+            start: min(end, self.directory_start)
+            for start, end in zip(starts, [*starts[1:], self.directory_start], strict=False)
+        }
+
+    def member(self, info: ZipInfo, label: str) -> ZipMember:
+        if info.flag_bits & _ENCRYPTED:
+            raise TensorError("the member is encrypted", "Unpack it with unzip.")
+        if info.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+            raise TensorError(
+                f"the member is compressed with {method_name(info)}, not stored or deflated",
+                "Unpack it with unzip.",
+            )
+        start = self._data_start(info)
+        room = self.record_ends[info.header_offset] - start
+        if info.compress_size > room:
+            raise damaged_member(
+                f"it claims {info.compress_size} bytes, and the archive has {max(0, room)} for it"
+            )
+        stored = info.compress_type == ZIP_STORED
+        if info.file_size > info.compress_size * (1 if stored else _MAX_DEFLATE_RATIO):
+            raise damaged_member(
+                f"its {info.compress_size} bytes cannot hold the {info.file_size} that it claims"
+            )
+        if stored:
+            return StoredMember(self.source, info, start, label)
+        return DeflatedMember(self.source, info, start, label, self._caches)
+
+    def _data_start(self, info: ZipInfo) -> int:
+        offset = info.header_offset
+        if 0 <= offset <= self.directory_start - _LOCAL_HEADER.size:
+            stream = self.source.stream(offset)
+            magic, name_size, extra_size = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+            name = stream.read(name_size)
+            spellings = (name.decode("utf-8", "replace"), name.decode("cp437"))
+            if magic == b"PK\x03\x04" and info.orig_filename in spellings:
+                return int(offset + _LOCAL_HEADER.size + name_size + extra_size)
+        raise damaged_member(f"it is not at byte {offset}, where the archive's directory has it")
