@@ -11,7 +11,7 @@ from h5py import h5d, h5s, h5t
 
 from tensorcli.core.nodes import Reference, Unreadable
 from tensorcli.core.regions import whole
-from tensorcli.formats.npy import open_container
+from tests.opening import open_container
 
 
 def store_raw(group, name, stored, data, shape):

@@ -16,8 +16,8 @@ import pytest
 from tensorcli.core.regions import to_slices, whole
 from tensorcli.formats.hdf5.read import sources
 from tensorcli.formats.hdf5.types import codec
-from tensorcli.formats.npy import open_container
 from tests.conftest import spawn
+from tests.opening import open_container
 
 SHAPE, CHUNKS = (5, 70, 150), (2, 64, 64)
 REGIONS = [

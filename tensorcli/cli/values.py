@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import TO_THE_END, Padding
+from tensorcli.core.geometry import TO_THE_END, Padding
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.layout import Layout
+from tensorcli.core.geometry import Geometry
 from tensorcli.core.regions import Region, Shape, overlap, shape_of, whole, with_axis
 from tensorcli.core.tensor import InMemory, Source, Tensor
 from tensorcli.core.views import Joined, broadcast, reshaped, sliced
@@ -21,13 +21,13 @@ class Zone(IntEnum):
 class ZoneMap(Source):
     """The `Zone` of each element of a buffer."""
 
-    def __init__(self, shape: Shape, layout: Layout) -> None:
+    def __init__(self, shape: Shape, geometry: Geometry) -> None:
         super().__init__(shape, np.dtype(np.uint8))
-        self.layout = layout
+        self.geometry = geometry
 
     def load(self, region: Region) -> HostArray:
         zones = np.full(shape_of(region), Zone.PADDING, self.dtype)
-        inner, valid = self.layout.box("no-padding", self.shape), self.layout.box("valid", self.shape)
+        inner, valid = self.geometry.box("no-padding", self.shape), self.geometry.box("valid", self.shape)
         for zone, box in ((Zone.INVALID, inner), (Zone.VALID, valid)):
             zones[
                 tuple(overlap(span, edge.start, edge.stop) for span, edge in zip(region, box, strict=True))
@@ -35,9 +35,9 @@ class ZoneMap(Source):
         return zones
 
 
-def border(buffer: Tensor, layout: Layout) -> Tensor:
+def border(buffer: Tensor, geometry: Geometry) -> Tensor:
     """The padding alone, as a flat list in C order."""
-    margins = layout.margins(buffer.shape)
+    margins = geometry.margins(buffer.shape)
 
     def flat_from(part: Tensor, axis: int) -> Tensor:
         return reshaped(part, (*part.shape[:axis], math.prod(part.shape[axis:])))

@@ -1,5 +1,8 @@
 """The one error class."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TensorError(Exception):
     """A job that cannot be done: `cause` names the file and what is wrong, `hint` the next step."""
@@ -29,3 +32,12 @@ def pickled() -> TensorError:
         "it holds pickled Python objects, which tensorcli never loads",
         "If you trust it, load it in Python and save it with a numeric or string dtype.",
     )
+
+
+@contextmanager
+def concerning(address: str) -> Iterator[None]:
+    """Makes errors name the tensor that they are about."""
+    try:
+        yield
+    except TensorError as error:
+        raise error.about(address) from error

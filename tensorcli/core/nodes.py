@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.dtypes import DType
+from tensorcli.core.facts import PACKING_ATTRS, AxisNames, Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
@@ -111,6 +112,16 @@ class TensorNode(Node, ABC):
     def layout(self) -> Layout:
         """The stored layout, not yet fitted; a TensorError if it is damaged."""
         return Layout()
+
+    def axis_names(self) -> AxisNames | None:
+        return None
+
+    def packing(self) -> Packing:
+        return Packing.from_attrs(self.some_attrs(PACKING_ATTRS))
+
+    def facts(self) -> Facts:
+        """All that the file states. Each part has a method of its own too, since some cost a read."""
+        return Facts(self.shape, self.dtype, self.layout(), self.axis_names(), self.packing(), self.labels)
 
     def check_layout(self) -> None:
         """A TensorError if the stored layout is damaged, or does not fit the tensor."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType
+from tensorcli.core.facts import Facts
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, TensorNode
 from tensorcli.core.regions import Region, Shape
@@ -29,11 +30,8 @@ class TensorSpec(NamedTuple):
     """A tensor about to be written."""
 
     name: str
-    # None, as in a TensorNode, only with `verbatim`: the origin could not be opened.
-    shape: Shape | None
-    # With the byte order to store, where the format has a choice.
-    dtype: DType | None
-    layout: Layout = Layout()
+    # Its shape and dtype are None only with `verbatim`, when the origin could not be opened.
+    facts: Facts
     attrs: Attrs = MappingProxyType({})
     # What the user asked for. None carries over the origin's.
     chunks: Shape | None = None
@@ -46,8 +44,15 @@ class TensorSpec(NamedTuple):
     verbatim: bool = False
     # The attributes whose values are not the origin's.
     changed_attrs: frozenset[str] = frozenset()
-    # Whether the names that the origin's type gives to values, as an enum does, hold for all of these.
-    keeps_labels: bool = True
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.facts.shape
+
+    @property
+    def dtype(self) -> DType | None:
+        """With the byte order to store, where the format has a choice."""
+        return self.facts.dtype
 
 
 class GroupSpec(NamedTuple):

@@ -17,7 +17,8 @@ from tensorcli.engines.base import Engine, Progress
 from tensorcli.engines.registry import EngineOptions, start_engine
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
-from tensorcli.ops.select.inputs import Reading, Workspace
+from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.workspace import Workspace
 
 _SYSTEM_HINTS = {
     errno.ENOSPC: "Free some space, or choose another destination or --scratch.",

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import FLOAT64, dtype_name
+from tensorcli.core.errors import concerning
 from tensorcli.core.layout import Layout
 from tensorcli.kernels.convert import Dequantize
 from tensorcli.ops.execute.passes import Content, mapped
 from tensorcli.ops.execute.staging import readable
-from tensorcli.ops.select.inputs import Input, Workspace, concerning
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.destination import Planned, Writing, destination
@@ -31,7 +33,7 @@ def _run(
     inputs = [work.one(text, number) for number, text in enumerate(texts)]
     with concerning(inputs[0].address):
         result = operation(inputs)
-        content, layout = conversion._replace(stored=work.reading.stored).apply(result.content, result.layout)
+        content, layout = conversion.apply(result.content, result.layout, stored=inputs[0].description.stored)
     return inputs[0], Result(content, result.title, layout)
 
 
@@ -41,7 +43,7 @@ def write_result(
     with destination(work, output, writing, texts) as target:
         first, (content, _, layout) = _run(work, texts, operation, writing.conversion)
         spec = writing.spec(target.name_for(first.node.name), content, layout)
-        return target.write([Planned(spec, content, first.address, encoding_given=work.reading.stored)])
+        return target.write([Planned(spec, content, first.address, encoding_given=first.description.stored)])
 
 
 def display_result(
@@ -50,8 +52,8 @@ def display_result(
     """With `bits`, a quantized result shows its stored integers."""
     first, (content, title, layout) = _run(work, texts, operation, conversion)
     type_name = dtype_name(content.dtype)
-    if layout.encoding is not None and not (bits or work.reading.stored):
-        content = mapped(content, Dequantize(*layout.encoding), FLOAT64)
+    if (affine := layout.quantization.affine) and not (bits or first.description.stored):
+        content = mapped(content, Dequantize(*affine), FLOAT64)
     with concerning(first.address):
         display = Display(work.engine, title, readable(work.engine, content), type_name)
     display.layout = layout

@@ -5,7 +5,7 @@ from tensorcli.cli.declare import OptionGroup, argument, flag, option
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.writing import WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import Layout
+from tensorcli.core.quantization import Quantization
 from tensorcli.ops.commands.copy.into import copy_into, names_a_part
 from tensorcli.ops.commands.copy.new import copy
 from tensorcli.ops.write.outgoing import Rearranging
@@ -64,10 +64,10 @@ def _quantizing(
         int | None,
         option("--to-zero-point", read=values.integer, metavar="Z", help="The stored value of zero."),
     ] = None,
-) -> Layout:
+) -> Quantization:
     if to_zero_point is not None and to_scale is None:
         raise TensorError("--to-zero-point goes with a scale", "Add --to-scale.")
-    return Layout(fixed_point=to_fixed_point, scale=to_scale, zero_point=to_zero_point)
+    return Quantization(fixed_point=to_fixed_point, scale=to_scale, zero_point=to_zero_point)
 
 
 def command(
@@ -86,7 +86,8 @@ def command(
     writing: WritingOptions,
     how: Annotated[Rearranging, OptionGroup(_rearranging, "Rearranging (after --dtype, in this order)")],
     quantization: Annotated[
-        Layout, OptionGroup(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)")
+        Quantization,
+        OptionGroup(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)"),
     ],
     setup: Common,
 ) -> None:

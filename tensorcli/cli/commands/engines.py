@@ -17,9 +17,7 @@ def command(
     *,
     test: Annotated[
         bool,
-        flag(
-            "--test", help="Invocation every operation and dtype on the chosen engine, against plain NumPy."
-        ),
+        flag("--test", help="Run every operation and dtype on the chosen engine, against plain NumPy."),
     ] = False,
     settings: RunOptions,
     general: General,

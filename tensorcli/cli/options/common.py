@@ -8,11 +8,14 @@ from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import Layout, RegionName
+from tensorcli.core.geometry import Geometry, RegionName
+from tensorcli.core.layout import Layout
+from tensorcli.core.quantization import Quantization
 from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
-from tensorcli.ops.select.inputs import Description, Reading, Workspace
+from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.render.terminal import set_color
 
 # Typer takes a list as "may be repeated", and reads each item with the option's own reader.
@@ -123,7 +126,7 @@ def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence
     return option(name, read=values.numbered(read), metavar=metavar, help=help, suggest=suggest)
 
 
-def _layout(
+def _reading(
     region: Annotated[
         str | None,
         choice(
@@ -166,6 +169,9 @@ def _layout(
     stored: Annotated[
         bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
     ] = False,
+    decode: Annotated[
+        bool, flag("--decode", help="Apply _FillValue, _Unsigned, scale_factor and add_offset.")
+    ] = False,
     view: Annotated[
         Repeated,
         _describing(
@@ -180,7 +186,7 @@ def _layout(
 ) -> Reading:
     typed: dict[str, Any] = dict(
         zip(
-            (*Layout._fields, "view", "field"),
+            (*Geometry._fields, *Quantization._fields, "view", "field"),
             (padding, valid, channels, fixed_point, scale, zero_point, view, field),
             strict=True,
         )
@@ -195,16 +201,16 @@ def _layout(
                 )
 
     def description(own: dict[str, Any]) -> Description:
-        return Description(Layout._make(map(own.get, Layout._fields)), own.get("view"), own.get("field"))
+        return Description(Layout.from_parts(own), own.get("view"), own.get("field"))
 
     numbered = {number: description(own) for number, own in parts.items() if number is not None}
-    return Reading(description(parts[None]), numbered, cast(RegionName | None, region), stored)
+    everywhere = description(parts[None])._replace(
+        region=cast(RegionName | None, region), stored=stored, decode=decode
+    )
+    return Reading(everywhere, numbered)
 
 
 def _files(
-    decode: Annotated[
-        bool, flag("--decode", help="Apply _FillValue, _Unsigned, scale_factor and add_offset.")
-    ] = False,
     no_lock: Annotated[
         bool, flag("--no-lock", help="Read an HDF5 file that its writer has locked. It may be inconsistent.")
     ] = False,
@@ -218,8 +224,8 @@ def _files(
     raw_offset: Annotated[
         int, option("--raw-offset", read=values.size, metavar="BYTES", help="Where its data starts.")
     ] = 0,
-) -> tuple[ReadOptions, bool]:
-    return ReadOptions(not no_lock, no_lock, raw_dtype, raw_shape, raw_offset), decode
+) -> ReadOptions:
+    return ReadOptions(not no_lock, no_lock, raw_dtype, raw_shape, raw_offset)
 
 
 class Setup(NamedTuple):
@@ -235,7 +241,7 @@ class Setup(NamedTuple):
                 f"an option is for address {highest + 1}, and there are only {addresses}",
                 "N= counts the addresses from 1.",
             )
-        if self.reading.region == "padding" and not takes_border:
+        if self.reading.everywhere.region == "padding" and not takes_border:
             raise TensorError(
                 "--region padding is only for print and check", "Use valid, no-padding or full."
             )
@@ -246,14 +252,13 @@ class Setup(NamedTuple):
 def _setup(
     call: Invocation,
     reading: Annotated[
-        Reading, OptionGroup(_layout, "Describing the inputs (N=VALUE is for the Nth address alone)")
+        Reading, OptionGroup(_reading, "Describing the inputs (N=VALUE is for the Nth address alone)")
     ],
-    files: Annotated[tuple[ReadOptions, bool], OptionGroup(_files, "Reading files")],
+    files: Annotated[ReadOptions, OptionGroup(_files, "Reading files")],
     settings: RunOptions,
     general: General,
 ) -> Setup:
-    options, decode = files
-    return Setup(call, reading._replace(decode=decode), options, settings)
+    return Setup(call, reading, files, settings)
 
 
 Common = Annotated[Setup, OptionGroup(_setup, "")]

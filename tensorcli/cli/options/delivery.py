@@ -10,7 +10,7 @@ from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.delivery import Operation, display_result, write_result
-from tensorcli.ops.select.inputs import Workspace
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.destination import Writing
 from tensorcli.render.options import PrintOptions
 

@@ -77,7 +77,7 @@ class Writer(FileSink):
         note_lost_attrs(specs, self.format, lambda spec, key: not spec.name and key in metadata)
         note_unused_storage_options(specs, self.format)
         entries = {spec.name: _entry(spec) for spec in tensors}
-        self._start_draft(entries, {spec.name: spec.layout for spec in tensors}, metadata)
+        self._start_draft(entries, {spec.name: spec.facts.layout for spec in tensors}, metadata)
 
     def _key(self, name: str) -> str:
         return self._old[name].key if name in self._old else name

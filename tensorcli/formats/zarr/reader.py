@@ -7,6 +7,7 @@ from contextlib import suppress
 from tensorcli.core.address import absolute, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
@@ -76,6 +77,13 @@ class ArrayNode(TensorNode):
         is_narrow = self.dtype is not None and is_extension_float(self.dtype)
         hidden = (LAYOUT_KEY, DTYPE_KEY) if is_narrow else (LAYOUT_KEY,)
         return {key: value for key, value in self.document["attributes"].items() if key not in hidden}
+
+    def axis_names(self) -> AxisNames | None:
+        # Version 2 has no place for them, so xarray keeps them in an attribute.
+        names = self.document.get("dimension_names") or self.document["attributes"].get("_ARRAY_DIMENSIONS")
+        if not isinstance(names, list) or len(names) != len(self.shape or ()):
+            return None
+        return tuple(name if isinstance(name, str) else None for name in names)
 
     def layout(self) -> Layout:
         attrs = self.document["attributes"]

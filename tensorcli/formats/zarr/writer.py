@@ -222,8 +222,8 @@ class Writer(FileSink):
 
     def _array_attrs(self, spec: TensorSpec, dtype: DType) -> Document:
         attrs = {key: value for key, value in self._attrs[spec.name].items() if key != DTYPE_KEY}
-        if spec.layout:
-            attrs[LAYOUT_KEY] = layout_object(spec.layout)
+        if spec.facts.layout:
+            attrs[LAYOUT_KEY] = layout_object(spec.facts.layout)
         if is_extension_float(dtype):
             attrs[DTYPE_KEY] = dtype.name
             note(
@@ -259,9 +259,8 @@ class Writer(FileSink):
         )
         if has_same_type and dtype.kind in "iuf" and old.get("fill_value") is not None:
             document["fill_value"] = old["fill_value"]
-        names = old.get("dimension_names")
-        if names and len(spec.axes) == len(shape):
-            document["dimension_names"] = [None if axis is None else names[axis] for axis in spec.axes]
+        if spec.facts.axis_names:
+            document["dimension_names"] = spec.facts.axis_names
         folder, label = self._describe(spec.name, document), f"{self.path}:{spec.name}"
         yield Slot(
             Grain.of(len(shape), chunks),

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tensorcli.core.dtypes import DType, dtype_name, is_number, require_number
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
@@ -15,8 +14,10 @@ from tensorcli.kernels.ordering import order_of
 from tensorcli.kernels.rules import Breach, Breaches, Rule, beyond, not_finite, out_of_order
 from tensorcli.ops.execute.passes import fold
 from tensorcli.ops.reports import Checked, CheckReport, Failure
-from tensorcli.ops.select.inputs import Input, Workspace
-from tensorcli.ops.select.matching import Match, each_tensor, no_tensor, note_unfollowed
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.walk import Row, Walk, one_by_one
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.show.suggestions import print_command_around
 
 
@@ -105,44 +106,48 @@ def _value_failures(engine: Engine, source: Input, rules: Rules) -> list[Failure
     ]
 
 
-def _check_tensor(
-    work: Workspace, match: Match, node: TensorNode, number: int, rules: Rules
-) -> Checked | None:
-    """None if no rule applies."""
-    if node.is_null:
-        return (
-            Checked(node.address, node.name, (*_form_failures(rules, None, node.type_name),))
-            if rules.on_form
-            else None
-        )
-    try:
-        source = work.open(match, node, number)
+class _Checker(Walk[Checked]):
+    def __init__(self, work: Workspace, rules: Rules) -> None:
+        self.work, self.rules = work, rules
+        # The addresses of the tensors that no rule applies to.
+        self.skipped: list[str] = []
+
+    def tensor(self, row: Row) -> Checked | None:
+        node = row.first.tensor
+        try:
+            checked = self._check(row.first)
+        except TensorError as error:
+            return Checked(node.address, row.name, error=str(error.about(node.address)))
+        if checked is None:
+            self.skipped.append(node.address)
+        return checked
+
+    def _check(self, selected: Selected) -> Checked | None:
+        node, rules = selected.tensor, self.rules
+        if node.is_null:
+            failures = _form_failures(rules, None, node.type_name)
+            return Checked(node.address, selected.name, tuple(failures)) if rules.on_form else None
+        source = self.work.open(selected)
         failures = _form_failures(rules, source.pick(source.buffer).shape, source.type_name)
         if rules.on_values:
             source.require_named_type()
         if rules.on_values and is_number(source.buffer.dtype) and not source.picks_nothing:
-            failures = _value_failures(work.engine, source, rules) + failures
+            failures = _value_failures(self.work.engine, source, rules) + failures
         elif not rules.on_form:
             return None
-        return Checked(source.address, node.name, tuple(failures))
-    except TensorError as error:
-        return Checked(node.address, node.name, error=str(error.about(node.address)))
+        return Checked(source.address, selected.name, tuple(failures))
 
 
 def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
     if not (rules.on_values or rules.on_form):
         rules = rules._replace(finite=True)
-    report = CheckReport(rules.in_words(), [], [])
-    for number, matches in enumerate([work.match(text) for text in texts]):
-        for match in matches:
-            if not match.tensors() and not work.reading.exclude:
-                raise no_tensor(match.address, [match])
-            note_unfollowed(match)
-        for match, node in each_tensor(matches):
-            if checked := _check_tensor(work, match, node, number, rules):
-                report.tensors.append(checked)
-            else:
-                report.skipped.append(node.address)
+    operands = work.select_all(texts)
+    for operand in operands:
+        for file in () if work.reading.exclude else operand.by_file():
+            file.require_tensors()
+        operand.note_unfollowed_links()
+    checker = _Checker(work, rules)
+    report = CheckReport(rules.in_words(), checker.over(one_by_one(*operands)), checker.skipped)
     if not report.tensors:
         raise TensorError(
             f"no tensor was checked: {', '.join(texts[:3])} holds none that the rules apply to",

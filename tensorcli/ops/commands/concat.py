@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.address import join_name, name_matcher, natural_key, relative_name
+from tensorcli.core.address import join_name, name_matcher, natural_key
 from tensorcli.core.dtypes import dtype_name
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.geometry import Geometry
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import Attrs, GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.nodes import Attrs, GroupNode, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.core.quantization import Quantization
 from tensorcli.core.regions import normal_axis, whole
 from tensorcli.core.sink import GroupSpec
 from tensorcli.core.views import Joined, Mapped, sliced
@@ -20,10 +22,12 @@ from tensorcli.kernels.convert import Lengthen
 from tensorcli.ops.compare.attributes import differing, same_attribute
 from tensorcli.ops.compare.tensors import DiffOptions, compare
 from tensorcli.ops.select.addresses import addresses_of, split_address
-from tensorcli.ops.select.inputs import Input, Workspace, concerning
-from tensorcli.ops.select.matching import Match, no_tensor
-from tensorcli.ops.write.attributes import with_attrs
-from tensorcli.ops.write.destination import Destination, Planned, Writing, destination
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.operands import Operand
+from tensorcli.ops.select.walk import Row, Walk, paired_by_name
+from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.write.attributes import carried_spec
+from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
 from tensorcli.ops.write.outgoing import Outgoing, outgoing_region
 
 # Shards that differ in these hold numbers with different meanings.
@@ -86,22 +90,22 @@ class _Joiner:
 
     def common_layout(self, parts: Sequence[Outgoing], inputs: Sequence[Input], axis: int) -> Layout:
         first = parts[0].layout
-        layout = first.uncropped()
+        channels, quantization = first.geometry.channels, first.quantization
         for part, source in zip(parts, inputs, strict=True):
-            if part.layout.encoding != first.encoding:
+            if part.layout.quantization.affine != first.quantization.affine:
                 if not self.options.drop_conflicts:
                     raise TensorError(
-                        f"the quantization is {part.layout.encoding_text} in {source.address}, "
-                        f"but {first.encoding_text} in {inputs[0].address}",
+                        f"the quantization is {part.layout.quantization} in {source.address}, "
+                        f"but {first.quantization} in {inputs[0].address}",
                         "Join the real values with --dtype float32, or the integers with --drop-conflicts.",
                     )
                 note("the quantization differs between the inputs, and is left out")
-                layout = layout.unquantized()
-            if part.layout.channels != first.channels or axis == parts[0].tensor.ndim - 1:
-                layout = layout._replace(channels=None)
-        if any(part.layout.crops for part in parts):
+                quantization = Quantization()
+            if part.layout.geometry.channels != first.geometry.channels or axis == parts[0].tensor.ndim - 1:
+                channels = None
+        if any(part.layout.geometry.crops for part in parts):
             note("padding and valid regions are joined as plain values, and are not recorded")
-        return layout
+        return Layout(Geometry(channels=channels), quantization)
 
     def require_agreement(self, parts: Sequence[Outgoing], inputs: Sequence[Input], axis: int | None) -> None:
         first = parts[0].tensor
@@ -188,79 +192,84 @@ class _Joiner:
         if once:
             self.require_equal(inputs)
         parts = self.parts(inputs[:1] if once else inputs, many)
-        tensor, layout, axes = parts[0] if once else self.joined(parts, inputs)
+        outgoing = parts[0]._replace(verbatim=False) if once else self.joined(parts, inputs)
         attrs = self.common_attrs(
             [source.attrs() for source in inputs], [source.address for source in inputs]
         )
-        spec = target.writing.spec(name, tensor, layout, inputs[0].node)
-        spec = with_attrs(spec._replace(axes=axes, keeps_labels=self.share_labels(inputs)), attrs, inputs[0])
+        spec = carried_spec(
+            name, outgoing, target.writing, inputs[0], attrs, keeps_labels=self.share_labels(inputs)
+        )
         label = (
             inputs[0].address
             if len(inputs) == 1
             else f"the join of {inputs[0].address} and {len(inputs) - 1} more"
         )
-        return Planned(spec, tensor, label, self.work.reading.region is not None, self.work.reading.stored)
+        described = inputs[0].description
+        return Planned(spec, outgoing.tensor, label, described.region is not None, described.stored)
 
-    def by_name(self, matches: Sequence[tuple[int, Match]]) -> list[Planned | GroupSpec]:
-        tables = [
-            {relative_name(node.name, match.root): node for node in match.nodes} for _, match in matches
-        ]
-        root = self.target.name or matches[0][1].root
-        items: list[Planned | GroupSpec] = []
-        used: set[str] = set()
-        for name, first in {key: node for table in tables for key, node in table.items()}.items():
-            nodes: list[Node | None] = [table.get(name) for table in tables]
-            if any(isinstance(node, TensorNode) for node in nodes):
-                once = [
-                    each for each in self.options.once if any(map(name_matcher(each), (name, first.name)))
-                ]
-                used.update(once)
-                inputs = self.same_name(matches, nodes, name)
-                items.append(self.plan(join_name(root, name), inputs, once=bool(once), many=True))
-            elif isinstance(first, LinkNode):
-                note(f"links are not joined, so {first.address} is left out")
-            elif groups := [node for node in nodes if isinstance(node, GroupNode)]:
-                attrs = self.common_attrs(
-                    [group.attrs() for group in groups], [group.address for group in groups]
-                )
-                items.append(GroupSpec(join_name(root, name), attrs, groups[0]))
-        if unused := [pattern for pattern in self.options.once if pattern not in used]:
-            raise TensorError(f"--once {', '.join(unused)} matches no tensor", "Check the pattern.")
-        return items
 
-    def same_name(
-        self, matches: Sequence[tuple[int, Match]], nodes: Sequence[Node | None], name: str
-    ) -> list[Input]:
+class _ByName(Walk[PlannedItem]):
+    """Joins files or groups name by name."""
+
+    def __init__(self, joiner: _Joiner, files: Sequence[Operand]) -> None:
+        self.joiner, self.files = joiner, files
+        self.root = joiner.target.name or files[0].matches[0].root
+        self.unused_patterns = dict.fromkeys(joiner.options.once)
+
+    def tensor(self, row: Row) -> Planned:
         inputs = []
-        for (number, match), node in zip(matches, nodes, strict=True):
-            if not isinstance(node, TensorNode):
+        for file, side in zip(self.files, row.sides, strict=True):
+            if side is None or not isinstance(side.node, TensorNode):
                 raise TensorError(
-                    f"{match.address} has no tensor '{name}', which other inputs have",
+                    f"{file.text} has no tensor '{row.name}', which other inputs have",
                     "Leave it out with --exclude.",
                 )
-            inputs.append(self.work.open(match, node, number))
-        return inputs
+            inputs.append(self.joiner.work.open(side))
+        names = (row.name, row.first.name)
+        once = [pattern for pattern in self.joiner.options.once if any(map(name_matcher(pattern), names))]
+        for pattern in once:
+            self.unused_patterns.pop(pattern, None)
+        return self.joiner.plan(join_name(self.root, row.name), inputs, once=bool(once), many=True)
 
-    def items(self, matches: Sequence[tuple[int, Match]]) -> Sequence[Planned | GroupSpec]:
-        groups = [match for _, match in matches if match.kind == "group"]
-        several = next((match for match in groups if len(match.tensors()) > 1), None)
-        names = {relative_name(node.name, match.root) for match in groups for node in match.tensors()}
-        keeps_structure = len(names) == 1 and self.target.sink.holds.names and not self.target.name
-        if len(groups) == len(matches) and (several or keeps_structure):
-            return self.by_name(matches)
-        if several:
+    def link(self, row: Row) -> None:
+        note(f"links are not joined, so {row.first.node.address} is left out")
+
+    def group(self, row: Row) -> GroupSpec:
+        groups = [side.node for side in row.present if isinstance(side.node, GroupNode)]
+        attrs = self.joiner.common_attrs(
+            [group.attrs() for group in groups], [group.address for group in groups]
+        )
+        return GroupSpec(join_name(self.root, row.name), attrs, groups[0])
+
+    def items(self) -> list[PlannedItem]:
+        items = self.over(paired_by_name(*self.files))
+        if self.unused_patterns:
             raise TensorError(
-                f"{several.address} holds several tensors, and other inputs are single ones",
-                f"Name one, such as {several.tensors()[0].address}, or a pattern.",
+                f"--once {', '.join(self.unused_patterns)} matches no tensor", "Check the pattern."
             )
-        if self.options.once:
-            raise TensorError(
-                "--once is for whole files or groups, which are joined name by name", "Leave it out."
-            )
-        inputs = [
-            self.work.open(match, node, number) for number, match in matches for node in match.tensors()
-        ]
-        return [self.plan(self.target.name_for(inputs[0].node.name), inputs)]
+        return items
+
+
+def _items(joiner: _Joiner, files: Sequence[Operand]) -> Sequence[PlannedItem]:
+    """Joins groups name by name, and anything else into one tensor."""
+    target = joiner.target
+    groups = [file for file in files if file.matches[0].kind == "group"]
+    several = next((file for file in groups if len(file.tensors()) > 1), None)
+    names = {each.relative_name for file in groups for each in file.tensors()}
+    keeps_structure = len(names) == 1 and target.sink.holds.names and not target.name
+    if len(groups) == len(files) and (several or keeps_structure):
+        return _ByName(joiner, files).items()
+    if several:
+        raise TensorError(
+            f"{several.text} holds several tensors, and other inputs are single ones",
+            f"Name one, such as {several.tensors()[0].node.address}, or a pattern.",
+        )
+    if joiner.options.once:
+        raise TensorError(
+            "--once is for whole files or groups, which are joined name by name", "Leave it out."
+        )
+    tensors = [each for file in files for each in file.tensors()]
+    return [joiner.plan(target.name_for(tensors[0].name), list(map(joiner.work.open, tensors)))]
 
 
 def concat(
@@ -277,13 +286,11 @@ def concat(
         )
     # Being among the inputs is the better reason to refuse a file than that it exists.
     with destination(work, output, writing, texts, is_input=among_inputs) as target:
-        matches = []
-        for number, text in enumerate(texts):
-            for match in map(Match.unlinked, work.match(text)):
-                if match.tensors():
-                    matches.append((number, match))
-                elif not work.reading.exclude:
-                    raise no_tensor(match.address, [match])
-        if not matches:
+        files = [
+            file for each in work.select_all(texts) for file in each.with_hard_links_followed().by_file()
+        ]
+        for file in () if work.reading.exclude else files:
+            file.require_tensors()
+        if not (files := [file for file in files if file.has_tensors]):
             raise TensorError("--exclude leaves nothing to join", "Check its patterns.")
-        return target.write(_Joiner(work, target, options).items(matches), replace=options.append)
+        return target.write(_items(_Joiner(work, target, options), files), replace=options.append)

@@ -27,7 +27,7 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast, reshaped
 from tensorcli.kernels import generators
 from tensorcli.kernels.totals import Number, scalar_of
-from tensorcli.ops.select.inputs import Workspace
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.destination import Planned, Writing, destination
 
 FILLS = ("zeros", "ones", "arange", "gaussian", "uniform", "integers")
@@ -123,10 +123,10 @@ def create(work: Workspace, text: str, options: CreateOptions, writing: Writing)
     stored = (np.dtype(np.int32) if options.fill == "integers" else FLOAT32) if asked is None else asked
     conversion, dtype = writing.conversion._replace(dtype=stored), native(stored)
     values = _values(options, dtype, conversion.saturate)
-    layout = work.reading.describe(0).layout
+    described = work.reading.describe(0)
     content, _ = conversion.apply(values, Layout())
     with destination(work, text, writing, []) as target:
         name = target.name_for(os.path.splitext(os.path.basename(target.path.rstrip("/")))[0])
-        spec = writing.spec(name, content, layout.fitted(options.shape, dtype))
-        given = (work.reading.region == "full", work.reading.stored)
+        spec = writing.spec(name, content, described.layout.fitted(options.shape, dtype))
+        given = (described.region == "full", described.stored)
         return target.write([Planned(spec, content, target.address_of(name), *given)])

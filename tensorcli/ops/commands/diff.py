@@ -1,8 +1,5 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
@@ -10,53 +7,34 @@ from tensorcli.ops.compare.attributes import differing
 from tensorcli.ops.compare.tensors import DiffOptions, compare, compare_forms
 from tensorcli.ops.reports import Comparison, DiffReport
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Workspace
-from tensorcli.ops.select.matching import Match, note_unfollowed, only_tensor
+from tensorcli.ops.select.operands import Operand, Selected
+from tensorcli.ops.select.walk import Row, Walk, paired_by_name
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.storage.locations import is_stream
 
 
-class _Side(NamedTuple):
-    match: Match
-    node: Node
-
-    @property
-    def description(self) -> str:
-        """What it is, in words that are equal only for the same kind, and for links the same target."""
-        if not isinstance(self.node, LinkNode):
-            return "a group" if isinstance(self.node, GroupNode) else "a tensor"
-        target, root = self.node.target, self.match.root
-        if self.node.kind != "external" and root and is_within(target, root):
-            target = "/" + relative_name(normal_name(target), root)
-        return f"a {self.node.kind} link to {target}"
+def _kind(side: Selected) -> str:
+    """What it is, in words that are equal only for the same kind, and for links the same target."""
+    node = side.node
+    if not isinstance(node, LinkNode):
+        return "a group" if isinstance(node, GroupNode) else "a tensor"
+    target, root = node.target, side.match.root
+    if node.kind != "external" and root and is_within(target, root):
+        target = "/" + relative_name(normal_name(target), root)
+    return f"a {node.kind} link to {target}"
 
 
-def _by_name(text: str, matches: Sequence[Match]) -> dict[str, _Side]:
-    sides: dict[str, _Side] = {}
-    for match in matches:
-        for node in match.unlinked().nodes:
-            name = node.name if match.kind == "tensor" else relative_name(node.name, match.root)
-            if name in sides and not isinstance(node, GroupNode):
-                raise TensorError(
-                    f"{text} names '{name}' in several files", "Compare one pair of files at a time."
-                )
-            sides.setdefault(name, _Side(match, node))
-    return sides
-
-
-def _pairs(work: Workspace, texts: Sequence[str]) -> list[tuple[str, _Side | None, _Side | None]]:
-    matches = [work.match(text) for text in texts]
-    if any(len(found) == 1 and found[0].kind == "tensor" for found in matches):
-        actual, expected = (_Side(*only_tensor(*pair)) for pair in zip(texts, matches, strict=True))
-        return [(actual.node.name, actual, expected)]
-    if not any(match.tensors() for found in matches for match in found):
+def _pairs(actual: Operand, expected: Operand) -> list[Row]:
+    if actual.names_one_tensor or expected.names_one_tensor:
+        first = actual.only_tensor()
+        return [Row(first.name, (first, expected.only_tensor()))]
+    if not (actual.has_tensors or expected.has_tensors):
         raise TensorError(
-            f"there is nothing to compare: neither {texts[0]} nor {texts[1]} holds a tensor",
+            f"there is nothing to compare: neither {actual.text} nor {expected.text} holds a tensor",
             "Look at them with: tensorcli inspect",
         )
-    for match in matches[0]:
-        note_unfollowed(match)
-    actuals, expecteds = (_by_name(*pair) for pair in zip(texts, matches, strict=True))
-    return [(name, actuals.get(name), expecteds.get(name)) for name in actuals | expecteds]
+    actual.note_unfollowed_links()
+    return paired_by_name(actual, expected)
 
 
 def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Comparison:
@@ -81,51 +59,53 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Compar
     return result._replace(status="different" if result.ok else result.status, detail=detail)
 
 
-def _compare_tensors(
-    work: Workspace, result: Comparison, sides: Sequence[_Side], options: DiffOptions
-) -> Comparison:
-    nodes = [side.node for side in sides if isinstance(side.node, TensorNode)]
-    if any(node.is_null for node in nodes):
-        shapes = ["null" if node.is_null else node.shape for node in nodes]
-        return compare_forms(result, shapes, [node.type_name for node in nodes], options)
-    try:
-        actual, expected = (work.open(sides[number].match, node, number) for number, node in enumerate(nodes))
-        return compare(work.engine, result.name, actual, expected, options)
-    except TensorError as error:
-        return result._replace(status="unreadable", detail=str(error))
+class _Comparer(Walk[Comparison]):
+    def __init__(self, work: Workspace, options: DiffOptions) -> None:
+        self.work, self.options = work, options
 
+    def _values(self, result: Comparison, actual: Selected, expected: Selected) -> Comparison:
+        nodes = (actual.tensor, expected.tensor)
+        if any(node.is_null for node in nodes):
+            shapes = ["null" if node.is_null else node.shape for node in nodes]
+            return compare_forms(result, shapes, [node.type_name for node in nodes], self.options)
+        try:
+            inputs = self.work.open(actual), self.work.open(expected)
+            return compare(self.work.engine, result.name, *inputs, self.options)
+        except TensorError as error:
+            return result._replace(status="unreadable", detail=str(error))
 
-def _compare_pair(
-    work: Workspace, name: str, actual: _Side | None, expected: _Side | None, options: DiffOptions
-) -> Comparison | None:
-    """None for a group with nothing to report: groups count by their contents."""
-    sides = [side for side in (actual, expected) if side is not None]
-    only_groups = all(isinstance(side.node, GroupNode) for side in sides)
-    result = Comparison(name, actual and actual.node.address, expected and expected.node.address, "equal")
-    if actual is None or expected is None:
-        has_attrs = options.attrs and bool(sides[0].node.attrs())
-        return (
-            None
-            if only_groups and not has_attrs
-            else result._replace(status="extra" if actual else "missing")
+    def tensor(self, row: Row) -> Comparison:
+        actual, expected = row.sides
+        result = Comparison(
+            row.name, actual and actual.node.address, expected and expected.node.address, "equal"
         )
-    if actual.description != expected.description:
-        return result._replace(
-            status="different", detail=f"it is {actual.description}, and {expected.description} is expected"
-        )
-    if isinstance(actual.node, TensorNode):
-        result = _compare_tensors(work, result, sides, options)
-    if options.attrs and result.status != "unreadable":
-        result = _with_attributes(result, actual.node, expected.node)
-    return None if only_groups and result.ok else result
+        if actual is None or expected is None:
+            return result._replace(status="extra" if actual else "missing")
+        if _kind(actual) != _kind(expected):
+            detail = f"it is {_kind(actual)}, and {_kind(expected)} is expected"
+            return result._replace(status="different", detail=detail)
+        if isinstance(actual.node, TensorNode):
+            result = self._values(result, actual, expected)
+        if self.options.attrs and result.status != "unreadable":
+            result = _with_attributes(result, actual.node, expected.node)
+        return result
+
+    def link(self, row: Row) -> Comparison:
+        return self.tensor(row)
+
+    def group(self, row: Row) -> Comparison | None:
+        """Groups count by their contents, so only their attributes can get them reported."""
+        if not (self.options.attrs and any(side.node.attrs() for side in row.present)):
+            return None
+        result = self.tensor(row)
+        return None if result.ok else result
 
 
 def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
-    pairs = _pairs(work, [actual, expected])
+    rows = _pairs(*work.select_all([actual, expected]))
     if actual == expected and is_stream(split_address(actual).file):
         raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
-    results = (_compare_pair(work, *pair, options) for pair in pairs)
-    report = DiffReport(actual, expected, str(options.tolerance), [result for result in results if result])
+    report = DiffReport(actual, expected, str(options.tolerance), _Comparer(work, options).over(rows))
     if (
         report.ok
         and any(each.is_void for each in report.comparisons)

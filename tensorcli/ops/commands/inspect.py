@@ -7,14 +7,16 @@ from typing import NamedTuple
 from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.statistics import BinCounts, Statistics, Summary, bin_edges
 from tensorcli.ops.execute.passes import fold
 from tensorcli.ops.reports import FileListing, GroupInfo, Histogram, Inspection, LinkInfo, Stats, TensorInfo
-from tensorcli.ops.select.inputs import Input, Workspace
-from tensorcli.ops.select.matching import Match, match_file, matching_addresses
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.walk import Row, Walk, one_by_one
+from tensorcli.ops.select.workspace import Workspace
 
 
 class InspectOptions(NamedTuple):
@@ -39,37 +41,43 @@ def _measured(engine: Engine, info: TensorInfo, values: Tensor, options: Inspect
     return info
 
 
-class _Inspector:
+class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
     def __init__(self, work: Workspace, options: InspectOptions) -> None:
         self.work, self.options = work, options
         self.reads = options.stats or options.bins is not None
         self.errors: list[str] = []
 
-    def entry(self, match: Match, node: Node, number: int) -> TensorInfo | GroupInfo | LinkInfo:
-        if isinstance(node, LinkNode):
-            return LinkInfo(node.address, node.name, node.kind, node.target)
-        attrs = node.attrs() if self.options.attrs else {}
-        if isinstance(node, GroupNode):
-            return GroupInfo(node.address, node.name, attrs)
-        assert isinstance(node, TensorNode)
+    def _attrs(self, row: Row) -> Attrs:
+        return row.first.node.attrs() if self.options.attrs else {}
+
+    def link(self, row: Row) -> LinkInfo:
+        node = row.first.node
+        assert isinstance(node, LinkNode)
+        return LinkInfo(node.address, row.name, node.kind, node.target)
+
+    def group(self, row: Row) -> GroupInfo:
+        return GroupInfo(row.first.node.address, row.name, self._attrs(row))
+
+    def tensor(self, row: Row) -> TensorInfo:
+        selected, node = row.first, row.first.tensor
         size = (
             None if node.shape is None or node.dtype is None else math.prod(node.shape) * node.dtype.itemsize
         )
         info = TensorInfo(
             node.address,
-            node.name,
+            row.name,
             node.shape,
             size,
             node.type_name,
             node.shape,
-            attrs,
+            self._attrs(row),
             Layout(),
             node.storage(),
         )
         if node.is_null:
             return info
         try:
-            source = Input(self.work, match, node, self.work.reading.describe(number))
+            source = Input(self.work.engine, selected, self.work.reading.describe(selected.number))
             picked = source.pick(source.buffer)
             info = info._replace(
                 address=source.address,
@@ -81,7 +89,7 @@ class _Inspector:
             )
             return self._with_numbers(info, source) if self.reads else info
         except TensorError as error:
-            if self._is_fatal(match, node):
+            if self._is_fatal(selected.match, node):
                 self.errors.append(str(error.about(node.address)))
             return info._replace(error=str(error))
 
@@ -107,17 +115,9 @@ class _Inspector:
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
     inspector, listings = _Inspector(work, options), []
     for number, text in enumerate(texts):
-        try:
-            addresses = matching_addresses(work.files, text)
-        except TensorError as error:
-            inspector.errors.append(str(error))
-            continue
-        for address in addresses:
-            try:
-                match = match_file(work.files, address, work.reading.exclude)
-            except TensorError as error:
-                inspector.errors.append(str(error))
-                continue
-            entries = [inspector.entry(match, node, number) for node in match.nodes]
-            listings.append(FileListing(match.container.path, match.container.has_names, entries))
+        for file in work.select(text, number, lambda error: inspector.errors.append(str(error))).by_file():
+            container = file.matches[0].container
+            listings.append(
+                FileListing(container.path, container.has_names, inspector.over(one_by_one(file)))
+            )
     return Inspection(listings, inspector.errors)

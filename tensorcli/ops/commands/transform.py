@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorcli.core.dtypes import native, require_number
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
 from tensorcli.core.views import Mapped, broadcast
 from tensorcli.kernels.evaluation import Evaluate
 from tensorcli.kernels.expression import INPUT_NAMES, Expression
 from tensorcli.kernels.promotion import result_dtype, type_steps
 from tensorcli.ops.delivery import Result
-from tensorcli.ops.select.inputs import Input, concerning
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.write.conversion import Conversion, require_castable
 
 

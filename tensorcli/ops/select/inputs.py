@@ -1,108 +1,77 @@
-"""A stored tensor as the command line describes it: its type, layout, region and index."""
+"""A stored tensor, opened as the options describe it: its type, layout, region and index."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import cached_property
-from types import MappingProxyType
-from typing import NamedTuple
 
 from tensorcli.core.border import border
-from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_number, may_be_narrow_float, require_number
+from tensorcli.core.dtypes import FLOAT64, dtype_name, is_number, may_be_narrow_float, require_number
 from tensorcli.core.errors import TensorError
+from tensorcli.core.geometry import RegionName
 from tensorcli.core.indexing import Selection, parse_index, select
-from tensorcli.core.layout import Layout, RegionName
-from tensorcli.core.nodes import Attrs, TensorNode
+from tensorcli.core.nodes import Attrs
 from tensorcli.core.notes import note
 from tensorcli.core.recast import Reinterpreted, pick_field
 from tensorcli.core.regions import check_rank, whole
 from tensorcli.core.tensor import Source, Tensor
 from tensorcli.core.views import Mapped, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.formats.files import Files
 from tensorcli.kernels.convert import Dequantize
 from tensorcli.ops.execute.passes import require_memory
-from tensorcli.ops.select.decoding import OUTDATED_BY_DECODING, PACKING_ATTRS, unpacking
-from tensorcli.ops.select.matching import Match, match_address, only_tensor
-
-
-class Description(NamedTuple):
-    """What the options say of one address."""
-
-    layout: Layout = Layout()
-    view: DType | None = None
-    field: str | None = None
-
-
-class Reading(NamedTuple):
-    everywhere: Description = Description()
-    # What `N=` gives to one address, counted from 0.
-    numbered: Mapping[int, Description] = MappingProxyType({})
-    # None if it was not given.
-    region: RegionName | None = None
-    stored: bool = False
-    decode: bool = False
-    exclude: Sequence[str] = ()
-
-    def describe(self, number: int, *, is_input: bool = True) -> Description:
-        base, own = self.everywhere if is_input else Description(), self.numbered.get(number)
-        if own is None:
-            return base
-        view = base.view if own.view is None else own.view
-        return Description(base.layout.overridden_by(own.layout), view, own.field or base.field)
-
-
-@contextmanager
-def concerning(address: str) -> Iterator[None]:
-    """Makes errors name the tensor that they are about."""
-    try:
-        yield
-    except TensorError as error:
-        raise error.about(address) from error
+from tensorcli.ops.select.decoding import OUTDATED_BY_DECODING, unpacking
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.reading import Description
 
 
 class Input:
     """Opening reads no data, and raises a TensorError if the tensor or its description is at fault."""
 
-    def __init__(self, work: "Workspace", match: Match, node: TensorNode, description: Description) -> None:
-        self.node, self.description, self.reading = node, description, work.reading
-        self.index_text = match.index_text
-        self.region: RegionName = work.reading.region or "valid"
-        self._engine = work.engine
+    def __init__(self, engine: Engine, selected: Selected, description: Description) -> None:
+        self.node = node = selected.tensor
+        self.description, self.index_text = description, selected.match.index_text
+        self.region: RegionName = description.region or "valid"
+        self._engine, self._is_one_of_many = engine, selected.is_one_of_many
         if node.is_null:
             raise TensorError(
                 "it has a null dataspace: no shape and no values", "Among many, leave it out with --exclude."
             )
         self.source = node.open()
         check_rank(self.source.ndim)
-        self._is_one_of_many = match.kind != "tensor" and len(match.nodes) > 2
-        self.buffer = self.interpreted(self.source)
+        recast, self._is_recast = self._recast(self.source)
+        self._unpack = unpacking(node.packing(), recast.dtype) if description.decode else None
+        # The whole tensor, as `--field`, `--view` and `--decode` read it.
+        self.buffer = self._unpacked(recast)
         self.layout = (
             node.layout().overridden_by(description.layout).fitted(self.buffer.shape, self.buffer.dtype)
         )
 
     @property
     def decoded(self) -> bool:
-        return isinstance(self.buffer, Mapped)
+        return self._unpack is not None
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether `buffer` has the very values and type that the file has."""
+        return not (self._is_recast or self.decoded)
 
     def interpreted(self, source: Source) -> Tensor:
-        """Stored values as `--field`, `--view` and `--decode` read them."""
-        recast = self._recast(source, self._is_one_of_many)
-        if self.reading.decode and (unpack := unpacking(self.node.some_attrs(PACKING_ATTRS), recast.dtype)):
-            return Mapped(unpack, [recast], unpack.target)
-        return recast
+        """Other values of the stored type, read in the same way as `buffer`."""
+        return self._unpacked(self._recast(source)[0])
 
-    def _recast(self, source: Source, lenient: bool) -> Source:
-        """Among many tensors, `--field` and `--view` pass over those that they cannot describe."""
-        _, view, field = self.description
+    def _unpacked(self, source: Source) -> Tensor:
+        return source if self._unpack is None else Mapped(self._unpack, [source], self._unpack.target)
+
+    def _recast(self, source: Source) -> tuple[Source, bool]:
+        """After `--field` and `--view`, and whether either applied. Among many, one may not apply."""
+        view, field, lenient = self.description.view, self.description.field, self._is_one_of_many
+        applied = False
         stored = source.dtype if self.node.dtype is None or field else self.node.dtype
         if field is not None and (source.dtype.names or not lenient):
             source = pick_field(source, field)
-            stored = source.dtype
+            stored, applied = source.dtype, True
         if view is not None and lenient and view.itemsize != source.dtype.itemsize:
             note(f"--view {dtype_name(view)} is not applied to tensors whose elements have another size")
         elif view is not None:
-            source = Reinterpreted(source, stored, view)
-        return source
+            source, applied = Reinterpreted(source, stored, view), True
+        return source, applied
 
     @cached_property
     def address(self) -> str:
@@ -118,7 +87,7 @@ class Input:
 
     @property
     def type_name(self) -> str:
-        return self.node.type_name if self.buffer is self.source else dtype_name(self.buffer.dtype)
+        return self.node.type_name if self.is_as_stored else dtype_name(self.buffer.dtype)
 
     def require_named_type(self) -> None:
         """Refuse bytes that are most likely narrow floats, which must not be passed over as no numbers."""
@@ -134,8 +103,12 @@ class Input:
     def crop(self, buffer: Tensor) -> Tensor:
         """The chosen region of a tensor with the buffer's shape."""
         if self.region == "padding":
-            return border(buffer, self.layout)
-        return sliced(buffer, self.layout.box(self.region, buffer.shape)) if self.layout.crops else buffer
+            return border(buffer, self.layout.geometry)
+        return (
+            sliced(buffer, self.layout.geometry.box(self.region, buffer.shape))
+            if self.layout.geometry.crops
+            else buffer
+        )
 
     @cached_property
     def selection(self) -> Selection:
@@ -147,23 +120,31 @@ class Input:
         return self.crop(buffer) if self.index_text is None else sliced(self.crop(buffer), self.selection)
 
     @property
+    def picks_everything(self) -> bool:
+        """Whether the region and the index leave the buffer as it is."""
+        everything = whole(self.buffer.shape)
+        return self.layout.geometry.box(self.region, self.buffer.shape) == everything == self.selection
+
+    @property
     def picks_nothing(self) -> bool:
         """Whether the region and the index leave no value, though there are some."""
         return self.buffer.size > 0 and self.pick(self.buffer).size == 0
 
     @property
     def is_finer_than_float(self) -> bool:
-        """Whether different stored integers can have one real value in float64."""
+        """Whether dequantizing to float64 could make two different stored integers equal."""
         return self.encoding is not None and self.buffer.dtype.itemsize == 8
 
     def prepare_to_read(self) -> None:
         address = self.node.address
         require_memory(self._engine, self.source.dtype.itemsize, f"one element of {address}")
         require_memory(self._engine, self.source.decode_bytes, f"decoding a chunk of {address}")
-        if not self.reading.decode and is_number(self.buffer.dtype):
-            packing = self.node.some_attrs(PACKING_ATTRS)
-            if packing:
-                note(f"values are the stored ones; --decode applies {', '.join(sorted(packing))}")
+        if (
+            not self.description.decode
+            and is_number(self.buffer.dtype)
+            and (packing := self.node.packing().to_attrs())
+        ):
+            note(f"values are the stored ones; --decode applies {', '.join(sorted(packing))}")
 
     def stored(self) -> Tensor:
         """The region and index, without dequantizing."""
@@ -172,30 +153,9 @@ class Input:
 
     @property
     def encoding(self) -> tuple[float, int] | None:
-        """The quantization to apply."""
-        return None if self.reading.stored else self.layout.encoding
+        """The scale and zero point to apply, if any."""
+        return None if self.description.stored else self.layout.quantization.affine
 
     def values(self) -> Tensor:
         stored = self.stored()
         return stored if self.encoding is None else Mapped(Dequantize(*self.encoding), [stored], FLOAT64)
-
-
-class Workspace(NamedTuple):
-    """What every operation is given."""
-
-    engine: Engine
-    files: Files
-    reading: Reading
-
-    def match(self, text: str) -> list[Match]:
-        return match_address(self.files, text, self.reading.exclude)
-
-    def open(self, match: Match, node: TensorNode, number: int) -> Input:
-        """`number` is the address's place on the command line."""
-        with concerning(node.address):
-            opened = Input(self, match, node, self.reading.describe(number))
-            opened.selection  # noqa: B018 - a wrong index is an error of opening
-            return opened
-
-    def one(self, text: str, number: int = 0) -> Input:
-        return self.open(*only_tensor(text, self.match(text)), number)

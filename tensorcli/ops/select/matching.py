@@ -1,7 +1,6 @@
 """From an address to the objects that it names, in each file that it names."""
 
 import os
-import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -39,7 +38,7 @@ class Match(NamedTuple):
     def tensors(self) -> list[TensorNode]:
         return [node for node in self.nodes if isinstance(node, TensorNode)]
 
-    def unlinked(self) -> "Match":
+    def with_hard_links_followed(self) -> "Match":
         """With each further name of an object standing for that object, except where that is a cycle."""
         return self._replace(nodes=[each for node in self.nodes for each in _through_hard_link(node)])
 
@@ -141,45 +140,3 @@ def matching_addresses(files: Files, text: str) -> list[Address]:
     if 0 < len(hits) < len(addresses):
         note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
     return hits or addresses[:1]
-
-
-def match_address(files: Files, text: str, exclude: Sequence[str] = ()) -> list[Match]:
-    return [match_file(files, address, exclude) for address in matching_addresses(files, text)]
-
-
-def each_tensor(matches: Sequence[Match]) -> list[tuple[Match, TensorNode]]:
-    return [(match, node) for match in matches for node in match.tensors()]
-
-
-def note_unfollowed(match: Match) -> None:
-    """For commands whose silence would vouch for the data behind a link."""
-    names = {node.name for node in match.nodes}
-    for node in match.nodes:
-        if isinstance(node, LinkNode) and node.kind != "hard":
-            target = posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), node.target))
-            if node.kind != "soft" or normal_name(target) not in names:
-                note(f"the {node.kind} link {node.address} is not followed; name it to read its data")
-
-
-def no_tensor(text: str, matches: Sequence[Match]) -> TensorError:
-    links = [node for match in matches for node in match.nodes if isinstance(node, LinkNode)]
-    hint = (
-        f"Links are not followed; name one, as in {links[0].address}"
-        if links
-        else "Look at it with: tensorcli inspect"
-    )
-    return TensorError(f"{text} holds no tensor", hint)
-
-
-def only_tensor(text: str, matches: Sequence[Match]) -> tuple[Match, TensorNode]:
-    found = each_tensor(matches)
-    if not found:
-        raise no_tensor(text, matches)
-    if len(found) > 1:
-        listed = [node.address for _, node in found[:12]] + [f"and {len(found) - 12} more"] * (
-            len(found) > 12
-        )
-        raise TensorError(
-            f"{text} holds {len(found)} tensors, and one is needed", "\n  ".join(["Name one:", *listed])
-        )
-    return found[0]

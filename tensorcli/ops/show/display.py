@@ -5,7 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.layout import Layout, RegionName
+from tensorcli.core.geometry import RegionName
+from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine

@@ -3,8 +3,8 @@
 import shlex
 
 from tensorcli.core.dtypes import dtype_text
+from tensorcli.core.geometry import TO_THE_END
 from tensorcli.core.indexing import format_selection, selected_spans
-from tensorcli.core.layout import TO_THE_END
 from tensorcli.core.regions import Index
 from tensorcli.ops.select.inputs import Input
 from tensorcli.storage.locations import is_stream
@@ -13,19 +13,19 @@ _REACH = 2
 
 
 def _describing_flags(source: Input) -> list[str]:
-    (layout, view, field), reading = source.description, source.reading
+    layout, view, field, region, stored, decode = source.description
     texts = {key: str(part) for key, part in layout.parts().items()}
-    if layout.padding is not None:
-        texts["padding"] = ",".join(map(str, layout.padding))
-    if layout.valid is not None:
+    if layout.geometry.padding is not None:
+        texts["padding"] = ",".join(map(str, layout.geometry.padding))
+    if layout.geometry.valid is not None:
         texts["valid"] = ",".join(
-            f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.valid
+            f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.geometry.valid
         )
     if view is not None:
         texts["view"] = dtype_text(view)
-    texts |= {key: text for key, text in (("field", field), ("region", reading.region)) if text}
+    texts |= {key: text for key, text in (("field", field), ("region", region)) if text}
     flags = [word for key, text in texts.items() for word in (f"--{key.replace('_', '-')}", text)]
-    flags += ["--stored"] * reading.stored + ["--decode"] * reading.decode
+    flags += ["--stored"] * stored + ["--decode"] * decode
     return [*flags, *source.node.container.needed_flags]
 
 
@@ -33,7 +33,7 @@ def print_command_around(source: Input, index: Index) -> str | None:
     """None for a pipe, which cannot be read again."""
     if is_stream(source.node.container.path):
         return None
-    grid_axes = 2 + (source.layout.channels is not None)
+    grid_axes = 2 + (source.layout.geometry.channels is not None)
     spans = zip(selected_spans(source.selection), index, strict=True)
     around = iter(
         span[at] if axis < len(index) - grid_axes else span[max(0, at - _REACH) : at + _REACH + 1]

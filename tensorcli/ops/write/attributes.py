@@ -5,6 +5,7 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_complex, is_number, native
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.notes import note
@@ -14,7 +15,10 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.ops.select.decoding import is_unsigned
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.write.conversion import Conversion
+from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.outgoing import Outgoing
 
+# The attributes whose value marks an element as missing.
 _MARKS = ("_FillValue", "missing_value")
 # xarray's names for the axes of a Zarr array.
 _AXIS_NAMES = "_ARRAY_DIMENSIONS"
@@ -30,15 +34,15 @@ def _converted_mark(mark: HostArray, source: Input, spec: TensorSpec) -> HostArr
         converted: HostArray = result.read(whole(result.shape)).reshape(mark.shape)
     except TensorError:
         return None
-    return converted if spec.layout.encoding == source.layout.encoding else None
+    return converted if spec.facts.layout.quantization.affine == source.layout.quantization.affine else None
 
 
 def _new_marks(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
     assert spec.dtype is not None
     stored, read, written = source.source.dtype, source.buffer.dtype, native(spec.dtype)
-    if not is_number(stored) or is_complex(stored) or (source.buffer is source.source and stored == written):
+    if not is_number(stored) or is_complex(stored) or (source.is_as_stored and stored == written):
         return {}
-    if is_unsigned(attrs, read) and read != written:
+    if is_unsigned(Packing.from_attrs(attrs), read) and read != written:
         raise TensorError(f"{source.address} has _Unsigned, which --dtype would make untrue", "Add --decode.")
     marks = {key: np.asarray(attrs[key]) for key in _MARKS if key in attrs}
     new = {key: _converted_mark(mark, source, spec) for key, mark in marks.items() if is_number(mark.dtype)}
@@ -57,10 +61,20 @@ def _new_axis_names(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
     return {_AXIS_NAMES: kept if len(kept) == len(spec.axes) else None}
 
 
-def with_attrs(spec: TensorSpec, attrs: Attrs, source: Input) -> TensorSpec:
-    """`attrs` are some or all of those of `source`, from which the spec's tensor is made."""
+def carried_spec(
+    name: str, outgoing: Outgoing, writing: Writing, source: Input, attrs: Attrs, *, keeps_labels: bool = True
+) -> TensorSpec:
+    """How to store a tensor that is made from `source`, with `attrs`, which are some or all of its own."""
+    node = source.node
+    spec, stated = writing.spec(name, outgoing.tensor, outgoing.layout, node), node.facts()
+    spec = spec._replace(axes=outgoing.axes, verbatim=outgoing.verbatim and spec.dtype == node.dtype)
     changes = {**_new_marks(attrs, source, spec), **_new_axis_names(attrs, source, spec)} if attrs else {}
     kept = {
         key: changes.get(key, value) for key, value in attrs.items() if changes.get(key, True) is not None
     }
-    return spec._replace(attrs=kept, changed_attrs=frozenset(changes))
+    facts = spec.facts._replace(
+        axis_names=stated.names_along(outgoing.axes),
+        packing=Packing.from_attrs(kept),
+        labels=stated.labels if keeps_labels else (),
+    )
+    return spec._replace(facts=facts, attrs=kept, changed_attrs=frozenset(changes))

@@ -15,6 +15,7 @@ from tensorcli.core.dtypes import (
 )
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
+from tensorcli.core.quantization import Quantization
 from tensorcli.kernels.convert import Convert, Dequantize, Quantize
 from tensorcli.ops.execute.passes import Content, mapped
 
@@ -33,32 +34,34 @@ class Conversion(NamedTuple):
     dtype: DType | None = None
     saturate: bool = False
     # The encoding to quantize to, if any.
-    quantization: Layout = Layout()
-    # Whether `--stored` sets an input's own encoding aside.
-    stored: bool = False
+    quantization: Quantization = Quantization()
 
     def among_many(self, dtype: DType, layout: Layout) -> "Conversion":
         """What applies to one tensor of a group: a float type or an encoding is only for real values."""
         for_reals = self.dtype is not None and (is_float(self.dtype) or bool(self.quantization))
-        applies = is_float(dtype) or layout.encoding is not None if for_reals else is_number(dtype)
-        return self if applies else Conversion(stored=self.stored)
+        applies = is_float(dtype) or bool(layout.quantization) if for_reals else is_number(dtype)
+        return self if applies else Conversion()
 
-    def apply(self, content: Content, layout: Layout) -> tuple[Content, Layout]:
-        """Stored values and their layout, converted."""
+    def changes(self, dtype: DType) -> bool:
+        """Whether it does anything to values of this type."""
+        return self.dtype is not None and (native(self.dtype) != dtype or bool(self.quantization))
+
+    def apply(self, content: Content, layout: Layout, *, stored: bool = False) -> tuple[Content, Layout]:
+        """Stored values and their layout, converted. With `stored` their own quantization is not applied."""
         if self.quantization and (self.dtype is None or not is_integer(self.dtype)):
             raise TensorError("quantizing needs an integer type to store", "Add one, such as --dtype int8.")
         if self.dtype is None:
             return content, layout
         dtype = native(self.dtype)
         require_castable(content.dtype, dtype)
-        self.quantization.check_encoding(dtype)
-        encoding = self.quantization.encoding
-        if layout.encoding is not None and (encoding is not None or not is_integer(dtype)):
-            content = content if self.stored else mapped(content, Dequantize(*layout.encoding), FLOAT64)
-            layout = layout.unquantized()
+        self.quantization.check(dtype)
+        encoding = self.quantization.affine
+        if (old := layout.quantization.affine) and (encoding is not None or not is_integer(dtype)):
+            content = content if stored else mapped(content, Dequantize(*old), FLOAT64)
+            layout = Layout(layout.geometry)
         if encoding is not None:
             kernel = Quantize(content.dtype, dtype, *encoding, self.saturate)
-            return mapped(content, kernel, dtype), layout.overridden_by(self.quantization)
+            return mapped(content, kernel, dtype), Layout(layout.geometry, self.quantization)
         if content.dtype != dtype:
             content = mapped(content, Convert(content.dtype, dtype, self.saturate), dtype)
         return content, layout

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tensorcli.core.address import ancestors, join_name, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.facts import Facts
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
@@ -17,7 +18,7 @@ from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
 from tensorcli.ops.execute.staging import write_content
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Workspace, concerning
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.locations import is_stream
@@ -40,7 +41,9 @@ class Writing(NamedTuple):
             (each for each in orders if each is not None and native(each) == content.dtype), content.dtype
         )
         axes = (None,) * len(content.shape)
-        return TensorSpec(name, content.shape, dtype, layout, {}, self.chunks, self.compression, origin, axes)
+        return TensorSpec(
+            name, Facts(content.shape, dtype, layout), {}, self.chunks, self.compression, origin, axes
+        )
 
 
 class Planned(NamedTuple):
@@ -54,10 +57,13 @@ class Planned(NamedTuple):
     encoding_given: bool = False
 
 
+# What a command plans for one name of its destination.
+PlannedItem = Planned | GroupSpec | LinkSpec
+
+
 class Destination:
     def __init__(self, work: Workspace, text: str, writing: Writing, sink: Sink) -> None:
-        self.work, self.sink = work, sink
-        self.writing = writing._replace(conversion=writing.conversion._replace(stored=work.reading.stored))
+        self.work, self.sink, self.writing = work, sink, writing
         address = split_address(text)
         self.path = address.file
         self.name, self.index_text = address.name or "", address.index_text
@@ -89,13 +95,13 @@ class Destination:
         return format_address(self.path, name if self.sink.holds.names else None)
 
     def _with_storable_layout(self, planned: Planned) -> Planned:
-        layout, format_name = planned.spec.layout, self.sink.format
+        layout, format_name = planned.spec.facts.layout, self.sink.format
         if self.sink.holds.layouts or not layout:
             return planned
         missing = []
-        if layout.crops and not planned.region_given:
+        if layout.geometry.crops and not planned.region_given:
             missing.append(("padding or valid region", "--region valid, no-padding or full"))
-        if layout.encoding is not None and not planned.encoding_given:
+        if layout.quantization and not planned.encoding_given:
             missing.append(("quantization", "--stored for the integers or --dtype float32 for real values"))
         if missing:
             parts, remedies = zip(*missing, strict=True)
@@ -104,9 +110,10 @@ class Destination:
                 f"Say what to write with {', and '.join(remedies)}; "
                 f"or write {writable_suffixes(lambda holds: holds.layouts)}.",
             )
-        if layout.channels is not None:
+        if layout.geometry.channels is not None:
             note(f"{format_name} cannot record channels; they stay as the last axis")
-        return planned._replace(spec=planned.spec._replace(layout=Layout()))
+        facts = planned.spec.facts._replace(layout=Layout())
+        return planned._replace(spec=planned.spec._replace(facts=facts))
 
     def _is_supported(self, planned: Planned) -> bool:
         refusal = self.sink.refusal(planned.spec)
@@ -170,7 +177,7 @@ class Destination:
         if taken is not None and not replace:
             raise TensorError(f"{address} exists already", "Add --force to replace it.")
 
-    def write(self, items: Sequence[Planned | GroupSpec | LinkSpec], *, replace: bool = False) -> list[str]:
+    def write(self, items: Sequence[PlannedItem], *, replace: bool = False) -> list[str]:
         """Write and commit; gives the addresses of the tensors."""
         if self.index_text is not None:
             raise TensorError(

@@ -19,8 +19,8 @@ _REGIONS = {
 
 def _what_is_shown(display: Display) -> str:
     layout = display.layout
-    parts = [_REGIONS[display.region]] if layout.crops else []
-    if layout.encoding is not None:
+    parts = [_REGIONS[display.region]] if layout.geometry.crops else []
+    if layout.quantization:
         parts.append("real values" if is_float(display.values.dtype) else "stored integers")
     return f"showing {', '.join(parts)}" if parts else ""
 

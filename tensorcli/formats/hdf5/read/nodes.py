@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 from h5py import h5d
 
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Shape, check_rank
@@ -20,7 +22,7 @@ from tensorcli.formats.hdf5.read.sources import ChunkedSource, DatasetSource, Pl
 from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import describe, no_form
 from tensorcli.formats.hdf5.types.filters import Pipeline, compression_text, read_pipeline, require_filters
-from tensorcli.formats.hdf5.types.objects import Identity
+from tensorcli.formats.hdf5.types.objects import Identity, StoredReference
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.source import ByteSource
@@ -126,6 +128,23 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
         return self._read_attrs(name for name in self.attribute_names if name in names)
+
+    def axis_names(self) -> AxisNames | None:
+        """An axis is called by its label, or else after the first dimension scale that is attached to it."""
+        attrs = self.some_attrs(frozenset({"DIMENSION_LABELS", "DIMENSION_LIST"}))
+        if not attrs:
+            return None
+        labels, scales = (
+            dict(enumerate(np.ravel(attrs.get(key, [])))) for key in ("DIMENSION_LABELS", "DIMENSION_LIST")
+        )
+
+        def name(axis: int) -> str | None:
+            if isinstance(label := labels.get(axis), str) and label:
+                return label
+            attached = (each for each in np.ravel(scales.get(axis, [])) if isinstance(each, StoredReference))
+            return next((str(scale.target).rpartition("/")[2] for scale in attached), None)
+
+        return tuple(map(name, range(len(self.shape or ()))))
 
     def layout(self) -> Layout:
         if LAYOUT_KEY not in self.attribute_names:

@@ -151,8 +151,11 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
     element_axes: Shape
     keeps_type, element_axes = False, ()
     if origin is not None and _has_same_dtype(spec, origin):
-        # A number with bits to spare in memory might not hold the values of other inputs.
-        keeps_type = spec.keeps_labels and (spec.verbatim or origin.element.plain or not is_number(dtype))
+        # A stored type that is narrower than its NumPy form, such as a 12-bit integer, might not hold
+        # the values that other inputs bring.
+        keeps_type = spec.facts.labels == origin.labels and (
+            spec.verbatim or origin.element.plain or not is_number(dtype)
+        )
         element_axes = origin.element.axes if spec.verbatim else ()
     rank, size = len(shape) - len(element_axes), math.prod(shape) * dtype.itemsize
     carried = _carried_chunks(spec, shape)

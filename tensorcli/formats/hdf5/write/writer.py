@@ -250,7 +250,7 @@ class Writer(FileSink):
                 dataset, slot = self._create(spec, plan)
             changes = self._scales.changes.get(spec.name, {})
             self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
-            _write_layout(dataset, spec.layout)
+            _write_layout(dataset, spec.facts.layout)
         yield slot
         with self._draft.writing(spec.name):
             dataset.close()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tensorcli.core.address import normal_name, split_index
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import dtype_name, require_number
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.indexing import Selection, parse_index, select, selected_spans
 from tensorcli.core.layout import Layout
 from tensorcli.core.notes import note
@@ -18,8 +18,11 @@ from tensorcli.kernels.exact import Add
 from tensorcli.ops.execute.passes import copy_to
 from tensorcli.ops.execute.staging import staged
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Input, Workspace, concerning
-from tensorcli.ops.select.matching import match_file, only_tensor
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import match_file
+from tensorcli.ops.select.operands import Operand
+from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.destination import Destination, Writing, destination, settling
 from tensorcli.ops.write.outgoing import Outgoing, Rearranging, outgoing_region, rearranged
 from tensorcli.storage.addresses import format_address
@@ -49,13 +52,12 @@ def _open_destination(work: Workspace, target: Destination, source: Input) -> In
         raise TensorError(f"{target.path} holds no tensor to write into", "Make one with: tensorcli create")
     name = target.name or (source.node.name if existing.has_names and target.find(source.node.name) else None)
     found = match_file(work.files, split_address(format_address(target.path, name)))
-    match, node = only_tensor(found.address, [found])
-    description = work.reading.describe(1, is_input=False)
+    selected = Operand(found.address, 1, [found]).only_tensor()
+    # Options without `2=` describe the source alone.
+    description = work.reading.numbered.get(1, Description())
     if description.field is not None:
         raise TensorError("one field of records cannot be written on its own", "Leave out --field 2=.")
-    plain = work._replace(reading=work.reading._replace(region="no-padding", decode=False))
-    with concerning(node.address):
-        return Input(plain, match, node, description)
+    return work.open(selected, description._replace(region="no-padding"))
 
 
 def _require_same_kind(outgoing: Outgoing, source: Input, into: Input) -> None:
@@ -66,20 +68,20 @@ def _require_same_kind(outgoing: Outgoing, source: Input, into: Input) -> None:
             f"{source.address} is {given}, and {into.address} is {needed}",
             f"Convert it with --dtype {needed}.",
         )
-    if layout.encoding != other.encoding:
+    if layout.quantization.affine != other.quantization.affine:
         raise TensorError(
-            f"the quantization of {source.address} is {layout.encoding_text}, "
-            f"and that of {into.address} is {other.encoding_text}",
+            f"the quantization of {source.address} is {layout.quantization}, "
+            f"and that of {into.address} is {other.quantization}",
             "Requantize with --dtype and --to-scale or --to-fixed-point, "
             "or describe the destination with a 2= prefix.",
         )
 
 
 def _require_same_channels(channels: int | None, source: Input, into: Input) -> None:
-    if channels != into.layout.channels:
+    if channels != into.layout.geometry.channels:
         raise TensorError(
             f"{source.address} has {channels or 1} channels, "
-            f"and {into.address} has {into.layout.channels or 1}",
+            f"and {into.address} has {into.layout.geometry.channels or 1}",
             "Describe the destination's channels with --channels 2=N.",
         )
 
@@ -130,14 +132,16 @@ def _box_to_write(region: Region, shape: Shape, grain: Grain) -> Region:
 def _inherited_layout(outgoing: Outgoing, into: Input, target: Destination) -> Layout | None:
     """The destination's layout with the source's valid region, if that can be stored."""
     shape = into.buffer.shape
-    rank = into.layout.spatial_rank(shape)
-    own = outgoing.layout.valid or [
-        (0, length) for length in outgoing.tensor.shape[: outgoing.layout.spatial_rank(outgoing.tensor.shape)]
+    rank = into.layout.geometry.spatial_rank(shape)
+    own = outgoing.layout.geometry.valid or [
+        (0, length)
+        for length in outgoing.tensor.shape[: outgoing.layout.geometry.spatial_rank(outgoing.tensor.shape)]
     ]
     valid = (*[(0, 1)] * (rank - len(own)), *own)
+    geometry = into.layout.geometry._replace(valid=valid)
     if target.sink.holds.layouts:
-        return into.layout._replace(valid=valid)
-    if into.layout._replace(valid=valid).box("valid", shape) != into.layout.box("valid", shape):
+        return Layout(geometry, into.layout.quantization)
+    if geometry.box("valid", shape) != into.layout.geometry.box("valid", shape):
         ranges = ",".join(f"{start}:{stop}" for start, stop in valid)
         note(
             f"{target.sink.format} cannot store the new valid region; "
@@ -153,7 +157,7 @@ def _write(
     if size_of(place.region):
         box = _box_to_write(place.region, buffer.shape, buffer.grain)
         changed = sliced(Patched(buffer, place.region, place.patch), box)
-        if into.buffer is not into.source:
+        if not into.is_as_stored:
             changed = Mapped(SameBits(into.source.dtype), [changed], into.source.dtype)
         if target.writing.options.in_place:
             # The file is its own input, so every value is read before the first is written.
@@ -172,22 +176,27 @@ def copy_into(
             f"{path} does not exist, so there is no tensor to write into", "Make it with: tensorcli create"
         )
     with destination(work, output, writing, [text], modifying=True) as target:
-        source = work.one(text)
-        as_a_whole = target.index_text is None and source.index_text is None
-        if as_a_whole and work.reading.region is None:
-            source = work._replace(reading=work.reading._replace(region="no-padding")).one(text)
+        selected, described = work.select(text).only_tensor(), work.reading.describe(0)
+        as_a_whole = target.index_text is None and selected.match.index_text is None
+        if as_a_whole and described.region is None:
+            described = described._replace(region="no-padding")
+        source = work.open(selected, described)
         into = _open_destination(work, target, source)
         with concerning(source.address):
             outgoing = rearranged(work.engine, outgoing_region(source, target.writing.conversion), how)
         _require_same_kind(outgoing, source, into)
         into.prepare_to_read()
-        inner = into.layout.box("no-padding", into.buffer.shape)
+        inner = into.layout.geometry.box("no-padding", into.buffer.shape)
         if target.index_text is None:
-            _require_same_channels(outgoing.layout.channels, source, into)
+            _require_same_channels(outgoing.layout.geometry.channels, source, into)
             selection = _at_origin(outgoing.tensor.shape, shape_of(inner), source, into)
         else:
-            if source.layout.channels and into.layout.channels and outgoing.layout.channels:
-                _require_same_channels(outgoing.layout.channels, source, into)
+            if (
+                source.layout.geometry.channels
+                and into.layout.geometry.channels
+                and outgoing.layout.geometry.channels
+            ):
+                _require_same_channels(outgoing.layout.geometry.channels, source, into)
             with concerning(into.address):
                 selection = select(parse_index(target.index_text), shape_of(inner), strict=True)
         address = into.address_with(target.index_text)
@@ -199,11 +208,13 @@ def copy_into(
         place = _placement(outgoing.tensor, selection, inner)
         if add:
             require_number(into.buffer.dtype, "--add")
-            kernel = Add(into.buffer.dtype, into.layout.zero_point or 0, writing.conversion.saturate)
+            kernel = Add(
+                into.buffer.dtype, into.layout.quantization.zero_point or 0, writing.conversion.saturate
+            )
             place = place._replace(
                 patch=Mapped(kernel, [sliced(into.buffer, place.region), place.patch], into.buffer.dtype)
             )
-        whole_source = as_a_whole and outgoing.layout.padding is None
+        whole_source = as_a_whole and outgoing.layout.geometry.padding is None
         with concerning(address):
             _write(
                 work, target, into, place, _inherited_layout(outgoing, into, target) if whole_source else None

@@ -1,35 +1,37 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
 from tensorcli.core.address import STDIO, is_within, join_name, normal_name, relative_name
-from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.facts import Facts
+from tensorcli.core.nodes import GroupNode, LinkNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Description, Workspace, concerning
 from tensorcli.ops.select.matching import Match
-from tensorcli.ops.write.attributes import with_attrs
-from tensorcli.ops.write.destination import Destination, Planned, Writing, destination
-from tensorcli.ops.write.outgoing import Outgoing, Rearranging, converted, outgoing_region, rearranged
+from tensorcli.ops.select.walk import Row, Walk, one_by_one
+from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.write.attributes import carried_spec
+from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
+from tensorcli.ops.write.outgoing import Rearranging, outgoing_buffer, outgoing_region, rearranged
 
 
-class _Planner:
+class _Planner(Walk[PlannedItem]):
     def __init__(self, work: Workspace, target: Destination, how: Rearranging, text: str) -> None:
-        matches = work.match(text)
-        # A pattern names things alike however many files it happens to match.
-        self.is_pattern = matches[0].container.path not in (split_address(text).file, STDIO)
-        if work.reading.exclude and not any(match.tensors() for match in matches):
+        operand, self.described = work.select(text), work.reading.describe(0)
+        if work.reading.exclude and not operand.has_tensors:
             raise TensorError("--exclude leaves nothing to copy", "Check its patterns.")
         self.work, self.target, self.how = work, target, how
-        self.matches = matches if target.sink.holds.links else [match.unlinked() for match in matches]
-        self.many = sum(len(match.tensors()) for match in self.matches) > 1
-        reading, writing = work.reading, target.writing
-        self.takes_buffers = reading.region is None and not how.is_asked and matches[0].index_text is None
-        # Whether a tensor that cannot be opened is still what was asked for, if it can be moved as stored.
+        self.operand = operand if target.sink.holds.links else operand.with_hard_links_followed()
+        self.many = len(self.operand.tensors()) > 1
+        first = operand.matches[0]
+        # A pattern of files gives the same names whether it happens to match one file or many.
+        self.is_pattern = first.container.path not in (split_address(text).file, STDIO)
+        self.takes_buffers = self.described.region is None and not how.is_asked and first.index_text is None
+        # Nothing needs the values, so even a tensor that cannot be opened may be moved as it is stored.
         self.takes_as_stored = (
             self.takes_buffers
-            and reading.describe(0) == Description()
-            and (self.many or writing.conversion.dtype is None)
+            and not self.described.reinterprets
+            and (self.many or target.writing.conversion.dtype is None)
         )
 
     def new_name(self, match: Match, name: str) -> str:
@@ -37,76 +39,64 @@ class _Planner:
             return join_name(self.target.name, name) if self.is_pattern else self.target.name_for(name)
         return join_name(self.target.name, relative_name(name, match.root)) if self.target.name else name
 
-    def tensor(self, match: Match, node: TensorNode) -> Planned:
-        name, writing = self.new_name(match, node.name), self.target.writing
+    def tensor(self, row: Row) -> Planned:
+        name, node, writing = self.new_name(row.first.match, row.name), row.first.tensor, self.target.writing
         try:
-            source = self.work.open(match, node, 0)
+            source = self.work.open(row.first)
         except TensorError as error:
             if not self.takes_as_stored:
                 raise
             with concerning(node.address):
                 node.check_layout()
-            return Planned(
-                TensorSpec(name, None, None, node.layout(), node.attrs(), origin=node, verbatim=True),
-                error,
-                node.address,
+            spec = TensorSpec(
+                name, Facts(None, None, node.layout()), node.attrs(), origin=node, verbatim=True
             )
-        conversion = (
-            writing.conversion.among_many(source.buffer.dtype, source.layout)
-            if self.many
-            else writing.conversion
-        )
+            return Planned(spec, error, node.address)
+        conversion = writing.conversion
+        if self.many:
+            conversion = conversion.among_many(source.buffer.dtype, source.layout)
         with concerning(source.address):
             if self.takes_buffers:
-                source.prepare_to_read()
-                outgoing = converted(
-                    Outgoing(source.buffer, source.layout, tuple(range(source.buffer.ndim))), conversion
-                )
+                outgoing = outgoing_buffer(source, conversion)
             else:
                 outgoing = rearranged(self.work.engine, outgoing_region(source, conversion), self.how)
-            spec = writing.spec(name, outgoing.tensor, outgoing.layout, node)
-        verbatim = outgoing.tensor is source.source and spec.dtype == node.dtype
-        spec = with_attrs(spec._replace(axes=outgoing.axes, verbatim=verbatim), source.attrs(), source)
-        region_given = source.reading.region is not None or self.how.padding is not None
+            spec = carried_spec(name, outgoing, writing, source, source.attrs())
         return Planned(
             spec,
             outgoing.tensor,
             source.address,
-            region_given,
-            conversion.stored or bool(conversion.quantization),
+            region_given=self.described.region is not None or self.how.padding is not None,
+            encoding_given=self.described.stored or bool(conversion.quantization),
         )
 
-    def link(self, match: Match, node: LinkNode) -> LinkSpec:
+    def group(self, row: Row) -> GroupSpec:
+        node = row.first.node
+        assert isinstance(node, GroupNode)
+        return GroupSpec(self.new_name(row.first.match, row.name), node.attrs(), node)
+
+    def link(self, row: Row) -> LinkSpec | None:
+        node, match = row.first.node, row.first.match
+        assert isinstance(node, LinkNode)
+        if not self.target.sink.holds.links:
+            note(f"{self.target.sink.format} has no links, so {node.address} is left out")
+            return None
         target = node.target
         if node.kind in ("hard", "soft") and is_within(target, match.root):
             target = "/" + self.new_name(match, normal_name(target))
         elif node.kind == "soft" and target.startswith("/") and self.target.path != match.container.path:
             note(f"the soft link {node.address} still points to {target}, which is not copied")
-        return LinkSpec(self.new_name(match, node.name), target, node)
-
-    def items(self) -> list[Planned | GroupSpec | LinkSpec]:
-        items: list[Planned | GroupSpec | LinkSpec] = []
-        for match, node in ((each, node) for each in self.matches for node in each.nodes):
-            if isinstance(node, TensorNode):
-                items.append(self.tensor(match, node))
-            elif isinstance(node, GroupNode):
-                items.append(GroupSpec(self.new_name(match, node.name), node.attrs(), node))
-            elif isinstance(node, LinkNode) and self.target.sink.holds.links:
-                items.append(self.link(match, node))
-            else:
-                note(f"{self.target.sink.format} has no links, so {node.address} is left out")
-        return items
+        return LinkSpec(self.new_name(match, row.name), target, node)
 
     def whole_file(self) -> list[str] | None:
         """Copy a file that nothing is to be changed in as it is, if the sink can."""
-        (match, *others), target, writing = self.matches, self.target, self.target.writing
+        (match, *others), target, writing = self.operand.matches, self.target, self.target.writing
         unchanged = (
             self.takes_as_stored
             and writing.conversion.dtype is None
             and (writing.chunks, writing.compression) == (None, None)
         )
         everything = match.kind == "group" and not (
-            others or match.root or self.work.reading.exclude or self.work.reading.decode
+            others or match.root or self.work.reading.exclude or self.described.decode
         )
         is_new = not target.name and target.index_text is None and target.sink.existing is None
         if not (unchanged and everything and is_new and target.sink.clone(match.container)):
@@ -122,4 +112,4 @@ def copy(work: Workspace, source: str, output: str, how: Rearranging, writing: W
     with destination(work, output, writing, [source]) as target:
         planner = _Planner(work, target, how, source)
         written = planner.whole_file()
-        return target.write(planner.items()) if written is None else written
+        return target.write(planner.over(one_by_one(planner.operand))) if written is None else written

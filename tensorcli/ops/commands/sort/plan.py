@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
 from tensorcli.core.dtypes import INT64
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import split_range, whole, with_axis
 from tensorcli.core.tensor import Tensor
@@ -20,7 +20,7 @@ from tensorcli.ops.commands.sort.long_sort import sort_line
 from tensorcli.ops.delivery import Result
 from tensorcli.ops.execute.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.execute.staging import in_c_order, lined_up, staged
-from tensorcli.ops.select.inputs import Input, concerning
+from tensorcli.ops.select.inputs import Input
 
 
 class SortOptions(NamedTuple):
@@ -116,5 +116,5 @@ def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Resul
     if options.indices:
         records = Positions(order, tensors[0].shape[axis])
     title = f"{'order of' if options.indices else 'sorted'} {source.address}"
-    layout = Layout() if options.indices else source.layout.quantization()
+    layout = Layout() if options.indices else Layout(quantization=source.layout.quantization)
     return Result(_sorted(engine, tensors, records, axis, options), title, layout)

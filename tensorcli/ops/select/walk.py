@@ -1,0 +1,81 @@
+"""The one way over many tensors: line the operands up in rows, then plan or do something for each row."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
+from tensorcli.ops.select.operands import Operand, Selected
+
+Outcome = TypeVar("Outcome")
+
+
+class Row(NamedTuple):
+    """The objects that go together: one for each operand, or None where an operand lacks the name."""
+
+    name: str
+    sides: tuple[Selected | None, ...]
+
+    @property
+    def present(self) -> list[Selected]:
+        return [side for side in self.sides if side is not None]
+
+    @property
+    def first(self) -> Selected:
+        return self.present[0]
+
+
+def one_by_one(*operands: Operand) -> list[Row]:
+    """A row for each object, on its own."""
+    return [Row(each.name, (each,)) for operand in operands for each in operand.selected()]
+
+
+def _by_name(operand: Operand) -> dict[str, Selected]:
+    found: dict[str, Selected] = {}
+    for each in operand.with_hard_links_followed().selected():
+        if found.setdefault(each.relative_name, each) is not each and not isinstance(each.node, GroupNode):
+            raise TensorError(
+                f"{operand.text} names '{each.relative_name}' in several files",
+                "Give those files one at a time.",
+            )
+    return found
+
+
+def paired_by_name(*operands: Operand) -> list[Row]:
+    """A row for each name that any operand has, in the order in which the names first appear."""
+    tables = list(map(_by_name, operands))
+    names = dict.fromkeys(name for table in tables for name in table)
+    return [Row(name, tuple(table.get(name) for table in tables)) for name in names]
+
+
+class Walk(ABC, Generic[Outcome]):
+    """What a command does with each kind of row. None leaves a row out of the outcomes."""
+
+    @abstractmethod
+    def tensor(self, row: Row) -> Outcome | None:
+        """A row in which at least one side is a tensor."""
+
+    def link(self, row: Row) -> Outcome | None:
+        """A row with no tensor and at least one link."""
+        return None
+
+    def group(self, row: Row) -> Outcome | None:
+        """A row of groups only. Their contents follow in rows of their own."""
+        return None
+
+    def over(self, rows: Iterable[Row]) -> list[Outcome]:
+        outcomes = []
+        for row in rows:
+            interrupts.checkpoint()
+            nodes = [side.node for side in row.present]
+            if any(isinstance(node, TensorNode) for node in nodes):
+                outcome = self.tensor(row)
+            else:
+                outcome = (
+                    self.link(row) if any(isinstance(node, LinkNode) for node in nodes) else self.group(row)
+                )
+            if outcome is not None:
+                outcomes.append(outcome)
+        return outcomes
