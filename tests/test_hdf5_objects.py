@@ -136,7 +136,7 @@ def test_attributes():
     with closing(open_container("a.h5")) as container:
         node = container.find("x")
         attrs = node.attrs()
-        assert (node.is_null, node.shape, node.layout().channels) == (True, None, 3)
+        assert (node.is_null, node.shape, node.layout().geometry.channels) == (True, None, 3)
     assert list(attrs) == ["z", "empty", "link", "big", "odd"]
     assert (attrs["z"], attrs["empty"], attrs["link"], attrs["big"].tolist()) == (
         "text",

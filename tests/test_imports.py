@@ -25,22 +25,29 @@ def slow_imports(line):
     "line",
     [
         "inspect x.npy --json",
-        "inspect x.npy --stats",
-        "print x.npy",
+        "inspect x.npy --stats --json",
+        "print x.npy --json",
+        "print x.npy --format csv",
         "print x.npy --format plain",
         "copy x.npy y.npy --dtype f16",
         "concat x.npy x.npy -o y.npy",
         "reduce x.npy",
         "sort x.npy -o y.npy",
-        "scan x.npy",
-        "transform x.npy --expr 2*x",
-        "diff x.npy x.npy",
-        "check x.npy",
+        "scan x.npy --format plain",
+        "transform x.npy --expr 2*x -o y.npy",
+        "diff x.npy x.npy --json",
+        "check x.npy --json",
     ],
 )
 def test_a_plain_npy_job(line):
     np.save("x.npy", np.ones((2, 2), np.float32))
     assert slow_imports(line) == ALWAYS
+
+
+@pytest.mark.parametrize("line", ["inspect x.npy --stats", "print x.npy", "diff x.npy x.npy", "check x.npy"])
+def test_a_report_for_people_adds_only_rich(line):
+    np.save("x.npy", np.ones((2, 2), np.float32))
+    assert slow_imports(line) == ALWAYS | {"rich"}
 
 
 def test_what_other_jobs_add():

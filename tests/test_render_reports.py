@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tensorcli.ops.reports import SelfTest
-from tensorcli.render.reports.engines import show_self_test
+from tensorcli.render.show import show_self_test
+from tensorcli.render.terminal import Terminal
 
 ODD_NAME = "[red]w[b,c] :100: <&\x1b[31m\x07\n"
 ODD_NAME_SHOWN = "[red]w[b,c] :100: <&\\x1b[31m\\x07\\n"
@@ -109,6 +110,6 @@ def test_many_failures_do_not_flood_the_log(cli):
 
 def test_the_self_test_grid_shows_a_fault(capsys):
     outcomes = {("sum", "int8"): None, ("sum", "float32"): "off by 2", ("sort", "int8"): None}
-    show_self_test(SelfTest("cpu", ["sum", "sort"], ["int8", "float32"], outcomes), json=False)
+    show_self_test(Terminal(), SelfTest("cpu", ["sum", "sort"], ["int8", "float32"], outcomes), json=False)
     text = capsys.readouterr().out
     assert "sum  ok  X\nsort ok  ·\n" in text and "FAIL sum on float32: off by 2" in text

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from tensorcli.render import progress, terminal
+from tensorcli.render import progress
+from tensorcli.render.terminal import Terminal
 
 ERASED = "\r\x1b[K"
 
@@ -40,8 +41,7 @@ def attach(monkeypatch):
         monkeypatch.setattr(sys, "stdout", screen)
         monkeypatch.setattr(sys, "stderr", screen)
         monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
-        terminal.set_color(color)
-        return screen
+        return screen, Terminal(color)
 
     return attached
 
@@ -52,30 +52,30 @@ def attach(monkeypatch):
 )
 def test_colour(attach, monkeypatch, mode, no_color, colored):
     monkeypatch.setenv("NO_COLOR", no_color)
-    screen = attach(mode)
-    terminal.print_error("no")
+    screen, terminal = attach(mode)
+    terminal.error("no")
     assert (screen.text != "error: no\n") == colored
 
 
 def test_a_message_keeps_only_its_own_line_breaks(attach):
-    screen = attach()
-    terminal.print_note("a\nerror: b\udcff\n  ^")
+    screen, terminal = attach()
+    terminal.note("a\nerror: b\udcff\n  ^")
     assert screen.text == "note: a\\nerror: b\\udcff\n  ^\n"
 
 
 def test_a_terminal_without_unicode_gets_ascii(attach):
-    screen = attach(encoding="ascii")
+    screen, terminal = attach(encoding="ascii")
     terminal.write("└─ é")
     assert screen.text == "`- \\xe9"
 
 
 def test_the_bar_gives_way_to_notes_and_results(attach):
-    screen = attach()
-    bar = progress.TerminalProgress()
+    screen, terminal = attach()
+    bar = progress.TerminalProgress(terminal)
     with bar.track("sorting", 4 << 20) as advance, bar.track("reading", 1):
         advance(1 << 20)
         screen.wait_for("1 MiB of 4 MiB")
-        terminal.print_note("hello")
+        terminal.note("hello")
         assert f"{ERASED}note: hello\n" in screen.text
         screen.wait_for("hello\n\rsorting")
         terminal.write("result")
@@ -85,8 +85,8 @@ def test_the_bar_gives_way_to_notes_and_results(attach):
 
 
 def test_short_passes_make_one_bar_that_is_erased(attach):
-    screen = attach()
-    bar = progress.TerminalProgress()
+    screen, terminal = attach()
+    bar = progress.TerminalProgress(terminal)
     for _ in range(100):
         with bar.track("reading", 1024) as advance:
             advance(1024)
@@ -97,8 +97,8 @@ def test_short_passes_make_one_bar_that_is_erased(attach):
 
 @pytest.mark.parametrize(("quiet", "total"), [(60, 100), (0, 0)])
 def test_no_bar_for_quick_or_unsized_work(attach, quiet, total):
-    screen = attach(quiet=quiet)
-    bar = progress.TerminalProgress()
+    screen, terminal = attach(quiet=quiet)
+    bar = progress.TerminalProgress(terminal)
     with bar.track("reading", total):
         time.sleep(0.03)
     bar.close()

@@ -13,7 +13,6 @@ from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.interrupts import Cancellation
 from tensorcli.ops.context import explain
-from tensorcli.render.terminal import print_error, set_color
 
 
 def _message(error: Exception, call: Invocation, words: Sequence[str]) -> str:
@@ -39,7 +38,7 @@ def _report(error: Exception, call: Invocation, words: Sequence[str]) -> None:
         traceback.print_exception(error)
     # Whatever else has failed, the exit code must still say so.
     with suppress(OSError):
-        print_error(message)
+        call.terminal.error(message)
     with suppress(OSError, TensorError):
         if call.on_error is not None:
             call.on_error(message)
@@ -48,7 +47,8 @@ def _report(error: Exception, call: Invocation, words: Sequence[str]) -> None:
             from tensorcli.render.bulk.json_output import write_json
 
             write_json(
-                {**({"ok": False} if words[0] in ("diff", "check") else {}), "error": {"message": message}}
+                call.terminal,
+                {**({"ok": False} if words[0] in ("diff", "check") else {}), "error": {"message": message}},
             )
         sys.stdout.flush()
 
@@ -71,7 +71,6 @@ def _run(words: Sequence[str], cancellation: Cancellation) -> int:
 
 
 def main(words: Sequence[str], cancellation: Cancellation | None = None) -> int:
-    set_color("auto")
     cancellation = cancellation or Cancellation()
     try:
         with cancellation.active():

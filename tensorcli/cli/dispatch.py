@@ -66,7 +66,7 @@ def execute(call: Invocation, words: Sequence[str]) -> None:
     elif name == COMPLETE:
         from tensorcli.cli.completion.shells import answer
 
-        answer(arguments)
+        answer(call.terminal, arguments)
     elif name not in COMMANDS:
         raise _unknown(name)
     else:

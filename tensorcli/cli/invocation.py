@@ -7,7 +7,7 @@ from typing import Any
 from tensorcli.core.interrupts import Cancellation
 from tensorcli.ops.context import RunContext, RunSettings
 from tensorcli.render.progress import TerminalProgress
-from tensorcli.render.terminal import print_note
+from tensorcli.render.terminal import Terminal
 
 _MAX_NOTES = 20
 
@@ -26,6 +26,7 @@ class Invocation(ExitStack):
         self.execute = execute
         self.cancellation = cancellation
         self.json = json
+        self.terminal = Terminal()
         # Given if the command is to use an engine that is started already.
         self.run = run
         # Set before a result is printed, so that a closed pipe cannot change the answer.
@@ -43,13 +44,13 @@ class Invocation(ExitStack):
         """Says each thing once, and stops before notes about thousands of tensors bury the result."""
         if text not in self._notes and len(self._notes) <= _MAX_NOTES:
             self._notes.add(text)
-            print_note(
+            self.terminal.note(
                 text if len(self._notes) <= _MAX_NOTES else "there are more notes, which are not shown"
             )
 
     def start(self, settings: RunSettings, *, notes: bool = True) -> RunContext:
         if self.run is None:
-            progress = self.enter_context(closing(TerminalProgress()))
+            progress = self.enter_context(closing(TerminalProgress(self.terminal)))
             self.run = self.enter_context(
                 RunContext(
                     settings,

@@ -72,6 +72,10 @@ class Inspection(NamedTuple):
     # Files that would not open, and numbers that were asked for and could not be read: exit 2.
     errors: list[str]
 
+    @property
+    def entries(self) -> list[TensorInfo | GroupInfo | LinkInfo]:
+        return [entry for listing in self.files for entry in listing.entries]
+
 
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
 

@@ -5,14 +5,16 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport
+from tensorcli.render.reports.lines import Report
 from tensorcli.render.reports.verdicts import (
+    CheckedDetails,
+    ComparisonDetails,
     checked_cause,
-    checked_details,
     comparison_cause,
-    comparison_details,
     comparison_name,
 )
-from tensorcli.render.terminal import escape, unpainted
+from tensorcli.render.terminal import plain_text
+from tensorcli.render.words import escape
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -21,7 +23,7 @@ class _Case(NamedTuple):
     name: str
     outcome: Literal["failure", "error", "skipped"] | None = None
     message: str = ""
-    details: Sequence[str] = ()
+    details: Report | None = None
 
 
 def _document(command: str, cases: Sequence[_Case]) -> bytes:
@@ -33,7 +35,7 @@ def _document(command: str, cases: Sequence[_Case]) -> bytes:
         element = ElementTree.SubElement(suite, "testcase", classname=f"tensorcli.{command}", name=case.name)
         if case.outcome is not None:
             outcome = ElementTree.SubElement(element, case.outcome, message=case.message)
-            outcome.text = "\n".join(unpainted(line).rstrip() for line in (case.message, *case.details))
+            outcome.text = f"{case.message}\n{plain_text(case.details) if case.details else ''}".rstrip()
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document + b"\n"
@@ -46,7 +48,7 @@ def _comparison_case(comparison: Comparison) -> _Case:
         comparison_name(comparison),
         "error" if comparison.status == "unreadable" else "failure",
         comparison_cause(comparison),
-        comparison_details(comparison),
+        ComparisonDetails(comparison),
     )
 
 
@@ -57,7 +59,7 @@ def _checked_case(checked: Checked) -> _Case:
         escape(checked.address),
         "failure" if checked.error is None else "error",
         checked_cause(checked),
-        checked_details(checked),
+        CheckedDetails(checked),
     )
 
 

@@ -14,6 +14,5 @@ class PrintOptions(NamedTuple):
     align: bool = True
     element_delim: str = " "
     row_delim: str = "\n"
-    json: bool = False
     # Whether a 0-d tensor is one bare number, for `$(...)`.
     bare_scalar: bool = False

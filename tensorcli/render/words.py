@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, component, is_complex, is_float, is_long_double, is_number, is_opaque
-from tensorcli.render.terminal import escape
 
 Precision = int | Literal["full"] | None
 # Gives a word for each value of a flat array.
@@ -19,6 +18,13 @@ DEFAULT_DIGITS = 6
 # More digits than any float has; `%g` drops the zeros that would follow.
 _MOST_DIGITS = 20_000
 _LONG_DOUBLE_DIGITS = math.ceil((np.finfo(np.longdouble).nmant + 1) * math.log10(2)) + 1
+
+
+def escape(text: str) -> str:
+    """Foreign text with its control characters and lone surrogates spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def significant_digits(precision: Precision, dtype: DType) -> int:

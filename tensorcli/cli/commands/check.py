@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Annotated, Any
 
 from tensorcli.cli import values
@@ -6,7 +5,6 @@ from tensorcli.cli.declare import argument, flag, option
 from tensorcli.cli.options.common import Common, Exclude, dtype_option
 from tensorcli.cli.options.verdict import VerdictOptions
 from tensorcli.ops.commands.check import Rules, check
-from tensorcli.render.reports.verdicts import show_check
 
 EXAMPLES = (
     "tensorcli check samples/activations.h5",
@@ -48,6 +46,4 @@ def command(
         from tensorcli.render.junit import check_junit
 
         verdict.save(check_junit(report))
-    verdict.announce(
-        report.ok, [each.error for each in report.tensors if each.error], partial(show_check, report)
-    )
+    verdict.announce(report, [each.error for each in report.tensors if each.error])

@@ -3,13 +3,14 @@ from typing import Annotated
 import typer
 
 from tensorcli.cli import values
+from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.shell_scripts import SCRIPTS
-from tensorcli.render.terminal import write
 
 EXAMPLES = ('eval "$(tensorcli completions bash)"', "tensorcli completions fish > tensorcli.fish")
 
 
 def command(
+    call: Invocation,
     shell: Annotated[
         str,
         typer.Argument(
@@ -22,4 +23,4 @@ def command(
     It completes commands, options, their values, files, and the names inside a file after the colon.
     Load it from the shell's start-up file; in zsh, after compinit.
     """
-    write(SCRIPTS[values.choice(tuple(SCRIPTS))(shell)])
+    call.terminal.write(SCRIPTS[values.choice(tuple(SCRIPTS))(shell)])

@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Annotated
 
 from tensorcli.cli import values
@@ -8,7 +7,6 @@ from tensorcli.cli.options.verdict import VerdictOptions
 from tensorcli.kernels.closeness import Tolerance
 from tensorcli.ops.commands.diff import diff
 from tensorcli.ops.compare.tensors import DiffOptions
-from tensorcli.render.reports.verdicts import show_diff
 
 EXAMPLES = (
     "tensorcli diff samples/output.npy samples/golden.npy --rtol 1e-5",
@@ -59,4 +57,4 @@ def command(
 
         verdict.save(diff_junit(report))
     errors = [str(each.detail) for each in report.comparisons if each.status == "unreadable"]
-    verdict.announce(report.ok, errors, partial(show_diff, report))
+    verdict.announce(report, errors)

@@ -5,7 +5,7 @@ from tensorcli.cli.declare import flag
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import General, RunOptions
 from tensorcli.engines.registry import ENGINE_NAMES, engine_status
-from tensorcli.render.reports.engines import show_engines, show_self_test
+from tensorcli.render.show import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 # Makes blocks so small that the test's tensors take every path that merges them.
@@ -29,7 +29,9 @@ def command(
     if not test:
         resources = call.start(settings).resources
         show_engines(
-            [engine_status(name, settings.engine, resources) for name in ENGINE_NAMES], json=call.json
+            call.terminal,
+            [engine_status(name, settings.engine, resources) for name in ENGINE_NAMES],
+            json=call.json,
         )
         return
     from tensorcli.cli.self_test.cases import run_self_test
@@ -44,4 +46,4 @@ def command(
     os.mkdir(folder := run.resources.scratch.new_path())
     result = run_self_test(run_command, folder, engine.name)
     call.status = int(not result.ok)
-    show_self_test(result, json=call.json)
+    show_self_test(call.terminal, result, json=call.json)

@@ -4,8 +4,7 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
-from tensorcli.render.reports.inspection import show_inspection
-from tensorcli.render.terminal import print_error
+from tensorcli.render.show import show_inspection
 
 EXAMPLES = (
     "tensorcli inspect samples/activations.h5 --stats",
@@ -46,7 +45,7 @@ def command(
     inspection = inspect(setup.start(len(addresses), exclude), addresses, options)
     call.status = 2 if inspection.errors else 0
     try:
-        show_inspection(inspection, json=call.json, attrs=attrs, stats=stats)
+        show_inspection(call.terminal, inspection, json=call.json, attrs=attrs, stats=stats)
     finally:
         for error in inspection.errors:
-            print_error(error)
+            call.terminal.error(error)

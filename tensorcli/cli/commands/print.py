@@ -1,7 +1,7 @@
 from tensorcli.cli.options.common import Common, OneTensor
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.ops.commands.print import display_input
-from tensorcli.render.tensor import show_tensor
+from tensorcli.render.show import show_tensor
 
 EXAMPLES = (
     "tensorcli print 'samples/weights.npy[:4, ::2]'",
@@ -22,4 +22,4 @@ def command(
     """
     as_grid = (printing.format == "pretty" or printing.heatmap) and not setup.call.json
     display = display_input(setup.start(1, takes_border=True), address, as_grid=as_grid, bits=printing.hex)
-    show_tensor(display, printing._replace(json=setup.call.json))
+    show_tensor(setup.call.terminal, display, printing, json=setup.call.json)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tensorcli.cli.completion.addresses import Candidate
 from tensorcli.cli.completion.candidates import candidates
-from tensorcli.render.terminal import escape, write
+from tensorcli.render.terminal import Terminal
+from tensorcli.render.words import escape
 
 _CURSOR = "\0"
 
@@ -64,7 +65,7 @@ def _reply(shell: str, text: str, replaced: str = "") -> list[str]:
     return [f"{each.text}\t{escape(each.description)}" for each in found]
 
 
-def answer(arguments: Sequence[str]) -> None:
+def answer(terminal: Terminal, arguments: Sequence[str]) -> None:
     """Anything but candidates would garble the line that is being typed, so a failure gives nothing."""
     with suppress(Exception):
-        write("".join(f"{line}\n" for line in _reply(*arguments)))
+        terminal.write("".join(f"{line}\n" for line in _reply(*arguments)))

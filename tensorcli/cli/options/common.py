@@ -1,7 +1,7 @@
 """The groups of options that every command on tensors has."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple, cast
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
@@ -16,7 +16,7 @@ from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
 from tensorcli.ops.select.reading import Description, Reading
 from tensorcli.ops.select.workspace import Workspace
-from tensorcli.render.terminal import set_color
+from tensorcli.render.terminal import ColorMode
 
 # Typer takes a list as "may be repeated", and reads each item with the option's own reader.
 Repeated = list[str] | None
@@ -45,7 +45,7 @@ def _general(
     debug: Annotated[bool, flag("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
     call.json = json
-    set_color(cast(Literal["auto", "always", "never"], color))
+    call.terminal.color = cast(ColorMode, color)
 
 
 General = Annotated[None, OptionGroup(_general, "General")]

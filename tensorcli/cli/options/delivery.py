@@ -44,10 +44,12 @@ class Delivery(NamedTuple):
             check_output(self.call, self.output)
             report_written(self.call, write_result(work, addresses, operation, self.output, self.writing))
             return
-        from tensorcli.render.tensor import show_tensor
+        from tensorcli.render.show import show_tensor
 
         display = display_result(work, addresses, operation, self.writing.conversion, bits=self.printing.hex)
-        show_tensor(display, self.printing._replace(json=self.call.json, bare_scalar=True))
+        show_tensor(
+            self.call.terminal, display, self.printing._replace(bare_scalar=True), json=self.call.json
+        )
 
 
 def _delivery(

@@ -1,6 +1,6 @@
 """What `diff` and `check` share: the JUnit file, and an exit code that nothing later can change."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, NamedTuple
 
@@ -8,7 +8,8 @@ from tensorcli.cli.declare import OptionGroup, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.table import by_suffix
-from tensorcli.render.terminal import print_error
+from tensorcli.ops.reports import CheckReport, DiffReport
+from tensorcli.render.show import show_verdict
 from tensorcli.storage.transaction import Transaction
 
 
@@ -29,13 +30,13 @@ class Verdict(NamedTuple):
 
         self.save(error_junit(self.call.parsed.command.name, message))
 
-    def announce(self, ok: bool, errors: Sequence[str], show: Callable[..., None]) -> None:
+    def announce(self, report: DiffReport | CheckReport, errors: Sequence[str]) -> None:
         """Print the result, which comes after the JUnit file."""
-        self.call.status, self.call.on_error = 2 if errors else int(not ok), None
+        self.call.status, self.call.on_error = 2 if errors else int(not report.ok), None
         message = f"{errors[0]}{f' (and {len(errors) - 1} more)' * (len(errors) > 1)}" if errors else None
-        show(json=self.call.json, error=message)
+        show_verdict(self.call.terminal, report, json=self.call.json, error=message)
         if message:
-            print_error(message)
+            self.call.terminal.error(message)
 
 
 def _verdict(

@@ -84,4 +84,4 @@ def report_written(call: Invocation, addresses: Sequence[str]) -> None:
     if call.json:
         from tensorcli.render.bulk.json_output import write_json
 
-        write_json({"written": list(addresses)})
+        write_json(call.terminal, {"written": list(addresses)})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.dtypes import is_complex, is_float, is_opaque
-from tensorcli.render.terminal import write
+from tensorcli.render.terminal import Terminal
 
 
 def _from_numpy(value: Any) -> Any:
@@ -52,5 +52,5 @@ def error_part(message: str | None) -> dict[str, Any]:
     return {"error": {"message": message}} if message else {}
 
 
-def write_json(value: Any) -> None:
-    write(to_json(value) + "\n")
+def write_json(terminal: Terminal, value: Any) -> None:
+    terminal.write(to_json(value) + "\n")

@@ -14,7 +14,6 @@ from tensorcli.ops.show.display import Display
 from tensorcli.render.bulk.digits import FILLER, BlockFormat
 from tensorcli.render.bulk.json_output import to_json
 from tensorcli.render.options import PrintOptions
-from tensorcli.render.terminal import write
 from tensorcli.render.words import Speller, hex_words, number_words, significant_digits, speller
 
 # So many values are spelt at a time: their text stays in the processor's cache.
@@ -72,8 +71,8 @@ def _join_cells(cells: HostArray, widths: HostArray, start: int, separators: Seq
     return rows.tobytes().translate(None, filler)
 
 
-class _Text:
-    """Writes values and their separators, each value right-aligned to the widest of its `unit`."""
+class _ValueText:
+    """Values and their separators, each value right-aligned to the widest of its `unit`."""
 
     def __init__(self, display: Display, options: PrintOptions, separators: Sequence[Separator]) -> None:
         self.display, self.separators = display, separators
@@ -97,7 +96,7 @@ class _Text:
                 yield widest
                 widest = lengths[rest:].max(initial=0)
 
-    def write(self, unit: int) -> None:
+    def chunks(self, unit: int) -> Iterator[str | bytes]:
         # Measuring stays just one unit ahead, so that `| head` need not wait for the whole tensor.
         ahead = self._measure(unit)
         measured: list[int] = []
@@ -113,12 +112,12 @@ class _Text:
         for start, values in _runs(self.display, unit if unit <= _RUN else 1):
             if self.block_format:
                 cells, lengths = self.block_format.cells(values)
-                write(_join_cells(cells, widths(start, lengths), start, self.separators))
+                yield _join_cells(cells, widths(start, lengths), start, self.separators)
             else:
                 words = self.spell(values)
                 if unit > 1:
                     words = list(map(str.rjust, words, widths(start, _lengths(words)).tolist()))
-                write(_join_words(words, start, self.separators))
+                yield _join_words(words, start, self.separators)
 
 
 def _lengths(words: list[str]) -> HostArray:
@@ -132,12 +131,12 @@ def _csv_fields(spell: Speller, values: HostArray) -> list[str]:
     ]
 
 
-def write_plain(display: Display, options: PrintOptions) -> None:
+def plain_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
     slices, rows, columns, channels = display.axes.lengths
     row, after_value, after_row = columns * channels, options.element_delim, options.row_delim
     if not display.values.size:
         for piece in split_range(slices * (rows + 1), _RUN):
-            write(after_row * len(piece))
+            yield after_row * len(piece)
         return
     separators = [
         Separator(1, after_value),
@@ -145,10 +144,10 @@ def write_plain(display: Display, options: PrintOptions) -> None:
         Separator(rows * row, after_value + 2 * after_row),
     ]
     display.make_streamable()
-    _Text(display, options, separators).write(rows * row if options.align else 1)
+    yield from _ValueText(display, options, separators).chunks(rows * row if options.align else 1)
 
 
-def write_csv(display: Display, options: PrintOptions) -> None:
+def csv_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
     if display.values.size:
         if options.precision is None:
             options = options._replace(precision="full")
@@ -157,7 +156,7 @@ def write_csv(display: Display, options: PrintOptions) -> None:
             Separator(display.axes.lengths.columns * display.axes.lengths.channels, "\n"),
         ]
         display.make_streamable()
-        _Text(display, options, separators).write(1)
+        yield from _ValueText(display, options, separators).chunks(1)
 
 
 def _json_words(values: HostArray) -> list[str]:
@@ -195,7 +194,7 @@ def _json_text(display: Display, bits: bool) -> Iterator[str]:
         yield _join_words(words, start, separators)
 
 
-def write_values_json(display: Display, options: PrintOptions) -> None:
+def json_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
     import tempfile
 
     # Nothing goes out until all is read, so that a failure can still be reported as one JSON object.
@@ -204,4 +203,4 @@ def write_values_json(display: Display, options: PrintOptions) -> None:
             spool.write(text.encode())
         spool.seek(0)
         while data := spool.read(1 << 20):
-            write(data)
+            yield data

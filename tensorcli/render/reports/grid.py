@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from rich.segment import Segment
+from rich.style import Style
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.border import Zone
 from tensorcli.core.dtypes import DType, is_inexact, is_number
 from tensorcli.render.options import PrintOptions
-from tensorcli.render.reports.lines import GAP
-from tensorcli.render.terminal import BAD, FAINT, WARN, paint, width_of
+from tensorcli.render.reports.lines import GAP, Line, joined, spaces, styled, text_width, width_of
+from tensorcli.render.reports.styles import BAD, FAINT, WARN
 from tensorcli.render.words import speller
 
 # What stands left of the decimal point; of "nan" and "inf", the first letter.
@@ -23,18 +25,18 @@ class Mark(NamedTuple):
 
     before: str
     after: str
-    style: str
+    style: Style | None
     meaning: str
 
     @property
-    def legend(self) -> str:
-        return f"{paint(f'{self.before}x{self.after}', self.style)} {self.meaning}"
+    def legend(self) -> Line:
+        return styled(f"{self.before}x{self.after}", self.style) + styled(f" {self.meaning}")
 
 
 _PADDING = Mark("(", ")", FAINT, "padding")
 _INVALID = Mark("", "?", WARN, "outside the valid region")
 _NONFINITE = Mark("*", "*", BAD, "NaN or infinite")
-_CUT = Mark("", "…", "", "cut short, whole with --all")
+_CUT = Mark("", "…", None, "cut short, whole with --all")
 _MARKS = (_PADDING, _INVALID, _NONFINITE, _CUT)
 _ZONE_MARKS = {Zone.PADDING: _PADDING, Zone.INVALID: _INVALID}
 
@@ -62,8 +64,8 @@ class CellMaker:
             return Cell("·")
         split = found.end() if self.has_points and (found := _WHOLE_PART.match(text)) else 0
         cell = Cell(text[:split], text[split:])
-        if self.longest is not None and width_of(text) > self.longest:
-            cell = Cell("", text[: self.longest * len(text) // width_of(text) - 1]).marked(_CUT)
+        if self.longest is not None and text_width(text) > self.longest:
+            cell = Cell("", text[: self.longest * len(text) // text_width(text) - 1]).marked(_CUT)
         if not finite:
             cell = cell.marked(_NONFINITE)
         return cell if zone == Zone.VALID or self.border_only else cell.marked(_ZONE_MARKS[zone])
@@ -81,38 +83,40 @@ class Column(NamedTuple):
     """A header and a line for each row, all `width` wide."""
 
     width: int
-    header: str
-    lines: list[str]
+    header: Line
+    lines: list[Line]
     marks: frozenset[Mark] = frozenset()
 
 
-def _channel_lines(header: str, cells: Sequence[Cell]) -> list[str]:
+def _channel_lines(header: str, cells: Sequence[Cell]) -> list[Line]:
     # A number is headed at its units, and text at its start.
     cells = [Cell(header) if any(cell.left for cell in cells) else Cell("", header), *cells]
     left = max(len(cell.left) for cell in cells)
-    right = max(width_of(cell.right) for cell in cells)
+    right = max(text_width(cell.right) for cell in cells)
     lines = []
-    for cell in cells:
-        style = BAD if _NONFINITE in cell.marks else cell.marks[-1].style if cell.marks else ""
-        text = " " * (left - len(cell.left)) + paint(cell.left + cell.right, style)
-        lines.append(text + " " * (right - width_of(cell.right)))
+    for at, cell in enumerate(cells):
+        style = BAD if _NONFINITE in cell.marks else cell.marks[-1].style if cell.marks else None
+        text = " " * (left - len(cell.left)) + cell.left + cell.right + " " * (right - text_width(cell.right))
+        lines.append([Segment(text, style if at else FAINT)])
     return lines
 
 
 def make_column(header: str, cells: HostArray) -> Column:
     """From cells by row and channel."""
     channels = [_channel_lines("" if at else header, cells[:, at].tolist()) for at in range(cells.shape[1])]
-    head, *lines = map(" ".join, zip(*channels, strict=True))
+    head, *lines = (
+        channels[0] if len(channels) == 1 else (joined(spaces(1), row) for row in zip(*channels, strict=True))
+    )
     marks = frozenset(mark for cell in cells.flat for mark in cell.marks)
-    return Column(width_of(head), paint(head, FAINT), lines, marks)
+    return Column(width_of(head), head, lines, marks)
 
 
 def gap_column(rows: int) -> Column:
-    dots = paint("…", FAINT)
+    dots = styled("…", FAINT)
     return Column(1, dots, [dots] * rows)
 
 
-def legend(marks: set[Mark]) -> list[str]:
+def legend(marks: set[Mark]) -> list[Line]:
     return [mark.legend for mark in _MARKS if mark in marks]
 
 
@@ -123,7 +127,7 @@ class Frame:
         self.margin = max(map(len, labels))
         self.labels = labels
         self.rule = " │ " if self.margin else "  "
-        self.gap = paint(" │ ", FAINT) if channels > 1 else GAP
+        self.gap = styled(" │ ", FAINT) if channels > 1 else styled(GAP)
         self.room = width - self.margin - len(self.rule)
 
     def fits(self, columns: Sequence[Column]) -> bool:
@@ -138,13 +142,13 @@ class Frame:
             band.append(column)
         yield band
 
-    def header(self, columns: Sequence[Column]) -> str:
-        headers = (" " * width_of(self.gap)).join(column.header for column in columns)
-        return " " * (self.margin + len(self.rule)) + headers
+    def header(self, columns: Sequence[Column]) -> Line:
+        headers = joined(spaces(width_of(self.gap)), (column.header for column in columns))
+        return spaces(self.margin + len(self.rule)) + headers
 
-    def row(self, columns: Sequence[Column], label: int, line: int) -> str:
-        start = paint(self.labels[label].rjust(self.margin) + self.rule, FAINT)
-        return start + self.gap.join(column.lines[line] for column in columns)
+    def row(self, columns: Sequence[Column], label: int, line: int) -> Line:
+        start = styled(self.labels[label].rjust(self.margin) + self.rule, FAINT)
+        return start + joined(self.gap, [column.lines[line] for column in columns])
 
-    def row_gap(self) -> str:
-        return paint("⋮".rjust(self.margin) + self.rule, FAINT)
+    def row_gap(self) -> Line:
+        return styled("⋮".rjust(self.margin) + self.rule, FAINT)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from tensorcli.core.dtypes import is_float
 from tensorcli.ops.show.display import Display
-from tensorcli.render.reports.lines import flow, layout_phrases, wrap
-from tensorcli.render.terminal import ACCENT, FAINT, STRONG, escape, paint
+from tensorcli.render.reports.lines import Line, flow, styled, wrap
+from tensorcli.render.reports.phrases import layout_phrases
+from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
+from tensorcli.render.words import escape
 
-# For files and pipes.
-DEFAULT_WIDTH = 100
 _REGIONS = {
     "valid": "the valid region",
     "no-padding": "all but the padding",
@@ -25,13 +25,13 @@ def _what_is_shown(display: Display) -> str:
     return f"showing {', '.join(parts)}" if parts else ""
 
 
-def heading(display: Display, width: int) -> list[str]:
+def heading(display: Display, width: int) -> list[Line]:
     title = [
-        paint(escape(display.title), STRONG),
-        str(display.values.shape),
-        *(paint(line, ACCENT) for line in wrap(escape(display.type_name), width)),
+        styled(escape(display.title), STRONG),
+        styled(str(display.values.shape)),
+        *wrap(styled(escape(display.type_name), ACCENT), width),
     ]
-    layout = [paint(phrase, FAINT) for phrase in (*layout_phrases(display.layout), _what_is_shown(display))]
+    layout = [styled(phrase, FAINT) for phrase in (*layout_phrases(display.layout), _what_is_shown(display))]
     return flow(title, width) + flow(layout, width)
 
 

@@ -1,11 +1,11 @@
 """`print --heatmap`: slices as panels of coloured cells, or of shades where there is no colour."""
 
-import itertools
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from rich.console import Console
+from rich.style import Style
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_complex
@@ -13,16 +13,26 @@ from tensorcli.core.regions import split_range, unravel
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.heatmap import Bin, Heat, Plane, measure_heat
 from tensorcli.render.options import PrintOptions
-from tensorcli.render.reports.heading import DEFAULT_WIDTH, heading, slice_title
-from tensorcli.render.reports.lines import flow, pad_right, wrap
-from tensorcli.render.terminal import ACCENT, FAINT, has_color, paint, terminal_width, width_of, write_lines
+from tensorcli.render.reports.heading import heading, slice_title
+from tensorcli.render.reports.lines import (
+    Line,
+    Report,
+    flow,
+    joined,
+    pad_right,
+    spaces,
+    styled,
+    width_of,
+    wrap,
+)
+from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted, word
 
 # Viridis in the 256 colours of xterm. It has no red, which is kept for NaN and Inf.
 _COLORS = (53, 54, 60, 61, 25, 31, 30, 36, 35, 71, 77, 113, 149, 184, 226)
 _SHADES = "·░▒▓█"
-_ALARM = "bold color(231) on color(160)"
-# Those that come first win a cell.
+_ALARM = Style.parse("bold color(231) on color(160)")
+# A cell that holds several of these shows the first.
 _SIGNS = {
     Plane.NAN: ("N", "NaN"),
     Plane.POSINF: ("+", "+Inf"),
@@ -48,28 +58,28 @@ def _divide_up(length: int, parts: int) -> int:
 class _Scale(NamedTuple):
     low: float
     high: float
-    steps: list[str]
+    steps: list[Line]
 
     @classmethod
-    def of(cls, means: HostArray, cell: int) -> "_Scale":
+    def of(cls, means: HostArray, cell: int, has_color: bool) -> "_Scale":
         finite = means[np.isfinite(means)]
-        colored = [paint("█" * cell, f"color({color}) on color({color})") for color in _COLORS]
-        steps = colored if has_color(sys.stdout) else [shade * cell for shade in _SHADES]
+        colored = [styled("█" * cell, Style.parse(f"color({color}) on color({color})")) for color in _COLORS]
+        steps = colored if has_color else [styled(shade * cell) for shade in _SHADES]
         return cls(float(finite.min()), float(finite.max()), steps) if finite.size else cls(0, 0, [])
 
-    def step(self, mean: float) -> str:
+    def step(self, mean: float) -> Line:
         # Halves, since the whole difference could overflow.
         span = self.high / 2 - self.low / 2
         share = (mean / 2 - self.low / 2) / span if span else 0.5
         return self.steps[min(len(self.steps) - 1, int(share * len(self.steps)))]
 
     @property
-    def legend(self) -> str:
+    def legend(self) -> Line:
         if not self.steps:
-            return ""
+            return []
         if self.low == self.high:
-            return f"{self.step(self.low)} {word(self.low)}"
-        return f"{word(self.low)} {''.join(self.steps)} {word(self.high)}"
+            return self.step(self.low) + styled(f" {word(self.low)}")
+        return styled(f"{word(self.low)} ") + joined([], self.steps) + styled(f" {word(self.high)}")
 
 
 class _Panels:
@@ -112,32 +122,34 @@ class _Panels:
         ruler = "".join(str(label).ljust(every * self.cell) for label in labels[::every]).rstrip()
         return ruler if len(ruler) <= cells * self.cell else ruler.rpartition(" ")[0].rstrip()
 
-    def _sign(self, plane: Plane) -> str:
-        return paint(_SIGNS[plane][0] * self.cell, _ALARM if plane in _NONFINITE else FAINT)
+    def _sign(self, plane: Plane) -> Line:
+        return styled(_SIGNS[plane][0] * self.cell, _ALARM if plane in _NONFINITE else FAINT)
 
-    def _cell(self, scale: _Scale, mean: float, counts: list[float]) -> str:
+    def _cell(self, scale: _Scale, mean: float, counts: list[float]) -> Line:
         if counts[Plane.POSINF] and counts[Plane.NEGINF] and not counts[Plane.NAN]:
-            return paint(_BOTH_INFINITIES * self.cell, _ALARM)
+            return styled(_BOTH_INFINITIES * self.cell, _ALARM)
         for plane in _NONFINITE if counts[Plane.FINITE] else _SIGNS:
             if counts[plane]:
                 return self._sign(plane)
-        return scale.step(mean) if counts[Plane.FINITE] else " " * self.cell
+        return scale.step(mean) if counts[Plane.FINITE] else spaces(self.cell)
 
-    def _panel(self, heat: Heat, scale: _Scale, number: int, slices: range) -> list[str]:
+    def _panel(self, heat: Heat, scale: _Scale, number: int, slices: range) -> list[Line]:
         means, counts = heat.means[number].tolist(), np.moveaxis(heat.counts[:, number], 0, -1).tolist()
         rows = [
-            "".join(self._cell(scale, *cell) for cell in zip(*row, strict=True))
+            joined([], (self._cell(scale, *cell) for cell in zip(*row, strict=True)))
             for row in zip(means, counts, strict=True)
         ]
-        return [paint(self._title(slices), ACCENT), paint(self._ruler(len(means[0])), FAINT), *rows]
+        return [styled(self._title(slices), ACCENT), styled(self._ruler(len(means[0])), FAINT), *rows]
 
-    def _legend(self, heat: Heat, scale: _Scale) -> list[str]:
+    def _legend(self, heat: Heat, scale: _Scale) -> list[Line]:
         parts = [scale.legend]
         for plane, (_, meaning) in _SIGNS.items():
             if count := int(heat.counts[plane].sum()):
-                parts.append(f"{self._sign(plane)} {f'{count:,} ' if plane in _NONFINITE else ''}{meaning}")
+                parts.append(
+                    self._sign(plane) + styled(f" {f'{count:,} ' if plane in _NONFINITE else ''}{meaning}")
+                )
         if (heat.counts[Plane.POSINF] * heat.counts[Plane.NEGINF]).any():
-            parts.append(f"{paint(_BOTH_INFINITIES * self.cell, _ALARM)} both infinities")
+            parts.append(styled(_BOTH_INFINITIES * self.cell, _ALARM) + styled(" both infinities"))
         sizes = zip(
             (*self.size, self.axes.lengths.channels), ("slice", "row", "column", "channel"), strict=True
         )
@@ -150,12 +162,12 @@ class _Panels:
             )
         if self.size.slices > 1:
             remark += " --all shows each slice."
-        remarks = [paint(line, FAINT) for line in wrap(remark, self.width) if line]
+        remarks = wrap(styled(remark, FAINT), self.width) if remark else []
         return flow(parts, self.width, "   ") + remarks
 
-    def page(self, slices: range) -> Iterator[str]:
+    def page(self, slices: range, has_color: bool) -> Iterator[Line]:
         heat = measure_heat(self.display, slices, self.size)
-        scale = _Scale.of(heat.means, self.cell)
+        scale = _Scale.of(heat.means, self.cell, has_color)
         panels = [
             self._panel(heat, scale, number, slices[piece.start : piece.stop])
             for number, piece in enumerate(split_range(len(slices), self.size.slices))
@@ -164,18 +176,22 @@ class _Panels:
         margins = ["", "", *map(str, self.row_labels[:: self.size.rows])]
         for shelf in split_range(len(panels), self._across(widest)):
             lines = [
-                paint(f"{margin:>{self.margin - 1}} ", FAINT)
-                + _PANEL_GAP.join(pad_right(part, widest) for part in parts)
+                styled(f"{margin:>{self.margin - 1}} ", FAINT)
+                + joined(styled(_PANEL_GAP), (pad_right(part, widest) for part in parts))
                 for margin, *parts in zip(margins, *panels[shelf.start : shelf.stop], strict=True)
             ]
-            yield from ["", *lines[0 if self.axes.lead else 1 :]]
-        yield from ["", *self._legend(heat, scale)]
+            yield from [[], *lines[0 if self.axes.lead else 1 :]]
+        yield from [[], *self._legend(heat, scale)]
 
 
-def show_heatmap(display: Display, options: PrintOptions) -> None:
-    width = terminal_width(DEFAULT_WIDTH)
-    lines = heading(display, width)
-    panels = _Panels(display, width, options.all)
-    for slices in split_range(display.axes.lengths.slices, _PANELS_OF_A_PAGE * panels.size.slices):
-        write_lines(itertools.chain(lines, panels.page(slices)))
-        lines = []
+class HeatMap(Report):
+    """Of a tensor that is not empty. It reads the values while it is rendered."""
+
+    def __init__(self, display: Display, options: PrintOptions) -> None:
+        self.display, self.options = display, options
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        yield from heading(self.display, width)
+        panels = _Panels(self.display, width, self.options.all)
+        for slices in split_range(self.display.axes.lengths.slices, _PANELS_OF_A_PAGE * panels.size.slices):
+            yield from panels.page(slices, console.color_system is not None)

@@ -1,59 +1,95 @@
-"""Laying out lines that may be painted. Rich's tables take too long for thousands of rows."""
+"""Renderables that lay out their own lines.
+
+Rich's Table takes seconds for ten thousand rows, and its Text breaks lines inside an index. So listings,
+grids and sentences are built as lines of Rich's segments. Text from a file must pass through `escape` first.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
-from tensorcli.core.layout import Layout
-from tensorcli.render.terminal import width_of
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
+from rich.style import Style
 
+Line = list[Segment]
 GAP = "  "
-# The width of a file or a pipe, where a report keeps each item on one line for grep.
-UNLIMITED = 1 << 16
 # A space that is not inside an index or a shape.
 _BREAK = re.compile(r" (?![-\d, :]{0,30}[\])])")
 
 
-def pad_right(text: str, width: int) -> str:
-    return text + " " * (width - width_of(text))
+def styled(text: str, style: Style | None = None) -> Line:
+    return [Segment(text, style)] if text else []
 
 
-def pad_left(text: str, width: int) -> str:
-    return " " * (width - width_of(text)) + text
+def spaces(count: int) -> Line:
+    return styled(" " * count)
 
 
-def flow(parts: Iterable[str], width: int, gap: str = GAP, first: str = "", later: str = "") -> list[str]:
+def text_width(text: str) -> int:
+    """How many cells of a terminal it takes."""
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def width_of(line: Line) -> int:
+    return text_width("".join([segment.text for segment in line]))
+
+
+def pad_right(line: Line, width: int) -> Line:
+    return line + spaces(width - width_of(line))
+
+
+def pad_left(line: Line, width: int) -> Line:
+    return spaces(width - width_of(line)) + line
+
+
+def joined(gap: Line, parts: Iterable[Line]) -> Line:
+    return [segment for part in parts for segment in (*gap, *part)][len(gap) :]
+
+
+def flow(
+    parts: Iterable[Line], width: int, gap: str = GAP, first: Line | None = None, later: Line | None = None
+) -> list[Line]:
     """The parts on as few lines as fit, after the indents `first` and `later`. No part is ever split."""
-    lines: list[str] = []
+    lines: list[Line] = []
     for part in filter(None, parts):
         if lines and width_of(lines[-1]) + len(gap) + width_of(part) <= width:
-            lines[-1] += gap + part
+            lines[-1] += styled(gap) + part
         else:
-            lines.append((later if lines else first) + part)
+            lines.append(((later if lines else first) or []) + part)
     return lines
 
 
-def wrap(text: str, width: int, first: str = "", later: str = "") -> list[str]:
-    if width_of(first + text) <= width:
-        return [first + text]
-    return flow(_BREAK.split(text), width, " ", first, later)
+def wrap(line: Line, width: int, first: Line | None = None, later: Line | None = None) -> list[Line]:
+    if width_of(whole := (first or []) + line) <= width:
+        return [whole]
+    words: list[Line] = [[]]
+    for text, style, _ in line:
+        start, *others = _BREAK.split(text)
+        words[-1] += styled(start, style)
+        words += [styled(other, style) for other in others]
+    return flow(words, width, " ", first, later)
 
 
-def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    """A small table; `sides` has a "<" or ">" for each column."""
-    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
-    pads = [pad_left if side == ">" else pad_right for side in sides]
-    return [
-        GAP.join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows
-    ]
+def _without_trailing_spaces(line: Line) -> Line:
+    end = len(line)
+    while end and not line[end - 1].text.strip(" "):
+        end -= 1
+    return line[: end - 1] + styled(line[end - 1].text.rstrip(" "), line[end - 1].style) if end else []
 
 
-def layout_phrases(layout: Layout) -> list[str]:
-    """The parts of a layout, spelt as their options take them."""
-    phrases = []
-    for name, part in layout.parts().items():
-        if name == "padding":
-            part = ",".join(map(str, part))
-        elif name == "valid":
-            part = ",".join(f"{start}:{stop}" for start, stop in part)
-        phrases.append(f"{name.replace('_', '-')} {part}")
-    return phrases
+class Report(ABC):
+    """A Rich renderable that is made line by line, for the width that it is given."""
+
+    @abstractmethod
+    def lines(self, console: Console, width: int) -> Iterable[Line]: ...
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in self.lines(console, options.max_width):
+            if console.color_system is None:
+                # Rich's time goes by the number of segments.
+                yield Segment("".join([segment.text for segment in line]).rstrip(" ") + "\n")
+            else:
+                yield from _without_trailing_spaces(line)
+                yield Segment.line()

@@ -1,13 +1,31 @@
 """Many tensors as a tree whose columns line up. Columns that do not fit go on a further line."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rich.console import Console
+
 from tensorcli.core.address import ancestors, relative_name
-from tensorcli.ops.reports import FileListing, GroupInfo, LinkInfo, TensorInfo
+from tensorcli.core.sizes import format_size
+from tensorcli.ops.reports import FileListing, GroupInfo, Inspection, LinkInfo, TensorInfo
 from tensorcli.render.reports import phrases
-from tensorcli.render.reports.lines import GAP, flow, pad_left, pad_right, wrap
-from tensorcli.render.terminal import ACCENT, BAD, FAINT, GROUP, STRONG, escape, paint, width_of
+from tensorcli.render.reports.lines import (
+    GAP,
+    Line,
+    Report,
+    flow,
+    joined,
+    pad_left,
+    pad_right,
+    spaces,
+    styled,
+    text_width,
+    width_of,
+    wrap,
+)
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
+from tensorcli.render.words import counted, escape
 
 Entry = TensorInfo | GroupInfo | LinkInfo
 
@@ -17,18 +35,18 @@ _LONGEST_TYPE = 24
 _WIDEST_NAMES = 72
 
 
-class _Row(NamedTuple):
-    # The tree's lines before the label, and before the lines below it.
+class _TreeRow(NamedTuple):
+    # The tree's connectors: `branch` before the label, and `trunk` before any further lines of the row.
     branch: str
     trunk: str
     label: str
     entry: Entry | None
 
 
-def _tree(listing: FileListing) -> list[_Row]:
+def _tree(listing: FileListing) -> list[_TreeRow]:
     entries = listing.entries
     if len(entries) == 1 or not listing.has_names:
-        return [_Row("", "", escape(entry.address), entry) for entry in entries]
+        return [_TreeRow("", "", escape(entry.address), entry) for entry in entries]
     # The address named this group, so it stands for the file.
     top = entries[0] if entries and isinstance(entries[0], GroupInfo) else None
     if top and top.name and not all(top.name in ancestors(entry.name) for entry in entries[1:]):
@@ -41,41 +59,44 @@ def _tree(listing: FileListing) -> list[_Row]:
         if isinstance(entry, GroupInfo):
             groups.add(entry.name)
     last_child = {parent: at for at, parent in enumerate(parents)}
-    rows = [_Row("", "│  " if entries else "", escape(top.address if top else listing.path), top)]
+    rows = [_TreeRow("", "│  " if entries else "", escape(top.address if top else listing.path), top)]
     trunks = {root: ""}
     for at, (entry, parent) in enumerate(zip(entries, parents, strict=True)):
         branch, trunk = ("└─ ", "   ") if last_child[parent] == at else ("├─ ", "│  ")
         trunks[entry.name] = trunks[parent] + trunk
         below = trunks[entry.name] + ("│  " if entry.name in last_child else "")
-        rows.append(_Row(trunks[parent] + branch, below, escape(relative_name(entry.name, parent)), entry))
+        rows.append(
+            _TreeRow(trunks[parent] + branch, below, escape(relative_name(entry.name, parent)), entry)
+        )
     return rows
 
 
-def _cells(info: TensorInfo) -> dict[str, str]:
+def _cells(info: TensorInfo) -> dict[str, Line]:
     type_name = escape(info.dtype)
     cells = {
-        "shape": phrases.shape_text(info),
-        "dtype": paint(type_name if len(type_name) <= _LONGEST_TYPE else "see below", ACCENT),
-        "size": phrases.size_text(info),
+        "shape": styled(phrases.shape_text(info)),
+        "dtype": styled(type_name if len(type_name) <= _LONGEST_TYPE else "see below", ACCENT),
+        "size": styled(phrases.size_text(info)),
     }
     if info.stats:
-        cells |= {name: phrases.figure(getattr(info.stats, name), _DIGITS) for name in phrases.MOMENTS}
-        cells["zeros"] = f"{info.stats.zeros:,}"
+        cells |= {
+            name: styled(phrases.figure(getattr(info.stats, name), _DIGITS)) for name in phrases.MOMENTS
+        }
+        cells["zeros"] = styled(f"{info.stats.zeros:,}")
     if info.histogram:
         cells["histogram"] = phrases.sparkline(info.histogram, with_range=info.stats is None)
     return cells
 
 
-def _remarks(info: TensorInfo) -> list[str]:
+def _remarks(info: TensorInfo) -> list[Line]:
     remarks = [phrases.nonfinite_text(info.stats)] if info.stats else []
-    remarks += phrases.buffer_phrases(info) + [
-        paint(phrase, FAINT) for phrase in phrases.storage_phrases(info)
-    ]
+    remarks += map(styled, phrases.buffer_phrases(info))
+    remarks += [styled(phrase, FAINT) for phrase in phrases.storage_phrases(info)]
     return list(filter(None, remarks))
 
 
 class _Table:
-    def __init__(self, rows: Sequence[_Row], width: int, attrs: bool) -> None:
+    def __init__(self, rows: Sequence[_TreeRow], width: int, attrs: bool) -> None:
         self.rows, self.width, self.attrs = rows, width, attrs
         self.cells = {
             at: _cells(row.entry) for at, row in enumerate(rows) if isinstance(row.entry, TensorInfo)
@@ -84,7 +105,7 @@ class _Table:
         for cells in self.cells.values():
             for name, text in cells.items():
                 self.widths[name] = max(self.widths.get(name, len(name)), width_of(text))
-        names = [len(rows[at].branch) + width_of(rows[at].label) for at in self.cells]
+        names = [len(rows[at].branch) + text_width(rows[at].label) for at in self.cells]
         self.name_width = max([len("name"), *(size for size in names if size <= min(_WIDEST_NAMES, width))])
         self.indent = max([0, *(len(rows[at].trunk) for at in self.cells)]) + 1
         self.bands = self._plan_bands()
@@ -108,7 +129,7 @@ class _Table:
             bands[-1].append(name)
         return bands
 
-    def _lines(self, start: str, trunk: str, cells: dict[str, str]) -> list[str]:
+    def _lines(self, start: Line, trunk: Line, cells: dict[str, Line]) -> list[Line]:
         lines = []
         if width_of(start) > self.name_width and self.bands[0]:
             lines, start = [start], trunk
@@ -118,42 +139,66 @@ class _Table:
             line = pad_right(trunk, self.indent) if number else pad_right(start, self.name_width)
             for name in band:
                 pad = pad_right if name in ("shape", "dtype", "histogram") else pad_left
-                line += GAP + pad(cells.get(name, ""), self.widths[name])
+                line += styled(GAP) + pad(cells.get(name, []), self.widths[name])
             lines.append(line)
         return lines
 
-    def _tensor(self, row: _Row, info: TensorInfo, cells: dict[str, str]) -> Iterator[str]:
+    def _tensor(self, row: _TreeRow, info: TensorInfo, cells: dict[str, Line]) -> Iterator[Line]:
         failed = info.error or (info.stats and info.stats.first_nonfinite is not None)
-        trunk, indent = paint(row.trunk, FAINT), paint(row.trunk, FAINT) + "  "
-        label = paint(row.label, BAD if failed else STRONG if len(self.bands) > 1 else "")
-        lines = self._lines(paint(row.branch, FAINT) + label, trunk, cells)
+        trunk, indent = styled(row.trunk, FAINT), styled(row.trunk, FAINT) + spaces(2)
+        label = styled(row.label, BAD if failed else STRONG if len(self.bands) > 1 else None)
+        lines = self._lines(styled(row.branch, FAINT) + label, trunk, cells)
         remarks = _remarks(info)
-        if remarks and width_of(joined := GAP.join([lines[-1], *remarks])) <= self.width:
-            lines[-1], remarks = joined, []
+        if remarks and width_of(one_line := joined(styled(GAP), [lines[-1], *remarks])) <= self.width:
+            lines[-1], remarks = one_line, []
         yield from lines
         if len(type_name := escape(info.dtype)) > _LONGEST_TYPE:
-            yield from wrap(type_name, self.width, indent, indent + " ")
+            yield from wrap(styled(type_name), self.width, indent, indent + spaces(1))
         yield from flow(remarks, self.width, GAP, indent, indent)
         if info.error:
-            for line in wrap(f"cannot be read: {escape(info.error)}", self.width - width_of(indent)):
-                yield indent + paint(line, BAD)
+            yield from wrap(styled(f"cannot be read: {escape(info.error)}", BAD), self.width, indent, indent)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[Line]:
         if self.cells:
-            header = self._lines("name", "", {name: name for name in self.widths})
-            yield from (paint(line.rstrip(), FAINT) for line in header)
+            yield from self._lines(
+                styled("name", FAINT), [], {name: styled(name, FAINT) for name in self.widths}
+            )
         for at, row in enumerate(self.rows):
-            entry, branch, trunk = row.entry, paint(row.branch, FAINT), paint(row.trunk, FAINT)
+            entry, branch, trunk = row.entry, styled(row.branch, FAINT), styled(row.trunk, FAINT)
             if isinstance(entry, TensorInfo):
                 yield from self._tensor(row, entry, self.cells[at])
             elif isinstance(entry, LinkInfo):
-                parts = [row.label, f"→ {escape(entry.target)}", paint(f"({entry.kind} link)", FAINT)]
-                yield from flow(parts, self.width, " ", branch, trunk + "  ")
+                parts = [
+                    styled(row.label),
+                    styled(f"→ {escape(entry.target)}"),
+                    styled(f"({entry.kind} link)", FAINT),
+                ]
+                yield from flow(parts, self.width, " ", branch, trunk + spaces(2))
             else:
-                yield branch + (paint(f"{row.label}/", GROUP) if branch else paint(row.label, STRONG))
+                yield branch + (styled(f"{row.label}/", GROUP) if branch else styled(row.label, STRONG))
             if self.attrs and isinstance(entry, TensorInfo | GroupInfo):
-                yield from phrases.attr_lines(entry.attrs, self.width, trunk + "  ")
+                yield from phrases.attr_lines(entry.attrs, self.width, trunk + spaces(2))
 
 
-def listing_lines(files: Sequence[FileListing], width: int, attrs: bool) -> Iterator[str]:
-    return _Table([row for listing in files for row in _tree(listing)], width, attrs).lines()
+def _totals(files: int, tensors: list[TensorInfo], width: int) -> list[Line]:
+    values = sum(math.prod(info.shape) for info in tensors if info.shape is not None)
+    parts = [counted(len(tensors), "tensor") + f" in {files:,} files" * (files > 1)]
+    if tensors:
+        parts += [counted(values, "value"), format_size(sum(info.nbytes or 0 for info in tensors))]
+    nonfinite = sum(1 for info in tensors if info.stats and info.stats.first_nonfinite is not None)
+    unreadable = sum(1 for info in tensors if info.error)
+    troubles = ((nonfinite, "with NaN or Inf"), (unreadable, "unreadable"))
+    alarms = [styled(f"{count:,} {what}", BAD) for count, what in troubles if count]
+    return flow([*map(styled, parts), *alarms], width, ", ")
+
+
+class Listing(Report):
+    def __init__(self, inspection: Inspection, *, attrs: bool) -> None:
+        self.inspection, self.attrs = inspection, attrs
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        files = self.inspection.files
+        yield from _Table([row for listing in files for row in _tree(listing)], width, self.attrs).lines()
+        yield []
+        tensors = [entry for entry in self.inspection.entries if isinstance(entry, TensorInfo)]
+        yield from _totals(len(files), tensors, width)

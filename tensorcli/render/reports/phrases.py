@@ -1,20 +1,20 @@
-"""What `inspect` says of one tensor, as text for a card or a table."""
+"""What `inspect` says of one tensor, in phrases for a card or a listing."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports import Histogram, Stats, TensorInfo
-from tensorcli.render.reports.lines import aligned, layout_phrases, wrap
-from tensorcli.render.terminal import ACCENT, BAD, FAINT, escape, paint
-from tensorcli.render.words import counted, index_text, word
+from tensorcli.render.reports.lines import Line, spaces, styled, wrap
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT
+from tensorcli.render.words import counted, escape, index_text, word
 
 MOMENTS = ("min", "max", "mean", "std")
 _BARS = "▁▂▃▄▅▆▇█"
-_LONGEST_BAR = 50
 _MOST_ITEMS = 24
 _MOST_CHARACTERS = 600
 
@@ -47,37 +47,22 @@ def figure(value: int | float | None, digits: int) -> str:
     return "-" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else f"{value:d}"
 
 
-def nonfinite_text(stats: Stats) -> str:
+def nonfinite_text(stats: Stats) -> Line:
     counts = ((stats.nan, "NaN"), (stats.posinf, "+Inf"), (stats.neginf, "-Inf"))
     text = ", ".join(f"{count:,} {kind}" for count, kind in counts if count)
     first = stats.first_nonfinite
-    return paint(text if first is None else f"{text}; first at {index_text(first)}", BAD)
+    return styled(text if first is None else f"{text}; first at {index_text(first)}", BAD)
 
 
-def sparkline(histogram: Histogram, *, with_range: bool) -> str:
+def sparkline(histogram: Histogram, *, with_range: bool) -> Line:
     """A bin that is not empty always shows."""
     if not any(histogram.counts):
-        return ""
+        return []
     tallest = max(histogram.counts)
     bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
-    return paint(bars, ACCENT) + f" {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}" * with_range
-
-
-def histogram_lines(histogram: Histogram, width: int) -> list[str]:
-    if not any(histogram.counts):
-        return ["no finite values"]
-    for digits in range(4, 18):
-        edges = [f"{edge:.{digits}g}" for edge in histogram.edges]
-        if len(set(edges)) == len(set(histogram.edges)):
-            break
-    rows = [
-        (f"{low} …", high, f"{count:,}")
-        for low, high, count in zip(edges, edges[1:], histogram.counts, strict=False)
-    ]
-    lines = aligned(rows, ">>>")
-    longest, tallest = max(4, min(_LONGEST_BAR, width - len(lines[0]) - 2)), max(histogram.counts)
-    bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
-    return [f"{line}  {paint(bar, ACCENT)}" for line, bar in zip(lines, bars, strict=True)]
+    return styled(bars, ACCENT) + styled(
+        f" {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}" * with_range
+    )
 
 
 def _attr_text(value: Any) -> str:
@@ -90,8 +75,19 @@ def _attr_text(value: Any) -> str:
     return text
 
 
-def attr_lines(attrs: Attrs, width: int, indent: str = "") -> Iterator[str]:
+def attr_lines(attrs: Attrs, width: int, indent: Line) -> Iterator[Line]:
     for name, value in attrs.items():
-        yield from wrap(
-            f"{paint(f'@{escape(name)} =', FAINT)} {_attr_text(value)}", width, indent, indent + "  "
-        )
+        line = styled(f"@{escape(name)} =", FAINT) + styled(f" {_attr_text(value)}")
+        yield from wrap(line, width, indent, indent + spaces(2))
+
+
+def layout_phrases(layout: Layout) -> list[str]:
+    """The parts of a layout, spelt as their options take them."""
+    phrases = []
+    for name, part in layout.parts().items():
+        if name == "padding":
+            part = ",".join(map(str, part))
+        elif name == "valid":
+            part = ",".join(f"{start}:{stop}" for start, stop in part)
+        phrases.append(f"{name.replace('_', '-')} {part}")
+    return phrases

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from rich.console import Console
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import plan_c_order
@@ -21,15 +22,15 @@ from tensorcli.render.reports.grid import (
     legend,
     make_column,
 )
-from tensorcli.render.reports.heading import DEFAULT_WIDTH, heading, slice_title
-from tensorcli.render.reports.lines import flow, wrap
-from tensorcli.render.terminal import ACCENT, FAINT, paint, terminal_width, write_lines
+from tensorcli.render.reports.heading import heading, slice_title
+from tensorcli.render.reports.lines import Line, Report, flow, styled, wrap
+from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted, significant_digits
 
 # How many lines the slices of a summary may take, and what each takes beyond its rows.
 _LINES = 64
 _LINES_ROUND_SLICE = 3
-# Up to the first number, all are shown; beyond it, the second number.
+# Each pair is: the most that are shown in full, and how many from the two ends are shown beyond that.
 _ROWS_OF_ONE_SLICE = (40, 20)
 _ROWS_OF_MANY_SLICES = (16, 10)
 _VALUES_OF_VECTOR = (120, 80)
@@ -90,19 +91,19 @@ class _Grids:
         stacked = cells.reshape(-1, *cells.shape[2:])
         return [make_column(label, stacked[:, at]) for at, label in enumerate(labels)]
 
-    def _title(self, index: Sequence[int]) -> list[str]:
-        return ["", paint(slice_title(self.display, index), ACCENT)] if index else [""]
+    def _title(self, index: Sequence[int]) -> list[Line]:
+        return [[], styled(slice_title(self.display, index), ACCENT)] if index else [[]]
 
     def _grid(
         self, frame: Frame, columns: Sequence[Column], first_line: int = 0, gap_after: int | None = None
-    ) -> list[str]:
+    ) -> list[Line]:
         self.marks.update(*(column.marks for column in columns))
         rows = [frame.row(columns, row, first_line + row) for row in range(len(frame.labels))]
         if gap_after is not None:
             rows.insert(gap_after, frame.row_gap())
         return rows if self.axes.column is None else [frame.header(columns), *rows]
 
-    def _folded(self, spans: Sequence[range], cells: HostArray) -> list[str]:
+    def _folded(self, spans: Sequence[range], cells: HostArray) -> list[Line]:
         """Stretches of a vector, from its cells by position and channel: on one line, or folded into rows."""
         if len(spans) == 1 and len(cells) <= self.width:
             frame, columns = self._frame([0]), self._columns(spans[0], cells[None, None])
@@ -119,17 +120,17 @@ class _Grids:
                 break
         return self._grid(frame, columns, gap_after=len(spans[0]) // across if len(spans) > 1 else None)
 
-    def _page(self, index: Index, rows: range, columns: range, values: HostArray) -> list[str]:
+    def _page(self, index: Index, rows: range, columns: range, values: HostArray) -> list[Line]:
         region = self.axes.region(index, rows, columns)
         cells = self._cells(region, values.reshape(shape_of(region)))
         if self.axes.row is None:
-            return ["", *self._folded([columns], cells[0, 0])]
+            return [[], *self._folded([columns], cells[0, 0])]
         frame, lines = self._frame(rows), []
         for band in frame.bands(self._columns(columns, cells)):
             lines += self._title(index) + self._grid(frame, band)
         return lines
 
-    def pages(self) -> Iterator[list[str]]:
+    def pages(self) -> Iterator[list[Line]]:
         self.display.make_streamable()
         for region, block in self.display.blocks():
             lengths = self.axes.lengths_of(region)
@@ -149,12 +150,12 @@ class _Grids:
         if shown < length:
             self.left_out.append(f"{length - shown:,} of {counted(length, noun)}")
 
-    def vector(self) -> list[str]:
+    def vector(self) -> list[Line]:
         length = self.axes.lengths.columns
         spans = _ends(length, *_VALUES_OF_VECTOR)
         cells = self._read([0], [range(1)], spans)[0, 0]
         self._note(len(cells), length, "value" if self.axes.lengths.channels == 1 else "element")
-        return ["", *self._folded(spans, cells)]
+        return [[], *self._folded(spans, cells)]
 
     def _fitting(self, frame: Frame, columns: list[Column]) -> list[Column]:
         """As many columns from the two ends as fit."""
@@ -169,7 +170,7 @@ class _Grids:
         self._note(count, length, "column")
         return kept
 
-    def summary(self) -> list[str]:
+    def summary(self) -> list[Line]:
         slices, rows, columns, channels = self.axes.lengths
         whole_fits = slices * (rows + _LINES_ROUND_SLICE) <= _LINES and rows <= _ROWS_OF_ONE_SLICE[0]
         limits = _ROWS_OF_ONE_SLICE if slices == 1 or whole_fits else _ROWS_OF_MANY_SLICES
@@ -189,28 +190,33 @@ class _Grids:
         lines, gap_after = [], len(row_spans[0]) if len(row_spans) > 1 else None
         for number, at in enumerate(shown_slices):
             if number == len(slice_spans[0]):
-                lines += ["", paint(f"⋮ {counted(slices - len(shown_slices), 'slice')}", FAINT)]
+                lines += [[], styled(f"⋮ {counted(slices - len(shown_slices), 'slice')}", FAINT)]
             grid = self._grid(frame, kept, number * len(shown_rows), gap_after)
             lines += self._title(unravel(at, self.axes.lead)) + grid
         return lines
 
-    def footer(self) -> list[str]:
+    def footer(self) -> list[Line]:
         lines = flow(legend(self.marks), self.width, "   ")
         if self.left_out:
-            counts = wrap(f"Left out: {', '.join(self.left_out)}.", self.width)
-            text = flow([*counts, "Use an [INDEX] or --all."], self.width, " ")
-            lines += [paint(line, FAINT) for line in text]
-        return ["", *lines] if lines else []
+            counts = wrap(styled(f"Left out: {', '.join(self.left_out)}.", FAINT), self.width)
+            lines += flow([*counts, styled("Use an [INDEX] or --all.", FAINT)], self.width, " ")
+        return [[], *lines] if lines else []
 
 
-def show_pretty(display: Display, options: PrintOptions) -> None:
-    width = terminal_width(DEFAULT_WIDTH)
-    lines = heading(display, width)
-    grids = _Grids(display, options, width)
-    if options.all:
-        for page in grids.pages():
-            write_lines(lines + page)
-            lines = []
-    else:
-        lines += grids.vector() if grids.axes.row is None else grids.summary()
-    write_lines(lines + grids.footer())
+class TensorGrid(Report):
+    """Reads the values while it is rendered, since the width decides which of them are needed."""
+
+    def __init__(self, display: Display, options: PrintOptions) -> None:
+        self.display, self.options = display, options
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        yield from heading(self.display, width)
+        if not self.display.values.size:
+            yield from [[], styled("No values.")]
+            return
+        grids = _Grids(self.display, self.options, width)
+        if self.options.all:
+            yield from itertools.chain.from_iterable(grids.pages())
+        else:
+            yield from grids.vector() if grids.axes.row is None else grids.summary()
+        yield from grids.footer()

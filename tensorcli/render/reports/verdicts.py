@@ -3,67 +3,61 @@
 Sentences are wrapped on a terminal only, and commands never, so that they can be pasted.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from rich.console import Console
+from rich.text import Text
 
 from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.indexing import format_selection
 from tensorcli.kernels.closeness import Offender
 from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport, Failure
-from tensorcli.render.bulk.json_output import error_part, write_json
-from tensorcli.render.reports.lines import UNLIMITED, aligned, wrap
-from tensorcli.render.terminal import (
-    ACCENT,
-    BAD,
-    FAINT,
-    GOOD,
-    STRONG,
-    escape,
-    paint,
-    terminal_width,
-    write_lines,
-)
-from tensorcli.render.words import DEFAULT_DIGITS, counted, index_text, word
-
-_Failed = TypeVar("_Failed")
+from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG
+from tensorcli.render.reports.tables import table_lines
+from tensorcli.render.words import DEFAULT_DIGITS, counted, escape, index_text, word
 
 # So many failures are told in full, and so many in all get at least a line.
 _IN_FULL = 5
 _LISTED = 40
 _LONGEST_VALUE = 200
+_FIELD_MARGIN = 11
 _STATUS_WORDS = {"shape": "of another shape", "dtype": "of another dtype"}
 
 
-def _sentence(text: str, indent: str = "") -> list[str]:
-    return wrap(text, terminal_width(UNLIMITED), indent, " " * 5)
+def _sentence(line: Line, width: int, indent: int = 0) -> list[Line]:
+    return wrap(line, width, spaces(indent), spaces(5))
 
 
-def _failures(
-    failed: Sequence[_Failed], line: Callable[[_Failed], str], details: Callable[[_Failed], list[str]]
-) -> Iterator[str]:
+def _failures(width: int, count: int, failures: Iterable[tuple[str, str, Iterable[Line]]]) -> Iterator[Line]:
+    """Each has a name, a cause, and details that are only worked out if they are shown."""
     told, below = 0, []
-    for item in failed[:_LISTED]:
-        yield from _sentence(f"{paint('FAIL', BAD)} {line(item)}")
-        below = details(item) if told < _IN_FULL else []
+    for name, cause, details in itertools.islice(failures, _LISTED):
+        yield from _sentence(
+            styled("FAIL", BAD) + spaces(1) + styled(name, STRONG) + styled(f": {cause}"), width
+        )
+        below = list(details) if told < _IN_FULL else []
         told += bool(below)
-        yield from [*below, ""] if below else []
-    if len(failed) > _LISTED:
-        yield f"… and {len(failed) - _LISTED:,} more; --json and --junit list them all"
-    if failed and not below:
-        yield ""
+        yield from [*below, []] if below else []
+    if count > _LISTED:
+        yield styled(f"… and {count - _LISTED:,} more; --json and --junit list them all")
+    if count and not below:
+        yield []
 
 
-def _field(label: str, lines: Sequence[str]) -> list[str]:
+def _field(label: str, *lines: Line) -> list[Line]:
     return [
-        f"  {paint(('' if at else label).ljust(9), FAINT)}{line}" for at, line in enumerate(lines) if line
+        styled(f"  {'' if at else label}".ljust(_FIELD_MARGIN), FAINT) + line
+        for at, line in enumerate(lines)
+        if line
     ]
 
 
-def _commands(commands: Iterable[str]) -> list[str]:
-    return [f"  {paint(escape(command), ACCENT)}" for command in commands]
+def _commands(commands: Iterable[str]) -> list[Line]:
+    return [spaces(2) + styled(escape(command), ACCENT) for command in commands]
 
 
 def _number(value: int | float) -> str:
@@ -106,58 +100,61 @@ def comparison_cause(comparison: Comparison) -> str:
     return "; ".join(causes) or comparison.status
 
 
-def comparison_details(comparison: Comparison) -> list[str]:
-    if not comparison.mismatches:
-        return []
-    worst = [
-        (index_text(found.at), *_apart(found), "" if found.error is None else _number(found.error))
-        for found in comparison.worst
-    ]
-    header = [paint(name, FAINT) for name in ("index", "actual", "expected", "error")]
-    cosine = comparison.cosine
-    return [
-        *_field("within", [f"[{format_selection(comparison.box)}]"] if comparison.box else []),
-        *_field("largest", [_largest_errors(comparison.max_abs, comparison.max_rel, comparison.max_ulp)]),
-        *_field("cosine", [] if cosine is None else [f"{cosine:.9f}"]),
-        *_field("worst", aligned([header, *worst], "<>>>") if worst else []),
-        *_commands(comparison.commands),
-    ]
+class ComparisonDetails(Report):
+    """What follows the line of a tensor whose values differ."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        found = self.comparison
+        if not found.mismatches:
+            return
+        if found.box:
+            yield from _field("within", styled(f"[{format_selection(found.box)}]"))
+        yield from _field("largest", styled(_largest_errors(found.max_abs, found.max_rel, found.max_ulp)))
+        if found.cosine is not None:
+            yield from _field("cosine", styled(f"{found.cosine:.9f}"))
+        if found.worst:
+            header = [Text(name, FAINT) for name in ("index", "actual", "expected", "error")]
+            worst = (
+                (index_text(each.at), *_apart(each), "" if each.error is None else _number(each.error))
+                for each in found.worst
+            )
+            rows = [header, *(list(map(Text, row)) for row in worst)]
+            yield from _field("worst", *table_lines(console, width - _FIELD_MARGIN, rows, "<>>>"))
+        yield from _commands(found.commands)
 
 
-def _diff_summary(report: DiffReport) -> Iterator[str]:
+def _diff_summary(report: DiffReport, width: int) -> Iterator[Line]:
     comparisons = report.comparisons
     statuses = Counter(_STATUS_WORDS.get(found.status, found.status) for found in comparisons)
-    tally = "".join(statuses)
+    counts = "".join(statuses)
     if len(comparisons) > 1:
-        tally = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-    verdict = paint("OK", GOOD) if report.ok else paint("FAILED", BAD)
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    verdict = styled("OK", GOOD) if report.ok else styled("FAILED", BAD)
     sides = f"{escape(report.actual)} against {escape(report.expected)}"
-    yield from _sentence(f"{verdict} {sides} ({report.tolerance}): {tally}")
+    yield from _sentence(verdict + styled(f" {sides} ({report.tolerance}): {counts}"), width)
     if report.ok and "close" in statuses:
         maxima = (
             max((error for found in comparisons if (error := getattr(found, key)) is not None), default=None)
             for key in ("max_abs", "max_rel", "max_ulp")
         )
-        yield from _field("largest", [_largest_errors(*maxima)])
+        yield from _field("largest", styled(_largest_errors(*maxima)))
 
 
-def _comparison_object(comparison: Comparison) -> dict[str, Any]:
-    keys = ("name", "actual", "expected", "status", "mismatches", "max_abs", "max_rel", "max_ulp", "detail")
-    worst_index = comparison.worst[0].at if comparison.worst else None
-    return {**{key: getattr(comparison, key) for key in keys}, "worst_index": worst_index}
+class DiffVerdict(Report):
+    def __init__(self, report: DiffReport) -> None:
+        self.report = report
 
-
-def show_diff(report: DiffReport, *, json: bool, error: str | None) -> None:
-    if json:
-        tensors = list(map(_comparison_object, report.comparisons))
-        write_json({"ok": report.ok and not error, "tensors": tensors, **error_part(error)})
-    elif not (error and report.ok):
-        lines = _failures(
-            [comparison for comparison in report.comparisons if not comparison.ok],
-            lambda found: f"{paint(comparison_name(found), STRONG)}: {comparison_cause(found)}",
-            comparison_details,
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        failed = [comparison for comparison in self.report.comparisons if not comparison.ok]
+        failures = (
+            (comparison_name(each), comparison_cause(each), ComparisonDetails(each).lines(console, width))
+            for each in failed
         )
-        write_lines([*lines, *_diff_summary(report)])
+        yield from _failures(width, len(failed), failures)
+        yield from _diff_summary(self.report, width)
 
 
 def _failure_text(failure: Failure) -> str:
@@ -179,41 +176,33 @@ def checked_cause(checked: Checked) -> str:
     return _failure_text(_by_urgency(checked)[0])
 
 
-def checked_details(checked: Checked) -> list[str]:
-    failures = _by_urgency(checked)
-    others = failures[checked.error is None :]
-    commands = dict.fromkeys(failure.command for failure in failures if failure.command)
-    also = (line for failure in others for line in _sentence(f"also: {_failure_text(failure)}", "  "))
-    return [*also, *_commands(commands)]
+class CheckedDetails(Report):
+    """What follows the line of a tensor that failed its check."""
+
+    def __init__(self, checked: Checked) -> None:
+        self.checked = checked
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        failures = _by_urgency(self.checked)
+        for failure in failures[self.checked.error is None :]:
+            yield from _sentence(styled(f"also: {_failure_text(failure)}"), width, 2)
+        yield from _commands(dict.fromkeys(failure.command for failure in failures if failure.command))
 
 
-def _checked_object(checked: Checked) -> dict[str, Any]:
-    failures = [
-        {
-            "rule": found.rule,
-            "count": found.count_bad,
-            "first_index": found.first_index,
-            "detail": found.detail,
-        }
-        for found in checked.failures
-    ]
-    found = {"address": checked.address, "name": checked.name, "ok": checked.ok, "failures": failures}
-    return found if checked.error is None else {**found, "error": checked.error}
+class CheckVerdict(Report):
+    def __init__(self, report: CheckReport) -> None:
+        self.report = report
 
-
-def show_check(report: CheckReport, *, json: bool, error: str | None) -> None:
-    if json:
-        tensors = list(map(_checked_object, report.tensors))
-        write_json({"ok": report.ok and not error, "tensors": tensors, **error_part(error)})
-    elif not (error and report.ok):
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        report = self.report
         failed = [checked for checked in report.tensors if not checked.ok]
-        lines = _failures(
-            failed,
-            lambda found: f"{paint(escape(found.address), STRONG)}: {checked_cause(found)}",
-            checked_details,
+        failures = (
+            (escape(each.address), checked_cause(each), CheckedDetails(each).lines(console, width))
+            for each in failed
         )
-        verdict = f"{paint('FAILED', BAD)} {len(failed):,} of" if failed else paint("OK", GOOD)
-        summary = f"{verdict} {counted(len(report.tensors), 'tensor')} ({escape(', '.join(report.rules))})"
+        yield from _failures(width, len(failed), failures)
+        verdict = styled("FAILED", BAD) + styled(f" {len(failed):,} of") if failed else styled("OK", GOOD)
+        summary = f" {counted(len(report.tensors), 'tensor')} ({escape(', '.join(report.rules))})"
         if report.skipped:
             summary += f"; passed over {len(report.skipped):,} without numbers"
-        write_lines([*lines, *_sentence(summary)])
+        yield from _sentence(verdict + styled(summary), width)

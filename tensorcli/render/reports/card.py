@@ -1,0 +1,71 @@
+"""One tensor's facts, a labelled row for each."""
+
+import math
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from tensorcli.ops.reports import Histogram, Stats, TensorInfo
+from tensorcli.render.reports import phrases
+from tensorcli.render.reports.lines import GAP, Line, Report, flow, styled, width_of, wrap
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG
+from tensorcli.render.reports.tables import as_text, table_lines
+from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
+
+_MARGIN = 14
+_LONGEST_BAR = 50
+
+
+def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list[Line]:
+    if not any(histogram.counts):
+        return [styled("no finite values")]
+    for digits in range(4, 18):
+        edges = [f"{edge:.{digits}g}" for edge in histogram.edges]
+        if len(set(edges)) == len(set(histogram.edges)):
+            break
+    rows = [
+        (f"{low} …", high, f"{count:,}")
+        for low, high, count in zip(edges, edges[1:], histogram.counts, strict=False)
+    ]
+    lines = table_lines(console, width, [list(map(Text, row)) for row in rows], ">>>")
+    longest, tallest = max(4, min(_LONGEST_BAR, width - width_of(lines[0]) - 2)), max(histogram.counts)
+    bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
+    return [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]
+
+
+def _stats_rows(stats: Stats) -> Iterator[tuple[str, list[Line]]]:
+    for name in phrases.MOMENTS:
+        yield name, [styled(phrases.figure(getattr(stats, name), DEFAULT_DIGITS))]
+    share = f" ({100 * stats.zeros / stats.count_all:.3g}%)" if stats.zeros else ""
+    yield "zeros", [styled(f"{stats.zeros:,}{share}")]
+    yield "non-finite", [phrases.nonfinite_text(stats) or styled("none")]
+
+
+class Card(Report):
+    def __init__(self, info: TensorInfo, *, attrs: bool) -> None:
+        self.info, self.attrs = info, attrs
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        info, room = self.info, width - _MARGIN
+        count = (
+            [] if info.shape is None else [counted(math.prod(info.shape), "value"), phrases.size_text(info)]
+        )
+        rows = [
+            ("shape", [styled(phrases.shape_text(info))]),
+            ("dtype", wrap(styled(escape(info.dtype), ACCENT), room)),
+            ("size", flow(map(styled, count), room, ", ")),
+            ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
+            ("storage", flow(map(styled, [info.storage.format, *phrases.storage_phrases(info)]), room, ", ")),
+            ("attributes", list(phrases.attr_lines(info.attrs, room, [])) if self.attrs else []),
+            ("unreadable", wrap(styled(escape(info.error), BAD), room) if info.error else []),
+            *(_stats_rows(info.stats) if info.stats else ()),
+            ("histogram", _histogram_lines(console, info.histogram, room) if info.histogram else []),
+        ]
+        cells = [
+            (Text(f"  {label}".ljust(_MARGIN - len(GAP)), FAINT), as_text(*lines))
+            for label, lines in rows
+            if lines
+        ]
+        yield styled(escape(info.address), STRONG)
+        yield from table_lines(console, width, cells, "<<")
