@@ -29,7 +29,7 @@ _PRELOADED = (
         "formats.pipes",
         "formats.raw",
     ),
-    *("render.show", "render.reports.verdicts", "render.reports.listing", "engines.cpu"),
+    *("render.tensor", "render.reports.verdicts", "render.reports.listing", "engines.cpu"),
 )
 _CALLS = {
     os: "open close write pwrite ftruncate posix_fallocate sendfile fchmod fsync mkdir replace unlink rmdir",

@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.ops.reports import SelfTest
-from tensorcli.render.show import show_self_test
+from tensorcli.ops.reports.self_test import SelfTest
+from tensorcli.render.engines import show_self_test
 from tensorcli.render.terminal import Terminal
 
 ODD_NAME = "[red]w[b,c] :100: <&\x1b[31m\x07\n"

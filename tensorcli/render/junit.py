@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport
 from tensorcli.render.reports.lines import Report
 from tensorcli.render.reports.verdicts import (
     CheckedDetails,

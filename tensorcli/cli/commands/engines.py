@@ -5,7 +5,7 @@ from tensorcli.cli.declare import flag
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import General, RunOptions
 from tensorcli.engines.registry import ENGINE_NAMES, engine_status
-from tensorcli.render.show import show_engines, show_self_test
+from tensorcli.render.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 # Makes blocks so small that the test's tensors take every path that merges them.

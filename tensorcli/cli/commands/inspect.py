@@ -4,7 +4,7 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import argument, flag, option
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
-from tensorcli.render.show import show_inspection
+from tensorcli.render.inspection import show_inspection
 
 EXAMPLES = (
     "tensorcli inspect samples/activations.h5 --stats",

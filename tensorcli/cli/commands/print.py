@@ -1,7 +1,7 @@
 from tensorcli.cli.options.common import Common, OneTensor
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.ops.commands.print import display_input
-from tensorcli.render.show import show_tensor
+from tensorcli.render.tensor import show_tensor
 
 EXAMPLES = (
     "tensorcli print 'samples/weights.npy[:4, ::2]'",

@@ -44,7 +44,7 @@ class Delivery(NamedTuple):
             check_output(self.call, self.output)
             report_written(self.call, write_result(work, addresses, operation, self.output, self.writing))
             return
-        from tensorcli.render.show import show_tensor
+        from tensorcli.render.tensor import show_tensor
 
         display = display_result(work, addresses, operation, self.writing.conversion, bits=self.printing.hex)
         show_tensor(

@@ -8,8 +8,8 @@ from tensorcli.cli.declare import OptionGroup, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.table import by_suffix
-from tensorcli.ops.reports import CheckReport, DiffReport
-from tensorcli.render.show import show_verdict
+from tensorcli.ops.reports.verdicts import CheckReport, DiffReport
+from tensorcli.render.verdicts import show_verdict
 from tensorcli.storage.transaction import Transaction
 
 

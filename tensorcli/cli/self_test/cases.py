@@ -23,7 +23,7 @@ from tensorcli.core.dtypes import (
     native,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.ops.reports import SelfTest
+from tensorcli.ops.reports.self_test import SelfTest
 
 
 class Disagreement(Exception):

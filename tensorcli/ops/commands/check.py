@@ -13,7 +13,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.ordering import order_of
 from tensorcli.kernels.rules import Breach, Breaches, Rule, beyond, not_finite, out_of_order
 from tensorcli.ops.execute.passes import fold
-from tensorcli.ops.reports import Checked, CheckReport, Failure
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.walk import Row, Walk, one_by_one

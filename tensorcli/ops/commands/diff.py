@@ -5,7 +5,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
 from tensorcli.ops.compare.attributes import differing
 from tensorcli.ops.compare.tensors import DiffOptions, compare, compare_forms
-from tensorcli.ops.reports import Comparison, DiffReport
+from tensorcli.ops.reports.verdicts import Comparison, DiffReport
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, paired_by_name

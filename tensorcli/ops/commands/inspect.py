@@ -12,7 +12,15 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.statistics import BinCounts, Statistics, Summary, bin_edges
 from tensorcli.ops.execute.passes import fold
-from tensorcli.ops.reports import FileListing, GroupInfo, Histogram, Inspection, LinkInfo, Stats, TensorInfo
+from tensorcli.ops.reports.inspection import (
+    FileListing,
+    GroupInfo,
+    Histogram,
+    Inspection,
+    LinkInfo,
+    Stats,
+    TensorInfo,
+)
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one

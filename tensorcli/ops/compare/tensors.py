@@ -9,7 +9,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Proof, Screen, Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.ops.execute.passes import fold, partial_states
-from tensorcli.ops.reports import Comparison
+from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.show.suggestions import print_command_around
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from tensorcli.ops.reports import Histogram, Stats, TensorInfo
+from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import GAP, Line, Report, flow, styled, width_of, wrap
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG

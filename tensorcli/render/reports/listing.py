@@ -8,7 +8,7 @@ from rich.console import Console
 
 from tensorcli.core.address import ancestors, relative_name
 from tensorcli.core.sizes import format_size
-from tensorcli.ops.reports import FileListing, GroupInfo, Inspection, LinkInfo, TensorInfo
+from tensorcli.ops.reports.inspection import FileListing, GroupInfo, Inspection, LinkInfo, TensorInfo
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import (
     GAP,

@@ -8,7 +8,7 @@ import numpy as np
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.sizes import format_size
-from tensorcli.ops.reports import Histogram, Stats, TensorInfo
+from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports.lines import Line, spaces, styled, wrap
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT
 from tensorcli.render.words import counted, escape, index_text, word

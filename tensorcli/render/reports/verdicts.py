@@ -14,7 +14,7 @@ from rich.text import Text
 from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.indexing import format_selection
 from tensorcli.kernels.closeness import Offender
-from tensorcli.ops.reports import Checked, CheckReport, Comparison, DiffReport, Failure
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure
 from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG
 from tensorcli.render.reports.tables import table_lines

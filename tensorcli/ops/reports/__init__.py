@@ -1,0 +1,1 @@
+"""What commands found, as data for the renderers."""
