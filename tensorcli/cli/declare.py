@@ -24,6 +24,10 @@ class OptionGroup(NamedTuple):
     title: str
 
 
+# Typer takes a list as "may be repeated", and reads each item with the option's own reader.
+Repeated = list[str] | None
+
+
 def flag(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, show_default=False)
 

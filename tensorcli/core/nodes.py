@@ -51,6 +51,8 @@ class Storage(NamedTuple):
     stored_bytes: int | None = None
     # Anything else worth a word in a listing: "shuffle", "Fortran order", "virtual".
     remarks: tuple[str, ...] = ()
+    # How the values are coded, if they are read as another type than is stored: "Q4_K".
+    encoding: str | None = None
 
 
 class Node:
@@ -99,6 +101,8 @@ class TensorNode(Node, ABC):
     type_name: str
     # A tensor with a type but no elements and no shape.
     is_null = False
+    # Whether the file states no type, as text does not, so that the reader had to choose one.
+    has_guessed_type = False
     # The names that its type gives to values. It is only compared.
     labels: tuple[object, ...] = ()
 
@@ -163,6 +167,10 @@ class Container(ABC):
         The order is that of creation where the file records it, else natural. An object's second and
         later names are hard links.
         """
+
+    def records_order(self, group: GroupNode) -> bool:
+        """Whether `walk` gives this group's own contents in the order of their creation, not by name."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Release what is held open."""

@@ -25,13 +25,29 @@ class ReadOptions(NamedTuple):
     lock: bool = True
     # Whether to read a file that another program is writing, as it is at that moment.
     while_written: bool = False
-    raw_dtype: DType | None = None
-    raw_shape: Shape | None = None
-    raw_offset: int = 0
+
+
+class WriteOptions(NamedTuple):
+    force: bool = False
+    in_place: bool = False
+    lock_timeout: float = 10.0
+
+
+class RawOptions(NamedTuple):
+    """What the user says about a file with no header."""
+
+    dtype: DType | None = None
+    shape: Shape | None = None
+    offset: int = 0
+    # How many bytes after the offset are data; None is all of them.
+    length: int | None = None
 
     @property
-    def describes_raw(self) -> bool:
-        return self.raw_dtype is not None or self.raw_shape is not None
+    def are_given(self) -> bool:
+        return self.dtype is not None or self.shape is not None
+
+
+NO_RAW_OPTIONS = RawOptions()
 
 
 class ReadContext(NamedTuple):
@@ -41,6 +57,7 @@ class ReadContext(NamedTuple):
     caches: RunCaches
     # For the reader's own use while it opens the file. A source that is sent to workers must not hold it.
     scratch: Scratch
+    raw: RawOptions = NO_RAW_OPTIONS
 
 
 class FileContainer(Container):
@@ -116,13 +133,18 @@ class FlatContainer(FileContainer):
         self.root = GroupNode(self, "")
         self.tensors: dict[str, TensorNode] = {}
         self._groups: set[str] = set()
+        self._is_in_creation_order = False
 
     def list_tensors(self, tensors: Mapping[str, TensorNode], *, in_creation_order: bool) -> None:
         self.tensors = {
             name: tensors[name]
             for name in (tensors if in_creation_order else sorted(tensors, key=natural_key))
         }
+        self._is_in_creation_order = in_creation_order
         self._groups = {group for name in tensors for group in ancestors(name)}
+
+    def records_order(self, group: GroupNode) -> bool:
+        return self._is_in_creation_order
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
         if not name:

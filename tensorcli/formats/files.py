@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import NamedTuple
 
 from tensorcli.core.address import STDIO
 from tensorcli.core.disk import Scratch
@@ -12,19 +11,20 @@ from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Sink
 from tensorcli.formats import recognition, table
-from tensorcli.formats.base import InUseError, ReadContext, ReadOptions
+from tensorcli.formats.base import (
+    NO_RAW_OPTIONS,
+    InUseError,
+    RawOptions,
+    ReadContext,
+    ReadOptions,
+    WriteOptions,
+)
 from tensorcli.formats.table import Format
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.locations import find_input, is_stream, locate
 from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import Transaction
-
-
-class WriteOptions(NamedTuple):
-    force: bool = False
-    in_place: bool = False
-    lock_timeout: float = 10.0
 
 
 def _output_format(path: str, found: Format | None) -> Format:
@@ -39,17 +39,19 @@ def _output_format(path: str, found: Format | None) -> Format:
 class Files:
     def __init__(self, options: ReadOptions, memory: int, scratch: Scratch) -> None:
         self._context = ReadContext(options, RunCaches(memory, scratch.parent), scratch)
-        self._containers: dict[str, Container] = {}
+        self._containers: dict[tuple[str, RawOptions], Container] = {}
+        # The scratch copy of each stream, which can be read only once.
+        self._spooled: dict[str, str] = {}
         # The real path of the destination, if it exists and this job has locked it.
         self._locked: str | None = None
 
-    def open(self, path: str) -> Container:
-        key = STDIO if path == "/dev/stdin" else path
+    def open(self, path: str, raw: RawOptions = NO_RAW_OPTIONS) -> Container:
+        key = (STDIO if path == "/dev/stdin" else path, raw)
         if key not in self._containers:
             try:
-                self._containers[key] = self._open(key)
+                self._containers[key] = self._open(*key)
             except TensorError as error:
-                raise error.about("stdin" if key == STDIO else path) from error
+                raise error.about("stdin" if key[0] == STDIO else path) from error
             except PermissionError as error:
                 raise TensorError(
                     f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions."
@@ -58,7 +60,7 @@ class Files:
 
     def peek(self, path: str, name: str) -> bool:
         """Whether a file that is about to be locked has this name now."""
-        options, caches, scratch = self._context
+        options, caches, scratch, _ = self._context
         with closing(Files(options._replace(lock=False), caches.memory, scratch)) as unlocked:
             try:
                 return unlocked.open(path).find(name) is not None
@@ -66,12 +68,14 @@ class Files:
                 # Opening it under the lock will give the cause.
                 return False
 
-    def _open(self, path: str) -> Container:
-        context = self._context
+    def _open(self, path: str, raw: RawOptions) -> Container:
+        context = self._context._replace(raw=raw)
         if is_stream(path):
             from tensorcli.formats.pipes import spool
 
-            return table.NPY.open(LocalFile(spool(path, context.scratch), path), context)
+            if path not in self._spooled:
+                self._spooled[path] = spool(path, context.scratch)
+            return table.NPY.open(LocalFile(self._spooled[path], path), context)
         if (source := find_input(path)) is None:
             raise no_such_path(path)
         if isinstance(source, LocalFile):
@@ -80,14 +84,15 @@ class Files:
             if is_destination:
                 # This job holds the writer's lock already, and would wait for itself.
                 context = context._replace(options=context.options._replace(lock=False, while_written=False))
-        return recognition.input_format(source, context.options).open(source, context)
+        return recognition.input_format(source, raw).open(source, context)
 
     @contextmanager
     def create(
-        self, path: str, options: WriteOptions, *, modifying: bool = False, is_input: bool = False
+        self, path: str, options: WriteOptions, *, modifying: RawOptions | None = None, is_input: bool = False
     ) -> Iterator[Sink]:
         """Lock the destination. Streams must be opened before this, and other inputs after it.
 
+        `modifying` describes a destination whose tensor is to be changed in part, should it be raw.
         With `is_input` it may exist without `force`, because the caller has rules of its own for that.
         """
         if path in (STDIO, "/dev/stdout"):
@@ -105,28 +110,30 @@ class Files:
             with closing(chosen.sink(change, existing)) as sink:
                 yield sink
 
-    def _destination(self, path: str, may_replace: bool, modifying: bool) -> tuple[Format, Container | None]:
+    def _destination(
+        self, path: str, may_replace: bool, modifying: RawOptions | None
+    ) -> tuple[Format, Container | None]:
         """The format to write, and what is there of it to keep."""
         old, named = None if self._locked is None else locate(path), table.by_suffix(path)
         if old is None or (isinstance(old, ByteSource) and not old.size):
             return _output_format(path, named), None
-        if modifying:
-            existing = self._open_destination(path)
-            return _output_format(path, recognition.input_format(old, self._context.options)), existing
+        if modifying is not None:
+            existing = self._open_destination(path, modifying)
+            return _output_format(path, recognition.input_format(old, modifying)), existing
         found = recognition.by_content(old)
         chosen = _output_format(path, named or found)
         if isinstance(old, Folder):
             why = f", and {chosen.title} is written only as a new store" * (chosen is named is found)
             raise TensorError(f"{path} is an existing folder{why}", "Choose another name, or remove it.")
         if chosen is found and chosen.holds.names:
-            return chosen, self._open_destination(path)
+            return chosen, self._open_destination(path, NO_RAW_OPTIONS)
         if not may_replace:
             raise TensorError(f"{path} exists already", "Add --force to replace it.")
         return chosen, None
 
-    def _open_destination(self, path: str) -> Container:
+    def _open_destination(self, path: str, raw: RawOptions) -> Container:
         try:
-            return self.open(path)
+            return self.open(path, raw)
         except InUseError as error:
             # A SWMR writer marks the file in place of locking it. No option lets a second writer in.
             raise TensorError(error.cause, "Close it there first.") from error

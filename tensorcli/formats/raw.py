@@ -13,8 +13,7 @@ from tensorcli.storage.source import ByteSource
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    options, length = context.options, source.size
-    dtype, asked, offset = options.raw_dtype, options.raw_shape, options.raw_offset
+    (dtype, asked, offset, wanted), length = context.raw, source.size
     if dtype is None or asked is None:
         raise TensorError(
             "a raw file does not say what it holds",
@@ -22,6 +21,11 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
         )
     if offset > length:
         raise TensorError(f"--raw-offset {offset} is past its end, at {length} bytes", "Check the offset.")
+    if wanted is not None and offset + wanted > length:
+        raise TensorError(
+            f"--raw-length {wanted} reaches byte {offset + wanted}, and it has {length}", "Check the length."
+        )
+    length = length if wanted is None else offset + wanted
     count, spare = divmod(length - offset, dtype.itemsize)
     shape = None if spare else complete_shape(asked, count)
     if shape is None:
@@ -29,12 +33,13 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
         raise TensorError(
             f"it has {length - offset} bytes{f' after the offset {offset}' * bool(offset)}, "
             f"and {dtype_name(dtype)} {asked} needs {needed}",
-            "Check --raw-dtype, --raw-shape and --raw-offset.",
+            "Check --raw-dtype, --raw-shape and --raw-offset; --raw-length ignores what follows.",
         )
     array = FileArray(source, offset, shape, dtype)
     file = OneTensorFile(source.label, array, dtype, Storage("raw", stored_bytes=array.nbytes))
     file.needed_flags = ("--raw-dtype", dtype_text(dtype), "--raw-shape", ",".join(map(str, asked)) or "()")
     file.needed_flags += ("--raw-offset", str(offset)) * bool(offset)
+    file.needed_flags += () if wanted is None else ("--raw-length", str(wanted))
     return file
 
 

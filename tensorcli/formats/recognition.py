@@ -2,7 +2,7 @@
 
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
-from tensorcli.formats.base import ReadOptions
+from tensorcli.formats.base import RawOptions
 from tensorcli.formats.signatures import HEAD_BYTES, NPY_MAGIC
 from tensorcli.formats.table import Format
 from tensorcli.storage.source import ByteSource, Folder
@@ -28,13 +28,13 @@ def by_content(source: ByteSource | Folder) -> Format | None:
     return next((each for each in table.FORMATS if each.signature and each.signature(source, head)), None)
 
 
-def input_format(source: ByteSource | Folder, options: ReadOptions) -> Format:
+def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     named = table.by_suffix(source.label)
-    if named is table.RAW and options.describes_raw and isinstance(source, ByteSource):
+    if named is table.RAW and raw.are_given and isinstance(source, ByteSource):
         return table.RAW
     if found := by_content(source):
         return found
-    if options.describes_raw or named is table.RAW:
+    if raw.are_given or named is table.RAW:
         return table.RAW
     assert isinstance(source, ByteSource)
     if not (head := source.read(0, 32)):

@@ -1,8 +1,8 @@
 from typing import Annotated
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options.common import Common, Exclude, Repeated
+from tensorcli.cli.declare import Repeated, argument, flag, option
+from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.ops.commands.concat import ConcatOptions, concat
 

@@ -1,30 +1,24 @@
 """The groups of options that every command on tensors has."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, cast
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
+from tensorcli.cli.declare import OptionGroup, Repeated, argument, choice, flag, option
 from tensorcli.cli.invocation import Invocation
+from tensorcli.cli.options.describing import ReadingOptions
 from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
-from tensorcli.core.geometry import Geometry, RegionName
-from tensorcli.core.layout import Layout
-from tensorcli.core.quantization import Quantization
 from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
-from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.render.terminal import ColorMode
 
-# Typer takes a list as "may be repeated", and reads each item with the option's own reader.
-Repeated = list[str] | None
 Exclude = Annotated[
     Repeated, option("--exclude", metavar="PATTERN", help="Leave out the names that match. May be repeated.")
 ]
 OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
-REGIONS = ("valid", "no-padding", "full", "padding")
 
 
 def dtype_option(name: str, help: str) -> Any:
@@ -122,110 +116,15 @@ def _run_settings(
 RunOptions = Annotated[RunSettings, OptionGroup(_run_settings, "Engine and resources")]
 
 
-def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence[str] = ()) -> Any:
-    return option(name, read=values.numbered(read), metavar=metavar, help=help, suggest=suggest)
-
-
-def _reading(
-    region: Annotated[
-        str | None,
-        choice(
-            "--region",
-            "--mode",
-            among=REGIONS,
-            aliases={"valid-region": "valid", "nopadding": "no-padding"},
-            help="What to read; valid by default. padding is for print and check.",
-        ),
-    ] = None,
-    padding: Annotated[
-        Repeated,
-        _describing(
-            "--padding",
-            values.padding,
-            "T,R,B,L",
-            "The elements round every 2-D slice that are padding. N is all sides, V,H two pairs.",
-        ),
-    ] = None,
-    valid: Annotated[
-        Repeated,
-        _describing(
-            "--valid",
-            values.ranges,
-            "RANGES",
-            "The meaningful box, such as 1:3,0:4, from the first unpadded element.",
-        ),
-    ] = None,
-    channels: Annotated[
-        Repeated,
-        _describing("--channels", values.positive, "N", "The last axis holds N interleaved channels."),
-    ] = None,
-    fixed_point: Annotated[
-        Repeated, _describing("--fixed-point", values.integer, "P", "real = stored / 2^P")
-    ] = None,
-    scale: Annotated[Repeated, _describing("--scale", values.scale, "S", "real = (stored - Z) * S")] = None,
-    zero_point: Annotated[
-        Repeated, _describing("--zero-point", values.integer, "Z", "The stored value of zero.")
-    ] = None,
-    stored: Annotated[
-        bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
-    ] = False,
-    decode: Annotated[
-        bool, flag("--decode", help="Apply _FillValue, _Unsigned, scale_factor and add_offset.")
-    ] = False,
-    view: Annotated[
-        Repeated,
-        _describing(
-            "--view",
-            parse_dtype,
-            "DTYPE",
-            "Read the stored bits as another type of the same size.",
-            NUMBER_NAMES,
-        ),
-    ] = None,
-    field: Annotated[Repeated, _describing("--field", str, "NAME", "Read one field of records.")] = None,
-) -> Reading:
-    typed: dict[str, Any] = dict(
-        zip(
-            (*Geometry._fields, *Quantization._fields, "view", "field"),
-            (padding, valid, channels, fixed_point, scale, zero_point, view, field),
-            strict=True,
-        )
-    )
-    parts: dict[int | None, dict[str, Any]] = {None: {}}
-    for key, given in typed.items():
-        for number, value in given or ():
-            if parts.setdefault(number, {}).setdefault(key, value) != value:
-                raise TensorError(
-                    f"--{key.replace('_', '-')} is given twice",
-                    "Give each to one address with a prefix: 1=..., 2=...",
-                )
-
-    def description(own: dict[str, Any]) -> Description:
-        return Description(Layout.from_parts(own), own.get("view"), own.get("field"))
-
-    numbered = {number: description(own) for number, own in parts.items() if number is not None}
-    everywhere = description(parts[None])._replace(
-        region=cast(RegionName | None, region), stored=stored, decode=decode
-    )
-    return Reading(everywhere, numbered)
-
-
 def _files(
     no_lock: Annotated[
-        bool, flag("--no-lock", help="Read an HDF5 file that its writer has locked. It may be inconsistent.")
-    ] = False,
-    raw_dtype: Annotated[Any, dtype_option("--raw-dtype", "The type in a file with no header.")] = None,
-    raw_shape: Annotated[
-        Any,
-        option(
-            "--raw-shape", read=values.open_shape, metavar="SHAPE", help="Its shape; one -1 is worked out."
+        bool,
+        flag(
+            "--no-lock", help="Read a file that its writer has locked or is changing. It may be inconsistent."
         ),
-    ] = None,
-    raw_offset: Annotated[
-        int, option("--raw-offset", read=values.size, metavar="BYTES", help="Where its data starts.")
-    ] = 0,
+    ] = False,
 ) -> ReadOptions:
-    return ReadOptions(not no_lock, no_lock, raw_dtype, raw_shape, raw_offset)
+    return ReadOptions(lock=not no_lock, while_written=no_lock)
 
 
 class Setup(NamedTuple):
@@ -251,9 +150,7 @@ class Setup(NamedTuple):
 
 def _setup(
     call: Invocation,
-    reading: Annotated[
-        Reading, OptionGroup(_reading, "Describing the inputs (N=VALUE is for the Nth address alone)")
-    ],
+    reading: ReadingOptions,
     files: Annotated[ReadOptions, OptionGroup(_files, "Reading files")],
     settings: RunOptions,
     general: General,

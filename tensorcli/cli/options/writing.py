@@ -9,7 +9,7 @@ from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import dtype_option
 from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.files import WriteOptions
+from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.destination import Writing
 

@@ -17,6 +17,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.formats.base import RawOptions
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.addresses import addresses_of
 
@@ -115,28 +116,28 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
     return match._replace(nodes=[node for node in nodes if not excluded(node)] if orphaned else nodes)
 
 
-def match_file(files: Files, address: Address, exclude: Sequence[str] = ()) -> Match:
-    container = files.open(address.file)
+def match_file(files: Files, address: Address, raw: RawOptions, exclude: Sequence[str] = ()) -> Match:
+    container = files.open(address.file, raw)
     match = _match_name(container, address)
     if not match.nodes:
         raise _no_such_name(container, split_index(address.name or "")[0])
     return _filtered(match, exclude)
 
 
-def _may_match(files: Files, address: Address) -> bool:
+def _may_match(files: Files, address: Address, raw: RawOptions) -> bool:
     try:
-        return bool(_match_name(files.open(address.file), address).nodes)
+        return bool(_match_name(files.open(address.file, raw), address).nodes)
     except TensorError:
         # The caller meets this again, and reports it for that file.
         return True
 
 
-def matching_addresses(files: Files, text: str) -> list[Address]:
+def matching_addresses(files: Files, text: str, raw: RawOptions) -> list[Address]:
     """As `addresses_of`, less the files in which a pattern for names finds nothing, unless that is all."""
     addresses = addresses_of(text)
     if len(addresses) == 1 or not is_pattern(addresses[0].name or ""):
         return addresses
-    hits = [address for address in addresses if _may_match(files, address)]
+    hits = [address for address in addresses if _may_match(files, address, raw)]
     if 0 < len(hits) < len(addresses):
         note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
     return hits or addresses[:1]

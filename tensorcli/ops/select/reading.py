@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tensorcli.core.dtypes import DType
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
+from tensorcli.formats.base import NO_RAW_OPTIONS, RawOptions
 
 
 class Description(NamedTuple):
@@ -20,6 +21,7 @@ class Description(NamedTuple):
     # Whether to take a quantized tensor's integers in place of its real values.
     stored: bool = False
     decode: bool = False
+    raw: RawOptions = NO_RAW_OPTIONS
 
     @property
     def reinterprets(self) -> bool:
@@ -29,15 +31,10 @@ class Description(NamedTuple):
 
 class Reading(NamedTuple):
     everywhere: Description = Description()
-    # The layout, view and field that `N=` gives to one address, counted from 0.
+    # For each address that has options of its own, counted from 0: those alone, and all that apply to it.
+    own: Mapping[int, Description] = MappingProxyType({})
     numbered: Mapping[int, Description] = MappingProxyType({})
     exclude: Sequence[str] = ()
 
     def describe(self, number: int) -> Description:
-        base, own = self.everywhere, self.numbered.get(number)
-        if own is None:
-            return base
-        view = base.view if own.view is None else own.view
-        return base._replace(
-            layout=base.layout.overridden_by(own.layout), view=view, field=own.field or base.field
-        )
+        return self.numbered.get(number, self.everywhere)

@@ -27,14 +27,14 @@ class Workspace(NamedTuple):
         self, text: str, number: int = 0, on_error: Callable[[TensorError], None] = _reraise
     ) -> Operand:
         """`number` is the address's place on the command line. If `on_error` returns, other files go on."""
-        addresses, matches = [], []
+        addresses, matches, raw = [], [], self.reading.describe(number).raw
         try:
-            addresses = matching_addresses(self.files, text)
+            addresses = matching_addresses(self.files, text, raw)
         except TensorError as error:
             on_error(error)
         for address in addresses:
             try:
-                matches.append(match_file(self.files, address, self.reading.exclude))
+                matches.append(match_file(self.files, address, raw, self.reading.exclude))
             except TensorError as error:
                 on_error(error)
         return Operand(text, number, matches)

@@ -13,7 +13,7 @@ _REACH = 2
 
 
 def _describing_flags(source: Input) -> list[str]:
-    layout, view, field, region, stored, decode = source.description
+    layout, view, field, region, stored, decode, *_ = source.description
     texts = {key: str(part) for key, part in layout.parts().items()}
     if layout.geometry.padding is not None:
         texts["padding"] = ",".join(map(str, layout.geometry.padding))

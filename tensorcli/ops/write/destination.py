@@ -13,7 +13,7 @@ from tensorcli.core.nodes import GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
-from tensorcli.formats.files import WriteOptions
+from tensorcli.formats.base import RawOptions, WriteOptions
 from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
 from tensorcli.ops.execute.staging import write_content
@@ -227,14 +227,14 @@ def destination(
     writing: Writing,
     inputs: Sequence[str],
     *,
-    modifying: bool = False,
+    modifying: RawOptions | None = None,
     is_input: bool = False,
 ) -> Iterator[Destination]:
     """Lock the output. The inputs are opened inside this, since one of them may be the same file."""
-    for path in (split_address(each).file for each in inputs):
+    for number, path in enumerate(split_address(each).file for each in inputs):
         # The command that feeds a pipe may need the destination's lock to finish.
         if is_stream(path):
-            work.files.open(path)
+            work.files.open(path, work.reading.describe(number).raw)
     with work.files.create(
         split_address(text).file, writing.options, modifying=modifying, is_input=is_input
     ) as sink:

@@ -51,13 +51,15 @@ def _open_destination(work: Workspace, target: Destination, source: Input) -> In
     if existing is None:
         raise TensorError(f"{target.path} holds no tensor to write into", "Make one with: tensorcli create")
     name = target.name or (source.node.name if existing.has_names and target.find(source.node.name) else None)
-    found = match_file(work.files, split_address(format_address(target.path, name)))
+    found = match_file(
+        work.files, split_address(format_address(target.path, name)), work.reading.describe(1).raw
+    )
     selected = Operand(found.address, 1, [found]).only_tensor()
     # Options without `2=` describe the source alone.
-    description = work.reading.numbered.get(1, Description())
+    description = work.reading.own.get(1, Description())
     if description.field is not None:
         raise TensorError("one field of records cannot be written on its own", "Leave out --field 2=.")
-    return work.open(selected, description._replace(region="no-padding"))
+    return work.open(selected, description._replace(region="no-padding", decode=False))
 
 
 def _require_same_kind(outgoing: Outgoing, source: Input, into: Input) -> None:
@@ -175,7 +177,7 @@ def copy_into(
         raise TensorError(
             f"{path} does not exist, so there is no tensor to write into", "Make it with: tensorcli create"
         )
-    with destination(work, output, writing, [text], modifying=True) as target:
+    with destination(work, output, writing, [text], modifying=work.reading.describe(1).raw) as target:
         selected, described = work.select(text).only_tensor(), work.reading.describe(0)
         as_a_whole = target.index_text is None and selected.match.index_text is None
         if as_a_whole and described.region is None:

@@ -1,0 +1,146 @@
+"""The options that describe inputs. Most take `N=` before the value, for one address alone."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, cast
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import OptionGroup, Repeated, choice, flag, option
+from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
+from tensorcli.core.errors import TensorError
+from tensorcli.core.geometry import Geometry, RegionName
+from tensorcli.core.layout import Layout
+from tensorcli.core.quantization import Quantization
+from tensorcli.formats.base import RawOptions
+from tensorcli.ops.select.reading import Description, Reading
+
+REGIONS = ("valid", "no-padding", "full", "padding")
+
+
+def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence[str] = ()) -> Any:
+    return option(name, read=values.numbered(read), metavar=metavar, help=help, suggest=suggest)
+
+
+def _raw(
+    raw_dtype: Annotated[
+        Repeated,
+        _describing("--raw-dtype", parse_dtype, "DTYPE", "The type in a file with no header.", NUMBER_NAMES),
+    ] = None,
+    raw_shape: Annotated[
+        Repeated, _describing("--raw-shape", values.open_shape, "SHAPE", "Its shape; one -1 is worked out.")
+    ] = None,
+    raw_offset: Annotated[
+        Repeated, _describing("--raw-offset", values.size, "BYTES", "Where its data starts.")
+    ] = None,
+    raw_length: Annotated[
+        Repeated,
+        _describing("--raw-length", values.size, "BYTES", "How long its data is; what follows is ignored."),
+    ] = None,
+) -> dict[int | None, dict[str, Any]]:
+    parts: dict[int | None, dict[str, Any]] = {None: {}}
+    for key, given in zip(RawOptions._fields, (raw_dtype, raw_shape, raw_offset, raw_length), strict=True):
+        for number, value in cast(list[tuple[int | None, Any]], given or ()):
+            # Unlike the other describing options, a later one replaces an earlier one.
+            parts.setdefault(number, {})[key] = value
+    return parts
+
+
+def _reading(
+    raw: Annotated[dict[int | None, dict[str, Any]], OptionGroup(_raw, "Raw files (these take N= too)")],
+    region: Annotated[
+        str | None,
+        choice(
+            "--region",
+            "--mode",
+            among=REGIONS,
+            aliases={"valid-region": "valid", "nopadding": "no-padding"},
+            help="What to read; valid by default. padding is for print and check.",
+        ),
+    ] = None,
+    padding: Annotated[
+        Repeated,
+        _describing(
+            "--padding",
+            values.padding,
+            "T,R,B,L",
+            "The elements round every 2-D slice that are padding. N is all sides, V,H two pairs.",
+        ),
+    ] = None,
+    valid: Annotated[
+        Repeated,
+        _describing(
+            "--valid",
+            values.ranges,
+            "RANGES",
+            "The meaningful box, such as 1:3,0:4, from the first unpadded element.",
+        ),
+    ] = None,
+    channels: Annotated[
+        Repeated,
+        _describing("--channels", values.positive, "N", "The last axis holds N interleaved channels."),
+    ] = None,
+    fixed_point: Annotated[
+        Repeated, _describing("--fixed-point", values.integer, "P", "real = stored / 2^P")
+    ] = None,
+    scale: Annotated[Repeated, _describing("--scale", values.scale, "S", "real = (stored - Z) * S")] = None,
+    zero_point: Annotated[
+        Repeated, _describing("--zero-point", values.integer, "Z", "The stored value of zero.")
+    ] = None,
+    stored: Annotated[
+        bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
+    ] = False,
+    decode: Annotated[
+        bool, flag("--decode", help="Apply _FillValue, _Unsigned, scale_factor and add_offset.")
+    ] = False,
+    view: Annotated[
+        Repeated,
+        _describing(
+            "--view",
+            parse_dtype,
+            "DTYPE",
+            "Read the stored bits as another type of the same size.",
+            NUMBER_NAMES,
+        ),
+    ] = None,
+    field: Annotated[Repeated, _describing("--field", str, "NAME", "Read one field of records.")] = None,
+) -> Reading:
+    typed: dict[str, Any] = dict(
+        zip(
+            (*Geometry._fields, *Quantization._fields, "view", "field"),
+            (padding, valid, channels, fixed_point, scale, zero_point, view, field),
+            strict=True,
+        )
+    )
+    parts: dict[int | None, dict[str, Any]] = {None: {}}
+    for key, given in typed.items():
+        for number, value in given or ():
+            if parts.setdefault(number, {}).setdefault(key, value) != value:
+                raise TensorError(
+                    f"--{key.replace('_', '-')} is given twice",
+                    "Give each to one address with a prefix: 1=..., 2=...",
+                )
+
+    def description(*numbers: int | None) -> Description:
+        """From the options for these numbers, of which a later one overrides an earlier."""
+        layout = Layout()
+        named: dict[str, Any] = {}
+        raw_parts: dict[str, Any] = {}
+        for number in numbers:
+            layout = layout.overridden_by(Layout.from_parts(parts.get(number, {})))
+            named |= parts.get(number, {})
+            raw_parts |= raw.get(number, {})
+        chosen = cast(RegionName | None, region)
+        return Description(
+            layout, named.get("view"), named.get("field"), chosen, stored, decode, RawOptions(**raw_parts)
+        )
+
+    numbers = [number for number in {*parts, *raw} if number is not None]
+    return Reading(
+        description(None),
+        own={number: description(number) for number in numbers},
+        numbered={number: description(None, number) for number in numbers},
+    )
+
+
+ReadingOptions = Annotated[
+    Reading, OptionGroup(_reading, "Describing the inputs (N=VALUE is for the Nth address alone)")
+]
