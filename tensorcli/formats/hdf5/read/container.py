@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from h5py import h5d, h5g, h5l, h5o
+from h5py import h5d, h5g, h5l, h5o, h5p
 
 from tensorcli.core import interrupts
 from tensorcli.core.address import join_name, natural_key
@@ -131,6 +131,11 @@ class Hdf5File(FileContainer):
                 parent.datatypes[link.name] = node
             else:
                 yield node
+
+    def records_order(self, group: GroupNode) -> bool:
+        assert isinstance(group, Hdf5Group)
+        with failing_as(f"{group.address} cannot be listed"):
+            return bool(group.item().get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED)
 
     def close(self) -> None:
         self.file.close()
