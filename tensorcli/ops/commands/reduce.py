@@ -16,6 +16,7 @@ from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_fo
 from tensorcli.kernels.totals import Number
 from tensorcli.ops.delivery import Result
 from tensorcli.ops.execute.passes import (
+    Content,
     Emitter,
     Job,
     Target,
@@ -34,6 +35,10 @@ class ReduceOptions(NamedTuple):
     init: Number | None = None
     skip_nan: bool = False
     ddof: float = 0
+    # For `quantile`: the fractions, from 0 to 1. Several give the result a first axis.
+    q: Sequence[float] | None = None
+    # For `argmin` and `argmax`: indexes along a new last axis, in place of flat positions.
+    coordinates: bool = False
 
 
 class _ReducePass(NamedTuple):
@@ -89,8 +94,8 @@ def _fill(
         target.store([[sweep.finish(engine.backend, tile, state)]])
 
 
-def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
-    tensor, title = inputs[0].values(), f"{options.op} of {inputs[0].address}"
+def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Content:
+    """Checks the options against the tensor, and reads nothing until the result is written or read."""
     axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
 
     def of_result(lengths: Shape) -> Shape:
@@ -106,7 +111,11 @@ def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> R
     )
     reducer = reducer_for(job)
     if not job.length:
-        return Result(broadcast(InMemory(reducer.of_nothing().reshape(())), shape), title)
+        return broadcast(InMemory(reducer.of_nothing().reshape(())), shape)
     grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=reduced)
     fill = partial(_fill, engine, tensor, grid, reducer, options.keepdims)
-    return Result(Job(shape, reducer.dtype, fill, of_result(grid.block)), title)
+    return Job(shape, reducer.dtype, fill, of_result(grid.block))
+
+
+def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
+    return Result(reduce_tensor(engine, options, inputs[0].values()), f"{options.op} of {inputs[0].address}")

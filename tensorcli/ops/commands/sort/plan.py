@@ -29,6 +29,8 @@ class SortOptions(NamedTuple):
     descending: bool = False
     indices: bool = False
     top: int | None = None
+    # For a flat sort: the index of each value in the input, along a new last axis.
+    coordinates: bool = False
 
 
 class _Lines(NamedTuple):
