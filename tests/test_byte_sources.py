@@ -66,7 +66,7 @@ def move_to_memory(monkeypatch):
 WRITTEN = [
     (each.suffixes[0], compression)
     for each in table.FORMATS
-    if each in (table.NPY, table.RAW) or (each.writer and each.holds.names)
+    if each in (table.NPY, table.RAW) or (each.reader and each.writer and each.holds.names)
     for compression in ("none", "gzip")
 ]
 

@@ -31,8 +31,11 @@ def overview() -> str:
     from tensorcli.formats.table import FORMATS
 
     rows = (f"  {name:<12} {(load_command(name).help or '').splitlines()[0]}" for name in COMMANDS)
+    width = max(len(each.title) for each in FORMATS)
     formats = (
-        f"  {each.title:<12} {' '.join(each.suffixes)}{'' if each.writer else ' (read only)'}"
+        f"  {each.title:<{width}}  {' '.join(each.suffixes)}"
+        + " (read only)" * (not each.writer)
+        + " (written only)" * (not each.reader)
         for each in FORMATS
     )
     return _OVERVIEW.format(commands="\n".join(rows), formats="\n".join(formats))

@@ -145,6 +145,8 @@ class Container(ABC):
     has_names = True
     # Whether the format stores the floats that NumPy lacks as opaque bytes.
     hides_narrow_floats = False
+    # Whether a group only wraps its tensors, as `state_dict` does, so that a copy of it drops its name.
+    groups_are_wrappers = False
     # The options without which the file cannot be read, to repeat in the commands that reports suggest.
     needed_flags: tuple[str, ...] = ()
 

@@ -31,6 +31,10 @@ class WriteOptions(NamedTuple):
     force: bool = False
     in_place: bool = False
     lock_timeout: float = 10.0
+    # The most bytes of tensors in one file of a sharded checkpoint.
+    shard_size: int = 5 << 30
+    # Whether the destination is to hold only what this command writes.
+    overwrite: bool = False
 
 
 class RawOptions(NamedTuple):
@@ -165,6 +169,9 @@ class FlatContainer(FileContainer):
 
 class FileSink(Sink):
     """A sink that writes through a transaction. Its caller has locked that, and closes it."""
+
+    # The table sets it as soon as the sink is made.
+    options: WriteOptions
 
     def __init__(
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None

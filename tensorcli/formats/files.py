@@ -100,34 +100,39 @@ class Files:
 
             yield StdoutSink()
             return
-        if not os.path.exists(path):
-            _output_format(path, table.by_suffix(path))
+        makes_folder = not os.path.exists(path) and _output_format(path, table.by_suffix(path)).makes_folder
         change = Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
         with closing(change), change.explaining():
-            change.lock()
+            change.lock(makes_folder=makes_folder)
             self._locked = change.target if change.existed else None
-            chosen, existing = self._destination(path, options.force or is_input, modifying)
-            with closing(chosen.sink(change, existing)) as sink:
+            chosen, existing = self._destination(path, options, is_input, modifying)
+            with closing(chosen.sink(change, existing, options)) as sink:
                 yield sink
 
     def _destination(
-        self, path: str, may_replace: bool, modifying: RawOptions | None
+        self, path: str, options: WriteOptions, is_input: bool, modifying: RawOptions | None
     ) -> tuple[Format, Container | None]:
         """The format to write, and what is there of it to keep."""
         old, named = None if self._locked is None else locate(path), table.by_suffix(path)
         if old is None or (isinstance(old, ByteSource) and not old.size):
             return _output_format(path, named), None
         if modifying is not None:
+            if options.overwrite:
+                raise TensorError(
+                    f"--overwrite would discard the tensor of {path} that is being written into",
+                    "Leave --overwrite out.",
+                )
             existing = self._open_destination(path, modifying)
             return _output_format(path, recognition.input_format(old, modifying)), existing
         found = recognition.by_content(old)
-        chosen = _output_format(path, named or found)
+        # A .mat, .nc or .ckpt may be HDF5, which can be written though what its suffix names cannot.
+        chosen = _output_format(path, named if named and named.writer else found or named)
         if isinstance(old, Folder):
             why = f", and {chosen.title} is written only as a new store" * (chosen is named is found)
             raise TensorError(f"{path} is an existing folder{why}", "Choose another name, or remove it.")
-        if chosen is found and chosen.holds.names:
+        if chosen is found and chosen.holds.names and not options.overwrite:
             return chosen, self._open_destination(path, NO_RAW_OPTIONS)
-        if not may_replace:
+        if not (options.force or options.overwrite or is_input):
             raise TensorError(f"{path} exists already", "Add --force to replace it.")
         return chosen, None
 

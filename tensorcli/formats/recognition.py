@@ -3,41 +3,56 @@
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.signatures import HEAD_BYTES, NPY_MAGIC
+from tensorcli.formats.signatures import NPY_MAGIC, ZIP_MAGICS, Sample, is_shard_index
 from tensorcli.formats.table import Format
 from tensorcli.storage.source import ByteSource, Folder
 
 # Files that people take for tensor files: what each is, and what to do about it.
 _FOREIGN = {
-    b"CDF": ("classic netCDF, which is not HDF5", "Convert it with: nccopy -k nc4 IN OUT"),
     b"\x0e\x03\x13\x01": ("HDF4, not HDF5", "Convert it with h4toh5."),
-    b"MATLAB 5.0": ("a MATLAB file from before 7.3, which is not HDF5", "Save it with -v7.3."),
     b"version https://git-lfs": ("a Git LFS pointer, not the data", "Fetch the data with: git lfs pull"),
-    b"\x1f\x8b": ("compressed with gzip", "Unpack it first; a .npy can come through a pipe, as -."),
-    b"GGUF": ("a GGUF file, which tensorcli does not read", ""),
-    b"\x80\x02": ("a Python pickle, which tensorcli never loads", "Save it as .npy or safetensors."),
-    b"\x80\x04": ("a Python pickle, which tensorcli never loads", "Save it as .npy or safetensors."),
-    b"\x80\x05": ("a Python pickle, which tensorcli never loads", "Save it as .npy or safetensors."),
+    b"\x1f\x8b": (
+        "compressed with gzip",
+        "Unpack it first, or through a pipe: zcat FILE | tensorcli inspect -",
+    ),
 }
+_PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def _by_signature(sample: Sample) -> Format | None:
+    return next((each for each in table.FORMATS if each.signature and each.signature(sample)), None)
 
 
 def by_content(source: ByteSource | Folder) -> Format | None:
+    """The format whose signature it has. A mere resemblance does not count."""
     if isinstance(source, Folder):
         return next(each for each in table.FORMATS if each.is_folder)
-    head = source.read(0, HEAD_BYTES)
-    return next((each for each in table.FORMATS if each.signature and each.signature(source, head)), None)
+    return _by_signature(Sample(source))
 
 
 def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
+    if isinstance(source, Folder):
+        return next(each for each in table.FORMATS if each.is_folder)
     named = table.by_suffix(source.label)
-    if named is table.RAW and raw.are_given and isinstance(source, ByteSource):
+    if named is table.RAW and raw.are_given:
         return table.RAW
-    if found := by_content(source):
+    sample = Sample(source)
+    found = _by_signature(sample)
+    # No zip or index has ever been read as raw bytes, whichever format it is of.
+    if found and (
+        not raw.are_given
+        or found.overrides_raw
+        or sample.head.startswith(ZIP_MAGICS)
+        or is_shard_index(sample)
+    ):
         return found
     if raw.are_given or named is table.RAW:
         return table.RAW
-    assert isinstance(source, ByteSource)
-    if not (head := source.read(0, 32)):
+    return _without_signature(sample, named)
+
+
+def _without_signature(sample: Sample, named: Format | None) -> Format:
+    if not (head := sample.head):
         raise TensorError("the file is empty (0 bytes)", "Copy or write it again.")
     for magic, (what, hint) in _FOREIGN.items():
         if head.startswith(magic):
@@ -47,8 +62,14 @@ def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     if NPY_MAGIC.startswith(head):
         # It ends inside the signature, and the reader says so.
         return table.NPY
-    titles = [each.title for each in table.FORMATS if each is not table.RAW]
+    if head.startswith(_PICKLE_MAGICS):
+        raise TensorError(
+            "it is a Python pickle, which tensorcli never loads", "Save it as .npy or safetensors."
+        )
+    for each in table.FORMATS:
+        if each.resemblance and each.resemblance(sample):
+            return each
     raise TensorError(
-        f"it is not a {table.one_of(titles)} file",
-        "For bytes with no header, give --raw-dtype and --raw-shape.",
+        "it is in no format that tensorcli reads" if named is None else f"its content is not {named.title}",
+        "For bytes with no header, give --raw-dtype and --raw-shape; tensorcli --help lists the formats.",
     )

@@ -1,27 +1,60 @@
 """Telling a format by its content. Every command runs this, so it imports no format's library."""
 
+import re
+import struct
 from collections.abc import Callable
+from functools import cached_property
 
+from tensorcli.storage.locations import STORE_MARKERS
 from tensorcli.storage.source import ByteSource
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+KERAS_WEIGHTS = "model.weights.h5"
 HEAD_BYTES = 4096
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+# The first pickle of a legacy PyTorch file is this number: in binary, or in digits before protocol 2.
+_TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+_TORCH_MAGICS = (_TORCH_MAGIC.to_bytes(10, "little"), b"L%dL" % _TORCH_MAGIC)
 
-# Takes a file and its first HEAD_BYTES.
-Signature = Callable[[ByteSource, bytes], bool]
+
+class Sample:
+    """A file, with the parts of it that several signatures look at."""
+
+    def __init__(self, source: ByteSource) -> None:
+        self.source = source
+        self.head = source.read(0, HEAD_BYTES)
+
+    @cached_property
+    def zip_names(self) -> list[str]:
+        """The members of a sound zip that is no .npz."""
+        if not self.head.startswith(ZIP_MAGICS):
+            return []
+        # The first member's name settles nearly every .npz, without a second reading of its directory.
+        if self.head[30 : 30 + int.from_bytes(self.head[26:28], "little")].endswith(b".npy"):
+            return []
+        from zipfile import BadZipFile, ZipFile
+
+        try:
+            names = ZipFile(self.source.stream()).namelist()
+        except (BadZipFile, NotImplementedError, ValueError, OverflowError):
+            # The reader of .npz files says what is wrong with it.
+            return []
+        return [] if any(name.endswith(".npy") for name in names) else names
+
+
+Signature = Callable[[Sample], bool]
 
 
 def starts_with(*magics: bytes) -> Signature:
-    return lambda source, head: head.startswith(magics)
+    return lambda sample: sample.head.startswith(magics)
 
 
-def is_hdf5(source: ByteSource, head: bytes) -> bool:
+def is_hdf5(sample: Sample) -> bool:
     # After a user block the signature is at 512 bytes, or at any double of that.
     offset = 0
-    while offset < source.size:
-        if (head[offset : offset + 8] or source.read(offset, 8)) == _HDF5_MAGIC:
+    while offset < sample.source.size:
+        if (sample.head[offset : offset + 8] or sample.source.read(offset, 8)) == _HDF5_MAGIC:
             return True
         offset = max(512, 2 * offset)
     return False
@@ -32,7 +65,71 @@ def is_json_object(head: bytes) -> bool:
     return b"\0" not in head[:8] and head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
 
 
-def is_safetensors(source: ByteSource, head: bytes) -> bool:
-    if is_json_object(head):
-        return b'"weight_map"' in head or source.label.lower().endswith(".index.json")
-    return head[8:9] == b"{" and head[5:8] == b"\0\0\0"
+def is_safetensors(sample: Sample) -> bool:
+    return sample.head[8:9] == b"{" and sample.head[5:8] == b"\0\0\0"
+
+
+def is_shard_index(sample: Sample) -> bool:
+    return is_json_object(sample.head) and (
+        b'"weight_map"' in sample.head or sample.source.label.lower().endswith(".index.json")
+    )
+
+
+def is_pytorch_zip(sample: Sample) -> bool:
+    return any(name.rpartition("/")[2] == "data.pkl" for name in sample.zip_names)
+
+
+def is_pytorch(sample: Sample) -> bool:
+    if is_shard_index(sample):
+        has_torch_shard = re.search(rb':\s*"[^"]*\.(bin|pt|pth)"', sample.head.partition(b'"weight_map"')[2])
+        return bool(has_torch_shard) or sample.source.label.lower().endswith(".bin.index.json")
+    return is_pytorch_zip(sample) or any(magic in sample.head[:32] for magic in _TORCH_MAGICS)
+
+
+def is_zipped_store(sample: Sample) -> bool:
+    return any(name.rpartition("/")[2] in STORE_MARKERS for name in sample.zip_names)
+
+
+def is_keras(sample: Sample) -> bool:
+    return KERAS_WEIGHTS in sample.zip_names
+
+
+def is_gguf(sample: Sample) -> bool:
+    # A small version number follows, in either byte order.
+    return sample.head.startswith(b"GGUF") and sample.head[5:7] == b"\0\0"
+
+
+def is_matlab(sample: Sample) -> bool:
+    """Versions 5 to 7, whose header is text that ends in a version and a mark of the byte order."""
+    head = sample.head
+    return head.startswith(b"MATLAB 5.0") or (
+        b"\0" not in head[:4] and head[124:128] in (b"\0\1IM", b"\1\0MI")
+    )
+
+
+def resembles_matlab4(sample: Sample) -> bool:
+    """It has no magic number: each matrix starts with its type, two lengths, a flag and its name."""
+    if len(sample.head) < 22:
+        return False
+    for machine, order in enumerate("<>"):
+        kind, rows, columns, is_complex, name_size = struct.unpack_from(f"{order}5i", sample.head)
+        if (
+            re.fullmatch(f"{machine}0[0-5][0-2]", f"{kind:04}")
+            and min(rows, columns) >= 0
+            and is_complex in (0, 1)
+            and re.fullmatch(rb"[A-Za-z]\w*\0", sample.head[20 : 20 + name_size])
+        ):
+            return True
+    return False
+
+
+def resembles_onnx(sample: Sample) -> bool:
+    """A model starts with a small version number, and then its producer, domain, version, note or graph."""
+    return re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", sample.head) is not None
+
+
+def resembles_text(sample: Sample) -> bool:
+    # Backspace, the line ends and escape are common in what a terminal has logged.
+    return sample.head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(
+        rb"[\0-\x06\x0e-\x19\x1c-\x1f]", sample.head
+    )

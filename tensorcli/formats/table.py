@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Holds, Sink
 from tensorcli.formats import signatures
-from tensorcli.formats.base import ReadContext
+from tensorcli.formats.base import FileSink, ReadContext, WriteOptions
 from tensorcli.formats.signatures import Signature, starts_with
 from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import Transaction
@@ -22,8 +22,8 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     # Recognises a file by its content. Entries are asked in the order of the table.
     signature: Signature | None
-    # The module of this package that has `open_container(source, context)`.
-    reader: str
+    # The module of this package that has `open_container(source, context)`. None if it is only written.
+    reader: str | None
     # The module that has its `Writer`, a FileSink. None if the format is only read.
     writer: str | None = None
     holds: Holds = Holds()
@@ -31,16 +31,25 @@ class Format(NamedTuple):
     other_suffixes: tuple[str, ...] = ()
     # Whether its reader takes a Folder, not a ByteSource.
     is_folder: bool = False
-    # Whether a file with its suffix and without its signature goes to its reader, which says what is wrong.
+    # Whether a file with one of its suffixes, and no signature at all, goes to its reader.
     trusts_suffix: bool = False
+    # A test that other bytes can pass by chance. It is the last resort, and is never put to a .bin or .raw.
+    resemblance: Signature | None = None
+    # Whether its files are read as such even with the raw options, which are then for other addresses.
+    # Released scripts rely on those options for every other file, so this is not for a new signature.
+    overrides_raw: bool = False
+    # Whether it is several files side by side, so that a destination's folder is made if it is new.
+    makes_folder: bool = False
 
     def open(self, source: ByteSource | Folder, context: ReadContext) -> Container:
+        assert self.reader is not None
         container: Container = _module(self.reader).open_container(source, context)
         return container
 
-    def sink(self, transaction: Transaction, existing: Container | None) -> Sink:
+    def sink(self, transaction: Transaction, existing: Container | None, options: WriteOptions) -> Sink:
         assert self.writer is not None
-        sink: Sink = _module(self.writer).Writer(self.title, self.holds, transaction, existing)
+        sink: FileSink = _module(self.writer).Writer(self.title, self.holds, transaction, existing)
+        sink.options = options
         return sink
 
 
@@ -48,11 +57,21 @@ def _module(name: str) -> Any:
     return import_module(f"tensorcli.formats.{name}")
 
 
-NPY = Format(".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy")
+NPY = Format(
+    ".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy", overrides_raw=True
+)
 RAW = Format("raw data", (".bin", ".raw"), None, reader="raw", writer="raw")
 
 FORMATS = (
     NPY,
+    Format(
+        "PyTorch",
+        (".pt", ".pth", ".ckpt", ".bin.index.json"),
+        signatures.is_pytorch,
+        reader="pytorch.reader",
+        holds=Holds(names=True),
+        trusts_suffix=True,
+    ),
     Format(
         ".npz",
         (".npz",),
@@ -60,6 +79,7 @@ FORMATS = (
         reader="npz.reader",
         writer="npz.writer",
         holds=Holds(names=True),
+        overrides_raw=True,
     ),
     Format(
         "safetensors",
@@ -68,8 +88,18 @@ FORMATS = (
         reader="safetensors.reader",
         writer="safetensors.writer",
         holds=Holds(names=True, layouts=True),
-        other_suffixes=(".safetensors.index.json",),
         trusts_suffix=True,
+        overrides_raw=True,
+    ),
+    Format(
+        "sharded safetensors",
+        (".safetensors.index.json",),
+        signatures.is_shard_index,
+        reader="safetensors.reader",
+        writer="safetensors.sharded",
+        holds=Holds(names=True, layouts=True),
+        overrides_raw=True,
+        makes_folder=True,
     ),
     Format(
         "HDF5",
@@ -79,6 +109,7 @@ FORMATS = (
         writer="hdf5.write.writer",
         holds=Holds(names=True, layouts=True, links=True),
         other_suffixes=(".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat"),
+        overrides_raw=True,
     ),
     Format(
         "Zarr",
@@ -88,7 +119,50 @@ FORMATS = (
         writer="zarr.writer",
         holds=Holds(names=True, layouts=True),
         is_folder=True,
+        overrides_raw=True,
     ),
+    Format(
+        "GGUF",
+        (".gguf",),
+        signatures.is_gguf,
+        reader="gguf.reader",
+        holds=Holds(names=True),
+        trusts_suffix=True,
+    ),
+    Format(
+        "ONNX",
+        (".onnx", ".pb"),
+        None,
+        reader="onnx.reader",
+        holds=Holds(names=True),
+        trusts_suffix=True,
+        resemblance=signatures.resembles_onnx,
+    ),
+    Format(
+        "classic netCDF",
+        (".nc", ".cdf"),
+        starts_with(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+        reader="netcdf",
+        holds=Holds(names=True),
+    ),
+    Format(
+        "MATLAB",
+        (".mat",),
+        signatures.is_matlab,
+        reader="matlab",
+        holds=Holds(names=True),
+        resemblance=signatures.resembles_matlab4,
+    ),
+    Format(
+        "text",
+        (".csv", ".tsv", ".txt"),
+        None,
+        reader="text.reader",
+        writer="text.writer",
+        trusts_suffix=True,
+        resemblance=signatures.resembles_text,
+    ),
+    Format("C header", (".h",), None, reader=None, writer="c_header", holds=Holds(names=True)),
     RAW,
 )
 
@@ -104,10 +178,6 @@ def by_suffix(path: str) -> Format | None:
 
 def one_of(words: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
-def readable_titles() -> str:
-    return one_of([each.title for each in FORMATS])
 
 
 def writable_suffixes(needs: Callable[[Holds], bool] = lambda holds: True) -> str:

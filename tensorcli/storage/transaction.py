@@ -55,7 +55,10 @@ def _copy_permissions(old: int, new: int) -> None:
 
 
 class Transaction:
-    """`lock`, then one of `fresh`, `clone` and `fresh_folder`, then `commit`; `close` in any case."""
+    """`lock`, then one of `fresh`, `clone` and `fresh_folder`, then `commit`; `close` in any case.
+
+    Files that go beside the destination come from `companion`.
+    """
 
     def __init__(self, path: str, *, in_place: bool, lock_timeout: float) -> None:
         self.path = path
@@ -69,17 +72,23 @@ class Transaction:
         self._draft_lock: int | None = None
         self._target_lock: int | None = None
         self._working: str | None = None
+        # The draft of each file that goes beside the destination, by the path that it will have.
+        self._companions: dict[str, str] = {}
+        self._made_folders: list[str] = []
 
     @property
     def existed(self) -> bool:
         return self._target_lock is not None
 
-    def lock(self) -> None:
+    def lock(self, *, makes_folder: bool = False) -> None:
+        """With `makes_folder`, the destination's folder is made if it is new, and goes again on failure."""
+        interrupts.promise_clean_up(self.close)
+        if makes_folder:
+            self._make_folder(os.path.dirname(self.target))
         if not os.path.isdir(os.path.dirname(self.target)):
             raise TensorError(f"{self.path}: its folder does not exist", "Create the folder first.")
         if os.path.exists(self.target) and not (os.path.isfile(self.target) or os.path.isdir(self.target)):
             raise TensorError(f"{self.path} is not a regular file", "To write a stream, use - as the output.")
-        interrupts.promise_clean_up(self.close)
         try:
             self.in_place = self.in_place and os.path.exists(self.target)
             # Always the draft first, or two writers could each hold the lock that the other waits for.
@@ -90,6 +99,17 @@ class Transaction:
                 while (descriptor := self._try_lock(self.target, flags)) is None:
                     self._wait()
                 self._target_lock = descriptor
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def _make_folder(self, folder: str) -> None:
+        if os.path.lexists(folder):
+            return
+        self._make_folder(os.path.dirname(folder))
+        try:
+            with interrupts.deferred(), suppress(FileExistsError):
+                os.mkdir(folder)
+                self._made_folders.append(folder)
         except OSError as error:
             raise self._failure(error) from error
 
@@ -207,6 +227,17 @@ class Transaction:
         os.mkdir(self._folder)
         return self._folder
 
+    def companion(self, name: str, size: int = 0) -> str:
+        """The path at which to write a file that the commit puts beside the destination, just before it.
+
+        It replaces whatever has that name.
+        """
+        self._lock_draft()
+        self.require_space(size)
+        os.makedirs(self._folder, exist_ok=True)
+        draft = os.path.join(self._folder, f"new-{len(self._companions)}")
+        return self._companions.setdefault(os.path.join(os.path.dirname(self.target), name), draft)
+
     def commit(self) -> None:
         assert self._working is not None
         if self._target_lock is not None:
@@ -220,7 +251,10 @@ class Transaction:
                 raise TensorError(f"another program created {self.path} meanwhile", "Run the command again.")
             if self._target_lock is not None and not _is_at(self._target_lock, self.target):
                 raise TensorError(f"another program replaced {self.path} meanwhile", "Run the command again.")
+            for path, draft in self._companions.items():
+                os.replace(draft, path)
             os.replace(self._working, self.target)
+            self._made_folders.clear()
 
     def _drop_draft(self) -> None:
         descriptor, self._draft_lock = self._draft_lock, None
@@ -238,3 +272,7 @@ class Transaction:
             if self._target_lock is not None:
                 os.close(self._target_lock)
                 self._target_lock = None
+            while self._made_folders:
+                # Another writer may be using it by now.
+                with suppress(OSError):
+                    os.rmdir(self._made_folders.pop())
