@@ -36,3 +36,8 @@ def plain_bytes(spec: TensorSpec) -> int:
 def least_room(specs: Iterable[TensorSpec]) -> int:
     """The free space without which there is no use in starting. No codec shrinks data beyond 2^15 times."""
     return sum(plain_bytes(spec) >> (0 if wanted_compression(spec).codec == "none" else 15) for spec in specs)
+
+
+def is_possible_shape(shape: tuple[int, ...]) -> bool:
+    """Whether NumPy can describe it. The size of a file does not bound the axes of an empty tensor."""
+    return all(length >= 0 for length in shape) and math.prod(filter(None, shape)) < 1 << 59
