@@ -112,6 +112,14 @@ def integers(text: str) -> tuple[int, ...]:
         raise _not(text, "a list of whole numbers, such as 2,3") from error
 
 
+def fractions(text: str) -> tuple[float, ...]:
+    items = re.split(r"\s*,\s*|\s+", text.strip(" []()").removesuffix(","))
+    try:
+        return tuple(map(scale, items))
+    except TensorError as error:
+        raise _not(text, "a list of fractions, such as 0.5,0.999") from error
+
+
 def shape(text: str) -> Shape:
     lengths = integers(text)
     if any(not 0 <= length < 1 << 63 for length in lengths):

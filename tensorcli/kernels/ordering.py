@@ -26,21 +26,31 @@ class Order(NamedTuple):
     def nan_key(self) -> int:
         return float_format(self.dtype).sign_bit - 1
 
-    def keys(self, backend: Backend, block: Array) -> tuple[Array, bool]:
-        """New keys in C order, and whether `values` would lose a zero's sign or a NaN's bits."""
-        bits = backend.xp.ascontiguousarray(block).view(self.key_dtype)
+    def keys_and_nans(self, backend: Backend, block: Array) -> tuple[Array, Array | None]:
+        """New keys in C order, and a mask of the NaNs unless there are surely none. Waits for no device."""
+        xp = backend.xp
+        bits = xp.ascontiguousarray(block).view(self.key_dtype)
         if not is_float(self.dtype):
-            return ~bits if self.descending else bits.copy(), False
+            return ~bits if self.descending else bits.copy(), None
         form = float_format(self.dtype)
         keys = bits & self.nan_key
         first_nan = form.overflow_bits + form.has_infinity
-        nans = keys >= first_nan if int(keys.max()) >= first_nan else None
+        nans = keys >= first_nan if xp is not np or int(keys.max()) >= first_nan else None
         flip = (~bits if self.descending else bits) >> (8 * self.dtype.itemsize - 1)
         keys ^= flip
         keys -= flip
         if nans is not None:
             keys[nans] = self.nan_key
-        return keys, nans is not None or int(bits.min()) == -form.sign_bit
+        return keys, nans
+
+    def keys(self, backend: Backend, block: Array) -> tuple[Array, bool]:
+        """New keys in C order, and whether `values` would lose a zero's sign or a NaN's bits."""
+        block = backend.xp.ascontiguousarray(block)
+        keys, nans = self.keys_and_nans(backend, block)
+        if not is_float(self.dtype):
+            return keys, False
+        negative_zero = block.view(self.key_dtype).min() == -float_format(self.dtype).sign_bit
+        return keys, bool(negative_zero if nans is None else negative_zero | nans.any())
 
     def values(self, backend: Backend, keys: Array) -> Array:
         if not is_float(self.dtype):
@@ -138,7 +148,7 @@ class Positions(Records):
         self.dtypes = (INT64,) if packs else (order.key_dtype, INT64)
 
     def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
-        keys, _ = self.order.keys(backend, blocks[0])
+        keys, _ = self.order.keys_and_nans(backend, blocks[0])
         if len(self.dtypes) == 1:
             return (_packed(backend, keys, start),), False
         return (keys, backend.xp.arange(start, start + keys.size, dtype=INT64)), False
@@ -147,7 +157,7 @@ class Positions(Records):
         return columns[0] & 0xFFFFFFFF if len(columns) == 1 else columns[1]
 
     def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
-        return stable_order(backend, self.order.keys(backend, blocks[0])[0])
+        return stable_order(backend, self.order.keys_and_nans(backend, blocks[0])[0])
 
 
 class Carried(Records):
@@ -158,13 +168,13 @@ class Carried(Records):
         self.dtypes = (order.key_dtype, carried)
 
     def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
-        return (self.order.keys(backend, blocks[0])[0], blocks[1]), False
+        return (self.order.keys_and_nans(backend, blocks[0])[0], blocks[1]), False
 
     def result(self, backend: Backend, columns: Columns) -> Array:
         return columns[1]
 
     def sort_lines(self, backend: Backend, *blocks: Array) -> Array:
-        order = stable_order(backend, self.order.keys(backend, blocks[0])[0])
+        order = stable_order(backend, self.order.keys_and_nans(backend, blocks[0])[0])
         return backend.xp.take_along_axis(blocks[1], order, -1)
 
 

@@ -13,6 +13,7 @@ from tensorcli.core.dtypes import (
     FLOAT64,
     INT64,
     DType,
+    bits_dtype,
     is_complex,
     is_inexact,
     require_number,
@@ -29,7 +30,10 @@ OPS = (
     "prod",
     "min",
     "max",
+    "absmax",
     "mean",
+    "median",
+    "quantile",
     "var",
     "std",
     "norm",
@@ -144,6 +148,34 @@ class FloatProduct(Totals):
     def results(self, backend: Backend, state: State, region: Region) -> Array:
         start = scaled(backend.xp, self.total.start(backend)[0])
         return unscaled(backend.xp, *multiplied(backend.xp, start, state))
+
+
+class LargestMagnitude(AxisReducer):
+    """`absmax`. Signed integers give the unsigned type of their size, which holds that of the lowest."""
+
+    def __init__(self, job: Reduction) -> None:
+        super().__init__(job)
+        source = job.source
+        self.dtype = FLOAT64 if is_complex(source) else bits_dtype(source) if source.kind == "i" else source
+
+    def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
+        rows, count = self.without_nan(xp, rows, 0)
+        if is_complex(self.job.source):
+            rows = xp.abs(rows.astype(COMPLEX128, copy=False))
+        if rows.dtype.kind in "bu":
+            return count, along_rows(xp, "max", rows)
+        ends = [xp.abs(along_rows(xp, end, rows)) for end in ("min", "max")]
+        return count, xp.maximum(*(end.view(self.dtype) if end.dtype.kind == "i" else end for end in ends))
+
+    def merge(self, backend: Backend, first: State, second: State) -> State:
+        return first[0] + second[0], backend.xp.maximum(first[1], second[1])
+
+    def results(self, backend: Backend, state: State, region: Region) -> Array:
+        count, largest = state
+        return largest if isinstance(count, int) else backend.xp.where(count == 0, np.nan, largest)
+
+    def of_nothing(self) -> HostArray:
+        return np.zeros(1, self.dtype)
 
 
 class Additive(AxisReducer):
@@ -301,14 +333,12 @@ _REDUCERS: dict[str, type[AxisReducer]] = {
     **dict.fromkeys(("var", "std"), Spread),
     **dict.fromkeys(("argmin", "argmax"), Position),
     **dict.fromkeys(("any", "all", "count-nonzero"), Truth),
+    "absmax": LargestMagnitude,
     "mean": Mean,
     "norm": Norm,
 }
 
 
 def reducer_for(job: Reduction) -> AxisReducer:
-    if job.init is not None and job.op not in UFUNCS:
-        raise TensorError(f"--init does not apply to {job.op}", f"It is for {', '.join(UFUNCS)}.")
-    if job.ddof and job.op not in ("var", "std"):
-        raise TensorError(f"--ddof does not apply to {job.op}", "It is for var and std.")
+    """For any operation but `median` and `quantile`, which are no folds."""
     return (FloatProduct if job.op == "prod" and is_inexact(job.source) else _REDUCERS[job.op])(job)

@@ -32,7 +32,7 @@ class Summary(NamedTuple):
     first_nonfinite: Index | None = None
 
 
-def _real_values(backend: Backend, block: Array, dtype: DType) -> Array:
+def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
     values = backend.widen(block, dtype)
     if is_complex(dtype):
         values = values.astype(COMPLEX128, copy=False)
@@ -81,7 +81,7 @@ class Statistics(Reducer[Summary]):
         self.dtype = dtype
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
-        xp, block = backend.xp, _real_values(backend, blocks[0], self.dtype)
+        xp, block = backend.xp, real_values(backend, blocks[0], self.dtype)
         values = flat_view(block)
         low, high = values.min().item(), values.max().item()
         zeros = int(xp.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
@@ -127,7 +127,7 @@ class BinCounts(Reducer[HostArray]):
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> HostArray:
         xp = backend.xp
-        values = flat_view(_real_values(backend, blocks[0], self.dtype)).astype(FLOAT64, copy=False)
+        values = flat_view(real_values(backend, blocks[0], self.dtype)).astype(FLOAT64, copy=False)
         values = xp.sort(values[xp.isfinite(values)])
         inner = backend.download(xp.searchsorted(values, backend.upload(self.edges[1:-1])))
         return np.diff([0, *inner, values.size])

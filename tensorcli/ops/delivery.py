@@ -21,6 +21,8 @@ class Result(NamedTuple):
     # For the heading: "sum of x.npy".
     title: str
     layout: Layout = Layout()
+    # For a line of K values: the index of each in the input, as K rows of int64.
+    places: Content | None = None
 
 
 # Makes a command's result from its inputs, which come opened and in the order of the command line.
@@ -41,7 +43,7 @@ def write_result(
     work: Workspace, texts: Sequence[str], operation: Operation, output: str, writing: Writing
 ) -> list[str]:
     with destination(work, output, writing, texts) as target:
-        first, (content, _, layout) = _run(work, texts, operation, writing.conversion)
+        first, (content, _, layout, _) = _run(work, texts, operation, writing.conversion)
         spec = writing.spec(target.name_for(first.node.name), content, layout)
         return target.write([Planned(spec, content, first.address, encoding_given=first.description.stored)])
 
@@ -50,7 +52,7 @@ def display_result(
     work: Workspace, texts: Sequence[str], operation: Operation, conversion: Conversion, *, bits: bool
 ) -> Display:
     """With `bits`, a quantized result shows its stored integers."""
-    first, (content, title, layout) = _run(work, texts, operation, conversion)
+    first, (content, title, layout, _) = _run(work, texts, operation, conversion)
     type_name = dtype_name(content.dtype)
     if (affine := layout.quantization.affine) and not (bits or first.description.stored):
         content = mapped(content, Dequantize(*affine), FLOAT64)

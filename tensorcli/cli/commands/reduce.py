@@ -11,6 +11,7 @@ from tensorcli.ops.commands.reduce import ReduceOptions, reduce
 EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op norm",
     "tensorcli reduce samples/activations.h5:layers/2/out --op mean --axis 0,2,3 --skip-nan",
+    "tensorcli reduce samples/weights.npy --op quantile --q 0.5,0.999",
     "tensorcli reduce samples/weights.npy --op argmax --axis -1 -o best.npy",
 )
 
@@ -45,6 +46,18 @@ def command(
             "--ddof", read=values.amount, metavar="N", help="For var and std: divide by the count less N."
         ),
     ] = 0,
+    q: Annotated[
+        list[str] | None,
+        option(
+            "--q",
+            read=values.fractions,
+            metavar="FRACTIONS",
+            help="For quantile: from 0 to 1, such as 0.5,0.999. Several add a first axis.",
+        ),
+    ] = None,
+    coordinates: Annotated[
+        bool, flag("--coordinates", help="For argmin and argmax: give indexes, along a new last axis.")
+    ] = False,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -55,5 +68,7 @@ def command(
     """
     work = setup.start(1)
     axes = None if axis is None else [int(each) for given in axis for each in given]
-    options = ReduceOptions(op, axes, keepdims, init, skip_nan, ddof)
+    fractions = None if q is None else [float(each) for given in q for each in given]
+    options = ReduceOptions(op, axes, keepdims, init, skip_nan, ddof, fractions, coordinates)
+    options.check()
     delivery.deliver(work, [address], partial(reduce, work.engine, options))

@@ -5,10 +5,11 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import flag, option
 from tensorcli.cli.options.common import Common, OneTensor
 from tensorcli.cli.options.delivery import Along, DeliveryOptions
+from tensorcli.core.errors import TensorError
 from tensorcli.ops.commands.sort.plan import SortOptions, sort
 
 EXAMPLES = (
-    "tensorcli sort samples/weights.npy --flat --descending --top 5",
+    "tensorcli sort samples/weights.npy --flat --descending --top 5 --coordinates",
     "tensorcli sort samples/weights.npy --axis 0 --indices -o order.npy",
     "tensorcli sort samples/shard_1.h5:station --by 'samples/shard_1.h5:temp[0]'",
 )
@@ -26,6 +27,13 @@ def command(
         int | None,
         option("--top", read=values.count, metavar="K", help="Keep only the first K of the order."),
     ] = None,
+    coordinates: Annotated[
+        bool,
+        flag(
+            "--coordinates",
+            help="With --flat: show where each value is. With --indices too: give only those indexes.",
+        ),
+    ] = False,
     by: Annotated[
         str | None,
         option(
@@ -41,6 +49,12 @@ def command(
 
     The sort is stable in both directions, and keeps every bit of every value.
     """
+    if coordinates and not indices and delivery.output is not None:
+        raise TensorError(
+            "a table of values and --coordinates can only be shown",
+            "Add --indices to write the coordinates, or leave --coordinates out to write the values.",
+        )
+    options = SortOptions(axis, descending, indices, top, coordinates)
     addresses = [address] if by is None else [address, by]
     work = setup.start(len(addresses))
-    delivery.deliver(work, addresses, partial(sort, work.engine, SortOptions(axis, descending, indices, top)))
+    delivery.deliver(work, addresses, partial(sort, work.engine, options))

@@ -6,15 +6,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import Grid, plan_grid
+from tensorcli.core.dtypes import require_number
+from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, normal_axes, shifted, split_range
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast
 from tensorcli.engines.base import Engine
+from tensorcli.kernels.quantiles import Quantiles, require_fractions
 from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_for
-from tensorcli.kernels.totals import Number
+from tensorcli.kernels.totals import UFUNCS, Number
 from tensorcli.ops.delivery import Result
+from tensorcli.ops.execute.coordinates import as_coordinates
 from tensorcli.ops.execute.passes import (
     Content,
     Emitter,
@@ -25,6 +31,8 @@ from tensorcli.ops.execute.passes import (
     fold_blocks,
     read_pass,
 )
+from tensorcli.ops.execute.quantiles import quantiles_along
+from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.select.inputs import Input
 
 
@@ -39,6 +47,22 @@ class ReduceOptions(NamedTuple):
     q: Sequence[float] | None = None
     # For `argmin` and `argmax`: indexes along a new last axis, in place of flat positions.
     coordinates: bool = False
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever the tensor is."""
+        for option, is_given, ops in (
+            ("--init", self.init is not None, tuple(UFUNCS)),
+            ("--ddof", self.ddof, ("var", "std")),
+            ("--q", self.q is not None, ("quantile",)),
+            ("--coordinates", self.coordinates, ("argmin", "argmax")),
+        ):
+            if is_given and self.op not in ops:
+                raise TensorError(
+                    f"{option} does not apply to {self.op}", f"It is for --op {', '.join(ops)}."
+                )
+        if self.op == "quantile" and not self.q:
+            raise TensorError("quantile needs --q", "Give fractions, such as --q 0.5,0.999.")
+        require_fractions(self.q or (), "--q")
 
 
 class _ReducePass(NamedTuple):
@@ -94,16 +118,12 @@ def _fill(
         target.store([[sweep.finish(engine.backend, tile, state)]])
 
 
-def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Content:
-    """Checks the options against the tensor, and reads nothing until the result is written or read."""
-    axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
+def _shape_after(lengths: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(lengths) if keepdims or axis not in axes)
 
-    def of_result(lengths: Shape) -> Shape:
-        return tuple(
-            1 if axis in axes else n for axis, n in enumerate(lengths) if options.keepdims or axis not in axes
-        )
 
-    shape = of_result(tensor.shape)
+def _folded(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: Sequence[int]) -> Content:
+    shape = _shape_after(tensor.shape, axes, options.keepdims)
     kept = tuple(axis for axis in tensor.grain.order if axis not in axes)
     reduced = tuple(axis for axis in tensor.grain.order if axis in axes)
     job = Reduction(
@@ -114,7 +134,27 @@ def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Con
         return broadcast(InMemory(reducer.of_nothing().reshape(())), shape)
     grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=reduced)
     fill = partial(_fill, engine, tensor, grid, reducer, options.keepdims)
-    return Job(shape, reducer.dtype, fill, of_result(grid.block))
+    result = Job(shape, reducer.dtype, fill, _shape_after(grid.block, axes, options.keepdims))
+    if options.coordinates:
+        return as_coordinates(result, tuple(tensor.shape[axis] for axis in sorted(axes)))
+    return result
+
+
+def _quantiles(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: Sequence[int]) -> Content:
+    require_number(tensor.dtype, options.op, ordered=True)
+    wanted = Quantiles(tuple(map(float, options.q or [0.5])), options.skip_nan, options.op == "median")
+    if not tensor.size:
+        first_axis = (len(wanted.fractions),) if len(wanted.fractions) > 1 else ()
+        shape = (*first_axis, *_shape_after(tensor.shape, axes, options.keepdims))
+        return broadcast(InMemory(np.array(np.nan)), shape)
+    return quantiles_along(engine, rankable(tensor), tuple(axes), options.keepdims, wanted)
+
+
+def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Content:
+    """Checks the options against the tensor, and reads nothing until the result is written or read."""
+    options.check()
+    axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
+    return (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
 
 
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:

@@ -164,7 +164,13 @@ def copy_to(engine: Engine, tensor: Tensor, slot: Slot, box: Region | None = Non
     if not tensor.size or (box is None and slot.adopt(tensor)):
         return
     require_memory(engine, math.prod(slot.grain.chunks) * tensor.dtype.itemsize, "a chunk of the output")
-    elements = block_elements(engine, [tensor], computes=tensor.computes)
+    emit_tensor(engine, tensor, Target(slot, Emitter(slot.encoder, tensor.dtype)), box)
+
+
+def emit_tensor(engine: Engine, tensor: Tensor, target: Target, box: Region | None = None) -> None:
+    """Give a target all of a tensor that is not empty, in blocks that suit both."""
+    slot, computes = target.slot, tensor.computes or bool(target.emit.conversions)
+    elements = block_elements(engine, [tensor], computes=computes)
     if slot.in_order:
         grid = plan_c_order(tensor.shape, elements)
     else:
@@ -172,6 +178,5 @@ def copy_to(engine: Engine, tensor: Tensor, slot: Slot, box: Region | None = Non
     # What workers do not write themselves waits in memory, so those tasks stay small.
     batch = batch_size(engine, len(grid)) if slot.any_region and grid.block_elements <= elements else 1
     sweep = read_pass("writing", [tensor], -(-len(grid) // batch), grid.block_elements)
-    target = Target(slot, Emitter(slot.encoder, tensor.dtype))
     task = partial(_copy_blocks, tensor, grid, target.emit, box)
-    target.store(engine.map(task, split_range(len(grid), batch), sweep._replace(computes=tensor.computes)))
+    target.store(engine.map(task, split_range(len(grid), batch), sweep._replace(computes=computes)))

@@ -2,6 +2,9 @@
 
 import math
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,20 @@ from tensorcli.core.sink import Slot
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import reshaped
 from tensorcli.engines.base import Engine
-from tensorcli.ops.execute.passes import Content, Job, block_elements, copy_to, require_memory
+from tensorcli.ops.execute.passes import (
+    Content,
+    Job,
+    Target,
+    block_elements,
+    copy_to,
+    emit_tensor,
+    require_memory,
+)
 from tensorcli.storage.file_array import FileSlot, WritableArray
 from tensorcli.storage.local import allocate
+
+# The scratch files of the innermost `releasing_scratch`.
+_staged_files: ContextVar[list[WritableArray] | None] = ContextVar("staged_files", default=None)
 
 
 def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
@@ -45,12 +59,28 @@ def discard(array: WritableArray) -> None:
     os.unlink(array.file.path)
 
 
+@contextmanager
+def releasing_scratch() -> Iterator[None]:
+    """What is staged inside is removed at the end, so that many results need only the space of one."""
+    files: list[WritableArray] = []
+    token = _staged_files.set(files)
+    try:
+        yield
+    finally:
+        _staged_files.reset(token)
+    # After an error, tasks may still be reading them. The run removes them once those have stopped.
+    for file in files:
+        discard(file)
+
+
 def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tuple[Tensor, Slot]:
     size = math.prod(content.shape) * content.dtype.itemsize
     if size <= 32 * engine.host_elements or content.dtype.hasobject:
         require_memory(engine, size, "rearranging variable-length values")
         return InMemory(array := np.empty(content.shape, content.dtype)), _MemorySlot(array)
     file = scratch_array(engine, content.shape, content.dtype, order)
+    if (files := _staged_files.get()) is not None:
+        files.append(file)
     return file, FileSlot(file, is_read_again=True)
 
 
@@ -71,6 +101,13 @@ def _staged_for(engine: Engine, content: Content, block: Shape) -> Tensor:
     return tensor
 
 
+def rearranged(engine: Engine, tensor: Tensor, order: Shape) -> Tensor:
+    """A copy without chunks, whose axes lie in `order`."""
+    copy, slot = _stage(engine, tensor, order)
+    write_content(engine, tensor, slot)
+    return copy
+
+
 def readable(engine: Engine, content: Content) -> Tensor:
     return staged(engine, content) if isinstance(content, Job) else content
 
@@ -89,11 +126,17 @@ def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Ten
     return tensor if shape == tensor.shape else reshaped(in_c_order(engine, tensor), shape)
 
 
+def line_of(shape: Shape, axis: int | None) -> tuple[Shape, int]:
+    """The shape to work in, and the axis to work along. None flattens, and a 0-d tensor is a line of one."""
+    if axis is None or (not shape and axis in (0, -1)):
+        return (math.prod(shape),), 0
+    return shape, normal_axis(axis, len(shape))
+
+
 def lined_up(engine: Engine, tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    """The tensor and the axis to work along. None flattens it, and a 0-d tensor is a line of one."""
-    if axis is None or (not tensor.ndim and axis in (0, -1)):
-        return flattened(engine, tensor), 0
-    return tensor, normal_axis(axis, tensor.ndim)
+    """The tensor as `line_of` shapes it, which may stage it now."""
+    shape, along = line_of(tensor.shape, axis)
+    return flattened(engine, tensor, shape), along
 
 
 def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
@@ -108,7 +151,26 @@ def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
     return tensor
 
 
+def deferred(engine: Engine, shape: Shape, dtype: DType, plan: Callable[[], Content]) -> Job:
+    """Content whose planning stages data, and so must wait until the result is wanted."""
+
+    def fill(target: Target) -> None:
+        content = plan()
+        if isinstance(content, Job):
+            conversions = (*content.conversions, *target.emit.conversions)
+            content.fill(Target(target.slot, target.emit._replace(conversions=conversions)))
+        else:
+            emit_tensor(engine, content, target)
+
+    return Job(shape, dtype, fill)
+
+
 def write_content(engine: Engine, content: Content, slot: Slot) -> None:
+    with releasing_scratch():
+        _write_content(engine, content, slot)
+
+
+def _write_content(engine: Engine, content: Content, slot: Slot) -> None:
     if isinstance(content, Job) and content.block is not None:
         grain = slot.grain if slot.any_region else Grain.of(len(content.shape))
         if not suits(content.block, content.shape, grain, engine.host_elements):

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
-from tensorcli.core.dtypes import INT64
+from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import split_range, whole, with_axis
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.ordering import Carried, Positions, Records, Values, order_of
+from tensorcli.kernels.ordering import Carried, Order, Positions, Records, Values, order_of
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.commands.sort.long_sort import sort_line
 from tensorcli.ops.delivery import Result
+from tensorcli.ops.execute.coordinates import as_coordinates
 from tensorcli.ops.execute.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
-from tensorcli.ops.execute.staging import in_c_order, lined_up, staged
+from tensorcli.ops.execute.staging import deferred, flattened, in_c_order, line_of, staged
 from tensorcli.ops.select.inputs import Input
 
 
@@ -83,23 +84,42 @@ def _fill(
     target.store(engine.map(lines.sort, split_range(len(grid), batch), sweep))
 
 
-def _sorted(
-    engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, options: SortOptions
-) -> Content:
+def _result_dtype(records: Records, tensors: Sequence[Tensor]) -> DType:
+    return INT64 if isinstance(records, Positions) else tensors[-1].dtype
+
+
+def _sorted(engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, kept: int) -> Content:
     first, last = tensors[0], tensors[0].ndim - 1
-    kept = first.shape[axis] if options.top is None else min(options.top, first.shape[axis])
-    if axis != last and first.size and _grid_of_lines(engine, tensors, axis) is None:
+    if axis != last and _grid_of_lines(engine, tensors, axis) is None:
         # Lines that run across the storage are sorted along the last axis of a transposed copy.
         swap = [{axis: last, last: axis}.get(at, at) for at in range(first.ndim)]
-        turned = _sorted(engine, [Transposed(tensor, swap) for tensor in tensors], records, last, options)
+        turned = _sorted(engine, [Transposed(tensor, swap) for tensor in tensors], records, last, kept)
         return Transposed(staged(engine, turned), swap)
     shape = (*first.shape[:axis], kept, *first.shape[axis + 1 :])
-    dtype = INT64 if options.indices else tensors[-1].dtype
-    return Job(shape, dtype, partial(_fill, engine, tensors, records, axis, kept))
+    return Job(shape, _result_dtype(records, tensors), partial(_fill, engine, tensors, records, axis, kept))
+
+
+def _planned(engine: Engine, tensors: Sequence[Tensor], order: Order, options: SortOptions) -> Job:
+    """The first tensor has the keys, and the last the values. Nothing is read until the job runs."""
+    shape, axis = line_of(tensors[0].shape, options.axis)
+    records: Records = Values(order) if len(tensors) == 1 else Carried(order, tensors[-1].dtype)
+    if options.indices:
+        records = Positions(order, shape[axis])
+    kept = shape[axis] if options.top is None else min(options.top, shape[axis])
+    result_shape = (*shape[:axis], kept, *shape[axis + 1 :])
+
+    def plan() -> Content:
+        return _sorted(engine, [flattened(engine, each, shape) for each in tensors], records, axis, kept)
+
+    return deferred(engine, result_shape, _result_dtype(records, tensors), plan)
 
 
 def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Result:
     """A second input holds the keys. Scales are positive, so stored integers have their real order."""
+    if options.coordinates and options.axis is not None:
+        raise TensorError(
+            "--coordinates needs --flat", "Add --flat; along one axis, --indices gives the indexes already."
+        )
     source, by = inputs[0], inputs[-1]
     values = source.stored()
     with concerning(by.address):
@@ -113,10 +133,12 @@ def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Resul
     unaligned = [keys] if options.indices or by is source else [keys, values]
     if len(unaligned) == 2 and values.dtype.hasobject:
         raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
-    tensors, (axis, *_) = zip(*(lined_up(engine, each, options.axis) for each in unaligned), strict=True)
-    records: Records = Values(order) if by is source else Carried(order, values.dtype)
+
+    def planned(tensors: Sequence[Tensor], *, indices: bool) -> Job:
+        return _planned(engine, tensors, order, options._replace(indices=indices))
+
+    places = as_coordinates(planned([keys], indices=True), keys.shape) if options.coordinates else None
     if options.indices:
-        records = Positions(order, tensors[0].shape[axis])
-    title = f"{'order of' if options.indices else 'sorted'} {source.address}"
-    layout = Layout() if options.indices else Layout(quantization=source.layout.quantization)
-    return Result(_sorted(engine, tensors, records, axis, options), title, layout)
+        return Result(places or planned([keys], indices=True), f"order of {source.address}")
+    layout = Layout(quantization=source.layout.quantization)
+    return Result(planned(unaligned, indices=False), f"sorted {source.address}", layout, places)
