@@ -73,3 +73,41 @@ def test_refuses_to_lose_a_layout(cli):
     assert "--region" in cli.fails("copy", "padded.npy", "x.bin", *PADDED)
     cli("copy", "padded.npy", "x.bin", *PADDED, "--region", "valid", "--dtype", "float64")
     assert Path("x.bin").read_bytes() == real.tobytes()
+
+
+def test_a_length_leaves_out_what_follows(cli):
+    Path("x.bin").write_bytes(b"hd" + np.arange(6, dtype="<i2").tobytes() + b"crc")
+    described = ("x.bin", "--raw-dtype", "int16", "--raw-shape=-1,3", "--raw-offset", "2")
+    assert "--raw-length" in cli.fails("print", *described)
+    assert fetch(cli, *described, "--raw-length", "12").tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert fetch(cli, *described, "--raw-length", "6").tolist() == [[0, 1, 2]]
+    assert "reaches byte 20, and it has 17" in cli.fails("print", *described, "--raw-length", "18")
+    np.save("row.npy", np.array([7, 8, 9], "i2"))
+    cli("copy", "row.npy", "x.bin[1]", *described[1:], "--raw-length", "12")
+    assert Path("x.bin").read_bytes() == b"hd" + np.array([0, 1, 2, 7, 8, 9], "<i2").tobytes() + b"crc"
+
+
+def test_each_address_can_have_a_description_of_its_own(cli):
+    values = np.arange(6)
+    Path("a.bin").write_bytes(b"head" + values.astype("f2").tobytes())
+    Path("b.bin").write_bytes(values.astype("i1").tobytes() + b"end")
+    own = ("--raw-dtype=1=f16", "--raw-offset=1=4", "--raw-dtype=2=int8_t", "--raw-length=2=6")
+    words = ("diff", "a.bin", "b.bin", "--any-dtype", "--raw-shape=2,3", *own)
+    cli(*words)
+    cli(*words, "--raw-shape=2=3,2", code=1)
+    Path("b.bin").write_bytes(bytes(9))
+    suggested = cli(*words, code=1).out
+    assert "--raw-offset 4" in " ".join(suggested.split())
+    assert "b.bin" in cli.fails("diff", "a.bin", "b.bin", "--raw-shape=6", *own[:2])
+
+
+@pytest.mark.parametrize(("word", "dtype"), [("float", "float64"), ("int", "int64"), ("long", "int64")])
+def test_names_that_c_and_numpy_disagree_on_get_a_note_on_raw_bytes(cli, word, dtype):
+    np.arange(2, dtype=dtype).tofile("x.bin")
+    np.save("x.npy", np.arange(2))
+    described = ("--raw-dtype", word, "--raw-shape")
+    outcome = cli("inspect", "x.bin", *described, "-1", "--json")
+    assert outcome.json["tensors"][0]["dtype"] == dtype and f"C's {word} is" in outcome.err
+    assert f"C's {word} is" in cli.fails("inspect", "x.bin", *described, "4")
+    assert not cli("inspect", "x.npy", *described, "-1").err
+    assert not cli("copy", "x.npy", "y.npy", "--dtype", word).err

@@ -87,15 +87,13 @@ def test_other_tensors_do_not_pay_for_the_narrow_floats():
     assert "51" in words and "ml_dtypes" not in words
 
 
-def test_types_that_nothing_computes_on_are_listed_and_copied(cli):
-    header = {"scales": entry(0, 2, dtype="F8_E8M0"), "packed": entry(2, 4, [4], "F4"), "plain": entry(4, 5)}
-    Path(FILE).write_bytes(assemble(header, b"12345"))
+def test_types_that_cannot_be_read_are_listed_and_copied(cli):
+    header = {"six": entry(0, 3, [4], "F6_E2M3"), "plain": entry(3, 4)}
+    Path(FILE).write_bytes(assemble(header, b"1234"))
     tensors = listing(cli, FILE)
-    assert [name for name, tensor in tensors.items() if "error" in tensor] == ["packed"]
-    assert "F4" in cli.fails("print", f"{FILE}:packed")
-    assert fetch(cli, f"{FILE}:scales", "--field", "float8_e8m0fnu").tobytes() == b"12"
-    cli("copy", f"{FILE}:scales", "scales.npy")
-    cli("diff", "scales.npy", f"{FILE}:scales")
+    assert [name for name, tensor in tensors.items() if "error" in tensor] == ["six"]
+    assert "F6_E2M3" in cli.fails("print", f"{FILE}:six")
+    cli("check", FILE, code=2)
     cli("copy", FILE, "copy.safetensors")
     assert raw_tensors("copy.safetensors") == raw_tensors(FILE)
 

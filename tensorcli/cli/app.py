@@ -12,6 +12,7 @@ from tensorcli.cli.stdio import STDOUT_NAME
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.interrupts import Cancellation
+from tensorcli.core.notes import notes_to
 from tensorcli.ops.context import explain
 
 
@@ -56,7 +57,7 @@ def _report(error: Exception, call: Invocation, words: Sequence[str]) -> None:
 def _run(words: Sequence[str], cancellation: Cancellation) -> int:
     call = Invocation(execute, cancellation, json="--json" in words)
     try:
-        with call, suppress(typer.Exit):
+        with call, notes_to(call.note), suppress(typer.Exit):
             execute(call, words)
         sys.stdout.flush()
     except Exception as error:

@@ -40,7 +40,7 @@ class Invocation(ExitStack):
     def was_typed(self, parameter: str) -> bool:
         return bool(self.parsed.get_parameter_source(parameter).name == "COMMANDLINE")
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         """Says each thing once, and stops before notes about thousands of tensors bury the result."""
         if text not in self._notes and len(self._notes) <= _MAX_NOTES:
             self._notes.add(text)
@@ -54,7 +54,7 @@ class Invocation(ExitStack):
             self.run = self.enter_context(
                 RunContext(
                     settings,
-                    on_note=self._note if notes else None,
+                    on_note=self.note if notes else None,
                     progress=progress,
                     cancellation=self.cancellation,
                 )

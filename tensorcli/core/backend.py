@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_extension_float, is_narrow_float
-from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
+from tensorcli.core.floats import decode_floats, encode_floats, float_format, to_float64_for_rounding
 from tensorcli.core.regions import Region, split_range
 
 HostArray = np.ndarray[Any, DType]
@@ -68,13 +68,18 @@ class Backend:
         if dtype.type.__name__ == "bfloat16":
             return block.astype(FLOAT32)
         # A table is twice as fast as NumPy's own cast of float16, and more for the 8-bit floats.
-        return np.asarray(_float32_table(dtype).take(block.view(bits_dtype(dtype)), mode="wrap"))
+        return self.look_up(_float32_table(dtype), block)
+
+    def look_up(self, table: HostArray, block: Array) -> Array:
+        """The entries of a table at the bit patterns of a block. A device keeps its copy of the table."""
+        return np.asarray(table.take(block.view(bits_dtype(block.dtype)), mode="wrap"))
 
     def narrow(self, values: Array, dtype: DType) -> Array:
         """Computed values as a block of `dtype`, rounded once. Integers must fit already."""
         values = np.asarray(values)
-        if is_extension_float(dtype) and values.dtype != FLOAT32:
-            # ml_dtypes would go through float32, and so round twice.
+        if is_extension_float(dtype) and (values.dtype != FLOAT32 or float_format(dtype).style == "fnu"):
+            # ml_dtypes would go through float32, and so round twice. It also rounds float32's subnormals
+            # up, not to the nearest power of two.
             return encode_floats(np, to_float64_for_rounding(np, values), dtype).view(dtype)
         return values.astype(dtype, copy=False)
 

@@ -2,11 +2,12 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core.errors import TensorError
+from tensorcli.core.notes import note
 
 DType = np.dtype[Any]
 
@@ -18,20 +19,66 @@ FLOAT64: DType = np.dtype(np.float64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
 # The floats that NumPy lacks. ml_dtypes has them, and is imported only when one is asked for.
-EXTENSION_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+ML_DTYPES_FLOATS = (
+    "bfloat16",
+    *(f"float8_{form}" for form in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu")),
+    *("float8_e3m4", "float8_e4m3"),
+)
+# Scripts write float8_e4m3 for float8_e4m3fn, so the type that ml_dtypes gives that name goes by this one.
+_IEEE_E4M3 = "float8_e4m3_ieee"
+EXTENSION_FLOATS = (*ML_DTYPES_FLOATS[:-1], _IEEE_E4M3)
 INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOAT_NAMES = ("float16", "float32", "float64", *EXTENSION_FLOATS)
 NUMBER_NAMES = ("bool", *INTEGER_NAMES, *FLOAT_NAMES, "complex64", "complex128")
 
+
+class PackedType(NamedTuple):
+    bits: int
+    reads_as: DType
+
+
+# Types narrower than a byte, by ml_dtypes' names. They are only read, as a type that holds all their values.
+PACKED_TYPES = {
+    **{f"int{bits}": PackedType(bits, np.dtype(np.int8)) for bits in (2, 4)},
+    **{f"uint{bits}": PackedType(bits, np.dtype(np.uint8)) for bits in (2, 4)},
+    "float4_e2m1fn": PackedType(4, FLOAT32),
+    "float6_e2m3fn": PackedType(6, FLOAT32),
+    "float6_e3m2fn": PackedType(6, FLOAT32),
+}
+RAW_NAMES = (*NUMBER_NAMES, *PACKED_TYPES)
+
+_C_NAMES = {
+    **{f"{name}_t": name for name in (*INTEGER_NAMES, *PACKED_TYPES, *FLOAT_NAMES[:4])},
+    **{f"_float{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **dict.fromkeys(("__fp16", "__half"), "float16"),
+    **dict.fromkeys(("__bf16", "__nv_bfloat16"), "bfloat16"),
+    **dict.fromkeys(("unsigned", "unsigned int"), "uint32"),
+    "_bool": "bool",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "unsigned short": "uint16",
+    "long long": "int64",
+    "unsigned long long": "uint64",
+    "float complex": "complex64",
+    "double complex": "complex128",
+}
+# These keep NumPy's meaning. What a C programmer may mean by them:
+_IN_C = {
+    "float": "C's float is float32",
+    "int": "C's int is int32",
+    "long": "C's long is int32 on Windows and on 32-bit processors",
+}
 _ALIASES = {
+    **_C_NAMES,
+    **{name.removeprefix("float8_"): name for name in EXTENSION_FLOATS[1:]},
+    **dict.fromkeys(("e8m0", "ue8m0"), "float8_e8m0fnu"),
+    **dict.fromkeys(("fp4", "e2m1", "e2m1fn"), "float4_e2m1fn"),
     "half": "float16",
     "single": "float32",
     "float": "float64",
     "double": "float64",
     "bf16": "bfloat16",
     "e4m3": "float8_e4m3fn",
-    "e4m3fn": "float8_e4m3fn",
-    "e5m2": "float8_e5m2",
     "int": "int64",
     "long": "int64",
     "short": "int16",
@@ -51,31 +98,66 @@ _AMBIGUOUS = {"i8": ("int8", "int64"), "u8": ("uint8", "uint64"), "f8": ("float8
 
 
 def named(name: str) -> DType:
-    """The type with this exact name from NUMBER_NAMES."""
-    if name in EXTENSION_FLOATS:
+    """The type with this exact name from NUMBER_NAMES, ML_DTYPES_FLOATS or PACKED_TYPES."""
+    if name in EXTENSION_FLOATS or name in ML_DTYPES_FLOATS or name in PACKED_TYPES:
         import ml_dtypes
 
-        extension: DType = np.dtype(getattr(ml_dtypes, name))
+        extension: DType = np.dtype(getattr(ml_dtypes, name.removesuffix("_ieee")))
         return extension
     return np.dtype(name)
 
 
-def parse_dtype(text: str) -> DType:
-    word = re.sub(r"^(np|numpy|torch|jnp|ml_dtypes)\.", "", text.strip().lower().replace("-", "_"))
+def _bare(text: str) -> str:
+    return re.sub(
+        r"^((np|numpy|torch|jnp|ml_dtypes)\.|std::)", "", " ".join(text.lower().replace("-", "_").split())
+    )
+
+
+def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
+    word = _bare(text)
     if word in _AMBIGUOUS:
         bits, size = _AMBIGUOUS[word]
         raise TensorError(f"'{text}' could mean {bits} (8 bits) or {size} (8 bytes)", "Write one of those.")
+    if word == "char":
+        raise TensorError("'char' is signed on some processors and not on others", "Write int8 or uint8.")
     if re.fullmatch(r"[<>=|](b1|[iu][1248]|f[248]|c8|c16)", word):
         return np.dtype(word)
-    word = re.sub(r"^(f8|fp8|float8)_?(?=e[45])", "", word)
+    if word == "float8_e4m3":
+        if text.strip().startswith(("ml_dtypes.", "jnp.")):
+            return named(word)
+        note(f"{word} is read as float8_e4m3fn; ml_dtypes' type of that name is {_IEEE_E4M3} here")
+    word = re.sub(r"^(f8|fp8|float8)_?(?=e[3458])", "", word)
     name = _ALIASES.get(word, word)
-    if name not in NUMBER_NAMES:
-        raise TensorError(f"'{text}' is not a dtype", f"Use one of: {', '.join(NUMBER_NAMES)}.")
-    return named(name)
+    if name in among:
+        return named(name)
+    if name in PACKED_TYPES:
+        raise TensorError(
+            f"{name} is packed, and can only be read, from raw bytes with --raw-dtype",
+            f"Use {PACKED_TYPES[name].reads_as}, which holds its values.",
+        )
+    raise TensorError(f"'{text}' is not a dtype", f"Use one of: {', '.join(among)}.")
+
+
+def other_meaning_in_c(text: str) -> str | None:
+    """A warning, if C and NumPy mean different types by this name."""
+    word = _bare(text)
+    return f"{word} is NumPy's {_ALIASES[word]} here; {_IN_C[word]}" if word in _IN_C else None
 
 
 def is_extension_float(dtype: DType) -> bool:
-    return dtype.type.__name__ in EXTENSION_FLOATS
+    return dtype.type.__name__ in ML_DTYPES_FLOATS
+
+
+def float_as_record(dtype: DType) -> DType:
+    """For a format with records but no type for an 8-bit float: its byte, in a field that names it."""
+    return np.dtype([(dtype_name(dtype), np.uint8)])
+
+
+def float_in_record(dtype: DType) -> DType | None:
+    """The 8-bit float that `float_as_record` makes this type of, if any."""
+    name, *others = dtype.names or ("",)
+    is_float8 = name.startswith("float8_") and name in EXTENSION_FLOATS and not others
+    return named(name) if is_float8 and dtype == float_as_record(named(name)) else None
 
 
 def is_float(dtype: DType) -> bool:
@@ -153,7 +235,7 @@ def dtype_name(dtype: DType) -> str:
         return f"{dtype_name(dtype.base)}{list(dtype.shape)}"
     if dtype.kind in "SU" or is_opaque(dtype):
         return dtype.str[1:]
-    return dtype.name
+    return _IEEE_E4M3 if dtype.name == "float8_e4m3" else dtype.name
 
 
 def dtype_text(dtype: DType) -> str:
@@ -167,7 +249,7 @@ def require_number(dtype: DType, job: str, *, ordered: bool = False) -> None:
     if dtype.names:
         raise TensorError(f"{job} needs numbers, not records {name}", "Pick a field with --field NAME.")
     if may_be_narrow_float(dtype):
-        choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn or --view float8_e5m2"
+        choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn, float8_e5m2 or another 8-bit float"
         raise TensorError(f"the file does not say what its {name} elements are", f"Add --view {choices}.")
     if not is_number(dtype):
         raise TensorError(f"{job} needs numbers, not {name}", "It can be printed, copied and compared.")

@@ -4,7 +4,7 @@ Only integer and float64 operations are used, so the answers hold on a device th
 subnormals or lacks the type.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,40 +12,70 @@ from tensorcli.core.dtypes import DType, bits_dtype
 
 
 class FloatFormat(NamedTuple):
+    """`style` is the suffix that ml_dtypes gives the type.
+
+    "fn" has no infinity, and only the top pattern of each sign is NaN. "fnuz" has no infinity either, and
+    its one NaN takes the place of negative zero. "fnu" is powers of two, with no sign, no zero and one NaN.
+    """
+
     exponent_bits: int
     mantissa_bits: int
-    has_infinity: bool = True
+    bias: int
+    style: Literal["ieee", "fn", "fnuz", "fnu"] = "ieee"
+
+    @property
+    def has_infinity(self) -> bool:
+        return self.style == "ieee"
+
+    @property
+    def has_one_nan(self) -> bool:
+        """Whether each value has a single pattern: there is one NaN, and no negative zero."""
+        return self.style in ("fnuz", "fnu")
 
     @property
     def min_exponent(self) -> int:
-        return 2 - (1 << (self.exponent_bits - 1))
+        """That of the smallest normal value."""
+        return -self.bias if self.style == "fnu" else 1 - self.bias
 
     @property
     def sign_bit(self) -> int:
+        """In a format with no sign, the bit beyond the last."""
         return 1 << (self.exponent_bits + self.mantissa_bits)
 
     @property
     def overflow_bits(self) -> int:
         """The pattern after the largest finite one: infinity, or NaN in a format without it."""
-        return self.sign_bit - ((1 << self.mantissa_bits) if self.has_infinity else 1)
+        if self.has_infinity:
+            return self.sign_bit - (1 << self.mantissa_bits)
+        return self.sign_bit if self.style == "fnuz" else self.sign_bit - 1
 
     @property
     def nan_bits(self) -> int:
-        return self.overflow_bits | (1 << (self.mantissa_bits - 1))
+        return self.overflow_bits | (self.has_infinity << self.mantissa_bits >> 1)
 
     @property
     def largest(self) -> float:
         exponent, mantissa = divmod(self.overflow_bits - 1, 1 << self.mantissa_bits)
-        return (1 + mantissa * 2.0**-self.mantissa_bits) * 2.0 ** (exponent - 1 + self.min_exponent)
+        return (1 + mantissa * 2.0**-self.mantissa_bits) * 2.0 ** (exponent - self.bias)
+
+    @property
+    def lowest(self) -> float:
+        return 2.0**self.min_exponent if self.style == "fnu" else -self.largest
 
 
 FLOAT_FORMATS = {
-    "float64": FloatFormat(11, 52),
-    "float32": FloatFormat(8, 23),
-    "float16": FloatFormat(5, 10),
-    "bfloat16": FloatFormat(8, 7),
-    "float8_e5m2": FloatFormat(5, 2),
-    "float8_e4m3fn": FloatFormat(4, 3, has_infinity=False),
+    "float64": FloatFormat(11, 52, 1023),
+    "float32": FloatFormat(8, 23, 127),
+    "float16": FloatFormat(5, 10, 15),
+    "bfloat16": FloatFormat(8, 7, 127),
+    "float8_e5m2": FloatFormat(5, 2, 15),
+    "float8_e4m3": FloatFormat(4, 3, 7),
+    "float8_e3m4": FloatFormat(3, 4, 3),
+    "float8_e4m3fn": FloatFormat(4, 3, 7, "fn"),
+    "float8_e4m3fnuz": FloatFormat(4, 3, 8, "fnuz"),
+    "float8_e4m3b11fnuz": FloatFormat(4, 3, 11, "fnuz"),
+    "float8_e5m2fnuz": FloatFormat(5, 2, 16, "fnuz"),
+    "float8_e8m0fnu": FloatFormat(8, 0, 127, "fnu"),
 }
 
 
@@ -61,13 +91,18 @@ def decode_floats(xp: Any, bits: Any, dtype: DType) -> Any:
     """The float64 values of the bit patterns of a `dtype` narrower than float64."""
     form = float_format(dtype)
     flat = bits.reshape(-1).astype(np.int64)
+    if form.style == "fnu":
+        return xp.where(flat == form.nan_bits, np.nan, power_of_two(flat - form.bias)).reshape(bits.shape)
     magnitude = flat & (form.sign_bit - 1)
     binade = xp.maximum(magnitude >> form.mantissa_bits, 1) - 1
     steps = magnitude - (binade << form.mantissa_bits)
     values = steps.astype(np.float64) * power_of_two(binade + (form.min_exponent - form.mantissa_bits))
     values = xp.where(magnitude == form.overflow_bits, np.inf, values)
     values = xp.where(magnitude >= form.overflow_bits + form.has_infinity, np.nan, values)
-    return xp.where(flat >= form.sign_bit, -values, values).reshape(bits.shape)
+    values = xp.where(flat >= form.sign_bit, -values, values)
+    return (xp.where(flat == form.nan_bits, np.nan, values) if form.has_one_nan else values).reshape(
+        bits.shape
+    )
 
 
 def encode_floats(xp: Any, values: Any, dtype: DType) -> Any:
@@ -78,8 +113,14 @@ def encode_floats(xp: Any, values: Any, dtype: DType) -> Any:
     magnitude = xp.fmin(xp.abs(flat), 2 * form.largest)
     exponent = xp.maximum((magnitude.view(np.int64) >> 52) - 1023, form.min_exponent)
     steps = xp.rint(magnitude * power_of_two(form.mantissa_bits - exponent)).astype(np.int64)
-    bits = xp.minimum(((exponent - form.min_exponent) << form.mantissa_bits) + steps, form.overflow_bits)
-    bits = xp.where(xp.isnan(flat), form.nan_bits, bits) | ((flat.view(np.int64) >> 63) & form.sign_bit)
+    bits = ((exponent - form.min_exponent) << form.mantissa_bits) + steps
+    if form.style == "fnu":
+        # With no zero, the patterns count from the smallest power. Zero and less have no value here.
+        bits = xp.where(flat > 0, xp.minimum(xp.maximum(bits - 1, 0), form.nan_bits), form.nan_bits)
+    else:
+        bits = xp.where(xp.isnan(flat), form.nan_bits, xp.minimum(bits, form.overflow_bits))
+        signed = bits | ((flat.view(np.int64) >> 63) & form.sign_bit)
+        bits = xp.where(bits == 0, 0, signed) if form.has_one_nan else signed
     return bits.astype(bits_dtype(dtype)).reshape(values.shape)
 
 

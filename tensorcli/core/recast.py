@@ -4,7 +4,7 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
-from tensorcli.core.dtypes import DType, dtype_name, native
+from tensorcli.core.dtypes import DType, dtype_name, is_extension_float, native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, check_rank, to_slices
 from tensorcli.core.tensor import Source
@@ -70,6 +70,9 @@ def pick_field(source: Source, path: str) -> Source:
     names = source.dtype.names or ()
     if path in names:
         return Field(source, path)
+    if is_extension_float(source.dtype) and source.dtype.itemsize == 1 and path == dtype_name(source.dtype):
+        # Where the float is stored as a record, this is its one field.
+        return Reinterpreted(source, source.dtype, np.dtype(np.uint8))
     for name in names:
         if path.startswith((f"{name}.", f"{name}/")):
             return pick_field(Field(source, name), path[len(name) + 1 :])

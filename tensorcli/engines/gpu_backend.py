@@ -1,6 +1,7 @@
 """CuPy as a backend: transfers through pinned memory, and floats that come out as NumPy's do."""
 
 from collections import deque
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ from tensorcli.core.regions import Region, shape_of, size_of
 
 _SMALLEST_NORMAL = 2.0**-126
 _SMALLEST_SUBNORMAL = 2.0**-149
+
+
+@cache
+def _float64_table(dtype: DType) -> HostArray:
+    table: HostArray = decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype)
+    return table
 
 
 class Staging:
@@ -57,7 +64,7 @@ class GpuBackend(Backend):
         self._pinned_bytes = pinned_bytes
         # One is being read into while the other is on its way to the device.
         self._staging = deque(Staging(cupy, cupyx) for _ in range(2))
-        self._tables: dict[DType, Array] = {}
+        self._tables: dict[int, tuple[HostArray, Array]] = {}
 
     def carrier(self, dtype: DType) -> DType:
         if not is_number(dtype) or is_long_double(dtype):
@@ -102,13 +109,15 @@ class GpuBackend(Backend):
         )
         return host.view(dtype) if dtype is not None and is_extension_float(dtype) else host
 
+    def look_up(self, table: HostArray, block: Array) -> Array:
+        if id(table) not in self._tables:
+            # Holding the table keeps its id from being given to another.
+            self._tables[id(table)] = table, self.upload(table)
+        return self._tables[id(table)][1].take(block.view(bits_dtype(block.dtype)))
+
     def widen(self, block: Array, dtype: DType) -> Array:
         if is_narrow_float(dtype):
-            if dtype not in self._tables:
-                self._tables[dtype] = self.upload(
-                    decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype)
-                )
-            return self._tables[dtype].take(block.view(bits_dtype(dtype)))
+            return self.look_up(_float64_table(dtype), block)
         if component(dtype) != FLOAT32:
             return block
         if is_complex(dtype):

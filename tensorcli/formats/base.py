@@ -45,6 +45,8 @@ class RawOptions(NamedTuple):
     offset: int = 0
     # How many bytes after the offset are data; None is all of them.
     length: int | None = None
+    # The type as the user wrote it.
+    dtype_word: str = ""
 
     @property
     def are_given(self) -> bool:

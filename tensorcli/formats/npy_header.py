@@ -134,8 +134,8 @@ def _plain(dtype: DType) -> DType:
 def header_bytes(shape: Shape, dtype: DType) -> bytes:
     if is_extension_float(dtype):
         note(
-            f".npy cannot name {dtype.name}, so it is stored as V{dtype.itemsize}: "
-            f"read it with --view {dtype.name}"
+            f".npy cannot name {dtype_name(dtype)}, so it is stored as V{dtype.itemsize}: "
+            f"read it with --view {dtype_name(dtype)}"
         )
     text = repr({"descr": numpy_format.dtype_to_descr(_plain(dtype)), "fortran_order": False, "shape": shape})
     body = text.encode()

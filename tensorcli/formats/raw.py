@@ -2,23 +2,33 @@
 
 import math
 
-from tensorcli.core.dtypes import DType, dtype_name, dtype_text
+from tensorcli.core.dtypes import PACKED_TYPES, DType, dtype_name, dtype_text, other_meaning_in_c
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, complete_shape
 from tensorcli.formats import npy
 from tensorcli.formats.base import OneTensorFile, ReadContext
 from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.packed_array import PackedArray
 from tensorcli.storage.source import ByteSource
 
 
+def _shape_that_fills(asked: Shape, size: int, bits: int) -> Shape | None:
+    """Packed values may leave part of the last byte empty. With a -1, the most that fit are taken."""
+    counts = range(8 * size // bits, max(-1, 8 * (size - 1) // bits), -1)
+    return next((shape for count in counts if (shape := complete_shape(asked, count)) is not None), None)
+
+
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    (dtype, asked, offset, wanted), length = context.raw, source.size
+    (dtype, asked, offset, wanted, word), length = context.raw, source.size
     if dtype is None or asked is None:
         raise TensorError(
             "a raw file does not say what it holds",
             "Give --raw-dtype and --raw-shape; one -1 in the shape is worked out.",
         )
+    if warning := other_meaning_in_c(word):
+        note(f"--raw-dtype {warning}")
     if offset > length:
         raise TensorError(f"--raw-offset {offset} is past its end, at {length} bytes", "Check the offset.")
     if wanted is not None and offset + wanted > length:
@@ -26,17 +36,23 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
             f"--raw-length {wanted} reaches byte {offset + wanted}, and it has {length}", "Check the length."
         )
     length = length if wanted is None else offset + wanted
-    count, spare = divmod(length - offset, dtype.itemsize)
-    shape = None if spare else complete_shape(asked, count)
+    packed = dtype.name if dtype.name in PACKED_TYPES else None
+    bits = PACKED_TYPES[packed].bits if packed else 8 * dtype.itemsize
+    shape = _shape_that_fills(asked, length - offset, bits)
     if shape is None:
-        needed = f"{'a multiple of ' * (-1 in asked)}{abs(math.prod(asked)) * dtype.itemsize}"
+        whole, spare = divmod(abs(math.prod(asked)) * bits, 8)
+        needed = (
+            f"a multiple of {whole + spare / 8 if spare else whole}" if -1 in asked else whole + bool(spare)
+        )
         raise TensorError(
             f"it has {length - offset} bytes{f' after the offset {offset}' * bool(offset)}, "
             f"and {dtype_name(dtype)} {asked} needs {needed}",
             "Check --raw-dtype, --raw-shape and --raw-offset; --raw-length ignores what follows.",
         )
-    array = FileArray(source, offset, shape, dtype)
-    file = OneTensorFile(source.label, array, dtype, Storage("raw", stored_bytes=array.nbytes))
+    storage = Storage("raw", stored_bytes=length - offset, encoding=packed)
+    array = PackedArray(source, offset, shape, packed) if packed else FileArray(source, offset, shape, dtype)
+    file = OneTensorFile(source.label, array, array.dtype if packed else dtype, storage)
+    file.node.type_name = dtype_name(dtype)
     file.needed_flags = ("--raw-dtype", dtype_text(dtype), "--raw-shape", ",".join(map(str, asked)) or "()")
     file.needed_flags += ("--raw-offset", str(offset)) * bool(offset)
     file.needed_flags += () if wanted is None else ("--raw-length", str(wanted))

@@ -39,15 +39,15 @@ def _to_float(backend: Backend, region: Region, values: Array, dtype: DType, sat
     xp, result = backend.xp, backend.narrow(values, dtype)
     if is_long_double(dtype):
         return result
-    largest = float_format(dtype).largest
-    if -largest <= float(values.min()) and float(values.max()) <= largest:
+    lowest, largest = float_format(dtype).lowest, float_format(dtype).largest
+    if lowest <= float(values.min()) and float(values.max()) <= largest:
         return result
     rounded = backend.widen(result, dtype)
     bad = xp.where(xp.isinf(values), xp.isnan(rounded), xp.isfinite(values) & ~xp.isfinite(rounded))
     if not saturate:
         refuse_marked(backend, region, values, bad, dtype)
         return result
-    clamped = xp.where(bad, xp.where(values > 0, largest, -largest), rounded.astype(FLOAT64))
+    clamped = xp.where(bad, xp.where(values > 0, largest, lowest), rounded.astype(FLOAT64))
     return backend.narrow(clamped, dtype)
 
 

@@ -1,14 +1,23 @@
 """Sorting by integer keys. They make the order the same on every device and keep every bit."""
 
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import Array, Backend
+from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import INT64, DType, is_float, is_long_double, require_number
 from tensorcli.core.errors import TensorError
-from tensorcli.core.floats import float_format
+from tensorcli.core.floats import decode_floats, float_format
+
+
+@cache
+def _rank_tables(dtype: DType, descending: bool) -> tuple[HostArray, HostArray]:
+    """For an 8-bit float with one pattern for each value: the key of each pattern, and the reverse."""
+    values = decode_floats(np, np.arange(256), dtype)
+    in_order = np.argsort(-values if descending else values)
+    return (np.argsort(in_order) - 128).astype(np.int8), np.roll(in_order, 128).astype(np.uint8)
 
 
 class Order(NamedTuple):
@@ -24,7 +33,7 @@ class Order(NamedTuple):
 
     @property
     def nan_key(self) -> int:
-        return float_format(self.dtype).sign_bit - 1
+        return (1 << 8 * self.dtype.itemsize - 1) - 1
 
     def keys_and_nans(self, backend: Backend, block: Array) -> tuple[Array, Array | None]:
         """New keys in C order, and a mask of the NaNs unless there are surely none. Waits for no device."""
@@ -33,6 +42,8 @@ class Order(NamedTuple):
         if not is_float(self.dtype):
             return ~bits if self.descending else bits.copy(), None
         form = float_format(self.dtype)
+        if form.has_one_nan:
+            return backend.look_up(_rank_tables(*self)[0], bits), False
         keys = bits & self.nan_key
         first_nan = form.overflow_bits + form.has_infinity
         nans = keys >= first_nan if xp is not np or int(keys.max()) >= first_nan else None
@@ -55,6 +66,8 @@ class Order(NamedTuple):
     def values(self, backend: Backend, keys: Array) -> Array:
         if not is_float(self.dtype):
             return (~keys if self.descending else keys).view(self.dtype)
+        if float_format(self.dtype).has_one_nan:
+            return backend.look_up(_rank_tables(*self)[1], keys).view(backend.carrier(self.dtype))
         bits = (-keys if self.descending else keys) & ~self.nan_key
         bits |= backend.xp.abs(keys)
         return bits.view(backend.carrier(self.dtype))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, Repeated, choice, flag, option
-from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
+from tensorcli.core.dtypes import NUMBER_NAMES, RAW_NAMES, DType, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import Geometry, RegionName
 from tensorcli.core.layout import Layout
@@ -20,10 +20,14 @@ def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence
     return option(name, read=values.numbered(read), metavar=metavar, help=help, suggest=suggest)
 
 
+def _raw_dtype(text: str) -> tuple[DType, str]:
+    return parse_dtype(text, RAW_NAMES), text
+
+
 def _raw(
     raw_dtype: Annotated[
         Repeated,
-        _describing("--raw-dtype", parse_dtype, "DTYPE", "The type in a file with no header.", NUMBER_NAMES),
+        _describing("--raw-dtype", _raw_dtype, "DTYPE", "The type in a file with no header.", RAW_NAMES),
     ] = None,
     raw_shape: Annotated[
         Repeated, _describing("--raw-shape", values.open_shape, "SHAPE", "Its shape; one -1 is worked out.")
@@ -37,10 +41,19 @@ def _raw(
     ] = None,
 ) -> dict[int | None, dict[str, Any]]:
     parts: dict[int | None, dict[str, Any]] = {None: {}}
-    for key, given in zip(RawOptions._fields, (raw_dtype, raw_shape, raw_offset, raw_length), strict=True):
+    for key, given in (
+        ("dtype", raw_dtype),
+        ("shape", raw_shape),
+        ("offset", raw_offset),
+        ("length", raw_length),
+    ):
         for number, value in cast(list[tuple[int | None, Any]], given or ()):
             # Unlike the other describing options, a later one replaces an earlier one.
-            parts.setdefault(number, {})[key] = value
+            part = parts.setdefault(number, {})
+            if key == "dtype":
+                part["dtype"], part["dtype_word"] = value
+            else:
+                part[key] = value
     return parts
 
 

@@ -15,6 +15,7 @@ from tensorcli.core.dtypes import (
     NUMBER_NAMES,
     accumulator,
     bits_dtype,
+    dtype_name,
     is_complex,
     is_float,
     is_inexact,
@@ -89,12 +90,14 @@ def _cast_to(bench: Bench) -> None:
     elif bench.dtype.kind in "iu":
         values = values + np.sign(values) * 0.75
     source = bench.save("wide", values)
-    _expect(bench.written("copy", source, bench.output, "--dtype", bench.dtype.name), expected, bits=True)
+    _expect(
+        bench.written("copy", source, bench.output, "--dtype", dtype_name(bench.dtype)), expected, bits=True
+    )
 
 
 def _add(bench: Bench) -> None:
     bench.save("output", bench.tame)
-    view = ["--view", f"2={bench.dtype.name}"] if bench.view else []
+    view = ["--view", f"2={dtype_name(bench.dtype)}"] if bench.view else []
     found = bench.written("copy", bench.tame_file, bench.output, "--add", *bench.view, *view)
     _expect(found.view(bench.dtype), bench.tame + bench.tame)
 
@@ -193,13 +196,12 @@ def _transform(bench: Bench) -> None:
 
 
 def _create(bench: Bench) -> None:
-    words = ("create", bench.output, "--dtype", bench.dtype.name, "--shape")
+    words = ("create", bench.output, "--dtype", dtype_name(bench.dtype), "--shape")
     _expect(bench.written(*words, "5,13", "--fill", "ones"), np.ones(SHAPE, bench.dtype))
-    if bench.dtype.kind != "b":
-        _expect(
-            bench.written(*words, "5,13", "--fill", "arange"),
-            np.arange(65).reshape(SHAPE).astype(bench.dtype),
-        )
+    counted = np.arange(15).reshape(3, 5).astype(bench.dtype)
+    # One float has no zero.
+    if bench.dtype.kind != "b" and counted[0, 0] == 0:
+        _expect(bench.written(*words, "3,5", "--fill", "arange"), counted)
 
 
 def _diff(bench: Bench) -> None:

@@ -16,6 +16,7 @@ from tensorcli.core.dtypes import (
     accumulator,
     bits_dtype,
     component,
+    dtype_name,
     integer_range,
     is_complex,
     is_extension_float,
@@ -34,6 +35,8 @@ def _tame_reals(random: np.random.Generator, dtype: DType) -> HostArray:
         return np.asarray(values > 1 if dtype.kind == "b" else values, dtype)
     # The squares of float64's own subnormals would vanish.
     form = float_format(np.dtype(np.float32) if dtype == FLOAT64 else dtype)
+    if form.style == "fnu":
+        values = 2 ** (np.abs(values) % 3)
     scales = np.array([[2.0 ** (form.min_exponent - form.mantissa_bits)], *[[0.5]] * (SHAPE[0] - 1)])
     tame: HostArray = (values * scales).astype(dtype)
     return tame
@@ -47,7 +50,7 @@ def _awkward_reals(random: np.random.Generator, dtype: DType) -> HostArray:
         values[4, -2:] = np.array([low, high], dtype)
         return values
     form, bits = float_format(dtype), values.view(bits_dtype(dtype))
-    sign, nan, largest = form.sign_bit, form.nan_bits, form.overflow_bits - 1
+    sign, nan, largest = form.sign_bit * (form.lowest < 0), form.nan_bits, form.overflow_bits - 1
     infinity = form.overflow_bits if form.has_infinity else largest
     bits[0, 2:9] = np.array([0, sign, 1, sign | 1, 0, sign, 2], bits.dtype)
     bits[1, 1::3] = np.array([largest, infinity, sign | largest, sign | infinity], bits.dtype)
@@ -76,7 +79,7 @@ class Bench:
         self._run = run
         self._folder = folder
         self.dtype = dtype
-        self.view = ["--view", dtype.name] if is_extension_float(dtype) else []
+        self.view = ["--view", dtype_name(dtype)] if is_extension_float(dtype) else []
         self.awkward = _make(_awkward_reals, 1, dtype)
         self.tame = _make(_tame_reals, 2, dtype)
         self.awkward_file = self.save("awkward", self.awkward)

@@ -27,30 +27,23 @@ _NUMBERS = {
     "BF16": ("bfloat16", 16),
     "F8_E4M3": ("float8_e4m3fn", 8),
     "F8_E5M2": ("float8_e5m2", 8),
-    "C64": ("complex64", 64),
-}
-# Nothing computes on these. As records whose one field names the type, they are still shown, copied and
-# compared, and never taken for each other or for integers.
-_BYTES = {
     "F8_E8M0": ("float8_e8m0fnu", 8),
     "F8_E4M3FNUZ": ("float8_e4m3fnuz", 8),
     "F8_E5M2FNUZ": ("float8_e5m2fnuz", 8),
+    "C64": ("complex64", 64),
 }
 _PACKED = {"F4": ("float4_e2m1fn", 4), "F6_E2M3": ("float6_e2m3fn", 6), "F6_E3M2": ("float6_e3m2fn", 6)}
-_TYPES = _NUMBERS | _BYTES | _PACKED
+_TYPES = _NUMBERS | _PACKED
 
 
 def type_name(code: str) -> str:
     """As `dtype_name` has it, without the import that a narrow float's dtype costs."""
-    if code in _BYTES:
-        return f"{{{_BYTES[code][0]}: uint8}}"
     return _TYPES[code][0] if code in _TYPES else code
 
 
 @cache
 def stored_dtype(code: str) -> DType | None:
-    if code in _BYTES:
-        return np.dtype([(_BYTES[code][0], np.uint8)])
+    """None for a type that is packed or unknown."""
     if code not in _NUMBERS:
         return None
     dtype = named(type_name(code))
@@ -58,8 +51,6 @@ def stored_dtype(code: str) -> DType | None:
 
 
 def type_code(dtype: DType) -> str | None:
-    if dtype.names:
-        return next((code for code in _BYTES if dtype == stored_dtype(code)), None)
     wanted = dtype.name
     return next((code for code, (name, _) in _NUMBERS.items() if name == wanted), None)
 

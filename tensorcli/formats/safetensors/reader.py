@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import PACKED_TYPES, DType
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import (
     LAYOUT_KEY,
@@ -29,6 +29,7 @@ from tensorcli.formats.safetensors.header import (
 )
 from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
 from tensorcli.storage.file_array import FileArray
+from tensorcli.storage.packed_array import PackedArray
 from tensorcli.storage.source import ByteSource
 
 
@@ -62,20 +63,27 @@ class StoredTensor(TensorNode):
     @cached_property
     def dtype(self) -> DType | None:  # type: ignore[override]
         # On need, because the narrow floats cost an import.
-        return stored_dtype(self.entry.code)
+        return PACKED_TYPES[self.encoding].reads_as if self.encoding else stored_dtype(self.entry.code)
+
+    @property
+    def encoding(self) -> str | None:
+        # The format does not say in which order the bits of its 6-bit floats lie.
+        return self.type_name if self.entry.code == "F4" else None
 
     def storage(self) -> Storage:
         label = self.shard.file.label
         remarks = () if label == self.container.path else (f"in {os.path.basename(label)}",)
-        return Storage("safetensors", stored_bytes=self.entry.size, remarks=remarks)
+        return Storage("safetensors", stored_bytes=self.entry.size, remarks=remarks, encoding=self.encoding)
 
-    def open(self) -> FileArray:
+    def open(self) -> FileArray | PackedArray:
         if self.dtype is None:
             raise TensorError(
-                f"its type {self.entry.code} is not one of the byte-sized types that tensorcli knows",
+                f"its type {self.entry.code} is not one that tensorcli can read",
                 "It can only be copied whole to another safetensors file.",
             )
         check_rank(len(self.entry.shape))
+        if self.encoding:
+            return PackedArray(self.shard.file, self.offset, self.entry.shape, self.encoding)
         return FileArray(self.shard.file, self.offset, self.entry.shape, self.dtype)
 
     def layout(self) -> Layout:

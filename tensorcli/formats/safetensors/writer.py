@@ -20,9 +20,11 @@ from tensorcli.storage.transaction import Transaction
 
 
 def _as_stored(spec: TensorSpec) -> StoredTensor | None:
-    """The origin, if it has a type that cannot be read, so that only its bytes can be taken."""
+    """The origin, if it has a type that cannot be written, so that only its bytes can be taken."""
     origin = spec.origin
-    return origin if spec.verbatim and isinstance(origin, StoredTensor) and origin.dtype is None else None
+    if not (spec.verbatim and isinstance(origin, StoredTensor)):
+        return None
+    return origin if stored_dtype(origin.entry.code) is None else None
 
 
 def _entry(spec: TensorSpec) -> Entry:

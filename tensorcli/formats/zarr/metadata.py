@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, bits_dtype, named
+from tensorcli.core.dtypes import ML_DTYPES_FLOATS, DType, bits_dtype, named
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.locations import STORE_MARKERS
 from tensorcli.storage.source import ByteSource, Folder
@@ -103,8 +103,8 @@ def as_bits(document: Document) -> tuple[Document, DType | None]:
     """Metadata that zarr can read, and the narrow float that its unsigned integers stand for, if any."""
     key = type_key(document)
     own = document.get(key)
-    name = own if own in EXTENSION_FLOATS else document["attributes"].get(DTYPE_KEY)
-    if name not in EXTENSION_FLOATS:
+    name = own if own in ML_DTYPES_FLOATS else document["attributes"].get(DTYPE_KEY)
+    if name not in ML_DTYPES_FLOATS:
         return document, None
     dtype = named(name)
     bits = bits_dtype(dtype)

@@ -227,7 +227,7 @@ class Writer(FileSink):
         if is_extension_float(dtype):
             attrs[DTYPE_KEY] = dtype.name
             note(
-                f"zarr has no {dtype.name}, so its bits are stored as {bits_dtype(dtype).name}; "
+                f"zarr has no {dtype_name(dtype)}, so its bits are stored as {bits_dtype(dtype).name}; "
                 f"tensorcli knows them by the attribute {DTYPE_KEY}"
             )
         return attrs

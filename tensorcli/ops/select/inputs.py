@@ -3,7 +3,14 @@
 from functools import cached_property
 
 from tensorcli.core.border import border
-from tensorcli.core.dtypes import FLOAT64, dtype_name, is_number, may_be_narrow_float, require_number
+from tensorcli.core.dtypes import (
+    FLOAT64,
+    dtype_name,
+    float_in_record,
+    is_number,
+    may_be_narrow_float,
+    require_number,
+)
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.indexing import Selection, parse_index, select
@@ -67,6 +74,8 @@ class Input:
         if field is not None and (source.dtype.names or not lenient):
             source = pick_field(source, field)
             stored, applied = source.dtype, True
+        if view is None and (inner := float_in_record(source.dtype)) is not None:
+            source, applied = Reinterpreted(source, stored, inner), True
         if view is not None and lenient and view.itemsize != source.dtype.itemsize:
             note(f"--view {dtype_name(view)} is not applied to tensors whose elements have another size")
         elif view is not None:

@@ -75,7 +75,9 @@ def outgoing_region(source: Input, conversion: Conversion) -> Outgoing:
 def _converted(outgoing: Outgoing, source: Input, conversion: Conversion) -> Outgoing:
     tensor, layout = conversion.apply(outgoing.tensor, outgoing.layout, stored=source.description.stored)
     assert isinstance(tensor, Tensor)
-    verbatim = outgoing.verbatim and not conversion.changes(outgoing.tensor.dtype)
+    # Asking for the type that packed values read as is asking to unpack them.
+    unpacks = conversion.dtype is not None and source.node.storage().encoding is not None
+    verbatim = outgoing.verbatim and not (unpacks or conversion.changes(outgoing.tensor.dtype))
     return Outgoing(tensor, layout, outgoing.axes, verbatim)
 
 

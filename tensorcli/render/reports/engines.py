@@ -34,27 +34,31 @@ class EngineList(Report):
 
 
 def _header(dtype: str) -> tuple[str, str]:
-    family, size, exponent = re.findall(r"^([a-z]*)(\d*)(?:_(e\d))?", dtype)[0]
-    return ("f8", exponent) if exponent else (_FAMILIES.get(family, family[:2]), size)
+    family, size = re.findall(r"^([a-z]*)(\d*)", dtype)[0]
+    return _FAMILIES.get(family, family[:2]), size
 
 
 def _grid(result: SelfTest, width: int) -> Iterator[Line]:
-    headers = [_header(dtype) for dtype in result.dtypes]
-    widths = [max(_COLUMN, len(size) + 1) for _, size in headers]
+    # The 8-bit floats share a column.
+    columns: dict[tuple[str, str], list[str]] = {}
+    for dtype in result.dtypes:
+        columns.setdefault(_header(dtype), []).append(dtype)
+    widths = [max(_COLUMN, len(size) + 1) for _, size in columns]
     margin = max(0, min(max(map(len, result.operations), default=0), width - sum(widths)))
-    for line in zip(*headers, strict=True):
+    for line in zip(*columns, strict=True):
         yield styled(" " * margin + "".join(map(str.rjust, line, widths)), FAINT)
     for operation in result.operations:
-        marks = (_mark(result, operation, dtype) for dtype in result.dtypes)
+        marks = (_mark(result, operation, dtypes) for dtypes in columns.values())
         *above, label = wrap(styled(operation), margin, later=spaces(2))
         yield from above
         yield pad_right(label, margin) + joined([], map(pad_left, marks, widths))
 
 
-def _mark(result: SelfTest, operation: str, dtype: str) -> Line:
-    if (operation, dtype) not in result.outcomes:
+def _mark(result: SelfTest, operation: str, dtypes: list[str]) -> Line:
+    faults = [result.outcomes[operation, dtype] for dtype in dtypes if (operation, dtype) in result.outcomes]
+    if not faults:
         return styled("·", FAINT)
-    return styled("X", BAD) if result.outcomes[operation, dtype] else styled("ok", Style(color="green"))
+    return styled("X", BAD) if any(faults) else styled("ok", Style(color="green"))
 
 
 class SelfTestGrid(Report):

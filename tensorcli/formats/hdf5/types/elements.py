@@ -7,12 +7,21 @@ import h5py
 import numpy as np
 from h5py import h5t
 
-from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, dtype_name, is_extension_float, named
+from tensorcli.core.dtypes import (
+    DType,
+    dtype_name,
+    float_as_record,
+    float_in_record,
+    is_extension_float,
+    named,
+)
 from tensorcli.core.floats import FLOAT_FORMATS
 from tensorcli.core.regions import Shape
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_bytes, to_text
 
 _COMPLEX_FIELDS = (("r", "i"), ("real", "imag"))
+# The floats that HDF5 has types for. It would misread the others' NaNs, so they are stored as records.
+_NARROW_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 class Element(NamedTuple):
@@ -77,8 +86,8 @@ def _enum(stored: Id) -> Element:
 
 def _narrow_fields(name: str) -> tuple[tuple[int, ...], int]:
     """The bit fields and the exponent's bias."""
-    exponent, mantissa, _ = FLOAT_FORMATS[name]
-    return (exponent + mantissa, mantissa, exponent, 0, mantissa), (1 << exponent - 1) - 1
+    exponent, mantissa, bias, _ = FLOAT_FORMATS[name]
+    return (exponent + mantissa, mantissa, exponent, 0, mantissa), bias
 
 
 def _narrow_float(name: str) -> Id:
@@ -97,7 +106,7 @@ def _float(stored: Id) -> Element:
         return Element(f"VAX float{bits}")
     fields = stored.get_fields()
     # h5py would widen these types, and get E4M3's largest values wrong.
-    for name in EXTENSION_FLOATS:
+    for name in _NARROW_FLOATS:
         if (fields, stored.get_ebias()) == _narrow_fields(name) and bits == fields[0] + 1:
             memory = stored.copy()
             if bits > 8:
@@ -198,9 +207,12 @@ def _compound(stored: Id) -> Element:
             real, imaginary = (members[key] for key in pair)
             if real.form == imaginary.form and (form := _complex_form(real)) is not None:
                 return _simple(form, _packed(dict.fromkeys(pair, real.incoming)))
+    record = np.dtype([(key, part.form) for key, part in members.items()])
+    if (inner := float_in_record(record)) is not None:
+        return _simple(inner, _packed({key: part.incoming for key, part in members.items()}))
     return Element(
         name,
-        np.dtype([(key, part.form) for key, part in members.items()]),
+        record,
         _packed({key: part.incoming for key, part in members.items()}),
         _packed({key: part.outgoing for key, part in members.items()}),
         has_references=has_references,
@@ -244,8 +256,10 @@ def no_form(element: Element) -> str:
 
 def stored_type(dtype: DType) -> Id | None:
     """The HDF5 type to store a NumPy type as, if there is one. Unicode becomes variable-length UTF-8."""
-    if is_extension_float(dtype):
+    if dtype.type.__name__ in _NARROW_FLOATS:
         return _narrow_float(dtype.type.__name__)
+    if is_extension_float(dtype):
+        return stored_type(float_as_record(dtype))
     if dtype.subdtype is not None:
         base = stored_type(dtype.base)
         return h5t.array_create(base, dtype.shape) if base is not None and dtype.itemsize else None

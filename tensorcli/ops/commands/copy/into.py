@@ -184,6 +184,10 @@ def copy_into(
             described = described._replace(region="no-padding")
         source = work.open(selected, described)
         into = _open_destination(work, target, source)
+        if encoding := into.node.storage().encoding:
+            raise TensorError(
+                f"{into.address} is packed as {encoding}, which is only read", "Write into a copy of it."
+            )
         with concerning(source.address):
             outgoing = rearranged(work.engine, outgoing_region(source, target.writing.conversion), how)
         _require_same_kind(outgoing, source, into)
