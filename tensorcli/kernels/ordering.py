@@ -43,7 +43,8 @@ class Order(NamedTuple):
             return ~bits if self.descending else bits.copy(), None
         form = float_format(self.dtype)
         if form.has_one_nan:
-            return backend.look_up(_rank_tables(*self)[0], bits), False
+            keys = backend.look_up(_rank_tables(*self)[0], bits)
+            return keys, keys == self.nan_key
         keys = bits & self.nan_key
         first_nan = form.overflow_bits + form.has_infinity
         nans = keys >= first_nan if xp is not np or int(keys.max()) >= first_nan else None
@@ -58,7 +59,7 @@ class Order(NamedTuple):
         """New keys in C order, and whether `values` would lose a zero's sign or a NaN's bits."""
         block = backend.xp.ascontiguousarray(block)
         keys, nans = self.keys_and_nans(backend, block)
-        if not is_float(self.dtype):
+        if not is_float(self.dtype) or float_format(self.dtype).has_one_nan:
             return keys, False
         negative_zero = block.view(self.key_dtype).min() == -float_format(self.dtype).sign_bit
         return keys, bool(negative_zero if nans is None else negative_zero | nans.any())
