@@ -21,6 +21,12 @@ def split_index(text: str) -> tuple[str, str | None]:
     start = text.rfind("[")
     if start < 0 or not text.endswith("]"):
         return text, None
+    # An index with a list in it is taken whole, so that it is refused for what it is.
+    depth = 0
+    for at in reversed(range(len(text))):
+        if not (depth := depth + (text[at] == "]") - (text[at] == "[")):
+            start = at
+            break
     return text[:start], text[start + 1 : -1]
 
 

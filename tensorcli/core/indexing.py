@@ -38,6 +38,11 @@ def parse_index(text: str) -> tuple[IndexItem, ...]:
     """Read the text between an address's brackets."""
     if text.strip() in ("", "()"):
         return ()
+    if "[" in text:
+        raise TensorError(
+            f"the index [{text}] has a list, and lists and masks are not supported",
+            "Use a slice such as 2:6:3, or join several addresses with: tensorcli concat",
+        )
     items = tuple(_item(part.strip(), text) for part in text.strip().removesuffix(",").split(","))
     if items.count(...) > 1:
         raise TensorError(f"the index [{text}] has more than one '...'", "Keep one of them.")

@@ -1,11 +1,16 @@
 """What was probably meant by an address that leads nowhere."""
 
+import heapq
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import INDEX_HINT
+
+# difflib is slow, so it ranks only this many names, and only by their ends.
+_MOST_RANKED = 200
+_LONGEST_COMPARED = 200
 
 
 def bracket_hint(text: str) -> str:
@@ -17,30 +22,41 @@ def bracket_hint(text: str) -> str:
     return "An address has one index, with commas between the axes." if text.endswith("]") else ""
 
 
+def _likeliest(name: str, names: Sequence[str]) -> Sequence[str]:
+    """Those that share the most pairs of letters with `name`, and are nearest to it in length."""
+    if len(names) <= _MOST_RANKED:
+        return names
+    pairs = {name[at : at + 2] for at in range(len(name) - 1)[-_LONGEST_COMPARED:]}
+    return heapq.nlargest(
+        _MOST_RANKED,
+        names,
+        lambda other: sum(map(other.__contains__, pairs)) - abs(len(other) - len(name)) / 2,
+    )
+
+
 def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
     import difflib
 
     last = name.lower().rpartition("/")[2]
     same_end = [other for other in names if other.lower().rpartition("/")[2] == last]
-    close = dict.fromkeys([*difflib.get_close_matches(name, names, cutoff=cutoff), *same_end[:3]])
+    ends = {other[-_LONGEST_COMPARED:]: other for other in _likeliest(name, names)}
+    nearest = difflib.get_close_matches(name[-_LONGEST_COMPARED:], ends, cutoff=cutoff)
+    close = dict.fromkeys([*(ends[end] for end in nearest), *same_end[:3]])
     return f"Did you mean {' or '.join(close)}?" if close else ""
 
 
 def no_such_path(path: str) -> TensorError:
-    if os.path.isdir(path):
-        return TensorError(
-            "it is a folder, and no Zarr store", f"Name its files: '{os.path.join(path, '*')}'"
-        )
     try:
         os.stat(path)
     except NotADirectoryError:
         file = path
         while not os.path.exists(file):
             file = os.path.dirname(file)
-        return TensorError(f"{file} is not a folder", f"Did you mean {file}:{path[len(file) + 1 :]}?")
+        meant = f"{file}:{path[len(file) + 1 :]}".removesuffix(":")
+        return TensorError(f"{file} is not a folder", f"Did you mean {meant}?")
     except (OSError, ValueError):
         pass
-    (folder, name), neighbours = os.path.split(path), []
+    (folder, name), neighbours = os.path.split(path.rstrip("/")), []
     with suppress(OSError):
         neighbours = os.listdir(folder or ".")
     hint = bracket_hint(name) or nearest_hint(name, neighbours, cutoff=0.8)

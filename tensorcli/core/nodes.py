@@ -70,6 +70,10 @@ class Node:
         """The attributes, without the stored layout. One that cannot be read is `Unreadable`."""
         return {}
 
+    def as_stored(self) -> "Node":
+        """The node as its own file has it, which for a file in a folder is under another name."""
+        return self
+
 
 class GroupNode(Node):
     pass

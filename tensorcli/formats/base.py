@@ -15,6 +15,7 @@ from tensorcli.core.sink import GroupSpec, Holds, Sink, Spec, TensorSpec
 from tensorcli.core.tensor import Source
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.cache import RunCaches
+from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import Transaction
 
 
@@ -63,7 +64,13 @@ class ReadContext(NamedTuple):
     caches: RunCaches
     # For the reader's own use while it opens the file. A source that is sent to workers must not hold it.
     scratch: Scratch
+    # Opens a file of any format. Readers call it through `open`.
+    opener: Callable[[ByteSource | Folder, RawOptions], Container]
     raw: RawOptions = NO_RAW_OPTIONS
+
+    def open(self, source: ByteSource | Folder) -> Container:
+        """For a format that holds files of other formats. The caller closes what it gets."""
+        return self.opener(source, self.raw)
 
 
 class FileContainer(Container):
@@ -182,6 +189,13 @@ class FileSink(Sink):
         self.transaction = transaction
         self.path = transaction.path
         self.existing = existing
+
+    def would_lose(self, path: str) -> TensorError:
+        """For a folder that is to be replaced, and has something in it that this format never writes."""
+        return TensorError(
+            f"replacing {self.path} would delete {path}, which is no part of {self.format}",
+            "Move that away, or choose another name.",
+        )
 
     def commit(self) -> None:
         self.transaction.commit()

@@ -20,9 +20,9 @@ from tensorcli.formats.base import (
     WriteOptions,
 )
 from tensorcli.formats.table import Format
+from tensorcli.storage import locations
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.local import LocalFile
-from tensorcli.storage.locations import find_input, is_stream, locate
+from tensorcli.storage.local import LocalFile, LocalFolder
 from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import Transaction
 
@@ -36,12 +36,28 @@ def _output_format(path: str, found: Format | None) -> Format:
     return found
 
 
+def _replacing_folder(
+    old: Folder, named: Format | None, found: Format | None, options: WriteOptions
+) -> Format:
+    """The format to write in place of a folder. Its sink still checks that nothing foreign would be lost."""
+    chosen = _output_format(old.label, found if named in (None, table.FOLDER) else named)
+    if chosen is not found:
+        raise TensorError(f"{old.label} is an existing folder", "Choose another name, or remove it.")
+    if old.names() and not options.overwrite:
+        how = "Zarr is written only as a new store" if chosen is table.ZARR else "nothing is added to one"
+        raise TensorError(
+            f"{old.label} is an existing folder, and {how}",
+            "Choose another name, or replace all of it with --overwrite.",
+        )
+    return chosen
+
+
 class Files:
     def __init__(self, options: ReadOptions, memory: int, scratch: Scratch) -> None:
-        self._context = ReadContext(options, RunCaches(memory, scratch.parent), scratch)
+        self._context = ReadContext(options, RunCaches(memory, scratch.parent), scratch, self._open_source)
         self._containers: dict[tuple[str, RawOptions], Container] = {}
         # The scratch copy of each stream, which can be read only once.
-        self._spooled: dict[str, str] = {}
+        self._spooled: dict[str, ByteSource] = {}
         # The real path of the destination, if it exists and this job has locked it.
         self._locked: str | None = None
 
@@ -53,14 +69,12 @@ class Files:
             except TensorError as error:
                 raise error.about("stdin" if key[0] == STDIO else path) from error
             except PermissionError as error:
-                raise TensorError(
-                    f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions."
-                ) from error
+                raise recognition.unreadable(error).about(path) from error
         return self._containers[key]
 
     def peek(self, path: str, name: str) -> bool:
         """Whether a file that is about to be locked has this name now."""
-        options, caches, scratch, _ = self._context
+        options, caches, scratch, *_ = self._context
         with closing(Files(options._replace(lock=False), caches.memory, scratch)) as unlocked:
             try:
                 return unlocked.open(path).find(name) is not None
@@ -69,17 +83,21 @@ class Files:
                 return False
 
     def _open(self, path: str, raw: RawOptions) -> Container:
-        context = self._context._replace(raw=raw)
-        if is_stream(path):
-            from tensorcli.formats.pipes import spool
+        if locations.is_stream(path):
+            from tensorcli.formats.pipes import spool, stream_format
 
             if path not in self._spooled:
-                self._spooled[path] = spool(path, context.scratch)
-            return table.NPY.open(LocalFile(self._spooled[path], path), context)
-        if (source := find_input(path)) is None:
+                self._spooled[path] = spool(path, raw, self._context.scratch)
+            copy = self._spooled[path]
+            return stream_format(copy, raw).open(copy, self._context._replace(raw=raw))
+        if (source := locations.locate(path)) is None:
             raise no_such_path(path)
-        if isinstance(source, LocalFile):
-            is_destination = self._locked is not None and os.path.samefile(path, self._locked)
+        return self._open_source(source, raw)
+
+    def _open_source(self, source: ByteSource | Folder, raw: RawOptions) -> Container:
+        context = self._context._replace(raw=raw)
+        if isinstance(source, LocalFile | LocalFolder):
+            is_destination = self._locked is not None and os.path.samefile(source.path, self._locked)
             source.may_change = is_destination or context.options.while_written
             if is_destination:
                 # This job holds the writer's lock already, and would wait for itself.
@@ -101,7 +119,12 @@ class Files:
             yield StdoutSink()
             return
         makes_folder = not os.path.exists(path) and _output_format(path, table.by_suffix(path)).makes_folder
-        change = Transaction(path, in_place=options.in_place, lock_timeout=options.lock_timeout)
+        change = Transaction(
+            path,
+            in_place=options.in_place,
+            lock_timeout=options.lock_timeout,
+            needs_lock=self._context.options.lock,
+        )
         with closing(change), change.explaining():
             change.lock(makes_folder=makes_folder)
             self._locked = change.target if change.existed else None
@@ -113,7 +136,7 @@ class Files:
         self, path: str, options: WriteOptions, is_input: bool, modifying: RawOptions | None
     ) -> tuple[Format, Container | None]:
         """The format to write, and what is there of it to keep."""
-        old, named = None if self._locked is None else locate(path), table.by_suffix(path)
+        old, named = None if self._locked is None else locations.locate(path), table.by_suffix(path)
         if old is None or (isinstance(old, ByteSource) and not old.size):
             return _output_format(path, named), None
         if modifying is not None:
@@ -125,11 +148,15 @@ class Files:
             existing = self._open_destination(path, modifying)
             return _output_format(path, recognition.input_format(old, modifying)), existing
         found = recognition.by_content(old)
+        if isinstance(old, Folder):
+            return _replacing_folder(old, named, found, options), None
         # A .mat, .nc or .ckpt may be HDF5, which can be written though what its suffix names cannot.
         chosen = _output_format(path, named if named and named.writer else found or named)
-        if isinstance(old, Folder):
-            why = f", and {chosen.title} is written only as a new store" * (chosen is named is found)
-            raise TensorError(f"{path} is an existing folder{why}", "Choose another name, or remove it.")
+        if chosen.is_folder:
+            raise TensorError(
+                f"{path} exists as a file, and {chosen.title} is written only as a new store or folder",
+                "Choose another name, or remove it.",
+            )
         if chosen is found and chosen.holds.names and not options.overwrite:
             return chosen, self._open_destination(path, NO_RAW_OPTIONS)
         if not (options.force or options.overwrite or is_input):

@@ -1,6 +1,5 @@
-"""`.npy` streams: stdin and named pipes in, stdout out."""
+"""Streams: any one file in, through stdin or a named pipe, and a `.npy` out, through stdout."""
 
-import io
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,8 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import Region
 from tensorcli.core.sink import Holds, Sink, Slot, Spec, TensorSpec
-from tensorcli.formats.base import note_lost_attrs, note_unused_storage_options
+from tensorcli.formats import recognition, table
+from tensorcli.formats.base import RawOptions, note_lost_attrs, note_unused_storage_options
 from tensorcli.formats.npy_header import (
     MAX_HEADER_BYTES,
     header_bytes,
@@ -26,34 +26,57 @@ from tensorcli.formats.npy_header import (
     read_header,
     refuse_pickle,
 )
+from tensorcli.formats.signatures import NPY_MAGIC
 from tensorcli.storage.file_array import bytes_of, packed
+from tensorcli.storage.local import LocalFile
+from tensorcli.storage.source import ByteSource
+
+# Enough to tell any format by, and to hold the longest header of a .npy.
+_START_BYTES = MAX_HEADER_BYTES + 64
 
 
-def spool(path: str, scratch: Scratch) -> str:
+class _SpooledStream(LocalFile):
+    def sibling(self, name: str) -> None:
+        raise TensorError(f"it needs the file {name}, and a stream has none beside it", "Name it as a file.")
+
+
+def stream_format(copy: ByteSource, raw: RawOptions) -> table.Format:
+    # A pipe's own name, even `dump.bin`, does not outweigh this signature.
+    return table.NPY if copy.read(0, len(NPY_MAGIC)) == NPY_MAGIC else recognition.input_format(copy, raw)
+
+
+def spool(path: str, raw: RawOptions, scratch: Scratch) -> ByteSource:
     """Read a stream to its end into a scratch file, so that it can be read in any order."""
     if path == STDIO:
-        return _spool(sys.stdin.buffer, scratch)
+        return _spool(sys.stdin.buffer, path, raw, scratch)
     with open(path, "rb") as stream:
-        return _spool(stream, scratch)
+        return _spool(stream, path, raw, scratch)
 
 
-def _spool(stream: IO[bytes], scratch: Scratch) -> str:
+def _spool(stream: IO[bytes], label: str, raw: RawOptions, scratch: Scratch) -> ByteSource:
     if stream.isatty():
-        raise TensorError("stdin is a terminal, not a .npy stream", "Pipe one in, or name a file.")
-    start = stream.read(MAX_HEADER_BYTES + 64)
-    if not start:
+        raise TensorError("stdin is a terminal", "Pipe a file in, or name one.")
+    if not (start := stream.read(_START_BYTES)):
         raise TensorError("the stream is empty", "Check the command that should write it.")
-    # What is no .npy, or has no room, is refused before it fills the disk.
-    header = read_header(io.BytesIO(start))
-    refuse_pickle(header)
-    copy = scratch.new_path(header.end if len(start) > MAX_HEADER_BYTES else 0)
+    copy = scratch.new_path()
     try:
         with open(copy, "wb") as file:
             file.write(start)
+            file.flush()
+            if len(start) == _START_BYTES:
+                _refuse_early(_SpooledStream(copy, label), raw, scratch)
             shutil.copyfileobj(stream, file, 1 << 20)
     except OSError as error:
         raise TensorError(f"cannot keep it as {copy}: {error.strerror}", SCRATCH_HINT) from error
-    return copy
+    return _SpooledStream(copy, label)
+
+
+def _refuse_early(start: ByteSource, raw: RawOptions, scratch: Scratch) -> None:
+    """What is of no format, or has no room, is refused before it fills the disk."""
+    if stream_format(start, raw) is table.NPY:
+        header = read_header(start.stream())
+        refuse_pickle(header)
+        scratch.new_path(header.end)
 
 
 def _pack(dtype: DType, region: Region, block: HostArray) -> HostArray:

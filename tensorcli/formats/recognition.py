@@ -5,6 +5,7 @@ from tensorcli.formats import table
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.signatures import NPY_MAGIC, ZIP_MAGICS, Sample, is_shard_index
 from tensorcli.formats.table import Format
+from tensorcli.storage.locations import is_store
 from tensorcli.storage.source import ByteSource, Folder
 
 # Files that people take for tensor files: what each is, and what to do about it.
@@ -26,13 +27,41 @@ def _by_signature(sample: Sample) -> Format | None:
 def by_content(source: ByteSource | Folder) -> Format | None:
     """The format whose signature it has. A mere resemblance does not count."""
     if isinstance(source, Folder):
-        return next(each for each in table.FORMATS if each.is_folder)
+        return _folder_format(source)
     return _by_signature(Sample(source))
+
+
+def _folder_format(folder: Folder) -> Format:
+    """A store that has lost its metadata is still known by its name, and its reader says what it lacks."""
+    return table.ZARR if table.by_suffix(folder.label) is table.ZARR or is_store(folder) else table.FOLDER
+
+
+def is_named_as_tensors(filename: str) -> bool:
+    """Whether its suffix promises tensors, which that of text or raw bytes does not."""
+    if (named := table.by_suffix(filename)) is None:
+        return filename.lower().endswith(table.known_suffixes())
+    return named.reader is not None and named not in (table.TEXT, table.RAW)
+
+
+def is_tensor_file(source: ByteSource, raw: RawOptions) -> bool:
+    """Whether a file in a folder counts. A damaged one must, so either its name or its content will do."""
+    named = table.by_suffix(source.label)
+    if is_named_as_tensors(source.label) or (named is table.RAW and raw.are_given):
+        return True
+    if named is table.TEXT:
+        return False
+    found = _by_signature(sample := Sample(source))
+    # Documents and packages are zips too.
+    return found is not None and not (found is table.NPZ and sample.zip_names)
+
+
+def unreadable(error: OSError) -> TensorError:
+    return TensorError(f"cannot read {error.filename or 'it'}: {error.strerror}", "Check its permissions.")
 
 
 def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     if isinstance(source, Folder):
-        return next(each for each in table.FORMATS if each.is_folder)
+        return _folder_format(source)
     named = table.by_suffix(source.label)
     if named is table.RAW and raw.are_given:
         return table.RAW

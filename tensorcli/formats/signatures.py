@@ -10,7 +10,7 @@ from tensorcli.storage.source import ByteSource
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
-KERAS_WEIGHTS = "model.weights.h5"
+KERAS_WEIGHTS = ("model.weights.h5", "model.weights.npz")
 HEAD_BYTES = 4096
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 # The first pickle of a legacy PyTorch file is this number: in binary, or in digits before protocol 2.
@@ -91,7 +91,7 @@ def is_zipped_store(sample: Sample) -> bool:
 
 
 def is_keras(sample: Sample) -> bool:
-    return KERAS_WEIGHTS in sample.zip_names
+    return any(name in sample.zip_names for name in KERAS_WEIGHTS)
 
 
 def is_gguf(sample: Sample) -> bool:

@@ -1,5 +1,6 @@
 """The formats, one entry each. Recognition, help, completion and messages all follow from this table."""
 
+import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ class Format(NamedTuple):
     holds: Holds = Holds()
     # Suffixes that its files have too, but that are never given to a new one.
     other_suffixes: tuple[str, ...] = ()
-    # Whether its reader takes a Folder, not a ByteSource.
+    # Whether it is a Folder, not a ByteSource.
     is_folder: bool = False
     # Whether a file with one of its suffixes, and no signature at all, goes to its reader.
     trusts_suffix: bool = False
@@ -61,6 +62,43 @@ NPY = Format(
     ".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy", overrides_raw=True
 )
 RAW = Format("raw data", (".bin", ".raw"), None, reader="raw", writer="raw")
+NPZ = Format(
+    ".npz",
+    (".npz",),
+    starts_with(*signatures.ZIP_MAGICS),
+    reader="npz.reader",
+    writer="npz.writer",
+    holds=Holds(names=True),
+    overrides_raw=True,
+)
+ZARR = Format(
+    "Zarr",
+    (".zarr",),
+    None,
+    reader="zarr.reader",
+    writer="zarr.writer",
+    holds=Holds(names=True, layouts=True),
+    is_folder=True,
+)
+TEXT = Format(
+    "text",
+    (".csv", ".tsv", ".txt"),
+    None,
+    reader="text.reader",
+    writer="text.writer",
+    trusts_suffix=True,
+    resemblance=signatures.resembles_text,
+)
+FOLDER = Format(
+    "a folder",
+    ("/",),
+    None,
+    reader="folder.reader",
+    writer="folder.writer",
+    holds=Holds(names=True),
+    is_folder=True,
+    makes_folder=True,
+)
 
 FORMATS = (
     NPY,
@@ -72,15 +110,9 @@ FORMATS = (
         holds=Holds(names=True),
         trusts_suffix=True,
     ),
-    Format(
-        ".npz",
-        (".npz",),
-        starts_with(*signatures.ZIP_MAGICS),
-        reader="npz.reader",
-        writer="npz.writer",
-        holds=Holds(names=True),
-        overrides_raw=True,
-    ),
+    Format("zipped Zarr", (".zarr.zip",), signatures.is_zipped_store, "zarr.zipped", holds=Holds(names=True)),
+    Format("Keras", (".keras",), signatures.is_keras, reader="keras", holds=Holds(names=True)),
+    NPZ,
     Format(
         "safetensors",
         (".safetensors",),
@@ -111,16 +143,7 @@ FORMATS = (
         other_suffixes=(".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat"),
         overrides_raw=True,
     ),
-    Format(
-        "Zarr",
-        (".zarr",),
-        None,
-        reader="zarr.reader",
-        writer="zarr.writer",
-        holds=Holds(names=True, layouts=True),
-        is_folder=True,
-        overrides_raw=True,
-    ),
+    ZARR,
     Format(
         "GGUF",
         (".gguf",),
@@ -153,17 +176,10 @@ FORMATS = (
         holds=Holds(names=True),
         resemblance=signatures.resembles_matlab4,
     ),
-    Format(
-        "text",
-        (".csv", ".tsv", ".txt"),
-        None,
-        reader="text.reader",
-        writer="text.writer",
-        trusts_suffix=True,
-        resemblance=signatures.resembles_text,
-    ),
+    TEXT,
     Format("C header", (".h",), None, reader=None, writer="c_header", holds=Holds(names=True)),
     RAW,
+    FOLDER,
 )
 
 
@@ -172,8 +188,16 @@ def known_suffixes() -> tuple[str, ...]:
 
 
 def by_suffix(path: str) -> Format | None:
+    """A slash at the end counts only where there is no other suffix before it."""
     name = path.rstrip("/").lower()
-    return next((each for each in FORMATS if name.endswith(each.suffixes)), None)
+    named = next((each for each in FORMATS if name.endswith(each.suffixes)), None)
+    return FOLDER if named is None and path.endswith("/") and not name.endswith(known_suffixes()) else named
+
+
+def stem_of(filename: str) -> str:
+    """Without its suffix, which may have several dots if it is a format's."""
+    lengths = [len(suffix) for suffix in known_suffixes() if filename.lower().endswith(suffix)]
+    return (filename[: -max(lengths)] if lengths else os.path.splitext(filename)[0]) or filename
 
 
 def one_of(words: Sequence[str]) -> str:

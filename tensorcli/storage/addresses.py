@@ -4,7 +4,14 @@ import os
 
 from tensorcli.core.address import STDIO, Address, colon_splits, is_pattern, readings, split_index
 from tensorcli.core.errors import TensorError
-from tensorcli.storage.locations import is_input, matching_files
+from tensorcli.storage.locations import is_file_or_store, is_folder
+from tensorcli.storage.patterns import matching_files
+
+
+def _is_pattern_of_files(address: Address, suffixes: tuple[str, ...]) -> bool:
+    # In `'run*:3.npy'` the colon is a part of the files' names, whichever folders `run*` matches.
+    is_meant = is_file_or_store if (address.name or "").lower().endswith(suffixes) else bool
+    return any(map(is_meant, matching_files(address.file)))
 
 
 def resolve_address(text: str, suffixes: tuple[str, ...] = ()) -> Address:
@@ -15,11 +22,16 @@ def resolve_address(text: str, suffixes: tuple[str, ...] = ()) -> Address:
         # The quotes that an index needs also keep the shell from expanding a tilde.
         text = os.path.expanduser(text)
     for address in readings(text):
-        if (address.file == STDIO and address.name is None) or is_input(address.file):
+        if address.file == STDIO or is_file_or_store(address.file):
             return address
     for address in colon_splits(text):
-        file = address.file
-        if file.lower().removesuffix("/").endswith(suffixes) or (is_pattern(file) and matching_files(file)):
+        if address.file.lower().removesuffix("/").endswith(suffixes) or address.file.endswith("/"):
+            return address
+        if is_pattern(address.file) and _is_pattern_of_files(address, suffixes):
+            return address
+    for address in readings(text):
+        # A new file may be called `logs:3.npy`, though there is a folder `logs`.
+        if is_folder(address.file) and not (address.name or "").lower().endswith(suffixes):
             return address
     path, index = split_index(text)
     return Address(path, None, index)
@@ -29,6 +41,8 @@ def format_address(file: str, name: str | None) -> str:
     """The address that reads back as this tensor."""
     if not name:
         return file
+    # On a command line, `-:name` would pass for an option.
+    file = "/dev/stdin" if file == STDIO else file
     text = f"{file}:{name}"
     may_mislead = ":" in name or "[" in name or os.path.lexists(text)
     return f"{file}:/{name}" if may_mislead and resolve_address(text) != Address(file, name) else text

@@ -3,10 +3,11 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from tensorcli.core.address import absolute
+from tensorcli.core.address import absolute, ancestors
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.source import ByteRange, ByteSource, Folder
 
@@ -22,8 +23,8 @@ class LocalFile(ByteSource):
     def __init__(self, path: str, label: str | None = None, status: os.stat_result | None = None) -> None:
         self.path, self.label = absolute(path), label or path
         status = status or os.stat(path)
-        self.size, self._inode, self._modified = status.st_size, status.st_ino, status.st_mtime_ns
-        self.identity = (self.path, self._inode, self.size, self._modified)
+        self.size, self._inode, self.modified = status.st_size, status.st_ino, status.st_mtime_ns
+        self.identity = (self.path, self._inode, self.size, self.modified)
         # Set for a file that is known to be written meanwhile, by this run or with the user's consent.
         self.may_change = False
 
@@ -44,7 +45,7 @@ class LocalFile(ByteSource):
 
     def _check(self, status: os.stat_result) -> None:
         self._check_same_file(status)
-        if not self.may_change and (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+        if not self.may_change and (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             how = "was truncated" if status.st_size < self.size else "changed"
             raise TensorError(
                 f"{self.label} {how} while it was being read",
@@ -74,23 +75,54 @@ class LocalFile(ByteSource):
 
 class LocalFolder(Folder):
     path: str
+    identity: tuple[int, int]
 
     def __init__(self, path: str, label: str, status: os.stat_result) -> None:
         self.path, self.label = absolute(path), label
         self.identity = (status.st_dev, status.st_ino)
+        # As for a file. What is found in it has the same.
+        self.may_change = False
+        self._opened = time.time_ns()
 
     def find(self, name: str) -> "LocalFile | LocalFolder | None":
         found = find_local(os.path.join(self.path, name), os.path.join(self.label, name))
-        if found is None and not os.path.isdir(self.path):
+        if found is not None:
+            found.may_change = self.may_change
+        elif not os.path.isdir(self.path):
             # What a store lacks reads as fill values, so a store that has vanished must not just lack it.
             raise TensorError(f"the folder {self.label} is gone", "Run the command again.")
         return found
+
+    def find_unchanged(self, name: str) -> "LocalFile | LocalFolder | None":
+        found = self.find(name)
+        if self.may_change:
+            return found
+        status = os.stat(self.path)
+        # A worker on another machine has its own numbers for devices, but the same for inodes.
+        is_replaced = status.st_ino != self.identity[1]
+        modified = found.modified if isinstance(found, LocalFile) else self._last_removal_near(name)
+        # A time in the future is only a wrong clock's.
+        if is_replaced or self._opened < modified <= time.time_ns():
+            raise TensorError(
+                f"{self.label} changed while it was being read",
+                "Run the command again when its writer is done.",
+            )
+        return found
+
+    def _last_removal_near(self, name: str) -> int:
+        """Removing a file, or a folder above it, marks the nearest folder that is left."""
+        for parent in reversed(ancestors(name)):
+            with suppress(FileNotFoundError):
+                return os.stat(os.path.join(self.path, parent)).st_mtime_ns
+        return os.stat(self.path).st_mtime_ns
 
     def names(self) -> list[str]:
         try:
             return os.listdir(self.path)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, self.label) from error
+            raise TensorError(
+                f"cannot list the folder {self.label}: {error.strerror}", "Check its permissions."
+            ) from error
 
 
 def find_local(path: str, label: str) -> LocalFile | LocalFolder | None:

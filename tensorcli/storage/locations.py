@@ -1,11 +1,9 @@
 """From the FILE of an address to what lies there. A new kind of place is one more case in `locate`."""
 
-import glob
 import os
-import re
 import stat
 
-from tensorcli.core.address import STDIO, natural_key
+from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.local import find_local
 from tensorcli.storage.source import ByteSource, Folder
@@ -19,16 +17,22 @@ def locate(path: str) -> ByteSource | Folder | None:
     return find_local(path, path)
 
 
-def find_input(path: str) -> ByteSource | Folder | None:
-    """As `locate`, but a folder counts only if it is a store."""
-    found = locate(path)
-    return None if isinstance(found, Folder) and not any(map(found.find, STORE_MARKERS)) else found
+def is_store(folder: Folder) -> bool:
+    return any(map(folder.find, STORE_MARKERS))
 
 
-def is_input(path: str) -> bool:
-    """Whether `path` is something to open: a file, a pipe, or a folder that is a store."""
+def is_file_or_store(path: str) -> bool:
+    """A pipe counts as a file. What cannot be looked at does not."""
     try:
-        return find_input(path) is not None
+        found = locate(path)
+        return is_store(found) if isinstance(found, Folder) else found is not None
+    except TensorError:
+        return False
+
+
+def is_folder(path: str) -> bool:
+    try:
+        return isinstance(locate(path), Folder)
     except TensorError:
         return False
 
@@ -39,11 +43,3 @@ def is_stream(path: str) -> bool:
         return path in (STDIO, "/dev/stdin") or stat.S_ISFIFO(os.stat(path).st_mode)
     except (OSError, ValueError):
         return False
-
-
-def matching_files(pattern: str) -> list[str]:
-    # Brackets are an index or a part of the name, never a character class.
-    found = glob.glob(re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern.replace("[", "[[]")), recursive=True)
-    paths = sorted(filter(is_input, set(found)), key=natural_key)
-    # Printed as it is, such a name would read back as stdin or an option.
-    return [f"./{path}" if path.startswith("-") else path for path in paths]

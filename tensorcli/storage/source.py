@@ -79,6 +79,13 @@ class Folder(ABC):
     def find(self, name: str) -> "ByteSource | Folder | None":
         """What has this relative name. None means that nothing has; a failure to look is an error."""
 
+    def find_unchanged(self, name: str) -> "ByteSource | Folder | None":
+        """As `find`, and an error if that part was written or removed since the folder was opened.
+
+        For the parts of one tensor, which are found as they are read and must be of one moment.
+        """
+        return self.find(name)
+
     @abstractmethod
     def names(self) -> list[str]:
         """The names of the files and folders directly in it, in any order."""

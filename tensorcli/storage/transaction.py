@@ -17,10 +17,20 @@ from tensorcli.core import interrupts
 from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.local import LocalFile, WritableFile
+from tensorcli.storage.renaming import exchange_folders, flush_folder, rename_all
 from tensorcli.storage.source import ByteSource
 
 _FICLONE = 0x40049409
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DRAFT_MARK = ".tensorcli-draft"
+# Where a file system says that it has no locks at all, HDF5 goes on without them too.
+_LOCKS_ABSENT = (errno.ENOSYS, errno.ENOTSUP)
+# NFS without its lock service, and Lustre mounted without flock. Other machines may still be locking.
+_LOCKS_REFUSED = (errno.ENOLCK, 524)
+
+
+def is_draft(name: str) -> bool:
+    return name.startswith(".") and _DRAFT_MARK in name
 
 
 def _draft_path(target: str) -> str:
@@ -29,7 +39,7 @@ def _draft_path(target: str) -> str:
         import hashlib
 
         name = hashlib.sha256(os.fsencode(name)).hexdigest()
-    return os.path.join(folder, f".{name}.tensorcli-draft")
+    return os.path.join(folder, f".{name}{_DRAFT_MARK}")
 
 
 def _is_at(descriptor: int, path: str) -> bool:
@@ -60,7 +70,8 @@ class Transaction:
     Files that go beside the destination come from `companion`.
     """
 
-    def __init__(self, path: str, *, in_place: bool, lock_timeout: float) -> None:
+    def __init__(self, path: str, *, in_place: bool, lock_timeout: float, needs_lock: bool = True) -> None:
+        """Without `needs_lock` it still locks where it can, and goes on where it cannot."""
         self.path = path
         # Renaming over the real file keeps any symlink to it.
         self.target = os.path.realpath(path)
@@ -68,13 +79,18 @@ class Transaction:
         self._deadline = time.monotonic() + lock_timeout
         self._timeout = lock_timeout
         self._draft = _draft_path(self.target)
-        self._folder = f"{self._draft}-folder"
+        self._needs_lock = needs_lock and os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0")
+        self._has_locks = True
         self._draft_lock: int | None = None
         self._target_lock: int | None = None
         self._working: str | None = None
         # The draft of each file that goes beside the destination, by the path that it will have.
         self._companions: dict[str, str] = {}
         self._made_folders: list[str] = []
+
+    @property
+    def _folder(self) -> str:
+        return f"{self._draft}-folder"
 
     @property
     def existed(self) -> bool:
@@ -95,8 +111,11 @@ class Transaction:
             if not self.in_place or os.access(os.path.dirname(self.target), os.W_OK):
                 self._lock_draft()
             with suppress(FileNotFoundError):
-                flags = os.O_RDONLY if os.path.isdir(self.target) else os.O_RDWR
-                while (descriptor := self._try_lock(self.target, flags)) is None:
+                if os.path.isdir(self.target):
+                    # NFS cannot lock a folder, and the draft's lock keeps other writers out already.
+                    self._target_lock = os.open(self.target, os.O_RDONLY)
+                    return
+                while (descriptor := self._try_lock(self.target, os.O_RDWR)) is None:
                     self._wait()
                 self._target_lock = descriptor
         except OSError as error:
@@ -114,6 +133,11 @@ class Transaction:
             raise self._failure(error) from error
 
     def _failure(self, error: OSError) -> TensorError:
+        if error.errno in _LOCKS_REFUSED:
+            return TensorError(
+                f"cannot write {self.path}: its file system refuses locks",
+                "If nothing else writes it meanwhile, add --no-lock, or set HDF5_USE_FILE_LOCKING=FALSE.",
+            )
         hint = "Check the path, and the permissions of the file and its folder."
         if error.errno in _NO_ROOM:
             first = "Raise `ulimit -f`" if error.errno == errno.EFBIG else "Free some space"
@@ -152,11 +176,15 @@ class Transaction:
             self._draft_lock = self._try_lock(self._draft, access | os.O_NOFOLLOW)
             if self._draft_lock is None:
                 return False
-            self._drop_draft()
+            if self._has_locks:
+                self._drop_draft()
+            else:
+                # Its writer may be alive, so it stays, and this one takes a name of its own.
+                os.close(self._draft_lock)
+                self._draft_lock, self._draft = None, f"{self._draft}-{os.urandom(4).hex()}"
         return True
 
-    @staticmethod
-    def _try_lock(path: str, flags: int) -> int | None:
+    def _try_lock(self, path: str, flags: int) -> int | None:
         while True:
             descriptor = os.open(path, flags, 0o666)
             try:
@@ -165,8 +193,11 @@ class Transaction:
                 os.close(descriptor)
                 return None
             except OSError as error:
-                # HDF5 also goes on where the file system has no locks.
-                if error.errno not in (errno.ENOSYS, errno.ENOTSUP):
+                self._has_locks = False
+                if error.errno not in _LOCKS_ABSENT + _LOCKS_REFUSED * (not self._needs_lock):
+                    os.close(descriptor)
+                    if flags & os.O_EXCL:
+                        os.unlink(path)
                     raise
             if _is_at(descriptor, path):
                 return descriptor
@@ -221,10 +252,22 @@ class Transaction:
         source.check_unchanged()
 
     def fresh_folder(self, size: int = 0) -> str:
-        """The path of an empty folder that will become the destination, which must not exist."""
-        self.fresh(size)
+        """The path of an empty folder that will become the destination, in place of any folder there."""
+        if f"{os.getcwd()}/".startswith(f"{self.target.rstrip('/')}/"):
+            raise TensorError(
+                f"{self.path} would be replaced, and the current folder with it", "Name a new folder."
+            )
+        self.in_place = False
+        self._lock_draft()
+        self.require_space(size)
         self._working = self._folder
         os.mkdir(self._folder)
+        if self._target_lock is not None:
+            descriptor = os.open(self._folder, os.O_RDONLY)
+            try:
+                _copy_permissions(self._target_lock, descriptor)
+            finally:
+                os.close(descriptor)
         return self._folder
 
     def companion(self, name: str, size: int = 0) -> str:
@@ -243,6 +286,7 @@ class Transaction:
         if self._target_lock is not None:
             # The old contents are about to go, so the new ones must be on the disk first.
             os.fsync(self._target_lock if self.in_place or self._draft_lock is None else self._draft_lock)
+            flush_folder(self._folder)
         interrupts.checkpoint()
         if self.in_place:
             return
@@ -251,10 +295,21 @@ class Transaction:
                 raise TensorError(f"another program created {self.path} meanwhile", "Run the command again.")
             if self._target_lock is not None and not _is_at(self._target_lock, self.target):
                 raise TensorError(f"another program replaced {self.path} meanwhile", "Run the command again.")
-            for path, draft in self._companions.items():
-                os.replace(draft, path)
-            os.replace(self._working, self.target)
+            if self._working == self._folder and self.existed:
+                exchange_folders(self._folder, self.target)
+            else:
+                rename_all([*self._companion_moves(), (self._working, self.target)])
             self._made_folders.clear()
+
+    def _companion_moves(self) -> list[tuple[str, str]]:
+        taken = [path for path in self._companions if os.path.lexists(path)]
+        if folder := next(filter(os.path.isdir, taken), None):
+            raise TensorError(f"cannot write {folder}: it is a folder", "Remove it, or write elsewhere.")
+        if taken and self.existed:
+            # It goes first, or it would for a moment stand for a mix of old and new files.
+            taken.insert(0, self.target)
+        aside = [(path, os.path.join(self._folder, f"old-{at}")) for at, path in enumerate(taken)]
+        return aside + [(draft, path) for path, draft in self._companions.items()]
 
     def _drop_draft(self) -> None:
         descriptor, self._draft_lock = self._draft_lock, None

@@ -13,7 +13,7 @@ from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.recognition import by_content
 from tensorcli.ops.context import RunContext
 from tensorcli.ops.select.addresses import addresses_of
-from tensorcli.storage.locations import find_input, is_input
+from tensorcli.storage.locations import is_file_or_store, locate
 
 # Someone is waiting at the keyboard, so a huge file gives only the names found by then.
 _WALK_SECONDS = 3
@@ -31,7 +31,7 @@ def _expanded(word: str) -> str:
 
 def _has_names(path: str) -> bool:
     # Opening a pipe or a device could wait for ever, or take data from its reader.
-    source = find_input(path) if os.path.isfile(path) or os.path.isdir(path) else None
+    source = locate(path) if os.path.isfile(path) or os.path.isdir(path) else None
     found = None if source is None else by_content(source)
     return found is not None and found.holds.names
 
@@ -42,7 +42,7 @@ def paths(word: str, *, only_folders: bool = False) -> list[Candidate]:
     with suppress(OSError), os.scandir(_expanded(folder + slash) or ".") as entries:
         for entry in entries:
             if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
-                is_folder = os.path.isdir(entry) and not is_input(entry.path)
+                is_folder = os.path.isdir(entry) and not is_file_or_store(entry.path)
                 if is_folder or not only_folders:
                     found.append(folder + slash + entry.name + "/" * is_folder)
     return [Candidate(text) for text in sorted(found, key=natural_key)]
@@ -81,7 +81,7 @@ def _names(word: str) -> Iterator[Candidate]:
 def addresses(word: str) -> list[Candidate]:
     found = paths(word)
     with suppress(TensorError, OSError):
-        if len(found) == 1 and _has_names(_expanded(found[0].text)):
+        if len(found) == 1 and not found[0].text.endswith("/") and _has_names(_expanded(found[0].text)):
             # With two candidates the shell adds no space, so a colon can follow.
             return [*found, Candidate(f"{found[0].text}:")]
         if ":" in word:

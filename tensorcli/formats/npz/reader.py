@@ -1,6 +1,5 @@
 """The members of a `.npz` file. Each one's header is read when it is first needed."""
 
-import os
 from functools import cached_property
 from zipfile import ZipInfo
 
@@ -99,7 +98,6 @@ class NpzFile(FlatContainer):
     def __init__(self, source: ByteSource, context: ReadContext) -> None:
         super().__init__(source.label)
         self.zip = ZipArchive(source, context.caches)
-        _refuse_foreign([info.filename for info in self.zip.infos])
         # Of two members with one name NumPy reads the later.
         latest = {info.filename: info for info in self.zip.infos if not info.filename.endswith("/")}
         by_key = {
@@ -111,18 +109,6 @@ class NpzFile(FlatContainer):
         names = addressable_names(by_key, self.path)
         members = {names[key]: NpzTensor(self, names[key], info) for key, info in by_key.items()}
         self.list_tensors(members, in_creation_order=True)
-
-
-def _refuse_foreign(filenames: list[str]) -> None:
-    if any(name.endswith(".npy") for name in filenames):
-        return
-    if any(os.path.basename(name) == "data.pkl" for name in filenames):
-        raise TensorError(
-            "it is a PyTorch checkpoint, whose shapes and names are in a pickle, which tensorcli never loads",
-            "If you trust it, load it in Python and save it with safetensors.torch.save_file.",
-        )
-    if any(os.path.basename(name) in ("zarr.json", ".zarray") for name in filenames):
-        raise TensorError("it is a zipped Zarr store", "Unpack it with unzip, and name the folder.")
 
 
 open_container = NpzFile

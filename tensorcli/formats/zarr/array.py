@@ -49,8 +49,9 @@ class ZarrArray(Source):
             document, self._narrow = as_bits(document)
             if document.get("zarr_format") == 2:
                 document = {key: part for key, part in document.items() if key != "node_type"}
-            store = StorePath(ChunkStore(folder, codecs))
-            self._array = AsyncArray.from_dict(store, {**document, "attributes": {}})
+            store = ChunkStore(folder, document)
+            self._array = AsyncArray.from_dict(StorePath(store), {**document, "attributes": {}})
+            store.learn(self._array.metadata)
             shape, self.chunks = self._array.shape, self._array.chunks
         # zarr and its codecs raise errors of every kind on metadata that they do not know.
         except Exception as error:

@@ -1,16 +1,18 @@
 """The groups and arrays of a Zarr store."""
 
 import os
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from tensorcli.core.address import absolute, join_name, natural_key
+from tensorcli.core.address import STDIO, absolute, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
+from tensorcli.formats.table import stem_of
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
@@ -21,6 +23,8 @@ from tensorcli.formats.zarr.metadata import (
 )
 from tensorcli.storage.locations import STORE_MARKERS
 from tensorcli.storage.source import ByteSource, Folder
+
+_CHUNK_KEY = re.compile(r"(c[./])?[0-9]+([./][0-9]+)*|c")
 
 
 class ZarrGroup(GroupNode):
@@ -36,7 +40,7 @@ class ZarrGroup(GroupNode):
 def _stored_bytes(folder: Folder, above: frozenset[Hashable]) -> int:
     """The size of the chunks that can be seen. `above` stops a cycle of symlinks."""
     total, above = 0, above | {folder.identity}
-    with suppress(OSError):
+    with suppress(TensorError):
         for name in set(folder.names()) - {*STORE_MARKERS, ".zattrs"}:
             with suppress(TensorError):
                 if isinstance(found := folder.find(name), ByteSource):
@@ -90,16 +94,43 @@ class ArrayNode(TensorNode):
         return load_layout(attrs[LAYOUT_KEY]) if LAYOUT_KEY in attrs else Layout()
 
 
+def _files_below(folder: Folder, above: frozenset[Hashable], inside: str = "") -> Iterator[str]:
+    """Relative paths, each folder's metadata first."""
+    names = folder.names()
+    yield from (join_name(inside, name) for name in names if name in STORE_MARKERS)
+    for name in names:
+        if name.startswith("."):
+            continue
+        if not isinstance(found := folder.find(name), Folder):
+            yield join_name(inside, name)
+        elif found.identity not in above:
+            yield from _files_below(found, above | {folder.identity}, join_name(inside, name))
+
+
+def _implied_document(folder: Folder) -> Document | None:
+    """A folder without metadata is a group if it has nodes below it, as some writers leave them."""
+    has_chunks = False
+    for path in _files_below(folder, frozenset()):
+        if path.rpartition("/")[2] in STORE_MARKERS:
+            return {"node_type": "group", "attributes": {}}
+        has_chunks = has_chunks or _CHUNK_KEY.fullmatch(path) is not None
+    if has_chunks:
+        raise TensorError(
+            f"{folder.label} has chunks, but no zarr.json or .zarray", "Copy or write the store again."
+        )
+    return None
+
+
 class ZarrStore(FileContainer):
-    def __init__(self, folder: Folder, context: ReadContext) -> None:
-        super().__init__(folder.label)
-        if (document := read_document(folder)) is None:
+    def __init__(self, folder: Folder, context: ReadContext, path: str | None = None) -> None:
+        super().__init__(path or folder.label)
+        if (document := read_document(folder) or _implied_document(folder)) is None:
             raise TensorError(
-                "it is a folder, and no Zarr store", "Name a folder with a zarr.json or .zgroup."
+                "it is no Zarr store: it has no zarr.json, .zarray or .zgroup", "Copy or write it again."
             )
         self._folder = folder
         self.has_names = document.get("node_type") == "group"
-        stem = os.path.splitext(os.path.basename(absolute(self.path)))[0]
+        stem = "stdin" if self.path == STDIO else stem_of(os.path.basename(absolute(self.path)))
         self._root = self._node("" if self.has_names else stem, folder, document)
 
     def _node(self, name: str, folder: Folder, document: Document) -> ZarrGroup | ArrayNode:
@@ -114,11 +145,20 @@ class ZarrStore(FileContainer):
             return None
         try:
             folder = self._folder.find(name)
-            if isinstance(folder, Folder) and (document := read_document(folder)) is not None:
+            if not isinstance(folder, Folder):
+                return None
+            if (document := read_document(folder)) is None and self._may_be_implied(name):
+                document = _implied_document(folder)
+            if document is not None:
                 return self._node(name, folder, document)
         except TensorError as error:
             return UnreadableTensor(self, name, "zarr", error)
         return None
+
+    def _may_be_implied(self, name: str) -> bool:
+        """Not a hidden folder, nor one of an array's own."""
+        parent, _, last = name.rpartition("/")
+        return not last.startswith(".") and isinstance(self.find(parent), GroupNode)
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         yield from self._walk(group, {}) if isinstance(group, ZarrGroup) else [self._root]

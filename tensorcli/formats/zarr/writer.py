@@ -29,10 +29,13 @@ from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import asked_chunks, carried_chunks, default_chunks, wanted_compression
 from tensorcli.formats.members import is_unicode, least_room
-from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document
+from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document, read_document
 from tensorcli.formats.zarr.reader import ArrayNode
 from tensorcli.storage.file_array import bytes_of, packed
-from tensorcli.storage.locations import STORE_MARKERS
+from tensorcli.storage.locations import STORE_MARKERS, locate
+from tensorcli.storage.source import Folder
+
+_METADATA_FILES = {*STORE_MARKERS, ".zattrs", ".zmetadata", ".DS_Store"}
 
 
 def _name_fault(name: str) -> str | None:
@@ -182,7 +185,7 @@ class Writer(FileSink):
 
     def begin(self, specs: Sequence[Spec]) -> None:
         if self.transaction.existed:
-            raise self._not_new()
+            self._require_only_nodes(self.path)
         tensors = tensor_specs(specs)
         self._is_alone = len(tensors) == 1
         self._attrs = {
@@ -193,6 +196,17 @@ class Writer(FileSink):
         self._folder = self.transaction.fresh_folder(least_room(tensors))
         for name in groups:
             self._describe(name, {"node_type": "group", "attributes": self._attrs.get(name, {})})
+
+    def _require_only_nodes(self, group: str) -> None:
+        """The store that is replaced must have nothing else in its groups."""
+        folder = locate(group)
+        if isinstance(folder, Folder) and (read_document(folder) or {}).get("node_type") != "array":
+            for name in sorted(set(folder.names()) - _METADATA_FILES):
+                if not os.path.isdir(path := os.path.join(group, name)):
+                    raise self.would_lose(path)
+                # Only the link goes, and not what it leads to.
+                if not os.path.islink(path):
+                    self._require_only_nodes(path)
 
     def _groups(self, specs: Sequence[Spec]) -> list[str]:
         """The groups to make, each before those in it."""
@@ -267,11 +281,7 @@ class Writer(FileSink):
             _ChunkWriter(folder, chunks, kind.to_native_dtype(), compressor, label),
         )
 
-    def _not_new(self) -> TensorError:
-        return TensorError(
-            f"{self.path} exists, and Zarr is written only as a new store",
-            "Choose another name, or remove it.",
-        )
-
     def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
-        raise self._not_new()
+        raise TensorError(
+            f"{self.path} exists, and Zarr is written only as a new store", "Write to another format."
+        )

@@ -6,7 +6,7 @@ from tensorcli.core.address import STDIO, Address, is_pattern
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
 from tensorcli.storage.addresses import resolve_address
-from tensorcli.storage.locations import matching_files
+from tensorcli.storage.patterns import matching_files
 
 
 def split_address(text: str) -> Address:

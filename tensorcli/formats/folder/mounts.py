@@ -1,0 +1,107 @@
+"""The nodes of one file, under the name that the file has in its folder."""
+
+from collections.abc import Iterator
+
+from tensorcli.core.address import join_name, relative_name
+from tensorcli.core.facts import AxisNames, Facts, Packing
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
+from tensorcli.core.tensor import Source
+
+
+class _Mounted(Node):
+    inner: Node
+
+    def attrs(self) -> Attrs:
+        return self.inner.attrs()
+
+    def as_stored(self) -> Node:
+        return self.inner
+
+
+class _MountedGroup(_Mounted, GroupNode):
+    inner: GroupNode
+
+
+class _MountedLink(_Mounted, LinkNode):
+    pass
+
+
+class _MountedTensor(_Mounted, TensorNode):
+    inner: TensorNode
+
+    def __init__(self, container: Container, name: str, inner: TensorNode) -> None:
+        super().__init__(container, name)
+        self.shape, self.dtype, self.type_name = inner.shape, inner.dtype, inner.type_name
+        self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
+
+    def storage(self) -> Storage:
+        return self.inner.storage()
+
+    def open(self) -> Source:
+        return self.inner.open()
+
+    def layout(self) -> Layout:
+        return self.inner.layout()
+
+    def axis_names(self) -> AxisNames | None:
+        return self.inner.axis_names()
+
+    def packing(self) -> Packing:
+        return self.inner.packing()
+
+    def facts(self) -> Facts:
+        return self.inner.facts()
+
+    def check_layout(self) -> None:
+        self.inner.check_layout()
+
+    def some_attrs(self, names: frozenset[str]) -> Attrs:
+        return self.inner.some_attrs(names)
+
+
+class Mount(Container):
+    """A file whose root is called `root`. Addresses stay those of the file itself."""
+
+    def __init__(self, file: Container, root: str) -> None:
+        super().__init__(file.path)
+        self._file, self._root = file, root
+        self.has_names, self.needed_flags = file.has_names, file.needed_flags
+        self.hides_narrow_floats = file.hides_narrow_floats
+
+    def _mounted(self, inner: Node) -> Node:
+        name = join_name(self._root, inner.name) if self.has_names else self._root
+        node: _Mounted
+        if isinstance(inner, TensorNode):
+            node = _MountedTensor(self, name, inner)
+        elif isinstance(inner, LinkNode):
+            starts_at_root = inner.kind in ("hard", "soft") and inner.target.startswith("/")
+            target = f"/{self._root}{inner.target}".rstrip("/") if starts_at_root else inner.target
+            node = _MountedLink(self, name, inner.kind, target)
+        else:
+            node = _MountedGroup(self, name)
+        node.inner = inner
+        return node
+
+    def address_of(self, name: str) -> str:
+        return self._file.address_of(relative_name(name, self._root))
+
+    def find(self, name: str) -> GroupNode | TensorNode | None:
+        if name != self._root and not (self.has_names and name.startswith(f"{self._root}/")):
+            return None
+        if (inner := self._file.find(relative_name(name, self._root))) is None:
+            return None
+        node = self._mounted(inner)
+        assert isinstance(node, GroupNode | TensorNode)
+        return node
+
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        assert isinstance(group, _MountedGroup)
+        return map(self._mounted, self._file.walk(group.inner))
+
+    def records_order(self, group: GroupNode) -> bool:
+        assert isinstance(group, _MountedGroup)
+        return self._file.records_order(group.inner)
+
+    def close(self) -> None:
+        self._file.close()
