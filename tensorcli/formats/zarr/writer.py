@@ -13,7 +13,7 @@ from typing import Any
 
 import numcodecs
 import numpy as np
-from zarr.dtype import VariableLengthUTF8, parse_dtype
+from zarr.dtype import VariableLengthUTF8, data_type_registry
 
 from tensorcli.core import interrupts
 from tensorcli.core.address import ancestors
@@ -57,7 +57,7 @@ def _zarr_type(dtype: DType) -> Any:
 @cache
 def _fixed_size_type(stored: DType) -> Any:
     try:
-        found = parse_dtype(stored, zarr_format=3)
+        found = data_type_registry.match_dtype(stored)
     except ValueError:
         return None
     # zarr drops the gaps in a record, and makes opaque bytes of a field that is an array.
