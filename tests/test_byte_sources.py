@@ -18,6 +18,7 @@ VALUES = np.random.default_rng(0).integers(0, 99, (64, 300)).astype("f4")
 
 
 def find(files, label):
+    label = label.rstrip("/")
     if label in files:
         return InMemoryFile(files, label)
     return InMemoryFolder(files, label) if any(key.startswith(f"{label}/") for key in files) else None

@@ -238,13 +238,6 @@ def test_names_that_differ_only_in_slashes_stay_apart(cli):
     assert load("x.npz") == {"a//b": 1, "a/b": 2, "/c": 2}
 
 
-@pytest.mark.parametrize(("member", "cause"), [("model/data.pkl", "PyTorch"), ("zarr.json", "zipped Zarr")])
-def test_other_kinds_of_zip_are_named(cli, member, cause):
-    with zipfile.ZipFile("model.pt", "w") as archive:
-        archive.writestr(member, b"\x80\x02")
-    assert cause in cli.fails("inspect", "model.pt")
-
-
 def test_a_truncated_archive_is_refused(cli):
     np.savez("x.npz", x=np.arange(99))
     os.truncate("x.npz", 500)

@@ -9,7 +9,7 @@ from tensorcli.storage.patterns import matching_files
 
 
 def _is_pattern_of_files(address: Address, suffixes: tuple[str, ...]) -> bool:
-    # In `'run*:3.npy'` the colon is a part of the files' names, whichever folders `run*` matches.
+    # In `'run?:3.npy'` the colon is a part of the files' names, whichever folders `run?` matches.
     is_meant = is_file_or_store if (address.name or "").lower().endswith(suffixes) else bool
     return any(map(is_meant, matching_files(address.file)))
 

@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
 
     def save(self, report: bytes) -> None:
         assert self.junit is not None
-        with closing(Transaction(self.junit, in_place=False, lock_timeout=10)) as change:
+        with closing(Transaction(self.junit, in_place=False, lock_timeout=10, needs_lock=False)) as change:
             change.lock()
             with open(change.fresh(len(report)), "wb") as draft:
                 draft.write(report)

@@ -107,7 +107,15 @@ class TensorFolder(FileContainer):
             yield from group.container.walk(group)
             return
         passed_over: list[str] = []
-        yield from self._walk(group, passed_over)
+        nodes = self._walk(group, passed_over)
+        if (first := next(nodes, None)) is None:
+            pattern = os.path.join(group.folder.label, "*")
+            raise TensorError(
+                f"there is no tensor file in or below {group.folder.label}",
+                f"Text files are read only when they are named, as by '{pattern}'.",
+            )
+        yield first
+        yield from nodes
         if passed_over:
             note(f"these are passed over in {self.path}, as no tensor files: {_some(passed_over)}")
 

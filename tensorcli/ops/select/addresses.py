@@ -2,7 +2,7 @@
 
 import os
 
-from tensorcli.core.address import STDIO, Address, is_pattern
+from tensorcli.core.address import Address, is_pattern
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
 from tensorcli.storage.addresses import resolve_address
@@ -13,10 +13,14 @@ def split_address(text: str) -> Address:
     return resolve_address(text, table.known_suffixes())
 
 
+def names_files_by_pattern(address: Address) -> bool:
+    return is_pattern(address.file) and not os.path.exists(address.file)
+
+
 def addresses_of(text: str) -> list[Address]:
     """The address, once for each file that it names."""
     address = split_address(text)
-    if address.file == STDIO or os.path.exists(address.file) or not is_pattern(address.file):
+    if not names_files_by_pattern(address):
         return [address]
     paths = matching_files(address.file)
     if not paths:

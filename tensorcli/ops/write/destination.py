@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorcli.core.address import ancestors, join_name, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
@@ -59,6 +59,15 @@ class Planned(NamedTuple):
 
 # What a command plans for one name of its destination.
 PlannedItem = Planned | GroupSpec | LinkSpec
+
+
+def _with_stored_origin(item: PlannedItem) -> PlannedItem:
+    """A sink carries over more from an origin of its own format, which it must be able to recognise."""
+    spec = item.spec if isinstance(item, Planned) else item
+    stored: Any = spec.origin and spec.origin.as_stored()
+    if isinstance(item, Planned):
+        return item._replace(spec=item.spec._replace(origin=stored))
+    return item._replace(origin=stored)
 
 
 class Destination:
@@ -184,6 +193,7 @@ class Destination:
                 f"only copy writes one tensor into a part of another, and {self.path} has an index",
                 "Pipe the result on: ... -o - | tensorcli copy - DESTINATION",
             )
+        items = list(map(_with_stored_origin, items))
         kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
         kept = [self._with_storable_layout(item) if isinstance(item, Planned) else item for item in kept]
         tensors = [item for item in kept if isinstance(item, Planned)]

@@ -1,12 +1,12 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
-from tensorcli.core.address import STDIO, is_within, join_name, normal_name, relative_name
+from tensorcli.core.address import is_within, join_name, normal_name, relative_name
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
 from tensorcli.core.nodes import GroupNode, LinkNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
-from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.addresses import names_files_by_pattern, split_address
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.select.workspace import Workspace
@@ -25,7 +25,7 @@ class _Planner(Walk[PlannedItem]):
         self.many = len(self.operand.tensors()) > 1
         first = operand.matches[0]
         # A pattern of files gives the same names whether it happens to match one file or many.
-        self.is_pattern = first.container.path not in (split_address(text).file, STDIO)
+        self.is_pattern = names_files_by_pattern(split_address(text))
         self.takes_buffers = self.described.region is None and not how.is_asked and first.index_text is None
         # Nothing needs the values, so even a tensor that cannot be opened may be moved as it is stored.
         self.takes_as_stored = (
