@@ -18,10 +18,13 @@ VALUES = np.random.default_rng(0).integers(0, 99, (64, 300)).astype("f4")
 
 
 def find(files, label):
-    label = label.rstrip("/")
     if label in files:
         return InMemoryFile(files, label)
-    return InMemoryFolder(files, label) if any(key.startswith(f"{label}/") for key in files) else None
+    return (
+        InMemoryFolder(files, label)
+        if any(key.startswith(os.path.join(label, "")) for key in files)
+        else None
+    )
 
 
 class InMemoryFile(ByteSource):
@@ -43,10 +46,10 @@ class InMemoryFolder(Folder):
         self.files, self.label, self.identity = files, label, label
 
     def find(self, name):
-        return find(self.files, f"{self.label}/{name}")
+        return find(self.files, os.path.join(self.label, name))
 
     def names(self):
-        prefix = f"{self.label}/"
+        prefix = os.path.join(self.label, "")
         return list({key.removeprefix(prefix).split("/")[0] for key in self.files if key.startswith(prefix)})
 
 
