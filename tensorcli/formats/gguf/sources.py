@@ -22,11 +22,11 @@ _FAR_STEP_BLOCKS = 256
 
 def _dequantize(blocks: HostArray, kind: BlockType) -> HostArray:
     """The values of blocks that are given as rows of bytes."""
-    from gguf.quants import dequantize
+    from gguf import GGMLQuantizationType, dequantize
 
     # As one row, since the package loops over rows in Python. Damaged scales give NaN, and need no warning.
     with np.errstate(all="ignore"):
-        values: HostArray = dequantize(blocks.reshape(1, -1), kind.code)
+        values: HostArray = dequantize(blocks.reshape(1, -1), GGMLQuantizationType(kind.code))
     return values.reshape(-1, kind.values)
 
 

@@ -1,0 +1,83 @@
+"""An ONNX model as a container of its tensors, or a lone TensorProto as a file of one."""
+
+from functools import cached_property
+
+from tensorcli.core.address import normal_name
+from tensorcli.core.dtypes import NIBBLE_TYPES, DType
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
+from tensorcli.core.tensor import Source
+from tensorcli.formats.base import FlatContainer, OneTensorFile, ReadContext
+from tensorcli.formats.members import addressable_names
+from tensorcli.formats.onnx.model import ModelParser
+from tensorcli.formats.onnx.tensors import DATA_TYPE, Described, TensorParser
+from tensorcli.formats.onnx.wire import Wire
+from tensorcli.storage.source import ByteSource
+
+
+def _storage(tensor: Described) -> Storage:
+    encoding = tensor.type_name if tensor.type_name in NIBBLE_TYPES else None
+    return Storage("onnx", stored_bytes=tensor.stored_bytes, remarks=tensor.remarks, encoding=encoding)
+
+
+class _Tensor(TensorNode):
+    def __init__(self, container: Container, name: str, tensor: Described) -> None:
+        super().__init__(container, name)
+        self._tensor, self.shape, self.type_name = tensor, tensor.shape, tensor.type_name
+
+    @cached_property
+    def dtype(self) -> DType | None:  # type: ignore[override]
+        try:
+            return self.open().dtype
+        except TensorError:
+            return None
+
+    def storage(self) -> Storage:
+        return _storage(self._tensor)
+
+    def open(self) -> Source:
+        return self._tensor.open()
+
+
+class _Root(GroupNode):
+    def __init__(self, container: Container, attrs: Attrs) -> None:
+        super().__init__(container, "")
+        self._attrs = attrs
+
+    def attrs(self) -> Attrs:
+        return self._attrs
+
+
+class Model(FlatContainer):
+    def __init__(self, path: str, parsed: ModelParser) -> None:
+        super().__init__(path)
+        self.root = _Root(self, parsed.attrs)
+        names = addressable_names(parsed.tensors, path)
+        tensors = {name: _Tensor(self, name, parsed.tensors[key]) for key, name in names.items()}
+        self.list_tensors(tensors, in_creation_order=True)
+
+
+class LoneTensor(OneTensorFile):
+    """It goes by the file's stem, as any file of one tensor does, and answers to its stored name too."""
+
+    hides_narrow_floats = False
+
+    def __init__(self, path: str, tensor: Described) -> None:
+        source, self._stored_name = tensor.open(), normal_name(tensor.name)
+        named = (f"named {tensor.name}",) if tensor.name else ()
+        super().__init__(
+            path, source, source.dtype, _storage(tensor._replace(remarks=tensor.remarks + named))
+        )
+        self.node.type_name = tensor.type_name
+
+    def find(self, name: str) -> TensorNode | None:
+        return self.node if name == self._stored_name else super().find(name)
+
+
+def open_container(source: ByteSource, context: ReadContext) -> Container:
+    wire = Wire(source)
+    parser = TensorParser(wire, context.caches)
+    # Neither has a signature, but every tensor states its type, where a model would have text.
+    if any(field.key == DATA_TYPE for field in wire.fields(wire.root)):
+        return LoneTensor(source.label, parser.dense(wire.root))
+    return Model(source.label, ModelParser(wire, parser))

@@ -1,0 +1,139 @@
+"""Protocol Buffers' wire format, read in place: a long field is passed over, and only its span is kept."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.storage.source import ByteSource
+
+MAX_FIELDS = 20_000_000
+MAX_HELD_BYTES = 100_000_000
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+LONGEST_VARINT = 10
+_FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
+# Enough for what lies between the data of two tensors.
+_LEAST_READ_BYTES = 1 << 10
+_MOST_READ_BYTES = 1 << 20
+_WINDOWS = 8
+
+
+class Field(NamedTuple):
+    number: int
+    kind: int
+    # Where its content lies in the file, without the tag and the length.
+    start: int
+    stop: int
+    # A varint's value, as int64.
+    value: int = 0
+
+    @property
+    def key(self) -> tuple[int, int]:
+        """A field of the right number and the wrong kind is a foreign one, so they are matched together."""
+        return self.number, self.kind
+
+
+def damaged(what: str) -> TensorError:
+    return TensorError(f"it is no sound ONNX file: {what}", "Copy or export it again.")
+
+
+class Wire:
+    """One file while it is parsed. Messages are given as the field that holds them."""
+
+    def __init__(self, file: ByteSource) -> None:
+        self.file = file
+        self.root = Field(0, DELIMITED, 0, file.size)
+        # The latest reads, with their offsets. A message's last fields are often read before its first.
+        self._windows: deque[tuple[int, bytes]] = deque(maxlen=_WINDOWS)
+        self._start, self._data = 0, b""
+        self._fields = self._held = 0
+
+    def _show(self, start: int, stop: int) -> None:
+        """Make the current window one that has these bytes."""
+        ahead = _LEAST_READ_BYTES
+        for offset, data in self._windows:
+            if offset <= start and stop <= offset + len(data):
+                self._start, self._data = offset, data
+                return
+            if offset <= start <= offset + len(data) + _LEAST_READ_BYTES:
+                # Reading goes on where it left off, so this is a long run of small fields.
+                ahead = max(ahead, min(2 * len(data), _MOST_READ_BYTES))
+        interrupts.checkpoint()
+        self._start, self._data = start, self.file.read(start, max(stop - start, ahead))
+        self._windows.append((self._start, self._data))
+
+    def _overrun(self, message: Field, needed: int) -> TensorError:
+        if message is self.root:
+            return self.file.truncated(self.file.size, needed)
+        return damaged(f"a field reaches byte {needed}, but what holds it ends at {message.stop}")
+
+    def _varint(self, at: int, message: Field) -> tuple[int, int]:
+        """Its value, and where it ends."""
+        stop = min(at + LONGEST_VARINT, message.stop)
+        if at < self._start or stop > self._start + len(self._data):
+            self._show(at, stop)
+        value = shift = 0
+        for byte in self._data[at - self._start : stop - self._start]:
+            value |= (byte & 0x7F) << shift
+            shift += 7
+            if byte < 0x80:
+                return value, at + shift // 7
+        if stop < message.stop:
+            raise damaged(f"the number at byte {at} does not end")
+        raise self._overrun(message, stop + 1)
+
+    def _count_field(self) -> None:
+        self._fields += 1
+        if self._fields > MAX_FIELDS:
+            raise damaged(f"it has more than the limit of {MAX_FIELDS:,} fields")
+
+    def fields(self, message: Field) -> Iterator[Field]:
+        at = message.start
+        while at < message.stop:
+            self._count_field()
+            tag, start = self._varint(at, message)
+            number, kind, value = tag >> 3, tag & 7, 0
+            if not number or kind not in (DELIMITED, VARINT, FIXED32, FIXED64):
+                raise damaged(f"byte {at} starts no Protocol Buffers field")
+            if kind == DELIMITED:
+                length, start = self._varint(start, message)
+                at = start + length
+            elif kind == VARINT:
+                value, at = self._varint(start, message)
+            else:
+                at = start + _FIXED_BYTES[kind]
+            if at > message.stop:
+                raise self._overrun(message, at)
+            yield Field(number, kind, start, at, _signed(value) if value >> 63 else value)
+
+    def integers(self, field: Field) -> Iterator[int]:
+        """The int64 values of a repeated field, which writers may store packed or one to a field."""
+        at = field.start
+        while at < field.stop:
+            self._count_field()
+            value, at = self._varint(at, field)
+            yield _signed(value)
+
+    def content(self, field: Field) -> bytes:
+        self._held += field.stop - field.start
+        if self._held > MAX_HELD_BYTES:
+            raise damaged(f"its names, notes and unpacked values pass the limit of {MAX_HELD_BYTES:,} bytes")
+        if field.start == field.stop:
+            return b""
+        if field.start < self._start or field.stop > self._start + len(self._data):
+            self._show(field.start, field.stop)
+        return self._data[field.start - self._start : field.stop - self._start]
+
+    def text(self, field: Field) -> str:
+        return self.content(field).decode("utf-8", "surrogateescape")
+
+    def pair(self, message: Field) -> tuple[str, str]:
+        """A key and its value."""
+        texts = {each.number: self.text(each) for each in self.fields(message) if each.kind == DELIMITED}
+        return texts.get(1, ""), texts.get(2, "")
+
+
+def _signed(value: int) -> int:
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
