@@ -90,7 +90,7 @@ class _Memory(ByteSource):
 
 
 def is_accepted(reader, data):
-    """Whether the reader gives every attribute and the start of every tensor. It may only raise TensorError."""
+    """Whether the reader gives the attributes and the start of each tensor, or raises a TensorError."""
     context = ReadContext(ReadOptions(), RunCaches(1 << 28, None), Scratch(None))
     try:
         container = reader.open_container(_Memory(bytes(data)), context)

@@ -7,6 +7,8 @@ import pytest
 from tests import test_gguf, test_onnx
 from tests.conftest import Cli
 
+pytest_plugins = ["tests.engine_rigs"]
+
 
 @pytest.mark.parametrize("engine", ["dask", "gpu"])
 def test_every_kind_of_source_reads_on_the_engine(request, engine):

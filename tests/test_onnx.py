@@ -25,8 +25,14 @@ onnx = pytest.importorskip("onnx")
 helper, TensorProto, from_array = onnx.helper, onnx.TensorProto, onnx.numpy_helper.from_array
 
 VALUES = np.random.default_rng(0).standard_normal((5, 7)).astype("f4")
-# NumPy has no 4-bit types, so these are read as the smallest that hold them.
-WIDENED = {"int4": "i1", "uint4": "u1", "float4_e2m1fn": "f4"}
+# NumPy has no types narrower than a byte. These are their bits, and what they are read as.
+PACKED = {
+    **{f"int{bits}": (bits, "i1") for bits in (2, 4)},
+    **{f"uint{bits}": (bits, "u1") for bits in (2, 4)},
+    "float4_e2m1fn": (4, "f4"),
+    "float6_e2m3fn": (6, "f4"),
+    "float6_e3m2fn": (6, "f4"),
+}
 
 
 def graph_of(initializers=(), nodes=(), sparse=()):
@@ -48,7 +54,7 @@ def branching(name, output, inner):
 
 def judged(tensor, folder=""):
     values = onnx.numpy_helper.to_array(tensor, str(folder))
-    return values.astype(WIDENED.get(values.dtype.name, values.dtype))
+    return values.astype(PACKED[values.dtype.name][1]) if values.dtype.name in PACKED else values
 
 
 def judged_graph(graph, folder="", prefix=""):
@@ -87,7 +93,7 @@ def random_values(code, shape):
     dtype, draw = helper.tensor_dtype_to_np_dtype(code), np.random.default_rng(code)
     if code == TensorProto.STRING:
         return draw.choice(["", "a", "né", "x" * 200], shape).astype(object)
-    limit = 2 if code == TensorProto.BOOL else 16 if dtype.name in WIDENED else 256
+    limit = 2 if code == TensorProto.BOOL else 1 << PACKED.get(dtype.name, (8,))[0]
     return draw.integers(0, limit, (*shape, dtype.itemsize), np.uint8).view(dtype).reshape(shape)
 
 
@@ -97,13 +103,14 @@ def in_typed_field(name, code, values):
     if code != TensorProto.STRING:
         target = helper.tensor_dtype_to_field(code)
         stored = {"float_data": "f4", "double_data": "f8"}.get(target, f"u{values.itemsize}")
-        numbers = np.frombuffer(tensor.raw_data, values.dtype if values.dtype.kind == "i" else stored)
+        data = values.tobytes() if values.dtype.name.startswith("float6") else tensor.raw_data
+        numbers = np.frombuffer(data, values.dtype if values.dtype.kind == "i" else stored)
         tensor.ClearField("raw_data")
         getattr(tensor, target).extend(numbers.tolist())
     return tensor
 
 
-@pytest.mark.parametrize("code", range(1, 25), ids=TensorProto.DataType.Name)
+@pytest.mark.parametrize("code", TensorProto.DataType.values()[1:], ids=TensorProto.DataType.Name)
 def test_every_type_as_raw_data_and_in_its_typed_field(cli, code):
     tensors = []
     for shape in [(3, 5, 7), (), (0, 2)]:
@@ -303,9 +310,13 @@ def test_an_inconsistent_tensor_is_refused_with_the_cause(cli, tensor, cause):
 
 
 def test_a_type_that_cannot_be_read_is_listed_with_the_reason_and_hides_nothing(cli):
-    save([TensorProto(name="odd", data_type=26, dims=[4], raw_data=b"\1"), from_array(VALUES, "w")])
+    save([TensorProto(name="odd", data_type=99, dims=[4], raw_data=b"\1"), from_array(VALUES, "w")])
     odd, sound = cli.json("inspect", "m.onnx")["tensors"]
-    assert (odd["shape"], odd["dtype"]) == ([4], "int2") and "int2" in odd["error"] and not sound.get("error")
+    assert (
+        (odd["shape"], odd["dtype"]) == ([4], "unknown")
+        and "number 99" in odd["error"]
+        and not sound.get("error")
+    )
 
 
 def test_other_protocol_buffers_are_refused(cli):
@@ -345,8 +356,13 @@ def test_a_listing_passes_over_the_data_and_a_slice_reads_itself(cli):
     with counting_reads() as batches:
         container.find("w2").open().load((range(4), range(4)))
     assert len(batches) == 1 and batches[0] <= 4 * 2048
-    cli("inspect", "m.onnx:w0[0]", "--stats")
-    assert peak_memory(lambda: cli("inspect", "m.onnx", "--stats", "--memory", "8M")) < 8 << 20
+
+
+def test_statistics_do_not_hold_the_tensor(cli):
+    with open("w.pb", "wb") as file:
+        file.write(field(1, 8 << 20) + field(2, TensorProto.DOUBLE) + b"\x4a" + varint(64 << 20))
+        file.truncate(file.tell() + (64 << 20))
+    assert peak_memory(lambda: cli("inspect", "w.pb", "--stats", "--memory", "16M")) < 24 << 20
 
 
 def small_model():

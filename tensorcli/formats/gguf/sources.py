@@ -15,7 +15,7 @@ from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource
 
 # Dequantizing makes several temporaries, which for so many values stay in the processor's cache.
-_PIECE_VALUES = 1 << 17
+_PIECE_VALUES = 1 << 18
 # With a step of so many blocks, it is cheaper to read each column's blocks than all that lie between.
 _FAR_STEP_BLOCKS = 256
 

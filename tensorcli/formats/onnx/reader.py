@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from tensorcli.core.address import normal_name
-from tensorcli.core.dtypes import NIBBLE_TYPES, DType
+from tensorcli.core.dtypes import PACKED_TYPES, DType
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
 from tensorcli.core.tensor import Source
@@ -16,7 +16,7 @@ from tensorcli.storage.source import ByteSource
 
 
 def _storage(tensor: Described) -> Storage:
-    encoding = tensor.type_name if tensor.type_name in NIBBLE_TYPES else None
+    encoding = tensor.type_name if tensor.type_name in PACKED_TYPES else None
     return Storage("onnx", stored_bytes=tensor.stored_bytes, remarks=tensor.remarks, encoding=encoding)
 
 

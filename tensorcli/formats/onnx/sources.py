@@ -9,12 +9,13 @@ import numpy as np
 
 from tensorcli.core import interrupts
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import INT64
+from tensorcli.core.dtypes import FLOAT32, INT64
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, shape_of, size_of, to_slices, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.onnx.wire import LONGEST_VARINT, damaged
 from tensorcli.storage.cache import RunCaches
+from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteRange, ByteSource
 
 _PAGE_BYTES = 64 << 10
@@ -97,6 +98,21 @@ class Varints(ByteSource):
                 part = values[offset - decoded[page] :][: len(buffer)]
                 buffer[: len(part)] = part
                 buffer, offset = buffer[len(part) :], offset + len(part)
+
+
+class SixBitFloats(Source):
+    """One to a byte, as a typed field has them. raw_data packs them."""
+
+    def __init__(self, file: ByteSource, offset: int, shape: Shape, type_name: str) -> None:
+        super().__init__(shape, FLOAT32)
+        self.path, self._type_name = file.path, type_name
+        self._bytes = FileArray(file, offset, shape, np.dtype(np.uint8))
+
+    def load(self, region: Region) -> HostArray:
+        import ml_dtypes
+
+        bits = np.asarray(self._bytes.load(region) & 0x3F)
+        return bits.view(getattr(ml_dtypes, self._type_name)).astype(FLOAT32)
 
 
 class Strings(Source):

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.dtypes import NIBBLE_TYPES, named
+from tensorcli.core.dtypes import PACKED_TYPES, named
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import MAX_AXES, Shape
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.members import is_possible_shape
-from tensorcli.formats.onnx.sources import HeldBytes, Sparse, Strings, Varints
+from tensorcli.formats.onnx.sources import HeldBytes, SixBitFloats, Sparse, Strings, Varints
 from tensorcli.formats.onnx.wire import DELIMITED, LONGEST_VARINT, VARINT, Field, Wire, damaged
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.nibbles import NibbleArray
+from tensorcli.storage.packed_array import PackedArray
 from tensorcli.storage.source import ByteSource
 
 # The fields of a TensorProto. Those of values are the typed ones, and raw_data.
@@ -34,7 +34,6 @@ class _Type(NamedTuple):
     bits: int
     # The typed field that holds its values.
     field: int = _INT32S
-    is_readable: bool = True
 
 
 FLOAT, INT64, STRING = 1, 7, 8
@@ -63,10 +62,10 @@ _TYPES = {
     22: _Type("int4", 4),
     23: _Type("float4_e2m1fn", 4),
     24: _Type("float8_e8m0fnu", 8),
-    25: _Type("uint2", 2, is_readable=False),
-    26: _Type("int2", 2, is_readable=False),
-    27: _Type("float6_e2m3fn", 6, is_readable=False),
-    28: _Type("float6_e3m2fn", 6, is_readable=False),
+    25: _Type("uint2", 2),
+    26: _Type("int2", 2),
+    27: _Type("float6_e2m3fn", 6),
+    28: _Type("float6_e3m2fn", 6),
 }
 
 
@@ -151,8 +150,8 @@ def _refuse(cause: str, hint: str) -> Source:
 
 
 def _open_array(file: ByteSource, offset: int, shape: Shape, type_name: str) -> Source:
-    if type_name in NIBBLE_TYPES:
-        return NibbleArray(file, offset, shape, type_name)
+    if type_name in PACKED_TYPES:
+        return PackedArray(file, offset, shape, type_name)
     return FileArray(file, offset, shape, named(type_name))
 
 
@@ -182,10 +181,10 @@ class TensorParser:
         shape, kind = _shape(name, stated.lengths), _TYPES.get(code)
         if not code:
             raise damaged(f"{name!r} has no type")
-        if kind is None or not kind.is_readable:
-            cause = f"its type, {kind.name if kind else f'number {code}'}, is not one that tensorcli reads"
+        if kind is None:
+            cause = f"its type, number {code}, is not one that tensorcli reads"
             refusal = partial(_refuse, cause, "Convert it with the onnx package.")
-            return Described(name, shape, kind.name if kind else "unknown", refusal)
+            return Described(name, shape, "unknown", refusal)
         if stated.is_external and code != STRING:
             return self._external(name, shape, kind, stated.external)
         if _RAW in fields and code != STRING:
@@ -202,16 +201,15 @@ class TensorParser:
             return Described(name, shape, kind.name, partial(Strings, self._wire.file, spans), values.size)
         if kind.field in (_FLOATS, _DOUBLES):
             return self._packed(name, shape, kind, values)
-        # Each varint holds one value, or one byte of packed ones.
-        count = (count + 1) // 2 if kind.bits == 4 else count
+        # Each varint holds one value, or one byte of 2-bit or 4-bit ones.
+        count = _packed_size(shape, kind) if kind.bits in (2, 4) else count
         if not count <= values.size <= count * LONGEST_VARINT:
             raise damaged(f"{name!r} has {values.size} bytes of data, which cannot be {count} numbers")
         file, offset = values.place()
         span = range(offset, offset + values.size)
         decoded = Varints(file, span, count, max(1, kind.bits // 8), name, self._caches)
-        return Described(
-            name, shape, kind.name, partial(_open_array, decoded, 0, shape, kind.name), values.size
-        )
+        opener = partial(SixBitFloats if kind.bits == 6 else _open_array, decoded, 0, shape, kind.name)
+        return Described(name, shape, kind.name, opener, values.size)
 
     def _packed(self, name: str, shape: Shape, kind: _Type, values: Values) -> Described:
         _check_size(name, shape, kind, values.size)

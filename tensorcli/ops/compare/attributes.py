@@ -13,6 +13,9 @@ def same_attribute(first: Any, second: Any) -> bool:
     """Equal in value: text is text however it is stored, and a lone value equals an array of one."""
     if isinstance(first, Unreadable) or isinstance(second, Unreadable):
         return False
+    if isinstance(first, str) and isinstance(second, str):
+        # Without NumPy, since a model's vocabulary is a list of 150,000 of them.
+        return first == second
     if isinstance(first, dict) or isinstance(second, dict):
         return isinstance(first, dict) and isinstance(second, dict) and not differing([first, second])
     if isinstance(first, list) and isinstance(second, list):
