@@ -109,6 +109,8 @@ class TensorNode(Node, ABC):
     has_guessed_type = False
     # The names that its type gives to values. It is only compared.
     labels: tuple[object, ...] = ()
+    # The axes that the file lets grow, such as netCDF's record dimension.
+    unlimited_axes: tuple[int, ...] = ()
 
     @abstractmethod
     def storage(self) -> Storage: ...
@@ -116,6 +118,10 @@ class TensorNode(Node, ABC):
     @abstractmethod
     def open(self) -> Source:
         """The whole buffer, or a TensorError with the reason. Reads no data."""
+
+    def read_as(self, dtype: DType) -> "TensorNode | None":
+        """With `has_guessed_type`: the same values, each rounded once to `dtype`. None if they do not fit."""
+        return None
 
     def layout(self) -> Layout:
         """The stored layout, not yet fitted; a TensorError if it is damaged."""

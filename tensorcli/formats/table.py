@@ -165,7 +165,7 @@ FORMATS = (
         "classic netCDF",
         (".nc", ".cdf"),
         starts_with(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
-        reader="netcdf",
+        reader="netcdf.reader",
         holds=Holds(names=True),
     ),
     Format(
