@@ -157,6 +157,8 @@ class Container(ABC):
     hides_narrow_floats = False
     # Whether a group only wraps its tensors, as `state_dict` does, so that a copy of it drops its name.
     groups_are_wrappers = False
+    # Whose tensors it holds, as the `format` in safetensors metadata names that: "pt" for PyTorch.
+    framework: str | None = None
     # The options without which the file cannot be read, to repeat in the commands that reports suggest.
     needed_flags: tuple[str, ...] = ()
 

@@ -22,10 +22,14 @@ class Spans(NamedTuple):
 
 def plan_spans(shape: Shape, region: Region, gap: int) -> Spans:
     """Cover a region that is not empty, reading through holes of up to `gap` elements."""
-    storage = c_strides(shape)
+    return plan_strided_spans(c_strides(shape), region, gap)
+
+
+def plan_strided_spans(storage: Shape, region: Region, gap: int) -> Spans:
+    """The same for any strides in descending order. Where elements overlap, `dense` means nothing."""
     steps = tuple(stride * span.step for stride, span in zip(storage, region, strict=True))
     counts = shape_of(region)
-    split, length = len(shape), 1
+    split, length = len(region), 1
     while split and (counts[split - 1] == 1 or steps[split - 1] - length <= gap):
         split -= 1
         length += (counts[split] - 1) * steps[split]

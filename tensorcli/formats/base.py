@@ -122,14 +122,18 @@ class UnreadableTensor(TensorNode):
         raise self._error
 
 
+def file_stem(path: str) -> str:
+    """The name of a tensor that is all of its file."""
+    return "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(path))[0]
+
+
 class OneTensorFile(FileContainer):
     has_names = False
     hides_narrow_floats = True
 
     def __init__(self, path: str, source: Source, stored: DType, storage: Storage) -> None:
         super().__init__(path)
-        stem = "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(path))[0]
-        self.node = PlainTensorNode(self, stem, source, stored, storage)
+        self.node = PlainTensorNode(self, file_stem(path), source, stored, storage)
 
     def find(self, name: str) -> TensorNode | None:
         return self.node if name in ("", self.node.name) else None

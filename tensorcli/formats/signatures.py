@@ -79,11 +79,15 @@ def is_pytorch_zip(sample: Sample) -> bool:
     return any(name.rpartition("/")[2] == "data.pkl" for name in sample.zip_names)
 
 
+def is_legacy_pytorch(head: bytes) -> bool:
+    return any(magic in head[:32] for magic in _TORCH_MAGICS)
+
+
 def is_pytorch(sample: Sample) -> bool:
     if is_shard_index(sample):
         has_torch_shard = re.search(rb':\s*"[^"]*\.(bin|pt|pth)"', sample.head.partition(b'"weight_map"')[2])
         return bool(has_torch_shard) or sample.source.label.lower().endswith(".bin.index.json")
-    return is_pytorch_zip(sample) or any(magic in sample.head[:32] for magic in _TORCH_MAGICS)
+    return is_pytorch_zip(sample) or is_legacy_pytorch(sample.head)
 
 
 def is_zipped_store(sample: Sample) -> bool:

@@ -17,8 +17,8 @@ from tensorcli.storage.local import CAN_ADVISE, WritableFile, write_all
 from tensorcli.storage.source import ByteRange, ByteSource
 
 # Reading through a hole of this size costs about as much as another system call.
-_GAP_BYTES = 8 << 10
-_SPARSE_READ_BYTES = 2 << 20
+GAP_BYTES = 8 << 10
+SPARSE_READ_BYTES = 2 << 20
 # What was written this much earlier has reached the disk.
 _WRITE_BEHIND_BYTES = 256 << 20
 
@@ -66,9 +66,9 @@ class FileArray(Source):
         self.file.read_ranges(ranges)
 
     def _fill(self, region: Region, out: HostArray) -> None:
-        spans = self._spans(region, _GAP_BYTES)
+        spans = self._spans(region, GAP_BYTES)
         count, itemsize = len(spans.starts), self.stored.itemsize
-        if not spans.dense and count * spans.length * itemsize > _SPARSE_READ_BYTES:
+        if not spans.dense and count * spans.length * itemsize > SPARSE_READ_BYTES:
             axis, first, second = halves(region)
             for part, target in zip((first, second), np.split(out, [len(first[axis])], axis), strict=True):
                 self._fill(part, target)
@@ -103,7 +103,7 @@ class WritableArray(FileArray):
 
     def prefetch(self, region: Region) -> None:
         """Have the system start reading a region that will be wanted soon."""
-        spans, itemsize = self._spans(self._in_storage_order(region), _GAP_BYTES), self.stored.itemsize
+        spans, itemsize = self._spans(self._in_storage_order(region), GAP_BYTES), self.stored.itemsize
         with self.file.opened(os.O_RDONLY) as descriptor:
             for start in spans.starts if CAN_ADVISE else ():
                 offset = self.offset + start * itemsize

@@ -209,7 +209,7 @@ class _Machine:
             case "MEMOIZE":
                 self.memo[len(self.memo)] = self.stack[-1]
             case "BINPERSID":
-                self.stack.append(self.persistent(self.stack.pop()))
+                self._push(self.persistent(self.stack.pop()))
             case "EMPTY_DICT" | "DICT":
                 entries = self._marked() if name == "DICT" else []
                 self._push(Instance("builtins.dict"))

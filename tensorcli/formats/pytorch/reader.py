@@ -160,7 +160,7 @@ def _shard_members(source: ByteSource, context: ReadContext) -> dict[str, Part]:
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
     if is_json_object(source.read(0, HEAD_BYTES)):
-        homes, _ = read_shards(source, "PyTorch", lambda shard: _shard_members(shard, context), dict.keys)
+        homes = read_shards(source, "PyTorch", lambda shard: _shard_members(shard, context), dict.keys)
         return _Checkpoint(source.label, Branch([(key, shard[key]) for key, shard in homes.items()]))
     root = interpreted(read_saved(source, context.caches))
     return _Checkpoint(source.label, root) if isinstance(root, Branch) else _BareTensor(source.label, root)

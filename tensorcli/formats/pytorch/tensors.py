@@ -95,7 +95,7 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
         )
     offset = buffer.first * buffer.itemsize + first * itemsize
     # torch may leave a conjugation or a negation undone, and set a bit that says so.
-    flags = metadata.pairs()[:8] if isinstance(metadata, Instance) and len(metadata.entries) <= 16 else []
+    flags = metadata.pairs() if isinstance(metadata, Instance) and len(metadata.entries) <= 16 else []
     bits = [key for key, is_set in flags if is_set is True and key in ("conj", "neg")]
     count = math.prod(shape)
     return Described(
@@ -113,13 +113,17 @@ def whole_buffer(buffer: Buffer) -> Described:
     return _view(buffer, 0, (buffer.count,), (1,), None, None)
 
 
+def _plain_tensor(value: Any) -> Described | None:
+    """A part of another tensor. It cannot have parts of its own, which bounds the recursion."""
+    is_plain = isinstance(value, Instance) and value.maker.startswith(f"{_REBUILD}tensor")
+    return described_tensor(value) if is_plain else None
+
+
 def _channel_numbers(value: Any, count: int) -> Callable[[], Source]:
     """The scales or the zero points of a tensor's channels."""
     if isinstance(value, list) and len(value) == count:
         return partial(_listed_numbers, value)
-    # Only a plain tensor will do, so that this cannot recurse.
-    is_plain = isinstance(value, Instance) and value.maker.startswith(f"{_REBUILD}tensor")
-    found = described_tensor(value) if is_plain else None
+    found = _plain_tensor(value)
     if found and found.shape == (count,) and callable(found.source) and "complex" not in found.type_name:
         return found.source
     raise damaged("a quantized tensor lacks a scale or a zero point for each channel")
@@ -152,14 +156,11 @@ def _quantized(integers: Described, element: str, parameters: Any) -> Described:
 
 def _sparse(data: Any) -> Described:
     match data:
-        case (_, _, Instance() as values, size) if not isinstance(size, bool | None):
-            pass
-        case (_, values, size, *_):
-            pass
+        # Coordinates, perhaps with a flag at the end; or compressed rows or columns.
+        case (_, values, size) | (_, values, size, bool() | None) | (_, _, values, size):
+            found = _plain_tensor(values)
         case _:
             raise damaged("a sparse tensor has no values")
-    is_plain = isinstance(values, Instance) and values.maker.startswith(f"{_REBUILD}tensor")
-    found = described_tensor(values) if is_plain else None
     error = TensorError("it is a sparse tensor, which tensorcli does not read", "In Python, save its to_dense().")
     return Described(counts(size), found.type_name if found else "unknown", error, remarks=("sparse",))
 

@@ -16,17 +16,15 @@ from tensorcli.core.layout import (
     versioned_object,
 )
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
-from tensorcli.core.notes import note
 from tensorcli.core.regions import check_rank
 from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.safetensors.header import (
-    MAX_HEADER_BYTES,
-    json_object,
     read_header,
     stored_dtype,
     type_name,
 )
+from tensorcli.formats.shard_index import read_shards
 from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.packed_array import PackedArray
@@ -107,55 +105,20 @@ class Checkpoint(FlatContainer):
         super().__init__(path)
         self.root = _Root(self, attrs)
         self.only_shard = only_shard
+        self.framework = attrs.get("format")
         names = addressable_names(homes, path)
         tensors = {name: StoredTensor(self, name, homes[key], key) for key, name in names.items()}
         self.list_tensors(tensors, in_creation_order=False)
 
 
-def _damaged_index(what: str) -> TensorError:
-    return TensorError(f"it is no sound safetensors index: {what}", "Copy or download it again.")
-
-
-def _open_shard(index: ByteSource, filename: str) -> Shard:
-    if os.path.isabs(filename) or ".." in filename.split("/"):
-        raise _damaged_index(f"the shard {filename} lies outside its folder")
-    source = index.sibling(filename)
-    if not isinstance(source, ByteSource):
-        path = os.path.join(os.path.dirname(index.label), filename)
-        raise TensorError(f"its shard {path} is missing", "Put all the shards beside the index.")
-    try:
-        return Shard(source)
-    except TensorError as error:
-        raise error.about(source.label) from error
-
-
 def _open_index(source: ByteSource) -> Checkpoint:
-    path = source.label
-    if source.size > MAX_HEADER_BYTES:
-        raise _damaged_index("it is larger than the limit of 100 MB")
-    try:
-        index = json_object(source.read(0, source.size))
-    except ValueError as error:
-        raise _damaged_index(str(error)) from error
-    filenames = index.get("weight_map")
-    if not isinstance(filenames, dict) or not all(isinstance(name, str) for name in filenames.values()):
-        raise _damaged_index("it has no weight_map from names to files")
-    shards = {filename: _open_shard(source, filename) for filename in dict.fromkeys(filenames.values())}
-    for key, filename in filenames.items():
-        if key not in shards[filename].header.entries:
-            raise TensorError(
-                f"it puts {key!r} in the shard {filename}, which has no such tensor",
-                "Check that the index and the shards are of one checkpoint.",
-            )
-    unlisted = [key for shard in shards.values() for key in shard.header.entries if key not in filenames]
-    if unlisted:
-        note(f"{path} does not list {len(unlisted)} of the tensors in its shards, such as {unlisted[0]!r}")
+    homes = read_shards(source, "safetensors", Shard, lambda shard: shard.header.entries)
     # The index's own metadata counts the bytes of the shards, which is true of no copy.
-    first, *others = [shard.attrs for shard in shards.values()] or [{}]
+    first, *others = [shard.attrs for shard in dict.fromkeys(homes.values())] or [{}]
     attrs = {
         key: text for key, text in first.items() if all(other.get(key, text) == text for other in others)
     }
-    return Checkpoint(path, {key: shards[filename] for key, filename in filenames.items()}, attrs, None)
+    return Checkpoint(source.label, homes, attrs, None)
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:

@@ -1,16 +1,23 @@
 """Writing a safetensors file. The header places every tensor first, so workers fill them in any order."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, LAYOUT_VERSION, Layout, layout_object
 from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, Holds, Slot, Spec, TensorSpec
-from tensorcli.formats.base import FileSink, note_lost_attrs, note_unused_storage_options, tensor_specs
+from tensorcli.formats.base import (
+    FileSink,
+    WriteOptions,
+    note_lost_attrs,
+    note_unused_storage_options,
+    tensor_specs,
+)
 from tensorcli.formats.members import is_unicode, plain_bytes
 from tensorcli.formats.safetensors.header import METADATA_KEY, Entry, header_bytes, stored_dtype, type_code
 from tensorcli.formats.safetensors.reader import Checkpoint, StoredTensor
@@ -27,7 +34,7 @@ def _as_stored(spec: TensorSpec) -> StoredTensor | None:
     return origin if stored_dtype(origin.entry.code) is None else None
 
 
-def _entry(spec: TensorSpec) -> Entry:
+def entry_for(spec: TensorSpec) -> Entry:
     if origin := _as_stored(spec):
         return origin.entry
     assert spec.shape is not None and spec.dtype is not None
@@ -36,15 +43,88 @@ def _entry(spec: TensorSpec) -> Entry:
     return Entry(code, spec.shape, 0, plain_bytes(spec))
 
 
-def _metadata(specs: Sequence[Spec]) -> dict[str, str]:
-    """The root's attributes that are text."""
+def refusal(spec: TensorSpec) -> str | None:
+    if spec.name == METADATA_KEY or not is_unicode(spec.name):
+        return "no tensor in it can have that name"
+    if _as_stored(spec):
+        return None
+    if spec.shape is None or spec.dtype is None:
+        return "it has no shape or type that safetensors knows"
+    return None if type_code(spec.dtype) else f"the format has no type for {dtype_name(spec.dtype)}"
+
+
+def _framework(specs: Sequence[Spec]) -> dict[str, str]:
+    """The metadata that loaders look for, which goes with any part of a file."""
+    named = {spec.origin.container.framework for spec in tensor_specs(specs) if spec.origin is not None}
+    first, *others = [name for name in named if name is not None] or [None]
+    return {} if first is None or others else {"format": first}
+
+
+def carried_metadata(specs: Sequence[Spec], title: str) -> dict[str, str]:
+    """The root's attributes that are text, and the framework. Notes say what else was asked for in vain."""
     attrs = next((spec.attrs for spec in specs if isinstance(spec, GroupSpec) and not spec.name), {})
     texts = {
         key: value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else str(value)
         for key, value in attrs.items()
         if isinstance(value, str | bytes)
     }
-    return {key: text for key, text in texts.items() if is_unicode(key + text)}
+    metadata = {key: text for key, text in texts.items() if is_unicode(key + text)} | _framework(specs)
+    held = {key for key, text in texts.items() if metadata.get(key) == text}
+    note_lost_attrs(specs, title, lambda spec, key: not spec.name and key in held)
+    note_unused_storage_options(specs, title)
+    return metadata
+
+
+def with_layouts(
+    metadata: Mapping[str, str], layouts: Mapping[str, Layout], stored: Mapping[str, Any] | None = None
+) -> dict[str, str]:
+    """Metadata with the layouts of a file's tensors: these, and the `stored` ones of its other keys."""
+    tensors = {key: each for key, each in (stored or {}).items() if key not in layouts}
+    tensors |= {key: layout_object(layout) for key, layout in layouts.items() if layout}
+    text = json.dumps({"version": LAYOUT_VERSION, "tensors": tensors})
+    return {**metadata, LAYOUT_KEY: text} if tensors else dict(metadata)
+
+
+class Draft:
+    """A file with its header written. `places` are by key, and count from the start of the file."""
+
+    def __init__(self, file: WritableFile, places: Mapping[str, Entry]) -> None:
+        self.file, self._places = file, places
+
+    @classmethod
+    def allocated(
+        cls,
+        path_for: Callable[[int], str],
+        label: str,
+        entries: Mapping[str, Entry],
+        metadata: Mapping[str, str],
+    ) -> "Draft":
+        """`path_for` gives the path at which to write a file of some size."""
+        placed, end = dict(entries), 0
+        # No holes are allowed, so only with the widest types first is every tensor aligned.
+        for key, entry in sorted(entries.items(), key=lambda item: -item[1].alignment):
+            placed[key] = entry._replace(start=end)
+            end += entry.size
+        header = header_bytes(placed, metadata)
+        size = len(header) + end
+        places = {key: entry._replace(start=len(header) + entry.start) for key, entry in placed.items()}
+        return cls(allocate(path_for(size), size, header, label), places)
+
+    def take_bytes(self, key: str, node: StoredTensor) -> None:
+        pieces = node.shard.file.pieces(node.offset, node.offset + node.entry.size)
+        self.file.write_pieces(self._places[key].start, pieces)
+
+    def slot(self, key: str) -> Slot:
+        code, shape, offset, _ = self._places[key]
+        dtype = stored_dtype(code)
+        assert dtype is not None
+        return FileSlot(WritableArray(self.file, offset, shape, dtype))
+
+    @contextmanager
+    def write(self, key: str, spec: TensorSpec) -> Iterator[Slot | None]:
+        if origin := _as_stored(spec):
+            self.take_bytes(key, origin)
+        yield None if origin else self.slot(key)
 
 
 class Writer(FileSink):
@@ -61,24 +141,19 @@ class Writer(FileSink):
         self._shard = existing.only_shard if existing else None
         nodes = existing.tensors.values() if existing else ()
         self._old = {node.name: node for node in nodes if isinstance(node, StoredTensor)}
-        self._file: WritableFile
-        # By name, counted from the start of the file.
-        self._placed: dict[str, Entry] = {}
+        self._draft: Draft
 
     def refusal(self, spec: TensorSpec) -> str | None:
-        if spec.name == METADATA_KEY or not is_unicode(spec.name):
-            return "no tensor in it can have that name"
-        if _as_stored(spec):
-            return None
-        if spec.shape is None or spec.dtype is None:
-            return "it has no shape or type that safetensors knows"
-        return None if type_code(spec.dtype) else f"the format has no type for {dtype_name(spec.dtype)}"
+        return refusal(spec)
 
     def begin(self, specs: Sequence[Spec]) -> None:
-        metadata, tensors = _metadata(specs), tensor_specs(specs)
-        note_lost_attrs(specs, self.format, lambda spec, key: not spec.name and key in metadata)
-        note_unused_storage_options(specs, self.format)
-        entries = {spec.name: _entry(spec) for spec in tensors}
+        metadata, tensors = carried_metadata(specs, self.format), tensor_specs(specs)
+        if self.options.shard_size != WriteOptions().shard_size:
+            note("--shard-size does nothing for one file; end the name in .safetensors.index.json")
+        is_asked = any("format" in spec.attrs for spec in specs if isinstance(spec, GroupSpec) and not spec.name)
+        if self._shard and "format" in self._shard.attrs and not is_asked:
+            metadata.pop("format", None)
+        entries = {spec.name: entry_for(spec) for spec in tensors}
         self._start_draft(entries, {spec.name: spec.facts.layout for spec in tensors}, metadata)
 
     def _key(self, name: str) -> str:
@@ -86,61 +161,32 @@ class Writer(FileSink):
 
     def _all_metadata(self, layouts: Mapping[str, Layout], added: Mapping[str, str]) -> dict[str, str]:
         try:
-            stored: dict[str, Any] = dict(self._shard.layouts) if self._shard else {}
+            attrs, stored = (self._shard.attrs, self._shard.layouts) if self._shard else ({}, {})
         except TensorError as error:
             raise error.about(self.path) from error
-        for name, layout in layouts.items():
-            stored.pop(self._key(name), None)
-            if layout:
-                stored[self._key(name)] = layout_object(layout)
-        metadata = {**(self._shard.attrs if self._shard else {}), **added}
-        if stored:
-            metadata[LAYOUT_KEY] = json.dumps({"version": LAYOUT_VERSION, "tensors": stored})
-        return metadata
+        return with_layouts({**attrs, **added}, {self._key(name): layouts[name] for name in layouts}, stored)
 
     def _start_draft(
         self, new: Mapping[str, Entry], layouts: Mapping[str, Layout], metadata: Mapping[str, str]
     ) -> None:
         """Make the draft, with its header and the data of the tensors that `new` does not replace."""
         entries = {name: node.entry for name, node in self._old.items()} | dict(new)
-        end = 0
-        # No holes are allowed, so only with the widest types first is every tensor aligned.
-        for name, entry in sorted(entries.items(), key=lambda item: -item[1].alignment):
-            entries[name] = entry._replace(start=end)
-            end += entry.size
         keyed = {self._key(name): entry for name, entry in entries.items()}
-        header = header_bytes(keyed, self._all_metadata(layouts, metadata))
-        size = len(header) + end
-        self._file = allocate(self.transaction.fresh(size), size, header, self.path)
-        self._placed = {
-            name: entry._replace(start=len(header) + entry.start) for name, entry in entries.items()
-        }
+        metadata = self._all_metadata(layouts, metadata)
+        self._draft = Draft.allocated(self.transaction.fresh, self.path, keyed, metadata)
         for name, node in self._old.items():
             if name not in new:
-                self._take_bytes(name, node)
+                self._draft.take_bytes(node.key, node)
 
-    def _take_bytes(self, name: str, node: StoredTensor) -> None:
-        pieces = node.shard.file.pieces(node.offset, node.offset + node.entry.size)
-        self._file.write_pieces(self._placed[name].start, pieces)
-
-    def _slot(self, name: str) -> Slot:
-        code, shape, offset, _ = self._placed[name]
-        dtype = stored_dtype(code)
-        assert dtype is not None
-        return FileSlot(WritableArray(self._file, offset, shape, dtype))
-
-    @contextmanager
-    def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
-        if origin := _as_stored(spec):
-            self._take_bytes(spec.name, origin)
-        yield None if origin else self._slot(spec.name)
+    def write(self, spec: TensorSpec) -> AbstractContextManager[Slot | None]:
+        return self._draft.write(self._key(spec.name), spec)
 
     @contextmanager
     def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
         assert isinstance(node, StoredTensor)
         if layout is None or layout == node.layout():
-            self._file = WritableFile(self.transaction.clone(), self.path)
-            self._placed[node.name] = node.entry._replace(start=node.offset)
+            file = WritableFile(self.transaction.clone(), self.path)
+            self._draft = Draft(file, {node.key: node.entry._replace(start=node.offset)})
         else:
             self._start_draft({}, {node.name: layout}, {})
-        yield self._slot(node.name)
+        yield self._draft.slot(node.key)

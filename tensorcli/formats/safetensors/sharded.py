@@ -1,0 +1,170 @@
+"""Writing a sharded checkpoint: safetensors files of a limited size, and the index that lists them."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from itertools import count
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.notes import note
+from tensorcli.core.sink import Holds, Slot, Spec, TensorSpec
+from tensorcli.formats.base import FileSink, tensor_specs
+from tensorcli.formats.safetensors.header import Entry
+from tensorcli.formats.safetensors.writer import Draft, carried_metadata, entry_for, refusal, with_layouts
+from tensorcli.formats.shard_index import read_weight_map
+from tensorcli.storage.local import LocalFile
+from tensorcli.storage.transaction import Transaction
+
+_SUFFIX = ".safetensors.index.json"
+
+
+def _split(entries: Mapping[str, Entry], limit: int) -> list[dict[str, Entry]]:
+    """In order. A tensor is never cut, so one that is larger than the limit has a shard to itself."""
+    shards: list[dict[str, Entry]] = [{}]
+    size = 0
+    for name, entry in entries.items():
+        if shards[-1] and size + entry.size > limit:
+            shards.append({})
+            size = 0
+        shards[-1][name] = entry
+        size += entry.size
+    return shards
+
+
+def _flush(path: str) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+class Writer(FileSink):
+    def __init__(
+        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+    ) -> None:
+        super().__init__(title, holds, transaction, existing)
+        if existing is not None:
+            raise TensorError(
+                f"{self.path} is the index of a sharded checkpoint, which cannot be written to",
+                "Name the shard that holds the tensor, or replace the whole checkpoint with --overwrite.",
+            )
+        if os.path.islink(self.path):
+            raise TensorError(
+                f"{self.path} is a symlink, so its shards would not lie beside it", "Write to a new folder."
+            )
+        self._folder, self._index_name = os.path.split(transaction.target)
+        is_usual = self._index_name.lower().endswith(_SUFFIX)
+        self._stem = self._index_name[: -len(_SUFFIX)] if is_usual else self._index_name
+        self._shards: list[dict[str, Entry]] = []
+        self._filenames: list[str] = []
+        self._drafts: dict[str, Draft] = {}
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        return refusal(spec)
+
+    def _path(self, filename: str) -> str:
+        return os.path.join(self._folder, filename)
+
+    def _label(self, filename: str) -> str:
+        return os.path.join(os.path.dirname(self.path), filename)
+
+    def _shard_names(self, version: int = 0) -> list[str]:
+        stem, total = f"{self._stem}-v{version}" if version else self._stem, len(self._shards)
+        return [f"{stem}-{number:05}-of-{total:05}.safetensors" for number in range(1, total + 1)]
+
+    def _taken(self, filenames: Sequence[str]) -> list[str]:
+        return [name for name in filenames if os.path.lexists(self._path(name))]
+
+    def _old_shards(self) -> set[str]:
+        """The files of the checkpoint that is being replaced. Others that its index lists may be shared."""
+        pattern = re.compile(rf"{re.escape(self._stem)}(-v\d+)?-\d+-of-\d+\.safetensors")
+        with suppress(TensorError, FileNotFoundError):
+            listed = read_weight_map(LocalFile(self.transaction.target), "safetensors")
+            return set(filter(pattern.fullmatch, listed.values()))
+        return set()
+
+    def _choose_filenames(self) -> list[str]:
+        usual = self._shard_names()
+        taken = self._taken(usual)
+        if folders := [name for name in taken if os.path.isdir(self._path(name))]:
+            raise TensorError(f"{self._label(folders[0])} is a folder", "Choose another name, or remove it.")
+        if taken and not (self.options.force or self.options.overwrite):
+            raise TensorError(f"{self._label(taken[0])} exists already", "Add --force to replace it.")
+        if not taken:
+            return usual
+        # Until the new index is in place the old shards must stay, so the new ones start under other names.
+        return next(names for names in map(self._shard_names, count(2)) if not self._taken(names))
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        # transformers refuses shards that do not say whose tensors they hold.
+        metadata = {"format": "pt", **carried_metadata(specs, self.format)}
+        tensors = {spec.name: spec for spec in tensor_specs(specs)}
+        self._shards = _split({name: entry_for(spec) for name, spec in tensors.items()}, self.options.shard_size)
+        self._filenames = self._choose_filenames()
+        with open(self.transaction.fresh(self._total_size()), "wb") as index:
+            index.write(self._index(self._filenames))
+        for filename, entries in zip(self._filenames, self._shards, strict=True):
+            layouts = {name: tensors[name].facts.layout for name in entries}
+            path_for = partial(self.transaction.companion, filename)
+            draft = Draft.allocated(path_for, self._label(filename), entries, with_layouts(metadata, layouts))
+            self._drafts.update(dict.fromkeys(entries, draft))
+        if self._taken([single := f"{self._stem}.safetensors"]):
+            note(f"{self._label(single)} is there too, and is what loading the folder will read")
+
+    def _total_size(self) -> int:
+        return sum(entry.size for entries in self._shards for entry in entries.values())
+
+    def _index(self, filenames: Sequence[str]) -> bytes:
+        homes = {name: file for file, entries in zip(filenames, self._shards, strict=True) for name in entries}
+        index = {"metadata": {"total_size": self._total_size()}, "weight_map": homes}
+        return json.dumps(index, indent=2).encode() + b"\n"
+
+    def write(self, spec: TensorSpec) -> AbstractContextManager[Slot | None]:
+        return self._drafts[spec.name].write(spec.name, spec)
+
+    def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
+        raise AssertionError("a checkpoint that exists is refused when the sink is made")
+
+    def commit(self) -> None:
+        old, usual = self._old_shards(), self._shard_names()
+        if old or self._filenames != usual:
+            # The old contents are about to go, so the new ones must be on the disk first.
+            for draft in set(self._drafts.values()):
+                _flush(draft.file.path)
+        interrupts.checkpoint()
+        with interrupts.deferred():
+            self.transaction.commit()
+            # The new checkpoint is whole from here on, so no failure to tidy up is an error.
+            self._remove(old - set(self._filenames))
+            if self._filenames != usual:
+                try:
+                    self._rename_shards(usual)
+                except OSError as error:
+                    note(f"the shards have names like {self._filenames[0]}, since renaming failed: {error.strerror}")
+
+    def _remove(self, filenames: Iterable[str]) -> None:
+        for filename in filenames:
+            with suppress(OSError):
+                os.unlink(self._path(filename))
+
+    def _rename_shards(self, filenames: Sequence[str]) -> None:
+        """By way of hard links, so that at every moment the index lists files that are there."""
+        self._remove(filenames)
+        draft = f".{self._index_name}.tensorcli-renamed"
+        try:
+            for old, new in zip(self._filenames, filenames, strict=True):
+                os.link(self._path(old), self._path(new))
+            with open(self._path(draft), "wb") as index:
+                index.write(self._index(filenames))
+            shutil.copymode(self.transaction.target, self._path(draft))
+            _flush(self._path(draft))
+            os.replace(self._path(draft), self.transaction.target)
+        except OSError:
+            self._remove([draft, *filenames])
+            raise
+        self._remove(self._filenames)
