@@ -11,6 +11,7 @@ import zipfile
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path, PurePosixPath
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -33,6 +34,8 @@ from tests.pytorch_files import (
     view,
     write_zip,
 )
+
+pytest_plugins = ["tests.engine_rigs"]
 
 WAYS = {
     "zip": {},
@@ -93,7 +96,13 @@ def test_a_checkpoint_is_groups_in_their_own_order_with_attributes(cli):
     state = OrderedDict(z=W, a=W)
     state._metadata = {"": {"version": 1}}
     save("x.ckpt", {"epoch": 3, "state_dict": state, "optimizer": optimizer, "mixed": [7, W], "none": None})
-    names = ["state_dict/z", "state_dict/a", "optimizer/state/1/exp_avg", "optimizer/state/0/exp_avg", "mixed/1"]
+    names = [
+        "state_dict/z",
+        "state_dict/a",
+        "optimizer/state/1/exp_avg",
+        "optimizer/state/0/exp_avg",
+        "mixed/1",
+    ]
     assert list(listing(cli, "x.ckpt")) == names
     assert attributes("x.ckpt") == {"epoch": 3, "none": None}
     assert attributes("x.ckpt", "optimizer/groups/0") == {"betas": [0.9, 0.99]}
@@ -115,7 +124,11 @@ def test_plain_values_that_are_pickled_as_calls(cli, protocol):
         "dtype": (Name("torch.float16"), "torch.float16"),
     }
     groups = {"args": argparse.Namespace(a=1), "counts": Counter("a"), "default": defaultdict(int, a=1)}
-    save("x.pt", same | {key: saved for key, (saved, _) in others.items()} | groups | {"w": W}, protocol=protocol)
+    save(
+        "x.pt",
+        same | {key: saved for key, (saved, _) in others.items()} | groups | {"w": W},
+        protocol=protocol,
+    )
     assert attributes("x.pt") == same | {key: read for key, (_, read) in others.items()}
     assert [attributes("x.pt", name) for name in groups] == [{"a": 1}] * 3
     cli.json("inspect", "x.pt", "--attrs")
@@ -142,7 +155,10 @@ def test_any_view_of_a_storage_and_any_region_of_that(small_blocks, way):
     storage, views, expected = Storage(values), {}, {}
     for number in range(150):
         shape = [rng.randint(1, 6) for _ in range(rng.randint(0, 4))]
-        strides, offset = [rng.choice([0, 1, 1, 2, 3, 6, 7, 36, 3000, 15000]) for _ in shape], rng.randrange(99)
+        strides, offset = (
+            [rng.choice([0, 1, 1, 2, 3, 6, 7, 36, 3000, 15000]) for _ in shape],
+            rng.randrange(99),
+        )
         views[f"t{number}"] = view(storage, offset, shape, strides)
         expected[f"t{number}"] = as_strided(values[offset:], shape, [4 * step for step in strides])
     save("x.pt", views, **WAYS[way])
@@ -174,7 +190,10 @@ def test_tied_weights_are_two_tensors(cli):
 
 def test_a_pending_conjugation_or_negation_is_done(cli):
     z = np.array([1 + 2j, -3j], np.complex64)
-    save("x.pt", {"conj": tensor(z, conj=True), "neg": tensor(W, neg=True), "both": tensor(z, conj=True, neg=True)})
+    save(
+        "x.pt",
+        {"conj": tensor(z, conj=True), "neg": tensor(W, neg=True), "both": tensor(z, conj=True, neg=True)},
+    )
     for name, expected in {"conj": z.conj(), "neg": -W, "both": -z.conj()}.items():
         assert_same(fetch(cli, f"x.pt:{name}"), expected)
 
@@ -183,11 +202,21 @@ def test_a_pending_conjugation_or_negation_is_done(cli):
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_numpy_arrays(cli, protocol, legacy):
     large = noise("float64", (300, 70))
-    arrays = every_kind() | {"large": large, "fortran": large.T, "small_fortran": W.T, "swapped": W.astype(">f4")}
+    arrays = every_kind() | {
+        "large": large,
+        "fortran": large.T,
+        "small_fortran": W.T,
+        "swapped": W.astype(">f4"),
+    }
     arrays |= {"permuted": noise("int16", (30, 4, 50)).transpose(1, 2, 0), "words": np.array(["a", "bé"])}
     arrays |= {"days": np.array(["2020-03-01"], "M8[D]"), "brain": W.astype(named("bfloat16"))}
     odd = {"records": np.zeros(2, "i4,f4"), "objects": np.array([1, "a"], object)}
-    save("x.pt", {name: NumPy(array) for name, array in (arrays | odd).items()}, protocol=protocol, legacy=legacy)
+    save(
+        "x.pt",
+        {name: NumPy(array) for name, array in (arrays | odd).items()},
+        protocol=protocol,
+        legacy=legacy,
+    )
     container = open_container("x.pt")
     for name, array in arrays.items():
         assert_same(loaded(container.find(name)), array)
@@ -207,7 +236,9 @@ def test_a_module_has_the_names_of_its_state_dict(cli):
 
 
 def test_torchscript_and_its_constants(cli):
-    script = Call("__torch__.Net", state={"fc": Call("__torch__.Linear", state={"weight": W}), "training": False})
+    script = Call(
+        "__torch__.Net", state={"fc": Call("__torch__.Linear", state={"weight": W}), "training": False}
+    )
     write_zip("x.pt", members_of(script) | members_of((W + 1,), name="constants"))
     assert list(listing(cli, "x.pt")) == ["fc.weight", "CONSTANTS.c0"]
     assert_same(fetch(cli, "x.pt:CONSTANTS.c0"), W + 1)
@@ -219,7 +250,9 @@ def test_quantized_tensors_read_as_real_values(cli):
 
     def quantized(scheme, *parameters):
         place = (Storage(integers, "QInt8"), 0, (2, 3), (3, 1))
-        return Call("torch._utils._rebuild_qtensor", *place, (Name(f"torch.{scheme}"), *parameters), False, {})
+        return Call(
+            "torch._utils._rebuild_qtensor", *place, (Name(f"torch.{scheme}"), *parameters), False, {}
+        )
 
     channels = quantized("per_channel_affine", scales, zero_points, 1)
     save("x.pt", {"whole": quantized("per_tensor_affine", 0.5, 3), "channels": channels})
@@ -228,11 +261,22 @@ def test_quantized_tensors_read_as_real_values(cli):
     assert_same(fetch(cli, "x.pt:channels[:, 1:]"), np.float32((integers - zero_points) * scales)[:, 1:])
 
 
+def test_pairs_of_4_bit_floats(cli):
+    pairs = noise("uint8", (5, 7))
+    values = np.stack([pairs & 15, pairs >> 4], -1).reshape(5, 14).view(ml_dtypes.float4_e2m1fn)
+    place = (Storage(pairs), 0, (5, 7), (7, 1), False, {})
+    save("x.pt", Call("torch._utils._rebuild_tensor_v3", *place, Name("torch.float4_e2m1fn_x2")))
+    for start, step in [(0, 1), (1, 1), (1, 2), (2, 3), (3, 4)]:
+        assert_same(fetch(cli, f"x.pt[1:, {start}:13:{step}]"), values[1:, start:13:step].astype(np.float32))
+
+
 def test_what_cannot_be_read_is_listed_with_the_reason_and_hides_nothing(cli):
     sparse = (np.zeros((2, 1), np.int64), W[0, :1], Call("torch.Size", (4, 5)), False)
     odd = {
         "sparse": Call("torch._utils._rebuild_sparse_tensor", Name("torch.sparse_coo"), sparse),
-        "meta": Call("torch._utils._rebuild_meta_tensor_no_storage", Name("torch.float32"), (4, 5), (5, 1), False),
+        "meta": Call(
+            "torch._utils._rebuild_meta_tensor_no_storage", Name("torch.float32"), (4, 5), (5, 1), False
+        ),
         "complex32": view(Storage(np.zeros(20, np.int32), "ComplexHalf"), 0, (4, 5), (5, 1)),
     }
     save("x.pt", odd | {"w": W})
@@ -319,7 +363,10 @@ def test_a_source_pickles_without_the_directory_of_its_file(way):
 
 def test_the_other_engines_read_it(cli, cluster, device):
     values = np.arange(6000, dtype=np.float32).reshape(60, 100)
-    save("x.pt", {"plain": values, "numpy": NumPy(values), "column": view(Storage(values), 3, (60, 2), (100, 0))})
+    save(
+        "x.pt",
+        {"plain": values, "numpy": NumPy(values), "column": view(Storage(values), 3, (60, 2), (100, 0))},
+    )
     expected = cli.json("inspect", "x.pt", "--stats")
     assert expected["tensors"][2]["stats"]["max"] == 5903
     assert cli.json("inspect", "x.pt", "--stats", "--scheduler", cluster.address) == expected

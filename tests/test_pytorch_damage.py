@@ -100,7 +100,10 @@ def test_nesting_up_to_the_limit_is_read(cli):
 EXHAUSTING = {
     "deep": (b"]" * 50_000 + b"a" * 49_999 + b".", "nests deeper"),
     "deep key": (b"})" + b"\x85" * 50_000 + b"Ns.", "nests deeper"),
-    "deep by sharing": (members_of([inner := nested(60, 1, 7), nested(60, 1, inner)])["data.pkl"], "nests deeper"),
+    "deep by sharing": (
+        members_of([inner := nested(60, 1, 7), nested(60, 1, inner)])["data.pkl"],
+        "nests deeper",
+    ),
     "doubling": (members_of(nested(60, 2, 7))["data.pkl"], "repeats its objects"),
     "doubling key": (b"})" + b"2\x86" * 60 + b"Ns.", "repeats its objects"),
     "long names": (members_of(nested(15, 2, {"k" * 4000: 1}))["data.pkl"], "repeats its objects"),

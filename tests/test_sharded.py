@@ -14,7 +14,12 @@ from tests.format_samples import PADDED, assert_all_same, assert_same, fetch, no
 from tests.pytorch_files import save
 
 INDEX = "out/model.safetensors.index.json"
-ARRAYS = {"z": noise("float32", (100,)), "a": noise("int8", (401,)), "large": noise("int64", (200,)), "m": noise("bool", (3,))}
+ARRAYS = {
+    "z": noise("float32", (100,)),
+    "a": noise("int8", (401,)),
+    "large": noise("int64", (200,)),
+    "m": noise("bool", (3,)),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +66,9 @@ def test_a_layout_goes_into_the_shard_of_its_tensor(cli):
 
 
 def test_a_failure_leaves_nothing(cli):
-    assert "large" in cli.fails("copy", "x.npz", INDEX, "--shard-size", "1K", "--dtype", "int32", "--exclude", "z")
+    assert "large" in cli.fails(
+        "copy", "x.npz", INDEX, "--shard-size", "1K", "--dtype", "int32", "--exclude", "z"
+    )
     assert not Path("out").exists()
 
 
@@ -115,7 +122,9 @@ def test_without_hard_links_the_new_shards_keep_other_names(cli, monkeypatch):
 
 def test_notes_on_what_would_surprise(cli):
     os.mkdir("out")
-    assert "--shard-size does nothing" in cli("copy", "x.npz", "out/model.safetensors", "--shard-size", "1K").err
+    assert (
+        "--shard-size does nothing" in cli("copy", "x.npz", "out/model.safetensors", "--shard-size", "1K").err
+    )
     assert "model.safetensors is there too" in cli("copy", "x.npz", INDEX).err
     assert "--shard-size" in cli.fails("copy", "x.npz", INDEX, "--shard-size", "5")
 

@@ -42,6 +42,15 @@ def _writing(
             "--chunks", read=values.chunks, metavar="SHAPE", help="The shape of a chunk; -1 is a whole axis."
         ),
     ] = None,
+    shard_size: Annotated[
+        Any,
+        option(
+            "--shard-size",
+            read=values.budget,
+            metavar="SIZE",
+            help="The most data in one shard of a NAME.safetensors.index.json; 5G by default.",
+        ),
+    ] = None,
     skip_unsupported: Annotated[
         bool, flag("--skip-unsupported", help="Leave out tensors that the format cannot hold.")
     ] = False,
@@ -64,7 +73,7 @@ def _writing(
     ] = 10.0,
 ) -> Writing:
     return Writing(
-        WriteOptions(force, in_place, lock_timeout),
+        WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size),
         Conversion(dtype, saturate),
         chunks,
         compression,

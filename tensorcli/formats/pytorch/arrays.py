@@ -1,5 +1,6 @@
 """Reading the values of a tensor: any strides, and what torch leaves to be done on loading."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import FLOAT32, DType, native
-from tensorcli.core.regions import Region, Shape, c_strides, shape_of
+from tensorcli.core.regions import Region, Shape, c_strides, shape_of, size_of
 from tensorcli.core.spans import halves, plan_strided_spans
 from tensorcli.core.tensor import Source
 from tensorcli.storage.file_array import GAP_BYTES, SPARSE_READ_BYTES, FileArray, bytes_of
+from tensorcli.storage.packed_array import unpack
 from tensorcli.storage.source import ByteSource
+
+FLOAT4 = "float4_e2m1fn"
 
 
 class StridedArray(Source):
@@ -80,6 +84,26 @@ class Changed(Source):
 
 def viewed_as(dtype: DType, block: HostArray) -> HostArray:
     return block.view(dtype)
+
+
+class Float4Pairs(Source):
+    """The two 4-bit floats in each byte of `base`, along its last axis."""
+
+    def __init__(self, base: Source) -> None:
+        shape = (*base.shape[:-1], 2 * math.prod(base.shape[-1:]))
+        super().__init__(shape, FLOAT32, base.grain if base.ndim else None)
+        self.base, self.path = base, base.path
+        self.element_bytes = 12
+
+    def load(self, region: Region) -> HostArray:
+        *leading, last = region
+        if not size_of(region):
+            return np.empty(shape_of(region), FLOAT32)
+        # With an even step, every value lies in the same half of its byte.
+        step = 1 if last.step % 2 else last.step // 2
+        wanted = (*leading, range(last.start // 2, last[-1] // 2 + 1, step))
+        values = unpack(self.base.load(wanted[: self.base.ndim]).reshape(shape_of(wanted)), FLOAT4)
+        return values[..., last.start % 2 :: last.step // step][..., : len(last)]
 
 
 class ChannelDequantized(Source):

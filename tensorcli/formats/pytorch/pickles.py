@@ -99,6 +99,8 @@ _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 def _global(module: Any, name: Any) -> Global:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise ValueError("a name is not text")
+    if len(module) + len(name) > _INLINE_BYTES:
+        raise ValueError("a name is too long")
     return Global(f"{_PYTHON_2_MODULES.get(module, module)}.{name}")
 
 
@@ -141,7 +143,7 @@ class _Machine:
                 elif name == "STOP":
                     return self.stack.pop()
                 else:
-                    self._step(name, argument)
+                    self._container_step(name, argument)
         raise beyond_limit(f"has more than the limit of {MAX_OPCODES:,} opcodes")
 
     def _string(self, length_bytes: int, encoding: str | None) -> str | bytes | LongString:
@@ -193,7 +195,7 @@ class _Machine:
             raise ValueError("a key has no value")
         self.stack[-1].entries.extend(entries)
 
-    def _step(self, name: str, argument: Any) -> None:
+    def _container_step(self, name: str, argument: Any) -> None:
         match name:
             case "MARK":
                 self._count_object()
@@ -204,12 +206,6 @@ class _Machine:
                 self.stack.append(tuple(items))
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 self._push(tuple(self._taken(int(name[-1]))))
-            case "REDUCE" | "NEWOBJ":
-                self._call(*self._taken(2))
-            case "MEMOIZE":
-                self.memo[len(self.memo)] = self.stack[-1]
-            case "BINPERSID":
-                self._push(self.persistent(self.stack.pop()))
             case "EMPTY_DICT" | "DICT":
                 entries = self._marked() if name == "DICT" else []
                 self._push(Instance("builtins.dict"))
@@ -222,6 +218,15 @@ class _Machine:
                 self._push(self._marked())
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 self._append(self._taken(1) if name == "APPEND" else self._marked())
+            case _:
+                self._object_step(name, argument)
+
+    def _object_step(self, name: str, argument: Any) -> None:
+        match name:
+            case "REDUCE" | "NEWOBJ":
+                self._call(*self._taken(2))
+            case "BINPERSID":
+                self._push(self.persistent(self.stack.pop()))
             case "BUILD":
                 state = self.stack.pop()
                 self.stack[-1].state = state
@@ -240,6 +245,13 @@ class _Machine:
                 self._call(maker, tuple(args))
             case "EXT1" | "EXT2" | "EXT4":
                 self._push(Global(f"extension {argument}"))
+            case _:
+                self._other_step(name)
+
+    def _other_step(self, name: str) -> None:
+        match name:
+            case "MEMOIZE":
+                self.memo[len(self.memo)] = self.stack[-1]
             case "POP" if self.stack:
                 self.stack.pop()
             case "POP" | "POP_MARK":

@@ -132,7 +132,10 @@ class _Checkpoint(_PyTorchFile):
     def _add_tensor(self, name: str, described: Described) -> None:
         name = self._unused(name, self._tensors)
         self._group(name.rpartition("/")[0])
-        if described.view is not None and (first := self._first_names.setdefault(described.view, name)) != name:
+        if (
+            described.view is not None
+            and (first := self._first_names.setdefault(described.view, name)) != name
+        ):
             described = described._replace(remarks=(*described.remarks, f"tied to {first}"))
         self._tensors[name] = _Tensor(self, name, described)
         self._in_order.append(self._tensors[name])

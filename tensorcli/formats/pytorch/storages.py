@@ -104,9 +104,7 @@ class _Buffers:
 class _Zip:
     def __init__(self, source: ByteSource, caches: RunCaches) -> None:
         self._archive = ZipArchive(source, caches)
-        pickles = [
-            each.filename for each in self._archive.infos if f"/{each.filename}".endswith("/data.pkl")
-        ]
+        pickles = [each.filename for each in self._archive.infos if f"/{each.filename}".endswith("/data.pkl")]
         if not pickles:
             raise TensorError("it is a zip with no data.pkl, so torch.save did not write it", "Unpack it.")
         folder, *others = sorted((name.removesuffix("data.pkl") for name in pickles), key=len)
@@ -117,7 +115,9 @@ class _Zip:
             for each in self._archive.infos
             if each.filename.startswith(folder)
         }
-        order = self._member(self._infos["byteorder"]).read(0, 16) if "byteorder" in self._infos else b"little"
+        order = (
+            self._member(self._infos["byteorder"]).read(0, 16) if "byteorder" in self._infos else b"little"
+        )
         if order not in (b"little", b"big"):
             raise damaged(f"its byte order is {order!r}")
         self._is_big_endian = order == b"big"
@@ -175,7 +175,7 @@ def _legacy(source: ByteSource) -> Saved:
     if offset > source.size:
         raise source.truncated(source.size, offset)
     if offset < source.size:
-        note(f"{source.label} has {source.size - offset} bytes after what torch.save wrote; they are not read")
+        note(f"{source.label} has {source.size - offset} bytes after its tensors, which are not read")
     for buffer in buffers.all:
         buffer.data = data[buffer.key]
     return Saved(value, (), pickle_bytes)
@@ -188,7 +188,9 @@ def read_saved(source: ByteSource, caches: RunCaches) -> Saved:
     if is_legacy_pytorch(head):
         return _legacy(source)
     if head[257:262] == b"ustar":
-        raise TensorError("it is a tar archive", "Unpack it; if PyTorch 0.1 wrote it, save it with a later one.")
+        raise TensorError(
+            "it is a tar archive", "Unpack it; if PyTorch 0.1 wrote it, save it with a later one."
+        )
     if head.startswith(b"\x80") and len(head) > 32:
         raise TensorError(
             "it is a Python pickle that torch.save did not write",

@@ -12,12 +12,20 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.quantization import Quantization
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import InMemory, Source
-from tensorcli.formats.pytorch.arrays import Changed, ChannelDequantized, strided_array, viewed_as
+from tensorcli.formats.pytorch.arrays import (
+    FLOAT4,
+    Changed,
+    ChannelDequantized,
+    Float4Pairs,
+    strided_array,
+    viewed_as,
+)
 from tensorcli.formats.pytorch.pickles import Global, Instance, damaged
 from tensorcli.formats.pytorch.storages import Buffer, is_count
 
 _MAX_RANK = 1024
 _QUANTIZED = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
+_FLOAT4_PAIRS = "float4_e2m1fn_x2"
 _REBUILD = "torch._utils._rebuild_"
 
 
@@ -83,10 +91,12 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
     if not isinstance(buffer, Buffer) or not is_count(first) or len(shape) != len(strides):
         raise damaged("a tensor has no storage, or no place in it")
     name = name or _QUANTIZED.get(buffer.element, buffer.element)
+    if name == _FLOAT4_PAIRS:
+        return _float4(_view(buffer, first, size, stride, "uint8", None))
     if name not in NUMBER_NAMES:
         hint = "In Python, save it as another type; among many, leave it out with --exclude."
         return Described(shape, name, TensorError(f"tensorcli does not read torch.{name}", hint))
-    itemsize = buffer.itemsize if name == buffer.element else named(name).itemsize
+    itemsize = named(name).itemsize
     reach = first + 1 + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
     if 0 not in shape and reach * itemsize > buffer.size:
         raise damaged(
@@ -106,6 +116,18 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
         buffer.compression,
         ("big-endian",) * buffer.is_big_endian,
         view=(id(buffer.data), offset, shape, strides, name, *bits) if count else None,
+    )
+
+
+def _float4(pairs: Described) -> Described:
+    """torch counts the bytes of the last axis, each of which holds two values."""
+    shape, source = pairs.shape, pairs.source
+    assert shape is not None and callable(source)
+    return pairs._replace(
+        shape=(*shape[:-1], 2 * math.prod(shape[-1:])),
+        type_name=FLOAT4,
+        source=lambda: Float4Pairs(source()),
+        encoding=FLOAT4,
     )
 
 
@@ -161,7 +183,9 @@ def _sparse(data: Any) -> Described:
             found = _plain_tensor(values)
         case _:
             raise damaged("a sparse tensor has no values")
-    error = TensorError("it is a sparse tensor, which tensorcli does not read", "In Python, save its to_dense().")
+    error = TensorError(
+        "it is a sparse tensor, which tensorcli does not read", "In Python, save its to_dense()."
+    )
     return Described(counts(size), found.type_name if found else "unknown", error, remarks=("sparse",))
 
 
@@ -181,13 +205,19 @@ def described_tensor(call: Instance) -> Described | None:
         case "sparse_tensor" | "sparse_csr_tensor", (_, data):
             return _sparse(data)
         case "meta_tensor_no_storage", (dtype, size, *_):
-            error = TensorError("it was saved from the meta device, so it has no values", "Save the real tensor.")
+            error = TensorError(
+                "it was saved from the meta device, so it has no values", "Save the real tensor."
+            )
             return Described(shape_from(size), _type_name(dtype), error)
         case "wrapper_subclass", (Global(subclass), dtype, size, *_):
-            error = TensorError(f"it is a {subclass}, whose values only its own code knows", "Save a plain tensor.")
+            error = TensorError(
+                f"it is a {subclass}, whose values only its own code knows", "Save a plain tensor."
+            )
             return Described(shape_from(size), _type_name(dtype), error)
         case "nested_tensor", _:
-            error = TensorError("it is a nested tensor, which has no one shape", "In Python, save its unbind().")
+            error = TensorError(
+                "it is a nested tensor, which has no one shape", "In Python, save its unbind()."
+            )
             return Described(None, "unknown", error)
         case "tensor" | "tensor_v2" | "tensor_v3" | "qtensor", _:
             raise damaged("a tensor lacks its storage, offset, shape or strides")

@@ -195,6 +195,10 @@ class _Interpreter:
         if data is not None:
             self._spend(len(data))
             return _text(data)
+        return self._known_class(call)
+
+    def _known_class(self, call: Instance) -> Part | None:
+        maker, args = call.maker, call.args
         match maker, args:
             case "torch._tensor._rebuild_from_type_v2" | "torch._tensor._rebuild_from_type", (
                 Global(inner),

@@ -104,7 +104,9 @@ class Writer(FileSink):
         # transformers refuses shards that do not say whose tensors they hold.
         metadata = {"format": "pt", **carried_metadata(specs, self.format)}
         tensors = {spec.name: spec for spec in tensor_specs(specs)}
-        self._shards = _split({name: entry_for(spec) for name, spec in tensors.items()}, self.options.shard_size)
+        self._shards = _split(
+            {name: entry_for(spec) for name, spec in tensors.items()}, self.options.shard_size
+        )
         self._filenames = self._choose_filenames()
         with open(self.transaction.fresh(self._total_size()), "wb") as index:
             index.write(self._index(self._filenames))
@@ -120,7 +122,9 @@ class Writer(FileSink):
         return sum(entry.size for entries in self._shards for entry in entries.values())
 
     def _index(self, filenames: Sequence[str]) -> bytes:
-        homes = {name: file for file, entries in zip(filenames, self._shards, strict=True) for name in entries}
+        homes = {
+            name: file for file, entries in zip(filenames, self._shards, strict=True) for name in entries
+        }
         index = {"metadata": {"total_size": self._total_size()}, "weight_map": homes}
         return json.dumps(index, indent=2).encode() + b"\n"
 
@@ -145,7 +149,7 @@ class Writer(FileSink):
                 try:
                     self._rename_shards(usual)
                 except OSError as error:
-                    note(f"the shards have names like {self._filenames[0]}, since renaming failed: {error.strerror}")
+                    note(f"the shards keep names like {self._filenames[0]}: {error.strerror}")
 
     def _remove(self, filenames: Iterable[str]) -> None:
         for filename in filenames:

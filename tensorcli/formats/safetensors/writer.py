@@ -150,7 +150,9 @@ class Writer(FileSink):
         metadata, tensors = carried_metadata(specs, self.format), tensor_specs(specs)
         if self.options.shard_size != WriteOptions().shard_size:
             note("--shard-size does nothing for one file; end the name in .safetensors.index.json")
-        is_asked = any("format" in spec.attrs for spec in specs if isinstance(spec, GroupSpec) and not spec.name)
+        is_asked = any(
+            "format" in spec.attrs for spec in specs if isinstance(spec, GroupSpec) and not spec.name
+        )
         if self._shard and "format" in self._shard.attrs and not is_asked:
             metadata.pop("format", None)
         entries = {spec.name: entry_for(spec) for spec in tensors}
