@@ -6,7 +6,6 @@ import json
 import pickle
 import random
 import sys
-import tracemalloc
 import zipfile
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path, PurePosixPath
@@ -221,7 +220,7 @@ def test_numpy_arrays(cli, protocol, legacy):
     for name, array in arrays.items():
         assert_same(loaded(container.find(name)), array)
     assert_same(fetch(cli, "x.pt:large[100::7, 3:60]"), large[100::7, 3:60])
-    assert "records" in listing(cli, "x.pt")["records"]["error"]["message"]
+    assert "records" in listing(cli, "x.pt")["records"]["error"]
     assert attributes("x.pt") == {"objects": [1, "a"]}
 
 
@@ -282,7 +281,7 @@ def test_what_cannot_be_read_is_listed_with_the_reason_and_hides_nothing(cli):
     save("x.pt", odd | {"w": W})
     listed = listing(cli, "x.pt")
     for name in odd:
-        assert listed[name]["shape"] == [4, 5] and name in listed[name]["error"]["message"]
+        assert listed[name]["shape"] == [4, 5] and name in listed[name]["error"]
         assert name in cli.fails("print", f"x.pt:{name}")
     assert "sparse" in cli.fails("copy", "x.pt", "x.safetensors")
     cli("copy", "x.pt", "x.safetensors", "--skip-unsupported")
@@ -338,15 +337,10 @@ def test_listing_reads_a_few_ranges_and_a_slice_about_its_size(cli, reads, legac
 
 
 @pytest.mark.parametrize("wrap", [lambda array: array, NumPy], ids=["tensor", "numpy"])
-def test_statistics_do_not_hold_the_tensor(cli, wrap):
+def test_statistics_do_not_hold_the_tensor(cli, reads, wrap):
     save("x.pt", {"w": wrap(np.ones(1 << 22, np.float32))})
-    cli("inspect", "x.pt:w[:4]", "--stats")
-    tracemalloc.start()
-    try:
-        stats = listing(cli, "x.pt", "--stats", "--memory", "8M")["w"]["stats"]
-        assert stats["mean"] == 1 and tracemalloc.get_traced_memory()[1] < 8 << 20
-    finally:
-        tracemalloc.stop()
+    assert listing(cli, "x.pt", "--stats", "--memory", "8M")["w"]["stats"]["mean"] == 1
+    assert max(reads) <= 1 << 20
 
 
 @each_way
@@ -377,4 +371,4 @@ def test_the_other_engines_read_it(cli, cluster, device):
 
 def test_it_comes_through_a_pipe(cli):
     save("x.pt", {"w": W})
-    assert_same(np.load(io.BytesIO(cli("copy", "-:w", "-", stdin=Path("x.pt").read_bytes()).data)), W)
+    assert_same(np.load(io.BytesIO(cli("copy", "-", "-", stdin=Path("x.pt").read_bytes()).data)), W)

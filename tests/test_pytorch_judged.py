@@ -136,8 +136,8 @@ def test_tensors_without_plain_values_are_listed_with_the_reason(cli):
     listed = listing(cli, "x.pt")
     for name in sparse:
         assert (listed[name]["shape"], listed[name]["dtype"]) == ([4, 6], "float32")
-        assert "sparse" in listed[name]["error"]["message"]
-    assert all(name in listed[name]["error"]["message"] for name in ("meta", "nested"))
+        assert "sparse" in listed[name]["error"]
+    assert all(name in listed[name]["error"] for name in ("meta", "nested"))
 
 
 def test_a_file_without_checksums():

@@ -61,6 +61,7 @@ def read_shards(
             )
     if unlisted := [key for shard in shards.values() for key in keys_of(shard) if key not in filenames]:
         note(
-            f"{index.label} does not list {len(unlisted)} of the tensors in its shards, such as {unlisted[0]!r}"
+            f"{index.label} does not list {len(unlisted)} of the tensors in its shards, "
+            f"such as {unlisted[0]!r}"
         )
     return {key: shards[filename] for key, filename in filenames.items()}

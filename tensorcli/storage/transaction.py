@@ -275,7 +275,8 @@ class Transaction:
 
         It replaces whatever has that name.
         """
-        self._lock_draft()
+        if not self._companions:
+            self._lock_draft()
         self.require_space(size)
         os.makedirs(self._folder, exist_ok=True)
         draft = os.path.join(self._folder, f"new-{len(self._companions)}")
@@ -299,6 +300,7 @@ class Transaction:
                 exchange_folders(self._folder, self.target)
             else:
                 rename_all([*self._companion_moves(), (self._working, self.target)])
+                shutil.rmtree(self._folder, ignore_errors=True)
             self._made_folders.clear()
 
     def _companion_moves(self) -> list[tuple[str, str]]:

@@ -48,7 +48,7 @@ def _dtype(value: Any) -> DType | None:
     match value:
         case Instance("numpy.dtype", (str(code), *_), state=(_, "<" | ">" | "|" | "=" as order, *rest)):
             if _TYPE_CODE.fullmatch(code):
-                return np.dtype(order + code)
+                return np.dtype(f"{order}{code}")
             match code, rest:
                 case "M8" | "m8", [*_, (_, (stored_unit, 1, *_))]:
                     unit = stored_bytes(stored_unit)

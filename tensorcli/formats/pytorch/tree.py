@@ -244,7 +244,7 @@ class _Interpreter:
         by_name = {key: value for key, value in fields if isinstance(key, str)}
         if "_parameters" in by_name or (call.maker.startswith("__torch__.") and fields):
             return self._module(by_name)
-        if call.maker in _NAMESPACES:
+        if _class(call) in _NAMESPACES:
             return _branch(self._members(fields))
         state = _branch(self._members(fields)) if fields else self.part(call.state)
         args = self.part(call.args)

@@ -38,11 +38,6 @@ def _split(entries: Mapping[str, Entry], limit: int) -> list[dict[str, Entry]]:
     return shards
 
 
-def _flush(path: str) -> None:
-    with open(path, "rb") as file:
-        os.fsync(file.fileno())
-
-
 class Writer(FileSink):
     def __init__(
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
@@ -95,7 +90,7 @@ class Writer(FileSink):
             raise TensorError(f"{self._label(folders[0])} is a folder", "Choose another name, or remove it.")
         if taken and not (self.options.force or self.options.overwrite):
             raise TensorError(f"{self._label(taken[0])} exists already", "Add --force to replace it.")
-        if not taken:
+        if not (taken and self.transaction.existed):
             return usual
         # Until the new index is in place the old shards must stay, so the new ones start under other names.
         return next(names for names in map(self._shard_names, count(2)) if not self._taken(names))
@@ -136,10 +131,6 @@ class Writer(FileSink):
 
     def commit(self) -> None:
         old, usual = self._old_shards(), self._shard_names()
-        if old or self._filenames != usual:
-            # The old contents are about to go, so the new ones must be on the disk first.
-            for draft in set(self._drafts.values()):
-                _flush(draft.file.path)
         interrupts.checkpoint()
         with interrupts.deferred():
             self.transaction.commit()
@@ -165,8 +156,9 @@ class Writer(FileSink):
                 os.link(self._path(old), self._path(new))
             with open(self._path(draft), "wb") as index:
                 index.write(self._index(filenames))
+                index.flush()
+                os.fsync(index.fileno())
             shutil.copymode(self.transaction.target, self._path(draft))
-            _flush(self._path(draft))
             os.replace(self._path(draft), self.transaction.target)
         except OSError:
             self._remove([draft, *filenames])

@@ -56,8 +56,8 @@ def refusal(spec: TensorSpec) -> str | None:
 def _framework(specs: Sequence[Spec]) -> dict[str, str]:
     """The metadata that loaders look for, which goes with any part of a file."""
     named = {spec.origin.container.framework for spec in tensor_specs(specs) if spec.origin is not None}
-    first, *others = [name for name in named if name is not None] or [None]
-    return {} if first is None or others else {"format": first}
+    stated = [name for name in named if name is not None]
+    return {"format": stated[0]} if len(stated) == 1 else {}
 
 
 def carried_metadata(specs: Sequence[Spec], title: str) -> dict[str, str]:
