@@ -244,6 +244,8 @@ def test_commands_take_onnx_names_and_lone_tensors(cli):
     np.save("golden.npy", VALUES)
     for address in ("output_0.pb", "output_0.pb:logits", "m.onnx:onnx::MatMul_7"):
         cli("diff", address, "golden.npy")
+    cli("diff", "-", "golden.npy", stdin=Path("output_0.pb").read_bytes())
+    cli("diff", "-", "m.onnx", stdin=Path("m.onnx").read_bytes())
     cli("copy", "m.onnx", "m.safetensors")
     cli("diff", "m.onnx", "m.safetensors")
     assert "does not write" in cli.fails("copy", "golden.npy", "new.onnx")
@@ -343,6 +345,12 @@ def test_limits(cli, monkeypatch):
         with monkeypatch.context() as lowered:
             lowered.setattr(module, limit, 2)
             assert "limit of 2 " in cli.fails("inspect", "m.onnx")
+
+
+def test_the_long_lists_of_other_operators_are_passed_over(monkeypatch):
+    monkeypatch.setattr(wire, "MAX_FIELDS", 100)
+    forest = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], nodes_treeids=range(1000))
+    assert list(sources_of(save([from_array(VALUES, "w")], [forest]))) == ["w"]
 
 
 def test_a_listing_passes_over_the_data_and_a_slice_reads_itself(cli):

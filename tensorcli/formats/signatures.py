@@ -128,8 +128,11 @@ def resembles_matlab4(sample: Sample) -> bool:
 
 
 def resembles_onnx(sample: Sample) -> bool:
-    """A model starts with a small version number, and then its producer, domain, version, note or graph."""
-    return re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]", sample.head) is not None
+    # A small version number, and then the producer, domain, version, note or graph.
+    model = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a]"
+    # The length of each axis, the type, and then the name or the values.
+    tensor = rb"(\x08[\x80-\xff]{0,8}[\0-\x7f])*\x10[\x01-\x1f][\x22\x2a\x32\x3a\x42\x4a\x52\x5a]"
+    return any(re.match(start, sample.head) for start in (model, tensor))
 
 
 def resembles_text(sample: Sample) -> bool:

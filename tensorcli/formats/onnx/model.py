@@ -42,6 +42,7 @@ _PLAIN_VALUES = {
     "value_ints": (8, INT64, True),
     "value_strings": (9, STRING, True),
 }
+_ATTRIBUTE_LISTS = {number for number, _, is_list in _PLAIN_VALUES.values() if is_list}
 
 
 class _Scope(NamedTuple):
@@ -175,6 +176,9 @@ class ModelParser:
         return next((self._wire.text(each) for each in fields if each.number == _ATTRIBUTE_NAME), ""), fields
 
     def _subgraphs(self, attribute: Field, owner: str, scope: _Scope) -> list[Described]:
+        # An attribute has one kind of value. The lists of a tree ensemble are millions of fields long.
+        if any(field.number in _ATTRIBUTE_LISTS for field in islice(self._wire.fields(attribute), 2)):
+            return []
         name, fields = self._attribute(attribute)
         graphs = [field for field in fields if field.number in (_ATTRIBUTE_GRAPH, _ATTRIBUTE_GRAPHS)]
         found = []

@@ -112,7 +112,7 @@ class SixBitFloats(Source):
         import ml_dtypes
 
         bits = np.asarray(self._bytes.load(region) & 0x3F)
-        return bits.view(getattr(ml_dtypes, self._type_name)).astype(FLOAT32)
+        return np.asarray(bits.view(getattr(ml_dtypes, self._type_name)), FLOAT32)
 
 
 class Strings(Source):

@@ -8,7 +8,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.source import ByteSource
 
-MAX_FIELDS = 20_000_000
+MAX_FIELDS = 10_000_000
 MAX_HELD_BYTES = 100_000_000
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
