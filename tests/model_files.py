@@ -91,7 +91,7 @@ class _Memory(ByteSource):
 
 def is_accepted(reader, data):
     """Whether the reader gives the attributes and the start of each tensor, or raises a TensorError."""
-    context = ReadContext(ReadOptions(), RunCaches(1 << 28, None), Scratch(None))
+    context = ReadContext(ReadOptions(), RunCaches(1 << 28, None), Scratch(None), opener=None)
     try:
         container = reader.open_container(_Memory(bytes(data)), context)
         container.find("").attrs()
