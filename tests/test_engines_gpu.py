@@ -123,7 +123,7 @@ def test_a_gpu_that_cannot_run_is_an_error_unless_auto(cli, device, values, faul
 
 def test_auto_takes_a_gpu_that_works(cli, device, values):
     cli("reduce", "x.npy", "--engine", "auto")
-    assert device.launches["sum"]
+    assert device.launches["cub sum"]
 
 
 def test_missing_cupy_gives_the_install_command(cli, monkeypatch, values):

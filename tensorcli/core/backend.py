@@ -47,6 +47,9 @@ class Backend:
     """
 
     xp: Any = np
+    # On a device, `bool`, `int`, `float`, `item`, `download` and indexing by a mask each wait for all the
+    # work before them. A kernel therefore computes whatever it may need of a block, and calls `fetch` once.
+    is_device = False
 
     def carrier(self, dtype: DType) -> DType:
         return dtype
@@ -60,6 +63,10 @@ class Backend:
     def download(self, block: Array, dtype: DType | None = None) -> HostArray:
         """The block on the host, as `dtype` if it was only carried. Valid for as long as it is held."""
         return np.asarray(block)
+
+    def fetch(self, *arrays: Array) -> list[HostArray]:
+        """Small arrays on the host, for one wait in all. Each keeps its shape and its carrier type."""
+        return [np.asarray(array) for array in arrays]
 
     def widen(self, block: Array, dtype: DType) -> Array:
         """The exact values of a block of `dtype`, in a type that this library computes on rightly."""
@@ -92,6 +99,10 @@ class Backend:
         else:
             # For these sizes it is a radix sort, which takes a copy of the line.
             keys.sort(kind="stable")
+
+    def nth_smallest(self, keys: Array, rank: int) -> Array:
+        """The integer that sorting a 1-D array would put at `rank`."""
+        return np.partition(keys, rank)[rank]
 
     def argsort(self, keys: Array) -> Array:
         """The stable order of integers along the last axis."""

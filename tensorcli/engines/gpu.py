@@ -15,7 +15,7 @@ from tensorcli.core.backend import HOST
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
 from tensorcli.core.sizes import format_size
-from tensorcli.engines.base import STEADY_MEMORY, Item, Pass, Progress, Result, Task
+from tensorcli.engines.base import Item, Pass, Progress, Result, Task
 from tensorcli.engines.gpu_backend import GpuBackend
 from tensorcli.engines.registry import EngineOptions
 from tensorcli.engines.threads import ThreadedEngine
@@ -62,11 +62,10 @@ class GpuEngine(ThreadedEngine):
         super().__init__(resources, progress)
         self._device = device
         # The rest is for the pool's fragments, and for kernels as they are loaded.
-        usable = device.free_bytes * 3 // 4
-        self.work_memory = min(usable, resources.memory)
-        wanted = DEVICE_ELEMENTS if resources.memory >= STEADY_MEMORY else self.host_elements
+        self.work_memory = min(device.free_bytes * 3 // 4, resources.memory)
         # A power of two, so that a little more or less free memory does not change the order of summation.
-        self.block_elements = min(wanted, 1 << (usable // _ROOM_PER_ELEMENT).bit_length() - 1)
+        fitting = 1 << max(2, self.work_memory // _ROOM_PER_ELEMENT).bit_length() - 1
+        self.block_elements = min(DEVICE_ELEMENTS, fitting)
         self.backend = self._new_backend()
         self._idle: list[Lane] = []
 

@@ -10,7 +10,6 @@ from tensorcli.core.backend import Array, Backend, HostArray, Loadable
 from tensorcli.core.dtypes import (
     COMPLEX128,
     FLOAT32,
-    FLOAT64,
     DType,
     bits_dtype,
     component,
@@ -24,9 +23,7 @@ from tensorcli.core.dtypes import (
 from tensorcli.core.errors import TensorError
 from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
 from tensorcli.core.regions import Region, shape_of, size_of
-
-_SMALLEST_NORMAL = 2.0**-126
-_SMALLEST_SUBNORMAL = 2.0**-149
+from tensorcli.engines import gpu_kernels
 
 
 @cache
@@ -55,8 +52,10 @@ class GpuBackend(Backend):
     """For one thread at a time. It works on that thread's current stream.
 
     CuPy's kernels flush float32 subnormals to zero, though not when they only move them. So all
-    computing is done in float64, and the casts to and from float32 are mended here.
+    computing is done in float64, and the casts to and from float32 are kernels of our own.
     """
+
+    is_device = True
 
     def __init__(self, cupy: Any, cupyx: Any, pinned_bytes: int) -> None:
         self.xp = cupy
@@ -64,6 +63,10 @@ class GpuBackend(Backend):
         self._pinned_bytes = pinned_bytes
         # One is being read into while the other is on its way to the device.
         self._staging = deque(Staging(cupy, cupyx) for _ in range(2))
+        self._widen_float32 = cupy.ElementwiseKernel(*gpu_kernels.WIDEN_FLOAT32)
+        self._narrow_to_float32 = cupy.ElementwiseKernel(*gpu_kernels.NARROW_TO_FLOAT32)
+        # When this CuPy cannot get the workspace for a sort, it goes on without a word.
+        self._checks_sorts = cupy.__version__.startswith("14.0")
         self._tables: dict[int, tuple[HostArray, Array]] = {}
 
     def carrier(self, dtype: DType) -> DType:
@@ -109,6 +112,18 @@ class GpuBackend(Backend):
         )
         return host.view(dtype) if dtype is not None and is_extension_float(dtype) else host
 
+    def fetch(self, *arrays: Array) -> list[HostArray]:
+        # Copies into pinned memory queue up on the stream, as kernels do.
+        copies = [
+            array.get(out=self._cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+            if isinstance(array, self.xp.ndarray)
+            else array
+            for array in arrays
+        ]
+        self.xp.cuda.get_current_stream().synchronize()
+        # A state that is kept for long must not hold pinned memory.
+        return [np.array(copy) for copy in copies]
+
     def look_up(self, table: HostArray, block: Array) -> Array:
         if id(table) not in self._tables:
             # Holding the table keeps its id from being given to another.
@@ -122,9 +137,7 @@ class GpuBackend(Backend):
             return block
         if is_complex(dtype):
             return self.widen(self._parts(block), FLOAT32).view(COMPLEX128).reshape(block.shape)
-        flushed = block.astype(FLOAT64)
-        subnormal = (block.view(np.uint32) & 0x7FFFFF) * _SMALLEST_SUBNORMAL
-        return self.xp.where(flushed == 0, self.xp.copysign(subnormal, flushed), flushed)
+        return self._widen_float32(block)
 
     def narrow(self, values: Array, dtype: DType) -> Array:
         xp, carrier = self.xp, self.carrier(dtype)
@@ -139,23 +152,40 @@ class GpuBackend(Backend):
         if is_complex(dtype):
             parts = self._parts(values.astype(COMPLEX128, copy=False))
             return self.narrow(parts, FLOAT32).view(carrier).reshape(values.shape)
-        flushed = values.astype(FLOAT32).view(np.uint32)
-        magnitude = xp.abs(values)
-        subnormal = xp.rint(magnitude / _SMALLEST_SUBNORMAL).astype(np.uint32) | (flushed & 0x80000000)
-        return xp.where(magnitude < _SMALLEST_NORMAL, subnormal, flushed).view(FLOAT32)
+        return self._narrow_to_float32(values)
 
     def _parts(self, block: Array) -> Array:
         """The real and imaginary parts of complex values, in turn."""
         return self.xp.ascontiguousarray(block).reshape(-1).view(component(block.dtype))
 
+    def _require_sorted(self, keys: Array, *also: Array) -> None:
+        if not all(self.fetch((keys[..., :-1] <= keys[..., 1:]).all(), *also)):
+            raise TensorError(
+                "a sort failed, most likely because the GPU has no memory left",
+                "Free some, set a smaller --memory, or use --engine cpu.",
+            )
+
     def sort(self, keys: Array) -> None:
         if not keys.size:
             return
+        checksum = keys.sum() if self._checks_sorts else None
         if keys.flags.c_contiguous:
             keys.sort()
         else:
             keys[...] = self.xp.sort(keys)
+        if self._checks_sorts:
+            self._require_sorted(keys, keys.sum() == checksum)
+
+    def nth_smallest(self, keys: Array, rank: int) -> Array:
+        # CuPy's partition is a sort for all but the first ranks, and would go unchecked.
+        self.sort(keys := keys.copy())
+        return keys[rank]
 
     def argsort(self, keys: Array) -> Array:
+        if not keys.size:
+            return self.xp.empty(keys.shape, np.int64)
         # CuPy's sorts are always stable.
-        return keys.argsort() if keys.size else self.xp.empty(keys.shape, np.int64)
+        order = keys.argsort()
+        if self._checks_sorts:
+            self._require_sorted(self.xp.take_along_axis(keys, order, -1))
+        return order

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend
-from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_inexact
+from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_complex, is_inexact
 from tensorcli.core.regions import Region, index_in
 from tensorcli.kernels import exact
 from tensorcli.kernels.convert import fit
 from tensorcli.kernels.exact import Exact
-from tensorcli.kernels.expression import Expression, Step
+from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
 from tensorcli.kernels.primitives import first_true
 from tensorcli.kernels.promotion import COMPARISONS, TypedStep
 
 _DIVISIONS = ("floor_divide", "remainder")
+_COMPLEX_FUNCTIONS = (*MATH_FUNCTIONS, "true_divide", "power", "sign")
 _NO_CHANGE_TO_INTEGERS = ("positive", "rint", "floor", "ceil", "trunc", "real", "conjugate")
 
 
@@ -91,12 +92,31 @@ class _Evaluator:
         plain = left / right
         return xp.where(right == 0, plain, xp.where(quotient == 0, xp.copysign(quotient, plain), whole))
 
+    def on_host(self, typed: TypedStep, arrays: Sequence[Array]) -> Array:
+        operands = (self.backend.download(array).astype(typed.working) for array in arrays)
+        return self.backend.upload(getattr(np, typed.step.action)(*operands))
+
+    def on_device(self, typed: TypedStep, arrays: Sequence[Array]) -> Array:
+        """A function as NumPy has it, where CuPy's own differs by more than rounding."""
+        xp, action, has_complex = self.xp, typed.step.action, is_complex(typed.working)
+        if action in _DIVISIONS:
+            return self.divided(typed, *arrays)
+        if has_complex and action == "expm1":
+            # CuPy's is exp(x) - 1, which loses every digit of a small x.
+            return self.on_host(typed, arrays)
+        values = getattr(xp, action)(*arrays)
+        if has_complex and action in _COMPLEX_FUNCTIONS:
+            # CuPy's formulas give NaN at a zero or an infinity, where NumPy's often have an answer.
+            return values if bool(xp.isfinite(values).all()) else self.on_host(typed, arrays)
+        # Before CuPy 14.2 the sign of NaN is 0.
+        return xp.where(xp.isnan(arrays[0]), np.nan, values) if action == "sign" else values
+
     def on_floats(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         arrays = [self.cast(operand, typed.working) for operand in operands]
         if typed.step.action == "clip":
             values = self.xp.minimum(self.xp.maximum(arrays[0], arrays[1]), arrays[2])
-        elif typed.step.action in _DIVISIONS and self.xp is not np:
-            values = self.divided(typed, *arrays)
+        elif self.backend.is_device:
+            values = self.on_device(typed, arrays)
         else:
             values = getattr(self.xp, typed.step.action)(*arrays)
         return Value(self.rounded(values, typed.result), typed.result)

@@ -199,7 +199,7 @@ def keep_first(backend: Backend, best: Columns | None, later: Columns, count: in
         contending = later[0] < best[0][-1]
         later = tuple(column[contending] for column in later)
     if later[0].size > 2 * count:
-        contending = later[0] <= xp.partition(later[0], count - 1)[count - 1]
+        contending = later[0] <= backend.nth_smallest(later[0], count - 1)
         later = tuple(column[contending] for column in later)
     if best is not None:
         later = tuple(xp.concatenate(pair) for pair in zip(best, later, strict=True))

@@ -97,6 +97,19 @@ def difference(xp: Any, left: Array, right: Array, dtype: Any) -> Array:
     return result
 
 
+def _is_as_if_in_turn(xp: Any, ufunc: str, lines: Array, running: Array) -> bool:
+    """A device combines a line as a tree, where a part can overflow or vanish though no total does.
+
+    That shows as a result which does not follow from the one before it.
+    """
+    found, wanted = running[1:], getattr(xp, ufunc)(running[:-1], lines[1:])
+    follows = (found == wanted) | (xp.isnan(found) & xp.isnan(wanted))
+    if ufunc == "add":
+        # Sums may cancel, so no bound on their rounding holds.
+        return bool((follows | (xp.isfinite(found) & xp.isfinite(wanted))).all())
+    return bool((follows | (xp.abs(found - wanted) < 1e-9 * xp.abs(wanted))).all())
+
+
 def accumulate(xp: Any, ufunc: str, values: Array, axis: int) -> Array:
     """Running results of a ufunc along `axis`. May overwrite `values`."""
     function, lines = getattr(xp, ufunc), xp.moveaxis(values, axis, 0)
@@ -108,7 +121,12 @@ def accumulate(xp: Any, ufunc: str, values: Array, axis: int) -> Array:
             function(lines[at - 1], lines[at], out=lines[at])
         return values
     if ufunc in ("add", "multiply"):
-        return (xp.cumsum if ufunc == "add" else xp.cumprod)(values, axis, values.dtype)
+        running = (xp.cumsum if ufunc == "add" else xp.cumprod)(values, axis, values.dtype)
+        if values.dtype.kind not in "fc" or _is_as_if_in_turn(
+            xp, ufunc, lines, xp.moveaxis(running, axis, 0)
+        ):
+            return running
+        return xp.asarray(accumulate(np, ufunc, values.get(), axis))
     step = 1
     while step < len(lines):
         lines[step:] = function(lines[:-step], lines[step:])

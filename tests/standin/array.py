@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.standin.device import Allocation, gpu, root_of
+from tests.standin import quirks
+from tests.standin.device import Allocation, OutOfMemoryError, gpu, root_of
 
 SCALARS = (bool, int, float, complex, np.generic)
 # For each method: the parameters that it takes, in CuPy's order.
@@ -11,6 +12,8 @@ REDUCTIONS = {
     **dict.fromkeys(("min", "max", "any", "all"), "axis out keepdims"),
     **dict.fromkeys(("cumsum", "cumprod"), "axis dtype out"),
 }
+# The size of what these give depends on the values, so the host waits to learn it.
+SIZED_BY_VALUES = ("flatnonzero", "nonzero", "bincount")
 MOVES = {"copy": "order", "ravel": "order", "flatten": "order", "squeeze": "axis", "repeat": "repeats axis"}
 OPERATORS = {
     "add": "add",
@@ -89,6 +92,7 @@ def _unwrap(value, owners, moves):
 def run(name, function, *arguments, moves=False, out=None, **keywords):
     """Call NumPy on the host arrays under device arrays, as one kernel."""
     owners = {}
+    name, function = quirks.kernel(name, function, arguments)
 
     def wrap(value):
         value = np.asarray(value)
@@ -101,6 +105,8 @@ def run(name, function, *arguments, moves=False, out=None, **keywords):
         keywords = {key: _unwrap(value, owners, moves) for key, value in keywords.items()}
         result = function(*_unwrap(arguments, owners, moves), **keywords)
         result = tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
+    if name in SIZED_BY_VALUES:
+        gpu.thread.stream.synchronize()
     if out is None:
         return result
     np.copyto(out._write(), result._host, casting="same_kind")
@@ -161,6 +167,15 @@ def _order(values, axis):
     return np.argsort(values, axis, kind="stable")
 
 
+def has_workspace(size):
+    """CuPy 14.0 loses the error of Thrust's allocator, and the sort does nothing."""
+    try:
+        Allocation(size)
+    except OutOfMemoryError:
+        return False
+    return True
+
+
 class ndarray:
     # NumPy's functions raise, and its operators defer to this class.
     __array_ufunc__ = None
@@ -203,7 +218,10 @@ class ndarray:
     def __getitem__(self, key):
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, ndarray | np.ndarray | list) for part in parts):
-            return run("getitem", np.ndarray.__getitem__, self, key, moves=True)
+            picked = run("getitem", np.ndarray.__getitem__, self, key, moves=True)
+            if any(isinstance(part, ndarray) and part.dtype == bool for part in parts):
+                gpu.thread.stream.synchronize()
+            return picked
         return self._view(lambda host: host[parts if Ellipsis in parts else (*parts, ...)])
 
     def __setitem__(self, key, value):
@@ -257,13 +275,13 @@ class ndarray:
     def sort(self, axis=-1):
         if not self.flags.c_contiguous:
             raise NotImplementedError("Sorting non-contiguous array is not supported.")
-        Allocation(2 * self.nbytes)
         gpu.launch("sort")
-        self._write()[...] = np.take_along_axis(self._host, _order(self._host, axis), axis)
+        if has_workspace(2 * self.nbytes):
+            self._write()[...] = np.take_along_axis(self._host, _order(self._host, axis), axis)
 
     def argsort(self, axis=-1):
-        Allocation(3 * self.nbytes + 16 * self.size)
-        return run("argsort", lambda host: _order(host, axis), self, moves=True)
+        sorts = has_workspace(3 * self.nbytes + 16 * self.size)
+        return run("argsort", lambda host: _order(host if sorts else host * 0, axis), self, moves=True)
 
     def set(self, arr):
         if type(arr) is not np.ndarray or arr.dtype != self.dtype or arr.shape != self.shape:
@@ -275,12 +293,16 @@ class ndarray:
         if gpu.is_pinned(arr):
             gpu.thread.stream.copies.append((arr, arr.tobytes()))
 
-    def get(self, *, out=None):
+    def get(self, *, out=None, blocking=True):
         out = np.empty(self.shape, self.dtype) if out is None else out
         if out.dtype != self.dtype or out.shape != self.shape:
             raise TypeError("get needs an array of the same dtype and shape")
-        out[...] = self._read()
-        gpu.thread.stream.synchronize()
+        gpu.thread.stream.arrivals.append((out, self._read().copy()))
+        gpu.thread.stream.is_busy = True
+        out[...] = np.ones((), out.dtype)
+        # A copy into memory that is not pinned always blocks.
+        if blocking or not gpu.is_pinned(out):
+            gpu.thread.stream.synchronize()
         return out
 
 

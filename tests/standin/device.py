@@ -32,6 +32,9 @@ class Stream:
         self.non_blocking = non_blocking
         self.finished = 0
         self.copies = []
+        # Copies to the host that have been asked for: the array, and what it will hold.
+        self.arrivals = []
+        self.is_busy = False
 
     def __enter__(self):
         self.outer, gpu.thread.stream = gpu.thread.stream, self
@@ -41,6 +44,11 @@ class Stream:
         gpu.thread.stream = self.outer
 
     def synchronize(self):
+        if self.is_busy:
+            gpu.wait()
+        self.is_busy = False
+        while self.arrivals:
+            np.copyto(*self.arrivals.pop())
         self.finish_copies(self.copies)
         self.finished += 1
 
@@ -66,6 +74,8 @@ class Event:
         self.copies = list(self.stream.copies)
 
     def synchronize(self):
+        if any(copy is waiting for copy in self.copies for waiting in self.stream.copies):
+            gpu.wait()
         if self.copies:
             self.stream.finish_copies(self.copies)
             self.copies = []
@@ -95,6 +105,8 @@ class Gpu:
         self.peak = self.used
         self.faults = []
         self.launches = Counter()
+        # How often the host has stood still for unfinished work.
+        self.waits = 0
         self.devices_used = set()
         self.streams_used = set()
         self.pinned_allocations = 0
@@ -102,8 +114,13 @@ class Gpu:
     def launch(self, name):
         with self.lock:
             self.launches[name] += 1
+            self.thread.stream.is_busy = True
             self.devices_used.add(self.thread.device)
             self.streams_used.add(self.thread.stream)
+
+    def wait(self):
+        with self.lock:
+            self.waits += 1
 
     def is_pinned(self, array):
         return id(root_of(array)) in self.pinned

@@ -1,5 +1,6 @@
 """The modules `cupy` and `cupyx`. To add a name, list it here: a test checks it against the real CuPy."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,7 +38,6 @@ MOVING = {
     "moveaxis": "a source destination",
     "ones": "shape dtype",
     "ones_like": "a dtype",
-    "partition": "a kth axis",
     "real": "val",
     "imag": "val",
     "stack": "tup axis",
@@ -96,6 +96,23 @@ def sort(a, axis=-1):
     return copy
 
 
+class ElementwiseKernel:
+    """Only for one inline PTX conversion between float32 and float64, which flushes nothing."""
+
+    def __init__(self, in_params, out_params, operation, name):
+        self.source, self.target = (np.dtype(params.split()[0]) for params in (in_params, out_params))
+        rounding = ".rn" * (self.target.itemsize < self.source.itemsize)
+        instruction = f"cvt{rounding}.f{8 * self.target.itemsize}.f{8 * self.source.itemsize}"
+        if not re.fullmatch(rf'asm\("{re.escape(instruction)} %0, %1;" : "=."\(y\) : "."\(x\)\)', operation):
+            raise NotImplementedError(f"the stand-in cannot run {operation}")
+        self.name = name
+
+    def __call__(self, x):
+        if not isinstance(x, ndarray) or x.dtype != self.source:
+            raise TypeError(f"Type is mismatched. x {x.dtype} {self.source}")
+        return run(self.name, lambda host: host.astype(self.target, order="C"), x, moves=True)
+
+
 def empty_pinned(shape, dtype=float):
     host = np.empty(shape, dtype)
     gpu.pinned[id(host)] = host
@@ -118,10 +135,13 @@ class Device:
 
 
 cupy = SimpleNamespace(
-    __version__="stand-in",
+    __version__="14.0.0",
     **{name: ufunc(name) for name in UFUNCS.split()},
     **{name: _function(name, parameters) for name, parameters in {**COMPUTING, **MOVING}.items()},
-    **{function.__name__: function for function in (ndarray, empty, empty_like, asarray, where, sort)},
+    **{
+        function.__name__: function
+        for function in (ndarray, ElementwiseKernel, empty, empty_like, asarray, where, sort)
+    },
     frexp=_frexp("frexp"),
     argmin=lambda a, axis=None, *, keepdims=False: a.argmin(axis, keepdims=keepdims),
     argmax=lambda a, axis=None, *, keepdims=False: a.argmax(axis, keepdims=keepdims),
@@ -130,6 +150,7 @@ cupy = SimpleNamespace(
         Device=Device,
         Event=device.Event,
         Stream=device.Stream,
+        get_current_stream=lambda: gpu.thread.stream,
         driver=SimpleNamespace(CUDADriverError=device.CUDADriverError),
         memory=SimpleNamespace(OutOfMemoryError=device.OutOfMemoryError),
         runtime=SimpleNamespace(
