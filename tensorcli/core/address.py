@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
 from typing import NamedTuple
 
@@ -66,6 +66,15 @@ def is_within(target: str, group: str) -> bool:
 def ancestors(name: str) -> list[str]:
     """The groups that hold `name`, outermost first, without the root."""
     return [name[:at] for at, letter in enumerate(name) if letter == "/"]
+
+
+def missing_groups(group: str, known: Container[str]) -> list[str]:
+    """`group` and those that hold it, outermost first, up to the nearest that is known."""
+    missing = []
+    while group and group not in known:
+        missing.append(group)
+        group = group.rpartition("/")[0]
+    return missing[::-1]
 
 
 def natural_key(text: str) -> tuple[list[str | tuple[int, str]], str]:

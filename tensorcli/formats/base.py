@@ -26,6 +26,8 @@ class ReadOptions(NamedTuple):
     lock: bool = True
     # Whether to read a file that another program is writing, as it is at that moment.
     while_written: bool = False
+    # The real path of the file that this job has locked to write, if it exists. Links may lead to it.
+    destination: str | None = None
 
 
 class WriteOptions(NamedTuple):

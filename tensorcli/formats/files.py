@@ -128,6 +128,8 @@ class Files:
         with closing(change), change.explaining():
             change.lock(makes_folder=makes_folder)
             self._locked = change.target if change.existed else None
+            reading = self._context.options._replace(destination=self._locked)
+            self._context = self._context._replace(options=reading)
             chosen, existing = self._destination(path, options, is_input, modifying)
             with closing(chosen.sink(change, existing, options)) as sink:
                 yield sink

@@ -10,6 +10,7 @@ import numpy as np
 from tensorcli.core.address import join_name, name_matcher, natural_key
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.facts import role_among
 from tensorcli.core.geometry import Geometry
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, GroupNode, TensorNode
@@ -141,12 +142,30 @@ class _Joiner:
 
     def share_labels(self, inputs: Sequence[Input]) -> bool:
         odd = next((source for source in inputs if source.node.labels != inputs[0].node.labels), None)
+        is_coded = odd and "codes" in (role_among(each.node.labels) for each in (odd, inputs[0]))
+        if odd and is_coded and not self.options.drop_conflicts:
+            raise TensorError(
+                f"{odd.address} and {inputs[0].address} are codes for different categories",
+                "Join the files with anndata.concat, or the bare integers with --drop-conflicts.",
+            )
         if odd and not self.options.drop_conflicts and self.target.writing.conversion.dtype is None:
             raise TensorError(
                 f"{odd.address} and {inputs[0].address} are not the same enum",
                 "Join their integers with --drop-conflicts.",
             )
         return odd is None
+
+    def is_shared(self, inputs: Sequence[Input]) -> bool:
+        """Whether to keep one copy of a tensor that others depend on, when whole groups are joined."""
+        role = role_among(inputs[0].node.labels) if len(inputs) > 1 else None
+        if role == "sparse" and not self.options.drop_conflicts:
+            raise TensorError(
+                f"{inputs[0].address} is part of a sparse matrix, which joining its arrays would spoil",
+                "Join the files with anndata.concat, or leave the matrix out with --exclude.",
+            )
+        if role != "categories":
+            return False
+        return all(compare(self.work.engine, "", each, inputs[0], DiffOptions()).ok for each in inputs[1:])
 
     def joined(self, parts: Sequence[Outgoing], inputs: Sequence[Input]) -> Outgoing:
         stack, first = self.options.stack, parts[0]
@@ -191,6 +210,7 @@ class _Joiner:
                     )
         if once:
             self.require_equal(inputs)
+        once = once or (many and self.is_shared(inputs))
         parts = self.parts(inputs[:1] if once else inputs, many)
         outgoing = parts[0]._replace(verbatim=False) if once else self.joined(parts, inputs)
         attrs = self.common_attrs(

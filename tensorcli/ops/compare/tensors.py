@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import is_long_double, is_number
+from tensorcli.core.facts import label_conflict
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Proof, Screen, Tolerance
@@ -55,9 +56,8 @@ def compare(engine: Engine, name: str, actual: Input, expected: Input, options: 
     result = compare_forms(result, (left.shape, right.shape), (actual.type_name, expected.type_name), options)
     if not result.ok:
         return result
-    labels = (actual.node.labels, expected.node.labels)
-    if all(labels) and labels[0] != labels[1] and not options.any_dtype:
-        return result._replace(status="dtype", detail="the enums name their values differently")
+    if not options.any_dtype and (conflict := label_conflict(actual.node.labels, expected.node.labels)):
+        return result._replace(status="dtype", detail=conflict)
     result = result._replace(
         count_all=left.size, mismatches=0, is_void=actual.picks_nothing or expected.picks_nothing
     )

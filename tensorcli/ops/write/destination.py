@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tensorcli.core.address import ancestors, join_name, normal_name, split_index
+from tensorcli.core.address import join_name, missing_groups, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
@@ -166,7 +166,9 @@ class Destination:
                     )
                 leaves.add(spec.name)
                 self._check_free(spec.name, replace)
-        groups = {name for spec in specs for name in ancestors(spec.name)}
+        groups: set[str] = set()
+        for spec in specs:
+            groups.update(missing_groups(spec.name.rpartition("/")[0], groups))
         for name in groups | {spec.name for spec in specs if isinstance(spec, GroupSpec)}:
             if self.sink.holds.links and (name in leaves or isinstance(self.find(name), TensorNode)):
                 raise TensorError(

@@ -15,14 +15,13 @@ from tensorcli.formats.hdf5.library import (
     LIBRARY_ERRORS,
     Id,
     address_of,
-    failing_as,
     reason,
     to_bytes,
     to_text,
 )
 from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.links import DanglingError, Found, Location, root_of, step
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
-from tensorcli.formats.hdf5.types.objects import Identity
 from tensorcli.storage.source import ByteSource
 
 
@@ -52,44 +51,40 @@ class Hdf5File(FileContainer):
         self.file = InputFile(source, context.options, context.caches)
         self.file.handle()
 
-    def _node(self, name: str, item: Id, identity: Identity) -> Hdf5Object:
-        kind = Hdf5Tensor if isinstance(item, h5d.DatasetID) else Hdf5Object
-        return (Hdf5Group if isinstance(item, h5g.GroupID) else kind)(self, name, self.file, item, identity)
+    def _node(self, name: str, found: Found, address: int) -> Hdf5Object:
+        kind = Hdf5Tensor if isinstance(found.item, h5d.DatasetID) else Hdf5Object
+        return (Hdf5Group if isinstance(found.item, h5g.GroupID) else kind)(self, name, found, address)
 
-    def _link_node(self, group: Id, name: str, kind: int) -> LinkNode:
+    def _link_node(self, group: Id, name: str, home: InputFile) -> LinkNode:
         last = to_bytes(name.rpartition("/")[2])
+        kind = group.links.get_info(last).type
         if kind == h5l.TYPE_SOFT:
             return LinkNode(self, name, "soft", to_text(group.links.get_val(last)))
         if kind == h5l.TYPE_EXTERNAL:
-            return ExternalLink(self, name, *map(to_text, group.links.get_val(last)))
+            return ExternalLink(self, name, home, *map(to_text, group.links.get_val(last)))
         return LinkNode(self, name, "user-defined", f"link class {kind}")
 
-    def _step(self, group: Id, name: str, last: bytes) -> Id:
-        kind = group.links.get_info(last).type
-        if kind == h5l.TYPE_HARD:
-            return h5o.open(group, last)
+    def _step(self, group: Found, name: str) -> Found | None:
         try:
-            return h5o.open(group, last)
-        except LIBRARY_ERRORS as error:
-            link = self._link_node(group, name, kind)
+            return step(group, name.rpartition("/")[2])
+        except DanglingError as error:
+            link = self._link_node(group.item, name, group.location.file)
             raise TensorError(
-                f"{link.address} is a dangling {link.kind} link to {link.target}: {reason(error)}",
+                f"{link.address} is a dangling {link.kind} link to {link.target}: {error.cause}",
                 f"See the file's links with: tensorcli inspect {self.path}",
             ) from error
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
-        with failing_as(f"{self.path}:{name} cannot be opened"):
-            item, reached = self.file.object(""), ""
+        what = f"{self.path}:{name} cannot be opened"
+        with self.file.reading(what):
+            found, reached = root_of(self.file), ""
             for part in filter(None, name.split("/")):
-                if not isinstance(item, h5g.GroupID) or "\0" in part or not item.links.exists(to_bytes(part)):
-                    return None
                 reached = join_name(reached, part)
-                item = self._step(item, reached, to_bytes(part))
-            home = self.file.path
-            if item.fileno != self.file.handle().fileno:
-                self.file.require_other_files()
-                home = self.file.home_of(item)
-            node = self._node(name, item, (home, address_of(item)))
+                if (inner := self._step(found, reached)) is None:
+                    return None
+                found = inner
+        with found.location.file.reading(what):
+            node = self._node(name, found, address_of(found.item))
         if isinstance(node, GroupNode | TensorNode):
             return node
         raise TensorError(
@@ -98,9 +93,9 @@ class Hdf5File(FileContainer):
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         assert isinstance(group, Hdf5Group)
-        home, start = group.identity
-        seen: dict[int, Hdf5Object] = {start: group}
-        with failing_as(f"{group.address} cannot be listed"):
+        home = group.file
+        seen: dict[int, Hdf5Object] = {group.identity[1]: group}
+        with home.reading(f"{group.address} cannot be listed"):
             item = group.item()
             # A stack, because groups can nest more deeply than Python recurses.
             stack = [(group, item, iter(_links(item)))]
@@ -114,27 +109,31 @@ class Hdf5File(FileContainer):
             node: Node
             try:
                 if link.kind != h5l.TYPE_HARD:
-                    node = self._link_node(holder, name, link.kind)
+                    node = self._link_node(holder, name, home)
                 elif first := seen.get(link.address):
                     is_datatype = type(first) is Hdf5Object
                     node = first if is_datatype else LinkNode(self, name, "hard", f"/{first.name}")
                 else:
                     item = h5o.open(holder, to_bytes(link.name))
-                    node = self._node(name, item, (home, link.address))
+                    is_direct = parent.stored_name == parent.name
+                    location = Location(home, name if is_direct else join_name(parent.stored_name, link.name))
+                    node = self._node(name, Found(location, item), link.address)
                     if isinstance(node, Hdf5Group):
                         stack.append((node, item, iter(_links(item))))
                     seen[link.address] = node
             except LIBRARY_ERRORS as error:
+                home.source.check_unchanged()
                 fault = TensorError(f"HDF5 cannot open it: {reason(error)}", DAMAGE_HINT)
                 node = UnreadableTensor(self, name, "hdf5", fault, "unreadable")
             if type(node) is Hdf5Object:
                 parent.datatypes[link.name] = node
             else:
                 yield node
+        home.source.check_unchanged()
 
     def records_order(self, group: GroupNode) -> bool:
         assert isinstance(group, Hdf5Group)
-        with failing_as(f"{group.address} cannot be listed"):
+        with group.file.reading(f"{group.address} cannot be listed"):
             return bool(group.item().get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED)
 
     def close(self) -> None:

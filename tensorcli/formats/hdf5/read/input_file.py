@@ -4,25 +4,28 @@ import errno
 import io
 import os
 import re
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from functools import cache
+import resource
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from typing import IO, Any, Literal, TypeVar, get_args
 
 import h5py
-from h5py import h5f, h5fd, h5o, h5p
+from h5py import h5f, h5fd, h5p
 
-from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import InUseError, ReadOptions
-from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, reason, to_path
+from tensorcli.formats.hdf5 import matlab
+from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, failing_as, reason
+from tensorcli.formats.hdf5.paths import Paths
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.local import LocalFile
+from tensorcli.storage.local import LocalFile, find_local
 from tensorcli.storage.source import ByteSource
 
 Value = TypeVar("Value")
 
 _MARKED = "already open for write"
+# Each open file takes a descriptor, and over half a MiB in the library.
 _OPEN_FILES = 32
 _HANDLES = "hdf5 handles"
 Kind = Literal["hdf5 datasets", "hdf5 chunks", "hdf5 names"]
@@ -34,6 +37,11 @@ def _access(lock: bool) -> Id:
     if not lock:
         access.set_file_locking(False, True)
     return access
+
+
+def _library_always_locks() -> bool:
+    """This setting overrides what the library is asked for each file."""
+    return os.environ.get("HDF5_USE_FILE_LOCKING") in ("TRUE", "1", "BEST_EFFORT")
 
 
 def _open_stream(name: bytes, stream: IO[bytes]) -> Id:
@@ -58,8 +66,13 @@ def _open_failure(label: str, error: BaseException) -> TensorError:
             f"{label} is truncated: it has {size + base} bytes, and its header says {expected}",
             "Copy or write it again.",
         )
+    if number and "unable to lock" in cause:
+        return TensorError(
+            f"cannot lock {label}: {os.strerror(number)}",
+            "Where the file system has no locks, set HDF5_USE_FILE_LOCKING=FALSE, or add --no-lock.",
+        )
     if number:
-        hint = "Add --no-lock." if "unable to lock" in cause else "Check the file and its permissions."
+        hint = "Raise `ulimit -n`." if number == errno.EMFILE else "Check the file and its permissions."
         return TensorError(f"cannot open {label}: {os.strerror(number)}", hint)
     return TensorError(f"{label} does not open as HDF5: {cause}", DAMAGE_HINT)
 
@@ -67,8 +80,12 @@ def _open_failure(label: str, error: BaseException) -> TensorError:
 class InputFile:
     """A picklable way to an HDF5 file. Hold none of its identifiers for long: each keeps it open."""
 
-    def __init__(self, source: ByteSource, options: ReadOptions, caches: RunCaches) -> None:
+    def __init__(
+        self, source: ByteSource, options: ReadOptions, caches: RunCaches, named: "InputFile | None" = None
+    ) -> None:
         self.source, self.options, self.caches = source, options, caches
+        # The file that the user named, if this is one that it leads to.
+        self.named = named
         self.label = source.label
         # The library opens a local file by its path. Any other it reads through a file object.
         self.is_local = isinstance(source, LocalFile)
@@ -78,21 +95,49 @@ class InputFile:
         """A worker leaves locking to the process that runs the command."""
         vars(self).update(state, options=state["options"]._replace(lock=False))
 
-    def handle(self) -> Id:
-        return self.caches.of(_HANDLES).get(self.source.identity, None, self.open_handle, 1, _OPEN_FILES)
+    def _paths(self) -> Paths:
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        most = min(_OPEN_FILES, descriptors // 8) if descriptors > 0 else _OPEN_FILES
+        paths: Paths = self.caches.of(_HANDLES).get(self.source.identity, None, self._open_paths, 1, most)
+        return paths
 
-    def open_handle(self) -> Id:
-        """A handle of the caller's own, which closes when it is dropped."""
+    def _open_paths(self) -> Paths:
         try:
-            handle = self._open()
+            return Paths(self._open())
         except LIBRARY_ERRORS as error:
             raise _open_failure(self.label, error) from error
-        self.source.check_unchanged()
-        return handle
+        finally:
+            self.source.check_unchanged()
+
+    def handle(self) -> Id:
+        return self._paths().handle
+
+    def object(self, name: str) -> Id:
+        """`name` is made of hard links alone."""
+        return self._paths().open(name)
+
+    def comment(self, name: str) -> bytes:
+        # `h5o.get_comment` gives freed memory.
+        group, last = self._paths().place(name)
+        return bytes(group.get_comment(last) or b"")
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """Goes round the library's reads. A change to the file explains a failure, and spoils a success."""
+        try:
+            with failing_as(what):
+                yield
+        finally:
+            self.source.check_unchanged()
+
+    @cached_property
+    def is_matlab(self) -> bool:
+        return self.source.read(0, len(matlab.SIGNATURE)) == matlab.SIGNATURE
 
     def _open(self) -> Id:
         path = os.fsencode(self.path)
-        if not self.is_local:
+        # The driver for file objects knows no locks.
+        if not self.is_local or (_library_always_locks() and not self.options.lock):
             return _open_stream(path, self.source.stream())
         try:
             return h5f.open(path, h5f.ACC_RDONLY, _access(self.options.lock))
@@ -107,28 +152,58 @@ class InputFile:
         # Only a driver that knows no locks overlooks the mark of a writer that does not use SWMR.
         return _open_stream(path, io.FileIO(self.path))
 
-    def home_of(self, item: Id) -> str:
-        """The path of the file that holds an object, which an external link may have led to."""
-        return absolute(os.fsdecode(h5f.get_name(item))) if self.is_local else self.path
+    def on_disk(self, path: str, label: str) -> LocalFile | None:
+        """A file that this one refers to."""
+        if not isinstance(found := find_local(path, label), LocalFile):
+            return None
+        found.may_change = self.options.while_written or self._is_destination(found)
+        return found
 
-    def require_local(self) -> None:
-        if not self.is_local:
-            raise TensorError(
-                f"{self.label} is no local file, so its data in other files cannot be reached",
-                "Copy it and those files to the disk.",
-            )
+    def _is_destination(self, file: LocalFile) -> bool:
+        return self.options.destination is not None and os.path.samefile(file.path, self.options.destination)
 
-    def require_other_files(self) -> None:
-        """The driver for file objects would read this file in place of any that it points to."""
-        self.require_local()
-        if self.handle().get_access_plist().get_driver() == h5fd.fileobj_driver:
-            raise TensorError(
-                f"{self.label} is open for writing, so its data in other files cannot be reached",
-                "Wait until it is closed, or name those files.",
-            )
+    def beside(self, name: str) -> ByteSource | None:
+        """What a file that is not on the disk refers to. That is never looked for on the disk."""
+        found = self.source.sibling(os.path.basename(name) if os.path.isabs(name) else name)
+        return found if isinstance(found, ByteSource) else None
 
-    def object(self, name: str) -> Id:
-        return h5o.open(self.handle(), to_path(name))
+    def _search(self, name: str, variable: str) -> LocalFile | None:
+        """Look where the library looks. A place that cannot be looked in matters only if all others fail."""
+        relative = os.path.basename(name) if os.path.isabs(name) else name
+        home = os.path.dirname(self.path)
+        prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(":"))
+        paths = [name] * os.path.isabs(name) + [os.path.join(prefix, relative) for prefix in prefixes]
+        places = [(path, path) for path in paths]
+        places.append((os.path.join(home, relative), os.path.join(os.path.dirname(self.label), relative)))
+        failures = []
+        for path, label in (*places, (relative, relative), (os.path.join(self._real_folder, relative),) * 2):
+            try:
+                if found := self.on_disk(path, label):
+                    return found
+            except TensorError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        return None
+
+    @cached_property
+    def _real_folder(self) -> str:
+        return os.path.dirname(os.path.realpath(self.path))
+
+    def neighbour(self, name: str, variable: str) -> "InputFile | None":
+        """The HDF5 file that this one calls `name`. The environment `variable` lists folders to look in."""
+        named = self.named or self
+        source = self._search(name, variable) if self.is_local else self.beside(name)
+        if source is None:
+            return None
+        options = named.options
+        if isinstance(source, LocalFile):
+            if named.is_local and os.path.samefile(source.path, named.path):
+                return named
+            if self._is_destination(source):
+                # This job holds the writer's lock already, and would wait for itself.
+                options = options._replace(lock=False, while_written=False)
+        return InputFile(source, options, self.caches, named)
 
     def kept(self, kind: Kind, key: Hashable, make: Callable[[], Value], size: int) -> Value:
         """Something of this file that is worth keeping for a while."""
@@ -137,6 +212,6 @@ class InputFile:
     def close(self) -> None:
         for kind in get_args(Kind):
             self.caches.of(kind).drop(self.source.identity)
-        for handle in self.caches.of(_HANDLES).drop(self.source.identity):
+        for paths in self.caches.of(_HANDLES).drop(self.source.identity):
             # This also closes objects that a traceback still holds, and so releases the lock.
-            h5py.File(handle).close()
+            h5py.File(paths.handle).close()

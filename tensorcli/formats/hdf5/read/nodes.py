@@ -2,31 +2,39 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from h5py import h5d
 
+from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
-from tensorcli.core.regions import Shape, check_rank
-from tensorcli.core.tensor import Source
-from tensorcli.formats.hdf5.library import Id, failing_as
+from tensorcli.core.regions import MAX_AXES, Shape, check_rank, whole
+from tensorcli.core.tensor import InMemory, Source
+from tensorcli.formats.hdf5 import matlab
+from tensorcli.formats.hdf5.library import Id, address_of
 from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribute
-from tensorcli.formats.hdf5.read.external_data import raw_folder, virtual_filters
+from tensorcli.formats.hdf5.read.conventions import role_of, text_attribute
+from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.links import Found
 from tensorcli.formats.hdf5.read.sources import ChunkedSource, DatasetSource, Place
+from tensorcli.formats.hdf5.read.virtual.mappings import Mappings, can_grow, stored_space
+from tensorcli.formats.hdf5.read.virtual.source import VirtualSource, fill_value
+from tensorcli.formats.hdf5.transfer import read_region
 from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import describe, no_form
 from tensorcli.formats.hdf5.types.filters import Pipeline, compression_text, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Identity, StoredReference
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.local import LocalFile
-from tensorcli.storage.source import ByteSource
 
+# How many virtual datasets may be made of each other.
+_MAX_NESTING = 16
 Placement = Literal["contiguous", "compact", "chunked", "virtual", "external"]
 _PLACEMENTS: dict[int, Placement] = {
     h5d.CONTIGUOUS: "contiguous",
@@ -39,26 +47,25 @@ _PLACEMENTS: dict[int, Placement] = {
 class Hdf5Object(Node):
     """A group, a dataset or a committed datatype."""
 
-    def __init__(
-        self, container: Container, name: str, file: InputFile, item: Id, identity: Identity
-    ) -> None:
+    def __init__(self, container: Container, name: str, found: Found, address: int) -> None:
         super().__init__(container, name)
-        self.file = file
-        self.identity = identity
-        self.attribute_names = attribute_names(item)
+        # Where it is stored, which links may have led to.
+        self.file, self.stored_name = found.location
+        self.identity: Identity = (self.file.path, address)
+        self.attribute_names = attribute_names(found.item)
 
     @property
     def is_elsewhere(self) -> bool:
         """Whether an external link led to it."""
-        return self.identity[0] != self.file.path
+        return self.file.named is not None
 
     def item(self) -> Id:
-        return self.file.object(self.name)
+        return self.file.object(self.stored_name)
 
     def _read_attrs(self, names: Iterable[str]) -> Attrs:
         if not (names := list(names)):
             return {}
-        with failing_as(f"{self.address}: its attributes cannot be read"):
+        with self.file.reading(f"{self.address}: its attributes cannot be read"):
             item = self.item()
             return {name: read_attribute(item, name, self.file) for name in names}
 
@@ -74,39 +81,82 @@ class Hdf5Group(Hdf5Object, GroupNode):
 
 
 class ExternalLink(LinkNode):
-    def __init__(self, container: Container, name: str, file_name: str, path: str) -> None:
+    def __init__(self, container: Container, name: str, home: InputFile, file_name: str, path: str) -> None:
         super().__init__(container, name, "external", f"{file_name}:/{path.lstrip('/')}")
-        self.file_name, self.path = file_name, path
+        self.home, self.file_name, self.path = home, file_name, path
 
 
 class Hdf5Tensor(Hdf5Object, TensorNode):
+    chunks: Shape | None = None
+    pipeline: Pipeline = ()
+    # Where the values start in the file, if they are one plain stretch of it.
+    offset: int | None = None
+    # MATLAB stores an empty array as its shape. `shape` and `dtype` are the array's, the rest is as stored.
+    is_matlab_empty = False
+
     def __init__(
-        self, container: Container, name: str, file: InputFile, item: Id, identity: Identity
+        self, container: Container, name: str, found: Found, address: int, within: tuple[Identity, ...] = ()
     ) -> None:
-        super().__init__(container, name, file, item, identity)
-        stored = item.get_type()
+        """`within` has the virtual datasets that it is a source of."""
+        super().__init__(container, name, found, address)
+        self._within, item = within, found.item
+        stored, creation = item.get_type(), item.get_create_plist()
         self.element = element = describe(stored)
         self.has_committed_type = bool(stored.committed())
-        self.type_name, self.labels = element.name, element.labels
+        self.type_name = element.name
         self.dtype = None if element.form is None else element.dtype
-        extent = item.shape
+        self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
+        extent = self._virtual_extent(item, creation) if self.placement == "virtual" else item.shape
         self.is_null = extent is None
         self.shape = None if extent is None else extent + element.axes
-        creation = item.get_create_plist()
-        self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
         self.has_fill_value = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        self.chunks: Shape | None = None
-        self.pipeline: Pipeline = ()
-        # Where the values start in the file, if they are one plain stretch of it.
-        self.offset: int | None = None
         if self.placement == "chunked":
             self.chunks = creation.get_chunk() + element.axes
             self.pipeline = read_pipeline(creation)
-            return
-        self.stored_bytes = item.get_storage_size()
+        else:
+            self.stored_bytes = item.get_storage_size()
         if self.placement == "contiguous" and element.plain and extent is not None:
             is_allocated = self.stored_bytes >= max(1, math.prod(extent) * stored.get_size())
             self.offset = item.get_offset() if is_allocated else None
+        if matlab.EMPTY in self.attribute_names:
+            self._read_matlab_shape(item)
+
+    def _virtual_extent(self, item: Id, creation: Id) -> Shape | None:
+        if can_grow(item, creation):
+            # `open` gives the cause.
+            with suppress(TensorError):
+                return self._mappings.shape
+        extent: Shape | None = stored_space(item, creation).shape
+        return extent
+
+    @cached_property
+    def _mappings(self) -> Mappings:
+        if self.identity in self._within or len(self._within) > _MAX_NESTING:
+            raise TensorError("its virtual sources lead round in a circle")
+
+        def source(found: Found) -> Hdf5Tensor:
+            within = (*self._within, self.identity)
+            return Hdf5Tensor(self.container, found.location.name, found, address_of(found.item), within)
+
+        item = self.item()
+        creation = item.get_create_plist()
+        return Mappings(creation, stored_space(item, creation).shape, self.file, source)
+
+    def _read_matlab_shape(self, item: Id) -> None:
+        is_list = self.shape is not None and len(self.shape) == 1 and 0 < self.shape[0] <= MAX_AXES
+        if not is_list or self.dtype is None or self.dtype.kind != "u" or self.lies_outside:
+            return
+        lengths = read_region(item, self.element, whole(item.shape), None).tolist()
+        if 0 in lengths and np.all(read_attribute(item, matlab.EMPTY, self.file)):
+            self.shape, self.is_matlab_empty = tuple(reversed(lengths)), True
+            self.dtype = matlab.dtype_of(text_attribute(item, matlab.CLASS, self.file))
+            self.type_name, self.chunks, self.pipeline = dtype_name(self.dtype), None, ()
+
+    @cached_property
+    def labels(self) -> tuple[object, ...]:  # type: ignore[override]
+        with self.file.reading(f"{self.address}: its group cannot be read"):
+            role = role_of(self, self.file, self.stored_name)
+        return self.element.labels if role is None else (*self.element.labels, role)
 
     @property
     def lies_outside(self) -> bool:
@@ -115,7 +165,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
     @cached_property
     def stored_bytes(self) -> int:
         # For chunks this walks the whole index, so it is not asked before it is needed.
-        with failing_as(f"{self.address}: its chunks cannot be listed"):
+        with self.file.reading(f"{self.address}: its chunks cannot be listed"):
             return int(self.item().get_storage_size())
 
     def storage(self) -> Storage:
@@ -152,30 +202,46 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         return load_layout(self._read_attrs([LAYOUT_KEY])[LAYOUT_KEY])
 
     def open(self) -> Source:
+        if matlab.CLASS in self.attribute_names and len(self.shape or ()) > 1 and self.file.is_matlab:
+            matlab.note_reversed_axes()
+        if self.is_matlab_empty:
+            return InMemory(np.empty(self.shape or (), self.dtype))
         if self.dtype is None:
             raise TensorError(no_form(self.element), "It can be listed, and copied to HDF5 as it is.")
         if self.shape is None:
             raise TensorError("it has a null dataspace, and so no shape and no values")
         check_rank(len(self.shape))
         if self.offset is not None:
-            return FileArray(self._data_file(), self.offset, self.shape, self.dtype)
-        place, pipeline = Place(self.file, self.name, self.address), self.pipeline
-        with failing_as("its storage cannot be traced"):
-            if self.placement == "virtual":
-                self.file.require_other_files()
-                pipeline = virtual_filters(self.item(), self.file)
-            elif self.placement == "external":
-                place = place._replace(raw_folder=raw_folder(self.item(), self.file))
-        if not codec.supports(pipeline):
-            require_filters(pipeline)
+            return FileArray(self.file.source, self.offset, self.shape, self.dtype)
+        label = f"{self.file.label}:{self.stored_name}" if self._within else self.address
+        place = Place(self.file, self.stored_name, label)
+        if self.lies_outside:
+            with self.file.reading("its storage cannot be traced"):
+                return self._open_virtual(label) if self.placement == "virtual" else self._open_raw(place)
+        if not codec.supports(self.pipeline):
+            require_filters(self.pipeline)
         if self.chunks is None:
-            return DatasetSource(place, self.shape, self.element, pipeline)
-        return ChunkedSource(place, self.shape, self.element, pipeline, self.chunks, self._data_file())
+            source = DatasetSource(place, self.shape, self.element)
+        else:
+            source = ChunkedSource(place, self.shape, self.element, self.pipeline, self.chunks)
+        source.measure_objects()
+        return source
 
-    def _data_file(self) -> ByteSource:
-        if not self.is_elsewhere:
-            return self.file.source
-        other = LocalFile(self.identity[0])
-        # An external link may lead to the very file that this job writes in place.
-        other.may_change = True
-        return other
+    def _open_virtual(self, label: str) -> Source:
+        if self._mappings.shape + self.element.axes != self.shape:
+            raise TensorError(
+                "its virtual sources changed while they were being read", "Run the command again."
+            )
+        return VirtualSource(label, self._mappings, self.element, fill_value(self.item(), self.element))
+
+    def _open_raw(self, place: Place) -> Source:
+        assert self.shape is not None
+        files = RawFiles(self.item(), self.file)
+        if self.element.plain:
+            return FileArray(files, 0, self.shape, self.element.dtype)
+        if files.folder is None:
+            raise TensorError(
+                f"its raw files hold {self.type_name}, which can be read only on the disk",
+                f"Copy them and {self.file.label} there.",
+            )
+        return DatasetSource(place._replace(raw_files=files), self.shape, self.element)

@@ -12,7 +12,7 @@ from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.types.objects import StoredReference, from_library
 
 
-def _names_by_address(item: Id) -> dict[int, str]:
+def names_by_address(item: Id) -> dict[int, str]:
     root = h5o.open(item, b"/")
     names = {address_of(root): ""}
 
@@ -27,15 +27,14 @@ def _names_by_address(item: Id) -> dict[int, str]:
 def _follow(reference: Any, item: Id, file: InputFile) -> Reference:
     if not reference:
         return Reference(None)
-    home = file.home_of(item)
     # `h5r.get_name` would search the whole file for each reference.
-    names = file.kept("hdf5 names", home, lambda: _names_by_address(item), 4 << 20)
+    names = file.kept("hdf5 names", None, lambda: names_by_address(item), 4 << 20)
     try:
         address = address_of(h5r.dereference(reference, item))
         space = h5r.get_region(reference, item) if isinstance(reference, h5r.RegionReference) else None
     except LIBRARY_ERRORS:
         return Reference("(a deleted object)")
-    return StoredReference(names.get(address, "(an object with no name)"), (home, address), space)
+    return StoredReference(names.get(address, "(an object with no name)"), (file.path, address), space)
 
 
 def with_own_objects(values: HostArray, dtype: DType, item: Id, file: InputFile) -> HostArray:

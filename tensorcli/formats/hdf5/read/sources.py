@@ -2,8 +2,9 @@
 
 import math
 import os
+import sys
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from h5py import h5d, h5p
@@ -13,10 +14,11 @@ from tensorcli.core.blocks import Grain
 from tensorcli.core.chunks import ChunkPart, chunk_parts, clipped, count_chunks
 from tensorcli.core.dtypes import native
 from tensorcli.core.errors import TensorError
-from tensorcli.core.regions import Index, Region, Shape, shape_of, shifted, size_of, to_slices, whole
+from tensorcli.core.regions import Index, Region, Shape, shape_of, shifted, size_of, to_slices, unravel, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, StoredChunk, can_list_chunks
-from tensorcli.formats.hdf5.library import Id, failing_as, to_path
+from tensorcli.formats.hdf5.library import Id, to_path
+from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.references import with_own_objects
 from tensorcli.formats.hdf5.transfer import read_region
@@ -24,7 +26,6 @@ from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import Element, describe
 from tensorcli.formats.hdf5.types.filters import Pipeline, require_filters
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.source import ByteSource
 
 _LIBRARY_CACHE_BYTES = 4 << 20
 # Listing one chunk takes about as long as decoding this many bytes.
@@ -32,6 +33,9 @@ _LISTING_BYTES = 1 << 10
 # The most chunks that an index may hold, and the most in a dataset that counts as sparse.
 MAX_INDEXED = 1 << 20
 _MAX_SPARSE = 1 << 16
+# The most elements, and bytes, that are read to learn how long a dataset's strings are.
+_SAMPLES, _SAMPLED_BYTES = 256, 8 << 20
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Place(NamedTuple):
@@ -39,8 +43,16 @@ class Place(NamedTuple):
     name: str
     # What messages call it.
     label: str
-    # Where the files of external storage are.
-    raw_folder: str | None = None
+    raw_files: RawFiles | None = None
+
+
+def _held_bytes(value: Any) -> int:
+    """The memory of a string, a sequence or a record, with all that is in it."""
+    if isinstance(value, np.void) and value.dtype.names:
+        return sum(_held_bytes(value[name]) for name in value.dtype.names)
+    if isinstance(value, np.ndarray):
+        return value.nbytes + (sum(map(_held_bytes, value.flat)) if value.dtype.hasobject else 0)
+    return sys.getsizeof(value)
 
 
 class _Opened:
@@ -49,8 +61,8 @@ class _Opened:
     def __init__(self, source: "DatasetSource") -> None:
         access = h5p.create(h5p.DATASET_ACCESS)
         access.set_chunk_cache(8191, source.cache_bytes, 0.75)
-        if source.raw_folder is not None:
-            access.set_efile_prefix(os.fsencode(source.raw_folder))
+        if source.raw_files is not None:
+            access.set_efile_prefix(os.fsencode(source.raw_files.folder or ""))
         self.dataset = h5d.open(source.file.handle(), to_path(source.name), access)
         self.element = describe(self.dataset.get_type())
         self.lock = threading.Lock()
@@ -64,16 +76,32 @@ class DatasetSource(Source):
     """Any dataset that NumPy has a form for, read by the library."""
 
     chunks: Shape | None = None
+    pipeline: Pipeline = ()
 
-    def __init__(self, place: Place, shape: Shape, element: Element, pipeline: Pipeline) -> None:
-        """`pipeline` has its own filters, or those of a virtual dataset's sources."""
+    def __init__(self, place: Place, shape: Shape, element: Element) -> None:
         super().__init__(shape, native(element.dtype))
-        self.file, self.name, self.label, self.raw_folder = place
+        self.file, self.name, self.label, self.raw_files = place
         self.path = self.file.source.path
-        self.pipeline = pipeline
         if element.axes:
             self.grain = Grain.of(len(shape), (1,) * (len(shape) - len(element.axes)) + element.axes)
         self.decode_bytes = math.prod(element.axes) * self.dtype.itemsize
+
+    def measure_objects(self) -> None:
+        """Size blocks by the longest of some strings or sequences, which the type says nothing of."""
+        if not self.dtype.hasobject or self.size < 2:
+            return
+        seen = 0
+        # A small file cannot hold much. Steps of the golden ratio cover all of a tensor from the start.
+        for number in range(min(_SAMPLES, self.size, self.file.source.size >> 18)):
+            index = unravel(int(number * _GOLDEN_RATIO % 1 * self.size), self.shape)
+            try:
+                size = _held_bytes(self.load(tuple(range(at, at + 1) for at in index)))
+            except TensorError:
+                # The read that needs this element will give the cause.
+                return
+            self.element_bytes, seen = max(self.element_bytes, size), seen + size
+            if seen > _SAMPLED_BYTES:
+                return
 
     @property
     def cache_bytes(self) -> int:
@@ -86,13 +114,14 @@ class DatasetSource(Source):
         require_filters(self.pipeline)
         opened = self.opened()
         values = read_region(opened.dataset, opened.element, region, self.chunks)
-        self.file.source.check_unchanged()
+        if self.raw_files is not None:
+            self.raw_files.check_unchanged()
         return with_own_objects(values, opened.element.dtype, opened.dataset, self.file)
 
     def load(self, region: Region) -> HostArray:
         if not size_of(region):
             return np.empty(shape_of(region), self.dtype)
-        with failing_as(f"{self.label}: its data cannot be read"):
+        with self.file.reading(f"{self.label}: its data cannot be read"):
             return self._load(region)
 
     def _load(self, region: Region) -> HostArray:
@@ -105,16 +134,10 @@ class ChunkedSource(DatasetSource):
     chunks: Shape
 
     def __init__(
-        self,
-        place: Place,
-        shape: Shape,
-        element: Element,
-        pipeline: Pipeline,
-        chunks: Shape,
-        data: ByteSource,
+        self, place: Place, shape: Shape, element: Element, pipeline: Pipeline, chunks: Shape
     ) -> None:
-        super().__init__(place, shape, element, pipeline)
-        self.data, self.stored, self.chunks = data, element.dtype, chunks
+        super().__init__(place, shape, element)
+        self.data, self.stored, self.pipeline, self.chunks = self.file.source, element.dtype, pipeline, chunks
         self.grain = Grain.of(self.ndim, chunks)
         self.chunk_bytes = math.prod(chunks) * self.stored.itemsize
         if pipeline:

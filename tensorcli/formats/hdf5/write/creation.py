@@ -10,6 +10,7 @@ from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.hdf5.library import Id
 from tensorcli.formats.hdf5.read.nodes import Hdf5Tensor
+from tensorcli.formats.hdf5.read.virtual.mappings import stored_space
 from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.filters import FLETCHER32, require_filters
 from tensorcli.formats.hdf5.write.draft import track_attribute_order
@@ -22,9 +23,9 @@ def without_array(stored: Id) -> Id:
 
 def _max_shape(spec: TensorSpec, shape: Shape) -> Shape:
     """An axis that could grow still can."""
-    if (origin := hdf5_origin(spec)) is None:
+    if (origin := hdf5_origin(spec)) is None or origin.is_matlab_empty:
         return shape
-    space = origin.item().get_space()
+    space = stored_space(item := origin.item(), item.get_create_plist())
     limits = dict(enumerate(space.get_simple_extent_dims(maxdims=True)))
     growing = {axis: limit for axis, limit in limits.items() if limit > space.shape[axis]}
     axes = zip(origin_axes(spec), shape, strict=False)
@@ -58,7 +59,7 @@ def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
     return creation
 
 
-def create_dataset(file: Id, path: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
+def create_dataset(group: Id, last: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
     assert spec.shape is not None and spec.dtype is not None
     shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]
     creation = _with_fill_value(hdf5_origin(spec), plan, spec.dtype)
@@ -73,5 +74,5 @@ def create_dataset(file: Id, path: bytes, spec: TensorSpec, plan: Plan, stored: 
     creation.set_alloc_time(h5d.ALLOC_TIME_EARLY if is_stretch else h5d.ALLOC_TIME_DEFAULT)
     creation.set_fill_time(h5d.FILL_TIME_NEVER if is_stretch else h5d.FILL_TIME_IFSET)
     return h5d.create(
-        file, path, stored, h5s.create_simple(shape, limits), track_attribute_order(creation), links
+        group, last, stored, h5s.create_simple(shape, limits), track_attribute_order(creation), links
     )

@@ -1,5 +1,6 @@
 """The file being written, kept from the failed writes that make HDF5 crash when it closes."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,9 +12,11 @@ from h5py import h5f, h5fd, h5p
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, reason
+from tensorcli.formats.hdf5.paths import Paths
 from tensorcli.storage.local import WritableFile, reserve, write_all
 
 _MAX_WITHHELD_BYTES = 64 << 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Stream:
@@ -84,6 +87,8 @@ def track_attribute_order(creation: Id) -> Id:
 class Draft:
     """An HDF5 file open for writing. It takes no lock, since the transaction holds that."""
 
+    paths: Paths
+
     def __init__(self, path: str, label: str) -> None:
         self.label = label
         self.data = WritableFile(path, label)
@@ -105,12 +110,14 @@ class Draft:
         creation.set_userblock(len(user_block))
         with self.writing():
             self.handle = h5f.create(os.fsencode(self.data.path), h5f.ACC_TRUNC, creation, self._access())
+            self.paths = Paths(self.handle)
             self._stream.seek(0)
             self._stream.write(user_block)
 
     def open(self, *, in_place: bool) -> None:
         with self.writing():
             self.handle = h5f.open(os.fsencode(self.data.path), h5f.ACC_RDWR, self._access())
+            self.paths = Paths(self.handle)
             if in_place:
                 # Inputs may be read from this file, so its metadata changes only when it is closed.
                 settings = self.handle.get_mdc_config()
@@ -130,11 +137,9 @@ class Draft:
         except LIBRARY_ERRORS as error:
             failure = error
         if failure := self._stream.failure or failure:
-            if isinstance(failure, OSError) and failure.errno:
-                raise TensorError(
-                    f"cannot write {self.label}: {os.strerror(failure.errno)}",
-                    "Free some space, or write elsewhere.",
-                ) from failure
+            if isinstance(failure, OSError) and failure.errno in _NO_ROOM:
+                # The transaction says which limit was reached, and what to do about it.
+                raise OSError(failure.errno, os.strerror(failure.errno)) from failure
             subject = f"{self.label}:{name}" if name else self.label
             raise TensorError(f"cannot write {subject}: {reason(failure)}") from failure
         interrupts.checkpoint()

@@ -40,7 +40,7 @@ class MetadataCopier:
         self._postponed.append(step)
 
     def _open(self, name: str) -> Id:
-        return h5o.open(self.draft.handle, to_path(name))
+        return self.draft.paths.open(name)
 
     def datatype(self, stored: Id, origin: Hdf5Object) -> Id:
         """The type for the new file: the copy of a committed one, where that was made."""
@@ -67,8 +67,7 @@ class MetadataCopier:
     ) -> None:
         """Give an object its attributes. Those of an HDF5 origin keep their exact types, but for `own`."""
         stored = origin if isinstance(origin, Hdf5Object) else None
-        # `h5o.get_comment` gives freed memory.
-        if stored is not None and (comment := stored.file.handle().get_comment(to_path(stored.name))):
+        if stored is not None and (comment := stored.file.comment(stored.stored_name)):
             h5o.set_comment(self._open(name), comment)
         if not attrs:
             return

@@ -150,7 +150,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
     assert shape is not None and dtype is not None
     element_axes: Shape
     keeps_type, element_axes = False, ()
-    if origin is not None and _has_same_dtype(spec, origin):
+    if origin is not None and _has_same_dtype(spec, origin) and not origin.is_matlab_empty:
         # A stored type that is narrower than its NumPy form, such as a 12-bit integer, might not hold
         # the values that other inputs bring.
         keeps_type = spec.facts.labels == origin.labels and (

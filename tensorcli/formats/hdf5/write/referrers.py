@@ -1,22 +1,26 @@
 """What stays in a file and points at a tensor that is replaced. A reference is an address, not a name."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from h5py import h5a, h5o, h5r, h5s
+from h5py import h5a, h5d, h5o, h5r, h5s, h5t
 
+from tensorcli.core import interrupts
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import plan_c_order
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Reference
 from tensorcli.core.regions import Region
-from tensorcli.formats.hdf5.library import Id, to_bytes, to_path
+from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_bytes, to_path
 from tensorcli.formats.hdf5.read.attributes import read_array
 from tensorcli.formats.hdf5.read.container import Hdf5File
-from tensorcli.formats.hdf5.read.nodes import Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.links import Found, Location
+from tensorcli.formats.hdf5.read.nodes import Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.read.references import names_by_address
 from tensorcli.formats.hdf5.transfer import write_region
 from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.objects import StoredReference, to_library
@@ -24,6 +28,23 @@ from tensorcli.formats.hdf5.write.attributes import write_array
 from tensorcli.formats.hdf5.write.draft import Draft
 from tensorcli.formats.hdf5.write.metadata import note_names
 from tensorcli.formats.hdf5.write.scales import SCALE_LISTS
+
+
+def _holds_references(item: Id) -> bool:
+    if isinstance(item, h5d.DatasetID) and item.get_type().detect_class(h5t.REFERENCE):
+        return True
+    attributes = (h5a.open(item, index=at) for at in range(h5a.get_num_attrs(item)))
+    return any(attribute.get_type().detect_class(h5t.REFERENCE) for attribute in attributes)
+
+
+def _objects_with_references(file: InputFile) -> Iterator[Found]:
+    """HDF5 has no index of references, so every object is opened, but no more is asked of it than that."""
+    for name in names_by_address(file.object("")).values():
+        interrupts.checkpoint()
+        # What cannot be opened cannot be mended either.
+        with suppress(*LIBRARY_ERRORS):
+            if _holds_references(item := file.object(name)):
+                yield Found(Location(file, name), item)
 
 
 class Referrers:
@@ -38,11 +59,10 @@ class Referrers:
                 if isinstance(node := existing.find(name), Hdf5Tensor) and not node.is_elsewhere:
                     self._replaced[name] = node
         self._identities = {node.identity for node in self._replaced.values()}
-        root = existing.find("")
-        assert isinstance(root, Hdf5Group)
-        for each in (root, *existing.walk(root)) if self._replaced else ():
-            if isinstance(each, Hdf5Object) and each.name not in self._replaced:
-                self._search(each)
+        for found in _objects_with_references(existing.file) if self._replaced else ():
+            if found.location.name not in self._replaced:
+                kind = Hdf5Tensor if isinstance(found.item, h5d.DatasetID) else Hdf5Object
+                self._search(kind(existing, found.location.name, found, address_of(found.item)))
 
     def _is_affected(self, values: HostArray, dtype: Any) -> bool:
         found: list[Reference] = []
@@ -59,7 +79,7 @@ class Referrers:
                     self._steps.append(partial(self._write_attribute, node.name, key, values, stored.copy()))
         if not isinstance(node, Hdf5Tensor) or node.is_null or node.dtype is None:
             return
-        if node.element.has_references:
+        if node.element.has_references and not node.lies_outside:
             source = node.open()
             for region in plan_c_order(source.shape, max(1 << 16, math.prod(node.element.axes))):
                 if self._is_affected(values := source.load(region), node.element.dtype):

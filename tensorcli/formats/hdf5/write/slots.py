@@ -15,7 +15,7 @@ from tensorcli.core.regions import Index, Region, Shape, shape_of, to_slices, wh
 from tensorcli.core.sink import Slot
 from tensorcli.core.tensor import Extent, Tensor
 from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, can_list_chunks
-from tensorcli.formats.hdf5.library import Id, failing_as, to_path
+from tensorcli.formats.hdf5.library import Id
 from tensorcli.formats.hdf5.read.sources import MAX_INDEXED, ChunkedSource
 from tensorcli.formats.hdf5.transfer import read_region, write_region
 from tensorcli.formats.hdf5.types import codec
@@ -124,7 +124,7 @@ class DatasetSlot(Slot):
                 self._write(self.dataset, region, values, lambda reference: None)
 
     def _reopened(self) -> Id:
-        return h5d.open(self.draft.handle, to_path(self.name))
+        return self.draft.paths.open(self.name)
 
     def _write(self, dataset: Id, region: Region, values: HostArray, relink: Relink) -> None:
         write_region(
@@ -151,7 +151,7 @@ class DatasetSlot(Slot):
     def _move(self, extent: Extent) -> bool:
         source, region, origin = extent
         assert isinstance(source, ChunkedSource) and self.fill is not None
-        with failing_as(f"{source.label}: its chunks cannot be listed"):
+        with source.file.reading(f"{source.label}: its chunks cannot be listed"):
             stored = source.opened().dataset
             count = stored.get_num_chunks()
             is_same_type = stored.get_type().equal(self.dataset.get_type())

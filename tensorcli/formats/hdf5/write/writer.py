@@ -7,22 +7,27 @@ from contextlib import closing, contextmanager
 
 from h5py import h5g, h5l, h5o, h5p, h5t
 
-from tensorcli.core.address import ancestors, join_name
+from tensorcli.core.address import join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import label_conflict, role_among
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
 from tensorcli.core.nodes import Container, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, Holds, LinkSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, tensor_specs
+from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import Id, failing_as, to_bytes, to_path
 from tensorcli.formats.hdf5.read.container import Hdf5File
+from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.formats.hdf5.types.elements import describe, stored_type
+from tensorcli.formats.hdf5.write import matlab_variables
 from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
 from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
 from tensorcli.formats.hdf5.write.draft import Draft, track_order
-from tensorcli.formats.hdf5.write.metadata import MetadataCopier
+from tensorcli.formats.hdf5.write.external_links import moved_link
+from tensorcli.formats.hdf5.write.metadata import MetadataCopier, note_names
 from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_written, plan_storage
 from tensorcli.formats.hdf5.write.referrers import Referrers
 from tensorcli.formats.hdf5.write.scales import Replacement, Scales
@@ -45,6 +50,11 @@ def _user_block(specs: Sequence[Spec]) -> bytes:
     return b""
 
 
+def _group_of(spec: Spec) -> str:
+    """The innermost group that it needs."""
+    return spec.name if isinstance(spec, GroupSpec) else spec.name.rpartition("/")[0]
+
+
 def _write_layout(dataset: Id, layout: Layout) -> None:
     remove_attribute(dataset, LAYOUT_KEY)
     if layout:
@@ -59,7 +69,7 @@ class Writer(FileSink):
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
     ) -> None:
         super().__init__(title, holds, transaction, existing)
-        self._is_open = self._is_modifying = False
+        self._is_open = self._is_modifying = self._is_matlab = False
         self._plans: dict[str, Plan] = {}
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
         self._queue: deque[Spec] = deque()
@@ -68,6 +78,9 @@ class Writer(FileSink):
         self._replaced: list[Id] = []
         self._replacements: list[Replacement] = []
         self._referrers: Referrers | None = None
+        # The input files that the library reads from, and the external links that each remark is about.
+        self._origins: set[InputFile] = set()
+        self._link_remarks: dict[str, dict[str, None]] = {}
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
 
@@ -97,10 +110,19 @@ class Writer(FileSink):
             return False
         root = container.find("")
         assert isinstance(root, Hdf5Group)
-        if any(isinstance(node, Hdf5Tensor) and node.lies_outside for node in container.walk(root)):
-            return False
+        for node in container.walk(root):
+            if isinstance(node, Hdf5Tensor) and node.lies_outside:
+                return False
+            if isinstance(node, ExternalLink) and self._file_name_for(node) != node.file_name:
+                return False
         self.transaction.clone(source=container.file.source)
         return True
+
+    def _file_name_for(self, link: ExternalLink) -> str:
+        file_name, remark = moved_link(link, self.transaction.target)
+        if remark:
+            self._link_remarks.setdefault(remark, {})[link.name] = None
+        return file_name
 
     def _open(self, size: int, specs: Sequence[Spec] = ()) -> None:
         existing = self.existing if isinstance(self.existing, Hdf5File) else None
@@ -108,8 +130,10 @@ class Writer(FileSink):
         self._draft, self._is_open = Draft(path, self.path), True
         self._metadata = MetadataCopier(self._draft, None if existing is None else existing.file.path)
         if existing is None:
-            self._draft.create(_user_block(specs))
+            self._draft.create(user_block := _user_block(specs))
+            self._is_matlab = user_block.startswith(matlab.SIGNATURE)
         else:
+            self._is_matlab = existing.file.is_matlab
             self._draft.open(in_place=self.transaction.in_place)
 
     def begin(self, specs: Sequence[Spec]) -> None:
@@ -119,6 +143,7 @@ class Writer(FileSink):
                 self._plans[spec.name] = plan_storage(spec, is_alone=len(tensors) == 1)
         for remark in dict.fromkeys(plan.remark for plan in self._plans.values() if plan.remark):
             note(remark)
+        self._refuse_foreign_codes(tensors)
         self._scales = Scales(tensors, is_new_file=self.existing is None)
         wanted = self._find_groups(specs)
         if isinstance(self.existing, Hdf5File):
@@ -131,6 +156,7 @@ class Writer(FileSink):
                     self._remove(name)
         for item in specs:
             if isinstance(item.origin, Hdf5Object):
+                self._origins.add(item.origin.file)
                 self._metadata.names.setdefault(item.origin.identity, item.name)
                 if isinstance(item, TensorSpec) and not item.verbatim:
                     self._metadata.reshaped.add(item.origin.identity)
@@ -140,11 +166,24 @@ class Writer(FileSink):
             if isinstance(item.origin, Hdf5Group):
                 self._commit_datatypes(item.name, item.origin)
 
+    def _refuse_foreign_codes(self, tensors: Sequence[TensorSpec]) -> None:
+        """Codes that replace others must suit the categories that stay beside them."""
+        for spec in tensors:
+            categories = join_name(_group_of(spec), "categories")
+            if self.existing is None or role_among(spec.facts.labels) != "codes" or categories in self._plans:
+                continue
+            old = self.existing.find(spec.name)
+            if isinstance(old, TensorNode) and (why := label_conflict(spec.facts.labels, old.labels)):
+                raise TensorError(
+                    f"{old.address} cannot be replaced on its own: {why}",
+                    "Copy the group that holds both the codes and the categories.",
+                )
+
     def _find_groups(self, specs: Sequence[Spec]) -> list[str]:
         """The groups that are needed, outermost first. Those that the destination has are merged into."""
         wanted: dict[str, None] = {}
         for spec in specs:
-            wanted.update(dict.fromkeys([*ancestors(spec.name), *[spec.name] * isinstance(spec, GroupSpec)]))
+            wanted.update(dict.fromkeys(missing_groups(_group_of(spec), wanted)))
         for name in wanted if self.existing is not None else ():
             assert self.existing is not None
             if name.rpartition("/")[0] in self._groups and isinstance(
@@ -165,19 +204,21 @@ class Writer(FileSink):
                 if self.transaction.in_place:
                     self._replaced.append(item)
             file.unlink(path)
+            self._draft.paths.forget()
 
-    def _make_groups(self, names: Sequence[str]) -> None:
-        for name in names:
-            if name not in self._groups:
-                creation = track_order(h5p.create(h5p.GROUP_CREATE))
-                h5g.create(self._draft.handle, to_path(name), self._links(name), creation)
-                self._groups.add(name)
+    def _make_groups(self, innermost: str) -> None:
+        for name in missing_groups(innermost, self._groups):
+            creation = track_order(h5p.create(h5p.GROUP_CREATE))
+            group = h5g.create(*self._draft.paths.place(name), self._links(name), creation)
+            self._groups.add(name)
+            if self._is_matlab:
+                matlab_variables.describe_group(group, name)
 
     def _commit_datatypes(self, group: str, origin: Hdf5Group) -> None:
         for last, datatype in origin.datatypes.items():
             name = join_name(group, last)
             with self._draft.writing(name):
-                self._make_groups(ancestors(name))
+                self._make_groups(group)
                 if not self._draft.handle.links.exists(to_path(name)):
                     self._metadata.commit_datatype(name, datatype, self._links(name))
 
@@ -185,7 +226,9 @@ class Writer(FileSink):
         file, path, links = self._draft.handle, to_path(spec.name), self._links(spec.name)
         origin, target = spec.origin, to_bytes(spec.target)
         if isinstance(origin, ExternalLink):
-            file.links.create_external(path, to_bytes(origin.file_name), to_bytes(origin.path), links)
+            file.links.create_external(
+                path, to_bytes(self._file_name_for(origin)), to_bytes(origin.path), links
+            )
         elif origin.kind == "soft":
             file.links.create_soft(path, target, links)
         elif origin.kind == "hard" and spec.target.lstrip("/") in self._written:
@@ -203,33 +246,34 @@ class Writer(FileSink):
             isinstance(spec := self._queue.popleft(), TensorSpec) and spec.name == until
         ):
             with self._draft.writing(spec.name):
+                self._make_groups(_group_of(spec))
                 if isinstance(spec, GroupSpec):
-                    self._make_groups([*ancestors(spec.name), spec.name])
                     self._metadata.describe(spec.name, spec.attrs, spec.origin, {})
                 elif isinstance(spec, LinkSpec):
-                    self._make_groups(ancestors(spec.name))
                     self._link(spec)
 
     def _copy_object(self, origin: Hdf5Tensor, name: str) -> Id:
         options = h5p.create(h5p.OBJECT_COPY)
         options.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
-        # The library's copy fails on a path that passes through a soft link.
-        parent, _, last = name.rpartition("/")
-        group = h5o.open(self._draft.handle, to_path(parent))
-        h5o.copy(origin.item(), b".", group, to_bytes(last), options, self._links(name))
-        return h5o.open(self._draft.handle, to_path(name))
+        try:
+            h5o.copy(origin.item(), b".", *self._draft.paths.place(name), options, self._links(name))
+        finally:
+            origin.file.source.check_unchanged()
+        return self._draft.paths.open(name)
 
-    def _create(self, spec: TensorSpec, plan: Plan) -> tuple[Id, Slot]:
-        origin = hdf5_origin(spec)
+    def _create(self, spec: TensorSpec, plan: Plan) -> tuple[Id, Slot | None]:
+        origin, links = hdf5_origin(spec), self._links(spec.name)
+        group, last = self._draft.paths.place(spec.name)
+        if self._is_matlab and matlab_variables.is_empty_variable(spec):
+            return matlab_variables.create_empty(group, last, spec, links), None
         if origin is not None and plan.keeps_type:
             stored = self._metadata.datatype(origin.item().get_type(), origin)
             stored = stored if plan.element_axes else without_array(stored)
         else:
             assert spec.dtype is not None
-            stored = stored_type(spec.dtype)
-        dataset = create_dataset(
-            self._draft.handle, to_path(spec.name), spec, plan, stored, self._links(spec.name)
-        )
+            is_special = self._is_matlab and spec.dtype.kind == "c"
+            stored = matlab_variables.complex_type(spec.dtype) if is_special else stored_type(spec.dtype)
+        dataset = create_dataset(group, last, spec, plan, stored, links)
         if plan.chunks is None and plan.size and describe(stored).plain:
             return dataset, stretch_slot(self._draft, dataset)
         is_sparse = origin is not None and is_partly_written(origin)
@@ -243,7 +287,7 @@ class Writer(FileSink):
         self._advance(spec.name)
         plan, origin = self._plans[spec.name], hdf5_origin(spec)
         with self._draft.writing(spec.name):
-            self._make_groups(ancestors(spec.name))
+            self._make_groups(_group_of(spec))
             if origin is not None and plan.as_is:
                 dataset, slot = self._copy_object(origin, spec.name), None
             else:
@@ -251,6 +295,7 @@ class Writer(FileSink):
             changes = self._scales.changes.get(spec.name, {})
             self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
             _write_layout(dataset, spec.facts.layout)
+            matlab_variables.describe_tensor(dataset, spec, as_is=plan.as_is, in_matlab_file=self._is_matlab)
         yield slot
         with self._draft.writing(spec.name):
             dataset.close()
@@ -271,13 +316,15 @@ class Writer(FileSink):
         self._is_modifying = True
         self._open(0)
         with self._draft.writing(node.name):
-            dataset = h5o.open(self._draft.handle, to_path(node.name))
+            dataset = self._draft.paths.open(node.stored_name)
             slot: Slot
             if node.offset is not None:
                 slot = stretch_slot(self._draft, dataset)
             else:
                 postpone = self._metadata.postpone
-                slot = DatasetSlot(self._draft, node.name, dataset, postpone, is_new=False, is_sparse=False)
+                slot = DatasetSlot(
+                    self._draft, node.stored_name, dataset, postpone, is_new=False, is_sparse=False
+                )
         yield slot
         with self._draft.writing(node.name), closing(dataset):
             if layout is not None:
@@ -293,6 +340,10 @@ class Writer(FileSink):
                 with self._draft.writing():
                     replacement.hand_over(self._draft.handle, self._written)
             self._draft.finish()
+        for file in self._origins:
+            file.source.check_unchanged()
+        for remark, names in self._link_remarks.items():
+            note_names(remark, list(names))
         super().commit()
 
     def close(self) -> None:

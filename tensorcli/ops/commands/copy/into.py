@@ -7,6 +7,7 @@ from tensorcli.core.address import normal_name, split_index
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import dtype_name, require_number
 from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.facts import label_conflict
 from tensorcli.core.indexing import Selection, parse_index, select, selected_spans
 from tensorcli.core.layout import Layout
 from tensorcli.core.notes import note
@@ -191,6 +192,11 @@ def copy_into(
         with concerning(source.address):
             outgoing = rearranged(work.engine, outgoing_region(source, target.writing.conversion), how)
         _require_same_kind(outgoing, source, into)
+        if writing.conversion.dtype is None and (why := label_conflict(source.node.labels, into.node.labels)):
+            raise TensorError(
+                f"{source.address} cannot go into {into.address}: {why}",
+                f"To write the bare numbers, add --dtype {dtype_name(into.buffer.dtype)}.",
+            )
         into.prepare_to_read()
         inner = into.layout.geometry.box("no-padding", into.buffer.shape)
         if target.index_text is None:

@@ -1,0 +1,77 @@
+"""Keeping what is written loadable in MATLAB, which takes a variable's type from its attributes."""
+
+import math
+
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t
+
+from tensorcli.core.dtypes import DType, dtype_name, native
+from tensorcli.core.notes import note
+from tensorcli.core.sink import TensorSpec
+from tensorcli.formats.hdf5 import matlab
+from tensorcli.formats.hdf5.library import Id
+from tensorcli.formats.hdf5.read.nodes import Hdf5Object
+from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
+from tensorcli.formats.hdf5.write.draft import track_attribute_order
+
+
+def complex_type(dtype: DType) -> Id:
+    """h5py's names for the parts are r and i."""
+    part = f"f{dtype.itemsize // 2}"
+    return h5t.py_create(np.dtype([("real", part), ("imag", part)]))
+
+
+def is_empty_variable(spec: TensorSpec) -> bool:
+    assert spec.shape is not None and spec.dtype is not None
+    return not math.prod(spec.shape) and matlab.class_of(spec.dtype) is not None
+
+
+def create_empty(group: Id, last: bytes, spec: TensorSpec, links: Id) -> Id:
+    """MATLAB stores an empty array as its shape."""
+    lengths = np.array((spec.shape or ())[::-1], "u8")
+    creation = track_attribute_order(h5p.create(h5p.DATASET_CREATE))
+    dataset = h5d.create(group, last, h5t.STD_U64LE, h5s.create_simple(lengths.shape), creation, links)
+    dataset.write(h5s.ALL, h5s.ALL, lengths)
+    return dataset
+
+
+def describe_group(group: Id, name: str) -> None:
+    # MATLAB's own groups, such as #refs#, are no variables.
+    if not name.startswith("#"):
+        write_value(group, matlab.CLASS, b"struct")
+
+
+def _keeps_class(spec: TensorSpec) -> bool:
+    """Whether what it carries still holds: `char`, say, or no class at all on a sparse matrix's parts."""
+    origin = spec.origin
+    if (
+        origin is None
+        or origin.dtype is None
+        or spec.dtype is None
+        or native(origin.dtype) != native(spec.dtype)
+    ):
+        return False
+    is_matlabs_own = isinstance(origin, Hdf5Object) and origin.file.is_matlab and spec.verbatim
+    return is_matlabs_own or matlab.CLASS in spec.attrs
+
+
+def describe_tensor(dataset: Id, spec: TensorSpec, *, as_is: bool, in_matlab_file: bool) -> None:
+    """Make the attributes true of the dataset, whatever it carried from its origin."""
+    if not (in_matlab_file or matlab.CLASS in spec.attrs) or spec.shape is None or spec.dtype is None:
+        return
+    if not as_is:
+        remove_attribute(dataset, matlab.EMPTY)
+        if in_matlab_file and is_empty_variable(spec):
+            write_value(dataset, matlab.EMPTY, np.uint8(1))
+    if in_matlab_file and len(spec.shape) > 1:
+        matlab.note_reversed_axes()
+    if _keeps_class(spec):
+        return
+    remove_attribute(dataset, matlab.DECODE)
+    remove_attribute(dataset, matlab.CLASS)
+    if (name := matlab.class_of(spec.dtype)) is not None:
+        write_value(dataset, matlab.CLASS, name.encode())
+    elif in_matlab_file:
+        note(f"MATLAB has no class for {dtype_name(spec.dtype)}, so it cannot load such tensors; see --dtype")
+    if name == "logical":
+        write_value(dataset, matlab.DECODE, np.int32(1))
