@@ -93,6 +93,10 @@ class LinkNode(Node):
         self.kind = kind
         self.target = target
 
+    def leads_where(self, other: "Node") -> bool:
+        """Whether both are known to reach the same object, though their targets may be spelled apart."""
+        return False
+
 
 class TensorNode(Node, ABC):
     """A stored tensor. Making one never fails for that tensor's own faults: `open` does."""

@@ -47,6 +47,10 @@ class Tensor(ABC):
     def read(self, region: Region, backend: Backend = HOST) -> Array:
         """The values of a region that is not empty, in any memory order. Callers must not change them."""
 
+    def is_unwritten(self, region: Region) -> bool:
+        """Whether it is cheaply known that nothing is stored there, so that all of it is one fill value."""
+        return False
+
     def extents(self) -> list[Extent] | None:
         """The stored boxes that make up this tensor, if it only moves them, so a sink can adopt them."""
         return None

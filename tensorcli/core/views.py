@@ -60,7 +60,7 @@ class Sliced(View):
         super().__init__([base], shape_of(spans), base.dtype, Grain(grain.order, tuple(chunks), tuple(phase)))
         self.selection = selection
 
-    def read(self, region: Region, backend: Backend = HOST) -> Array:
+    def _base_spans(self, region: Region) -> list[range]:
         wanted = iter(region)
         spans = []
         for item in self.selection:
@@ -70,6 +70,13 @@ class Sliced(View):
                 next(wanted)
             else:
                 spans.append(item[to_slice(next(wanted))])
+        return spans
+
+    def is_unwritten(self, region: Region) -> bool:
+        return self.base.is_unwritten(tuple(s if s.step > 0 else s[::-1] for s in self._base_spans(region)))
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        spans = self._base_spans(region)
         block = self.base.read(tuple(span if span.step > 0 else span[::-1] for span in spans), backend)
         if any(span.step < 0 for span in spans):
             block = block[tuple(slice(None, None, 1 if span.step > 0 else -1) for span in spans)]

@@ -81,7 +81,8 @@ class _Comparer(Walk[Comparison]):
         )
         if actual is None or expected is None:
             return result._replace(status="extra" if actual else "missing")
-        if _kind(actual) != _kind(expected):
+        is_same_link = isinstance(actual.node, LinkNode) and actual.node.leads_where(expected.node)
+        if _kind(actual) != _kind(expected) and not is_same_link:
             detail = f"it is {_kind(actual)}, and {_kind(expected)} is expected"
             return result._replace(status="different", detail=detail)
         if isinstance(actual.node, TensorNode):

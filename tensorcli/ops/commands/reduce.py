@@ -33,6 +33,7 @@ from tensorcli.ops.execute.passes import (
 )
 from tensorcli.ops.execute.quantiles import quantiles_along
 from tensorcli.ops.execute.selection import rankable
+from tensorcli.ops.execute.unwritten import Stretch, fold_unwritten, stretches
 from tensorcli.ops.select.inputs import Input
 
 
@@ -81,6 +82,11 @@ class _ReducePass(NamedTuple):
     def fold(self, backend: Backend, numbers: range) -> State:
         return fold_blocks([self.tensor], self.grid, self.reducer, backend, numbers)
 
+    def fold_stretch(self, backend: Backend, stretch: Stretch) -> State:
+        if stretch.is_unwritten:
+            return fold_unwritten(self.tensor, self.grid, self.reducer, backend, stretch.numbers)
+        return self.fold(backend, stretch.numbers)
+
     def finish(self, backend: Backend, tile: int, state: State) -> Any:
         region, reduced = self.grid[tile * self.blocks_per_tile], self.reducer.reduced
         spans = ((axis in reduced, span) for axis, span in enumerate(region))
@@ -105,15 +111,14 @@ def _fill(
         plan = read_pass("reducing", [tensor], -(-tiles // (batch // per_tile)), grid.block_elements)
         target.store(engine.map(sweep.whole_tiles, split_range(tiles, batch // per_tile), plan))
         return
-    tasks_per_tile = -(-per_tile // batch)
-    stretches = (
-        shifted(part, tile * per_tile) for tile in range(tiles) for part in split_range(per_tile, batch)
-    )
-    states = engine.map(
-        sweep.fold, stretches, read_pass("reducing", [tensor], tiles * tasks_per_tile, grid.block_elements)
-    )
+    planned = [
+        list(stretches(tensor, grid, shifted(range(per_tile), tile * per_tile), batch))
+        for tile in range(tiles)
+    ]
+    plan = read_pass("reducing", [tensor], sum(map(len, planned)), grid.block_elements)
+    states = engine.map(sweep.fold_stretch, itertools.chain.from_iterable(planned), plan)
     for tile, state in enumerate(states):
-        for more in itertools.islice(states, tasks_per_tile - 1):
+        for more in itertools.islice(states, len(planned[tile]) - 1):
             state = reducer.merge(engine.backend, state, more)
         target.store([[sweep.finish(engine.backend, tile, state)]])
 

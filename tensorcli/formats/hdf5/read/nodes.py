@@ -1,6 +1,7 @@
 """The objects of an HDF5 file. Each is described once, while it is open, and keeps no identifier."""
 
 import math
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Literal
 import numpy as np
 from h5py import h5d
 
+from tensorcli.core.address import normal_name
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
@@ -22,7 +24,7 @@ from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribu
 from tensorcli.formats.hdf5.read.conventions import role_of, text_attribute
 from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
-from tensorcli.formats.hdf5.read.links import Found
+from tensorcli.formats.hdf5.read.links import LINK_FOLDERS, Found
 from tensorcli.formats.hdf5.read.sources import ChunkedSource, DatasetSource, Place
 from tensorcli.formats.hdf5.read.virtual.mappings import Mappings, can_grow, stored_space
 from tensorcli.formats.hdf5.read.virtual.source import VirtualSource, fill_value
@@ -84,6 +86,19 @@ class ExternalLink(LinkNode):
     def __init__(self, container: Container, name: str, home: InputFile, file_name: str, path: str) -> None:
         super().__init__(container, name, "external", f"{file_name}:/{path.lstrip('/')}")
         self.home, self.file_name, self.path = home, file_name, path
+
+    def target_file(self) -> InputFile | None:
+        with suppress(TensorError):
+            return self.home.neighbour(self.file_name, LINK_FOLDERS)
+        return None
+
+    def leads_where(self, other: Node) -> bool:
+        if not isinstance(other, ExternalLink) or normal_name(other.path) != normal_name(self.path):
+            return False
+        first, second = self.target_file(), other.target_file()
+        if not (first and second and first.is_local and second.is_local):
+            return False
+        return os.path.samefile(first.path, second.path)
 
 
 class Hdf5Tensor(Hdf5Object, TensorNode):

@@ -70,6 +70,9 @@ class _Opened:
         self.touched = 0
         self.may_list = source.chunks is not None and can_list_chunks(self.dataset)
         self.index: ChunkIndex | None = None
+        self.is_unallocated = (
+            source.chunks is None and not source.raw_files and not self.dataset.get_storage_size()
+        )
 
 
 class DatasetSource(Source):
@@ -127,6 +130,14 @@ class DatasetSource(Source):
     def _load(self, region: Region) -> HostArray:
         return self._load_by_library(region)
 
+    def is_unwritten(self, region: Region) -> bool:
+        # The parts of an array datatype may each have a fill value of their own.
+        with self.file.reading(f"{self.label}: its storage cannot be read"):
+            return not self.opened().element.axes and self._is_unwritten(region)
+
+    def _is_unwritten(self, region: Region) -> bool:
+        return self.opened().is_unallocated
+
 
 class ChunkedSource(DatasetSource):
     """Once enough is read to pay for an index, chunks are decoded here and unwritten ones are skipped."""
@@ -170,6 +181,10 @@ class ChunkedSource(DatasetSource):
                     opened.index = ChunkIndex(opened.dataset, self.shape, self.chunks)
                 opened.may_list = False
             return opened.index
+
+    def _is_unwritten(self, region: Region) -> bool:
+        index = self._index(region)
+        return index is not None and not any(index.within(region))
 
     def fill_value(self, unwritten: Index) -> HostArray:
         """What a chunk that was never written holds, in a shape that broadcasts."""

@@ -3,8 +3,6 @@
 import os
 from typing import NamedTuple
 
-from tensorcli.core.errors import TensorError
-from tensorcli.formats.hdf5.read.links import LINK_FOLDERS
 from tensorcli.formats.hdf5.read.nodes import ExternalLink
 
 
@@ -19,11 +17,7 @@ def moved_link(link: ExternalLink, destination: str) -> MovedLink:
     name, folder = link.file_name, os.path.dirname(destination)
     if not link.home.is_local:
         return MovedLink(name, "the files that these external links point to are not copied")
-    try:
-        target = link.home.neighbour(name, LINK_FOLDERS)
-    except TensorError:
-        target = None
-    if target is None:
+    if (target := link.target_file()) is None:
         return MovedLink(name)
     there = os.path.join(folder, name)
     if os.path.exists(there):

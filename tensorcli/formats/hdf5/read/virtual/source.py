@@ -108,6 +108,9 @@ class VirtualSource(Source):
         is_near = (self._bounds[..., 0] <= last) & (self._bounds[..., 1] > first)
         return [self._pieces[number] for number in np.flatnonzero(is_near.all(axis=1))]
 
+    def is_unwritten(self, region: Region) -> bool:
+        return not self.fill.ndim and not self._near(region)
+
     def load(self, region: Region) -> HostArray:
         if not size_of(region):
             return np.empty(shape_of(region), self.dtype)
