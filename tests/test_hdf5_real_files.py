@@ -36,13 +36,16 @@ def check_stats(entry, values):
         assert stats["mean"] == pytest.approx(finite.mean(), rel=1e-6, abs=1e-9 * np.abs(finite).max())
 
 
+def values_of(dataset):
+    # MATLAB stores an empty array as its shape.
+    return np.empty(dataset[()][::-1]) if "MATLAB_empty" in dataset.attrs else np.asarray(dataset[()])
+
+
 def numbers(path, entries):
     """What h5py reads of the tensors that it can judge."""
     with h5py.File(path) as file:
         datasets = {entry["name"]: file[entry["name"]] for entry in entries if entry["dtype"] not in NO_JUDGE}
-        return {
-            name: np.asarray(each[()]) for name, each in datasets.items() if each.dtype.base.kind in "biufc"
-        }
+        return {name: values_of(each) for name, each in datasets.items() if each.dtype.base.kind in "biufc"}
 
 
 @pytest.mark.parametrize("name", FILES or ["none"])
