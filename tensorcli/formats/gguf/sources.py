@@ -1,6 +1,7 @@
 """The values of GGUF tensors that are not plain arrays in the file."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,32 +15,37 @@ from tensorcli.formats.gguf.types import BLOCK_TYPES, BlockType
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource
 
-# Dequantizing makes several temporaries, which for so many values stay in the processor's cache.
-_PIECE_VALUES = 1 << 18
+# Dequantizing makes several temporaries, so a region that is larger than the usual block goes in pieces.
+_PIECE_VALUES = 1 << 19
+_SPARSE_READ_VALUES = 1 << 17
 # With a step of so many blocks, it is cheaper to read each column's blocks than all that lie between.
 _FAR_STEP_BLOCKS = 256
 
 
+def _codec(kind: BlockType) -> Any:
+    """The package's class for a type. Its `dequantize` calls the same, but row by row, and then copies."""
+    from gguf import quants
+
+    if (codec := getattr(quants, kind.name, None)) is None:
+        raise TensorError(
+            f"the gguf package cannot dequantize {kind.name}", "A newer one may: pip install -U gguf"
+        )
+    codec.init_grid()
+    return codec
+
+
 def _dequantize(blocks: HostArray, kind: BlockType) -> HostArray:
     """The values of blocks that are given as rows of bytes."""
-    from gguf import GGMLQuantizationType, dequantize
-
-    # As one row, since the package loops over rows in Python. Damaged scales give NaN, and need no warning.
+    # Damaged scales give NaN, which needs no warning.
     with np.errstate(all="ignore"):
-        values: HostArray = dequantize(blocks.reshape(1, -1), GGMLQuantizationType(kind.code))
-    return values.reshape(-1, kind.values)
+        return np.asarray(_codec(kind).dequantize_blocks(blocks), FLOAT32)
 
 
 def _check_readable(kind: BlockType, is_big_endian: bool) -> None:
     if is_big_endian and kind.swapped_at is None:
         raise TensorError(f"{kind.name} has no settled big-endian form", "Use the little-endian model.")
     if kind.code not in BLOCK_TYPES:
-        try:
-            _dequantize(np.zeros(kind.size, np.uint8), kind)
-        except NotImplementedError:
-            raise TensorError(
-                f"the gguf package cannot dequantize {kind.name}", "A newer one may: pip install -U gguf"
-            ) from None
+        _codec(kind)
 
 
 class Dequantized(Source):
@@ -57,9 +63,12 @@ class Dequantized(Source):
         stored = self._blocks.load(blocks).reshape(-1, 1).view(np.uint8)
         for at in self._swapped_at:
             stored[:, [at, at + 1]] = stored[:, [at + 1, at]]
-        values = np.empty((len(stored), self.kind.values), FLOAT32)
-        for piece in map(to_slice, split_range(len(stored), _PIECE_VALUES // self.kind.values)):
-            values[piece] = _dequantize(stored[piece], self.kind)
+        if len(stored) <= (piece_blocks := _PIECE_VALUES // self.kind.values):
+            values = _dequantize(stored, self.kind)
+        else:
+            values = np.empty((len(stored), self.kind.values), FLOAT32)
+            for piece in map(to_slice, split_range(len(stored), piece_blocks)):
+                values[piece] = _dequantize(stored[piece], self.kind)
         return values.reshape(*shape_of(blocks[:-1]), -1)
 
     def load(self, region: Region) -> HostArray:
@@ -70,7 +79,7 @@ class Dequantized(Source):
         if len(columns) > 1 and columns.step >= _FAR_STEP_BLOCKS * width:
             return np.concatenate([self.load((*rows, range(at, at + 1))) for at in columns], -1)
         blocks = range(columns[0] // width, columns[-1] // width + 1)
-        if math.prod(map(len, rows)) * len(blocks) * width > max(2 * size_of(region), _PIECE_VALUES):
+        if math.prod(map(len, rows)) * len(blocks) * width > max(2 * size_of(region), _SPARSE_READ_VALUES):
             # Most of these values are not wanted, so they must not all be in memory at once.
             axis, *parts = halves(region)
             return np.concatenate([self.load(part) for part in parts], axis)
