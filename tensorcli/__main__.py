@@ -7,7 +7,18 @@ import warnings
 from contextlib import suppress
 
 from tensorcli.cli import signals, stdio
-from tensorcli.core import interrupts
+from tensorcli.core import interrupts, processor
+
+
+def _suit_numpy_to_the_processor() -> None:
+    if not (settings := processor.numpy_settings()):
+        return
+    os.environ.update(settings)
+    try:
+        import numpy  # noqa: F401
+    except RuntimeError:
+        # A NumPy that was compiled for this very processor cannot do without its features, nor load twice.
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, processor.DISABLED_FEATURES: ""})
 
 
 def run() -> None:
@@ -20,6 +31,7 @@ def run() -> None:
     cancellation = interrupts.Cancellation()
     try:
         signals.install(cancellation)
+        _suit_numpy_to_the_processor()
         stdio.install()
         from tensorcli.cli.app import main
 

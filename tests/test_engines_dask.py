@@ -5,14 +5,16 @@ import pkgutil
 import signal
 import socket
 import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from tensorcli.core import processor
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
@@ -20,6 +22,7 @@ from tensorcli.engines import dask, dask_cluster
 from tensorcli.engines.base import Pass, Progress
 from tensorcli.engines.registry import EngineOptions
 from tests.conftest import spawn
+from tests.cpu_descriptions import describe_cpu
 from tests.engine_rigs import Cluster, wait_until
 
 pytest_plugins = ["tests.engine_rigs"]
@@ -216,3 +219,90 @@ def test_a_worker_is_killed_while_spilling_or_compressing(cli, cluster, x, monke
     assert victim.wait(10) == -signal.SIGKILL
     with h5py.File("y.h5") as file:
         assert np.array_equal(file["x"], np.sort(x) if "sort" in words else x)
+
+
+@contextmanager
+def slow_link(address, bytes_per_second):
+    """A proxy on loopback for the scheduler at `address`. Gives its own address, and the sizes sent back."""
+    received = []
+
+    def forward(source, target, is_reply):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+                if is_reply:
+                    received.append(len(data))
+                    time.sleep(len(data) / bytes_per_second)
+        target.close()
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                near = server.accept()[0]
+                far = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+                for ends in ((near, far, False), (far, near, True)):
+                    threading.Thread(target=forward, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"tcp://127.0.0.1:{server.getsockname()[1]}", received
+        server.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_reply_that_takes_seconds_to_arrive_is_fetched_once(cluster):
+    values = np.random.default_rng(0).standard_normal(1 << 18, np.float32)
+    np.save("x.npy", values)
+    with slow_link(cluster.address, values.nbytes / 2.5) as (address, received):
+        process = spawn("transform", "x.npy", "--expr", "-x", "-o", "-", "--scheduler", address)
+        try:
+            out, _ = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert out.endswith((-values).tobytes())
+    assert values.nbytes / 2 < sum(received) < 1.5 * values.nbytes
+
+
+@pytest.mark.parametrize(
+    ("stuck", "stop_signal"),
+    [("worker", signal.SIGINT), ("scheduler", signal.SIGTERM), ("local worker", signal.SIGTERM)],
+)
+def test_a_signal_stops_a_job_whose_cluster_is_stuck(cluster, x, stuck, stop_signal):
+    where = ("--engine=dask", "--threads=1") if stuck == "local worker" else ("--scheduler", cluster.address)
+    process = spawn("transform", "x.npy", "--expr", "-x", "-o", "y.npy", "--memory", "4K", *where)
+    victims = []
+    try:
+        wait_until(lambda: any(path.stat().st_size for path in Path().glob(".y.npy*")))
+        if stuck == "local worker":
+            children = psutil.Process(process.pid).children()
+            victims = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        else:
+            victims = [cluster.scheduler] if stuck == "scheduler" else cluster.processes[1:3]
+        assert victims
+        for victim in victims:
+            victim.send_signal(signal.SIGSTOP)
+        # Long enough for the job to be waiting for them.
+        time.sleep(1.2)
+        process.send_signal(stop_signal)
+        assert process.communicate(timeout=15) == (b"", b"")
+    finally:
+        process.kill()
+        for victim in victims:
+            with suppress(psutil.NoSuchProcess):
+                victim.send_signal(signal.SIGCONT)
+    assert process.returncode == 128 + stop_signal
+    assert os.listdir() == ["x.npy"]
+
+
+def disabled_features(backend, item):
+    """As the process had them when it started, which is before it imported NumPy."""
+    return psutil.Process().environ().get(processor.DISABLED_FEATURES, "")
+
+
+def test_local_workers_avoid_avx512_on_zen_4_and_the_caller_is_left_alone(monkeypatch):
+    describe_cpu(monkeypatch, "Zen 4")
+    before = dict(os.environ)
+    resources = Resources(1, 1 << 30, Scratch("."))
+    with closing(dask.start(EngineOptions("dask"), resources, Progress())) as local:
+        assert os.environ == before
+        [found] = local.map(disabled_features, [0], Pass("", 0, 1, 0))
+    assert "X86_V4" in found.split() and os.environ == before

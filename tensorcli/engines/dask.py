@@ -1,11 +1,12 @@
 """The Dask engine: the CPU engine's tasks, in the workers of a cluster that shares the file system."""
 
+import asyncio
 import pickle
 import time
 from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from collections.abc import Coroutine, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tensorcli.core import interrupts
@@ -15,6 +16,8 @@ from tensorcli.engines import dask_cluster
 from tensorcli.engines.base import Engine, Item, Pass, Progress, Result, Task
 from tensorcli.engines.dask_worker import Parcel, open_reply
 from tensorcli.engines.registry import EngineOptions
+
+_POLL_SECONDS = 0.2
 
 
 class DaskEngine(Engine):
@@ -74,30 +77,39 @@ class DaskEngine(Engine):
             "Check its log, and run the command again.",
         )
 
+    @contextmanager
+    def _asking(self, request: Coroutine[Any, Any, Any]) -> Iterator[Future[Any]]:
+        """Run a request on the client's thread. A timeout of Dask's own would cancel it halfway."""
+        answer = asyncio.run_coroutine_threadsafe(request, self._client.loop.asyncio_loop)
+        try:
+            yield answer
+        except (CancelledError, OSError) as error:
+            raise self._lost_scheduler() from error
+        finally:
+            answer.cancel()
+
     def _reply(self, future: Any) -> bytes:
         """Wait for one task. Dask itself would wait for ever on a cluster that has lost its workers."""
         last_staffed = time.monotonic()
-        while True:
-            try:
-                reply: bytes = future.result(timeout=1)
-            except TimeoutError:
+        with self._asking(self._client.gather(future, asynchronous=True)) as answer:
+            while not wait([answer], 5 * _POLL_SECONDS).done:
+                interrupts.checkpoint()
                 if self._has_workers():
                     last_staffed = time.monotonic()
                 elif time.monotonic() - last_staffed > dask_cluster.PATIENCE_SECONDS:
-                    raise dask_cluster.no_workers(self._address) from None
-            except (CancelledError, OSError) as error:
-                raise self._lost_scheduler() from error
-            else:
-                self._unfinished.discard(future)
-                return reply
+                    raise dask_cluster.no_workers(self._address)
+            reply: bytes = answer.result()
+        self._unfinished.discard(future)
+        return reply
 
     def _has_workers(self) -> bool:
         if self._client.status != "running":
             raise self._lost_scheduler()
-        try:
-            return bool(self._client.nthreads(callback_timeout=6 * dask_cluster.PATIENCE_SECONDS))
-        except OSError as error:
-            raise self._lost_scheduler() from error
+        patience = 6 * dask_cluster.PATIENCE_SECONDS
+        with self._asking(self._client.nthreads(asynchronous=True, callback_timeout=patience)) as answer:
+            while not wait([answer], _POLL_SECONDS).done:
+                interrupts.checkpoint()
+            return bool(answer.result())
 
     def explain(self, error: Exception) -> TensorError | None:
         if isinstance(error, self._distributed.KilledWorker):
@@ -109,11 +121,21 @@ class DaskEngine(Engine):
             return TensorError(f"a Dask worker lacks {error.name}", "Install it on every worker.")
         return None
 
+    def _is_busy(self) -> bool:
+        return any(not future.done() for future in self._unfinished)
+
     def settle(self) -> None:
         # Cancelling would not stop a task that has begun, only hide it. There are few, so they run out.
         with interrupts.deferred(), suppress(TensorError):
-            while any(not future.done() for future in self._unfinished) and self._has_workers():
-                time.sleep(0.02)
+            try:
+                while self._is_busy() and self._has_workers():
+                    interrupts.checkpoint()
+                    time.sleep(0.02)
+            except interrupts.Interrupted:
+                # A worker may be stuck. If it wakes, the drafts are gone, and it creates no file itself.
+                deadline = time.monotonic() + dask_cluster.GRACE_SECONDS
+                while self._is_busy() and time.monotonic() < deadline:
+                    time.sleep(0.02)
         self._unfinished.clear()
 
     def close(self) -> None:

@@ -1,24 +1,30 @@
 """Starting a Dask cluster on loopback, or joining a running one and checking its workers."""
 
+import asyncio
 import logging
 import os
 import pkgutil
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import Any
 
+import numpy as np
+
 from tensorcli import __version__
-from tensorcli.core import interrupts
+from tensorcli.core import interrupts, processor
 from tensorcli.core.errors import TensorError, missing_extra
 from tensorcli.core.resources import Resources
 from tensorcli.engines.dask_worker import version_error
 
 # How long a scheduler may take to answer, or be without workers.
 PATIENCE_SECONDS = 5.0
+# How long a cancelled run waits for a task, a worker or a scheduler that may never answer.
+GRACE_SECONDS = 1.0
 
+_BEFORE_SPAWNING = "distributed.nanny.pre-spawn-environ"
 _LOCAL_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -60,6 +66,35 @@ def _deaf_to_terminal() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def _worker_settings() -> dict[str, str]:
+    settings = processor.numpy_settings()
+    required = np.show_config(mode="dicts")["SIMD Extensions"]["baseline"]
+    return {} if set(settings.get(processor.DISABLED_FEATURES, "").split()) & set(required) else settings
+
+
+def _restore_environment(before: dict[str, str | None]) -> None:
+    """Dask gives a worker its variables by setting them in this process, which may be another program's."""
+    for name, value in before.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+async def _close_workers(cluster: Any) -> None:
+    """One that does not end in time is killed. The cluster's own `close` would wait far longer."""
+    nannies = cluster.workers.values()
+    await asyncio.gather(*(nanny.close(timeout=GRACE_SECONDS) for nanny in nannies), return_exceptions=True)
+
+
+def _leave(client: Any) -> None:
+    """A scheduler that does not answer drops the client's tasks when the connection ends."""
+    # An abandoned request fails as the client closes, which asyncio would report whenever it is collected.
+    client.loop.asyncio_loop.set_exception_handler(lambda loop, context: None)
+    with suppress(OSError):
+        client.close(timeout=GRACE_SECONDS)
+
+
 def start_local(resources: Resources, cleanup: ExitStack) -> Any:
     """A client of a new cluster that has `resources.threads` threads in all."""
     distributed = import_distributed()
@@ -67,7 +102,12 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
 
     folder = resources.scratch.new_path()
     os.mkdir(folder)
-    cleanup.enter_context(dask.config.set({**_LOCAL_SETTINGS, "temporary-directory": folder}))
+    variables = {**dask.config.get(_BEFORE_SPAWNING), **_worker_settings()}
+    before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
+    # A worker that is started again sets them again.
+    cleanup.callback(_restore_environment, before)
+    settings = {**_LOCAL_SETTINGS, "temporary-directory": folder, _BEFORE_SPAWNING: variables}
+    cleanup.enter_context(dask.config.set(settings))
     # A process costs a second of start-up and 100 MiB, and NumPy lets a few threads share one well.
     sizes = (4, 3, 2, 1) if resources.threads > 4 else (1,)
     threads = next(size for size in sizes if resources.threads % size == 0)
@@ -84,9 +124,11 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
             memory_limit=0,
             silence_logs=logging.CRITICAL,
         )
+        _restore_environment(before)
         cleanup.callback(cluster.close)
+        cleanup.callback(cluster.sync, _close_workers, cluster)
         client = distributed.Client(cluster, set_as_default=False)
-        cleanup.callback(client.close)
+        cleanup.callback(_leave, client)
     interrupts.checkpoint()
     return client
 
@@ -107,7 +149,7 @@ def join(address: str, cleanup: ExitStack) -> Any:
             f"cannot reach a Dask scheduler at {address}: {error.__cause__ or error}",
             "Give the address that `dask scheduler` prints, such as tcp://HOST:8786.",
         ) from error
-    cleanup.callback(client.close)
+    cleanup.callback(_leave, client)
     try:
         client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
     except TimeoutError as error:
