@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.geometry import TO_THE_END, Padding
 from tensorcli.core.regions import Shape, check_rank
+from tensorcli.core.renaming import RenameRule, parse_rule
 from tensorcli.core.sink import Compression
 
 Value = TypeVar("Value")
@@ -70,6 +71,38 @@ def scale(text: str) -> float:
     if slash and not real(bottom):
         raise _not(text, "a number")
     return real(top) / real(bottom) if slash else float(real(text))
+
+
+def number_or_address(read: Callable[[str], Value]) -> Callable[[str], Value | str]:
+    def either(text: str) -> Value | str:
+        try:
+            return read(text)
+        except TensorError:
+            # An address has a suffix, a name or a template. Anything else is a number gone wrong.
+            if text == "-" or re.search(r"\.[A-Za-z]|:|\{name\}", text) or os.path.exists(text):
+                return text
+            raise
+
+    return either
+
+
+def rename_rules(text: str) -> list[RenameRule]:
+    """One rule, or those of `@FILE`: a rule a line, apart from blank lines and those that start with #."""
+    if not text.startswith("@"):
+        return [parse_rule(text)]
+    try:
+        with open(os.path.expanduser(text[1:]), encoding="utf-8-sig") as file:
+            lines = [line.strip() for line in file]
+    except OSError as error:
+        raise TensorError(f"cannot read {text[1:]}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise TensorError(f"{text[1:]} is not UTF-8 text", "Save it as UTF-8.") from error
+    rules = []
+    for number, line in enumerate(lines, 1):
+        if line and not line.startswith("#"):
+            with concerning(f"{text[1:]}, line {number}"):
+                rules.append(parse_rule(line))
+    return rules
 
 
 def size(text: str) -> int:

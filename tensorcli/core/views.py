@@ -190,6 +190,29 @@ class Broadcast(View):
         return backend.xp.broadcast_to(self.base.read(source, backend), shape_of(region))
 
 
+class Stretched(Broadcast):
+    """Each value of the base repeated over a block. The last block on an axis may be short."""
+
+    def __init__(self, base: Tensor, shape: Shape, block: Shape) -> None:
+        super().__init__(base, shape)
+        self.block = block
+        # Picking values out needs the backend's own indexing.
+        self.computes = True
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        xp = backend.xp
+        source = tuple(
+            span if size == 1 else range(span[0] // size, span[-1] // size + 1)
+            for span, size in zip(region, self.block, strict=True)
+        )
+        values = self.base.read(source, backend)
+        for axis, (span, size) in enumerate(zip(region, self.block, strict=True)):
+            if size > 1 and len(source[axis]) > 1:
+                places = xp.arange(span.start, span.stop, span.step) // size - source[axis].start
+                values = xp.take(values, places, axis=axis)
+        return xp.broadcast_to(values, shape_of(region))
+
+
 def with_leading_axes(base: Tensor, rank: int) -> Tensor:
     return sliced(base, (*[None] * (rank - base.ndim), *whole(base.shape)))
 

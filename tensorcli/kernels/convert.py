@@ -21,6 +21,8 @@ from tensorcli.core.floats import float_format
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.primitives import first_at
 
+ROUNDINGS = ("away", "even", "floor", "trunc")
+
 
 def does_not_fit(value: Any, index: Index, dtype: DType) -> TensorError:
     return TensorError(
@@ -128,25 +130,76 @@ class Dequantize(NamedTuple):
         return real
 
 
-class Quantize(NamedTuple):
-    """Halves round away from zero and values saturate; NaN is an error unless `saturate_nan`."""
+def _exact(backend: Backend, block: Array, dtype: DType) -> Array:
+    return backend.widen(block, dtype).astype(FLOAT64)
+
+
+class DequantizeBy(NamedTuple):
+    """With a block of scales and a block of zero points, both in float64."""
 
     source: DType
+
+    def __call__(self, backend: Backend, region: Region, block: Array, scales: Array, zeros: Array) -> Array:
+        real = _exact(backend, block, self.source)
+        real -= zeros
+        real *= scales
+        return real
+
+
+class Rounder(NamedTuple):
+    """The last step of quantizing. Values saturate, and NaN is an error unless `saturate_nan`."""
+
     target: DType
-    scale: float
-    zero_point: int
+    rounding: str
     saturate_nan: bool
 
-    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
-        xp = backend.xp
-        steps = backend.widen(block, self.source).astype(FLOAT64) / self.scale
-        if not self.saturate_nan:
-            refuse_marked(backend, region, steps, xp.isnan(steps), self.target)
+    def _whole(self, xp: Any, steps: Array) -> Array:
+        if self.rounding != "away":
+            return {"even": xp.rint, "floor": xp.floor, "trunc": xp.trunc}[self.rounding](steps)
         # Adding a half before truncating would round 0.49999999999999994 up.
         rounded = xp.trunc(steps)
         rounded += xp.copysign((xp.abs(steps - rounded) >= 0.5).astype(FLOAT64), steps)
-        rounded += self.zero_point
-        return _to_integer(backend, region, rounded, self.target, saturate=True)
+        return rounded
+
+    def store(self, backend: Backend, region: Region, steps: Array, zero_point: Any) -> Array:
+        xp = backend.xp
+        if is_float(self.target):
+            # Adding a zero point of 0 would turn -0 into 0.
+            shifted = xp.where(zero_point == 0, steps, steps + zero_point)
+            return _to_float(backend, region, shifted, self.target, saturate=True)
+        if not self.saturate_nan:
+            refuse_marked(backend, region, steps, xp.isnan(steps), self.target)
+        return _to_integer(backend, region, self._whole(xp, steps) + zero_point, self.target, saturate=True)
+
+
+class Quantize(NamedTuple):
+    source: DType
+    scale: float
+    zero_point: int
+    rounder: Rounder
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        steps = _exact(backend, block, self.source) / self.scale
+        return self.rounder.store(backend, region, steps, self.zero_point)
+
+
+class QuantizeBy(NamedTuple):
+    """With a block of scales and a block of zero points, both in float64."""
+
+    source: DType
+    rounder: Rounder
+
+    def __call__(self, backend: Backend, region: Region, block: Array, scales: Array, zeros: Array) -> Array:
+        xp, real = backend.xp, _exact(backend, block, self.source)
+        # A channel of zeros has the scale 0, which holds no other value.
+        unusable = ~xp.isfinite(scales) | ((scales == 0) & (real != 0))
+        if bool(unusable.any()):
+            index, scale = first_at(xp, unusable, region, scales)
+            raise TensorError(
+                f"the value at index {list(index)} has the scale {backend.download(scale)[0]}",
+                "Check the scales.",
+            )
+        return self.rounder.store(backend, region, real / xp.where(scales == 0, 1.0, scales), zeros)
 
 
 class Unpack(NamedTuple):

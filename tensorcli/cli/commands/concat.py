@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, cast
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import Repeated, argument, flag, option
@@ -13,6 +13,11 @@ EXAMPLES = (
 )
 
 
+def _axis(text: str) -> tuple[str, int]:
+    pattern, _, number = text.rpartition("=")
+    return pattern, values.integer(number)
+
+
 def command(
     addresses: Annotated[
         list[str], argument("ADDRESS...", "Tensors, patterns, groups or files, in the order to join them.")
@@ -20,8 +25,17 @@ def command(
     *,
     output: Annotated[str, option("--output", "-o", metavar="DESTINATION", help=OUTPUT_HELP)],
     axis: Annotated[
-        int, option("--axis", read=values.integer, metavar="N", help="The axis to join along; 0 by default.")
-    ] = 0,
+        Repeated,
+        option(
+            "--axis",
+            read=_axis,
+            metavar="N",
+            help="The axis to join along; 0 by default. PATTERN=N is for those names. May be repeated.",
+        ),
+    ] = None,
+    by_name: Annotated[
+        bool, flag("--by-name", help="Join name by name, whatever the addresses are.")
+    ] = False,
     stack: Annotated[bool, flag("--stack", help="Join along a new axis.")] = False,
     once: Annotated[
         Repeated,
@@ -48,7 +62,11 @@ def command(
     natural order: 2 before 10.
     """
     check_output(setup.call, output)
-    options = ConcatOptions(axis, stack, once or (), append, drop_conflicts)
+    axes = cast(list[tuple[str, int]], axis or [])
+    plain = next((number for pattern, number in reversed(axes) if not pattern), 0)
+    options = ConcatOptions(
+        plain, stack, once or (), append, drop_conflicts, by_name, [each for each in axes if each[0]]
+    )
     report_written(
         setup.call, concat(setup.start(len(addresses), exclude), addresses, output, options, writing)
     )

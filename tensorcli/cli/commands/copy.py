@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, argument, flag, option
@@ -6,6 +6,8 @@ from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.writing import WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
 from tensorcli.core.quantization import Quantization
+from tensorcli.core.scaling import Scaling
+from tensorcli.kernels.convert import ROUNDINGS
 from tensorcli.ops.commands.copy.into import copy_into, names_a_part
 from tensorcli.ops.commands.copy.new import copy
 from tensorcli.ops.write.outgoing import Rearranging
@@ -52,22 +54,56 @@ def _rearranging(
     return Rearranging(transpose, reshape, to_padding, fill)
 
 
+class _Quantizing(NamedTuple):
+    # Either this has the numbers, or `scaling` has addresses.
+    quantization: Quantization
+    scaling: Scaling | None
+    rounding: str | None
+
+
 def _quantizing(
     to_fixed_point: Annotated[
         int | None,
         option("--to-fixed-point", read=values.integer, metavar="P", help="Store round(real * 2^P)."),
     ] = None,
     to_scale: Annotated[
-        float | None, option("--to-scale", read=values.scale, metavar="S", help="Store round(real / S) + Z.")
+        Any,
+        option(
+            "--to-scale",
+            read=values.number_or_address(values.scale),
+            metavar="S",
+            help="Store round(real / S) + Z. A number, an address, or each tensor's companion: '{name}_scale'.",
+        ),
     ] = None,
     to_zero_point: Annotated[
-        int | None,
-        option("--to-zero-point", read=values.integer, metavar="Z", help="The stored value of zero."),
+        Any,
+        option(
+            "--to-zero-point",
+            read=values.number_or_address(values.integer),
+            metavar="Z",
+            help="The stored value of zero, likewise.",
+        ),
     ] = None,
-) -> Quantization:
+    rounding: Annotated[
+        str | None,
+        choice(
+            "--round",
+            among=ROUNDINGS,
+            help="Halves away from zero (the default) or to even; down; or toward zero.",
+        ),
+    ] = None,
+) -> _Quantizing:
     if to_zero_point is not None and to_scale is None:
         raise TensorError("--to-zero-point goes with a scale", "Add --to-scale.")
-    return Quantization(fixed_point=to_fixed_point, scale=to_scale, zero_point=to_zero_point)
+    if rounding is not None and (to_scale, to_fixed_point) == (None, None):
+        raise TensorError(
+            "--round is for quantizing", "Add --to-scale or --to-fixed-point; --to-scale 1 only rounds."
+        )
+    if not (scaling := Scaling(to_scale, to_zero_point)).has_tensors:
+        return _Quantizing(Quantization(to_fixed_point, to_scale, to_zero_point), None, rounding)
+    if to_fixed_point is not None:
+        raise TensorError("a fixed point cannot go with a scale or a zero point", "Give one encoding.")
+    return _Quantizing(Quantization(), scaling, rounding)
 
 
 def command(
@@ -85,9 +121,8 @@ def command(
     exclude: Exclude = None,
     writing: WritingOptions,
     how: Annotated[Rearranging, OptionGroup(_rearranging, "Rearranging (after --dtype, in this order)")],
-    quantization: Annotated[
-        Quantization,
-        OptionGroup(_quantizing, "Quantizing (with an integer --dtype; halves round away from zero)"),
+    quantizing: Annotated[
+        _Quantizing, OptionGroup(_quantizing, "Quantizing (--dtype is an integer or an 8-bit float)")
     ],
     setup: Common,
 ) -> None:
@@ -96,9 +131,20 @@ def command(
     A group or a file goes with its structure, attributes, chunks and compression.
     """
     check_output(setup.call, destination)
-    writing = writing._replace(conversion=writing.conversion._replace(quantization=quantization))
-    work = setup.start(2, exclude)
+    quantization, scaling, rounding = quantizing
+    writing = writing._replace(
+        conversion=writing.conversion._replace(quantization=quantization, rounding=rounding)
+    )
+    work = setup.start(2, exclude, has_scales=scaling is not None)
+    if scaling is not None:
+        coverage = work.reading.describe(0).scale_coverage
+        scaling = scaling._replace(axis=coverage.axis, block=coverage.block)
     if into or add or names_a_part(work, destination):
+        if scaling is not None:
+            raise TensorError(
+                "scales that are tensors quantize only into a new tensor",
+                "Pipe that on: tensorcli copy SOURCE - --to-scale ... | tensorcli copy - DESTINATION --into",
+            )
         written = copy_into(work, source, destination, how, writing, add)
     elif 1 in work.reading.numbered:
         raise TensorError(
@@ -106,5 +152,5 @@ def command(
             "Add --into, or give a new one its layout with --to-padding or --to-scale.",
         )
     else:
-        written = copy(work, source, destination, how, writing)
+        written = copy(work, source, destination, how, writing, scaling)
     report_written(setup.call, written)

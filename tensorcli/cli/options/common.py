@@ -8,6 +8,7 @@ from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.describing import ReadingOptions
 from tensorcli.core.dtypes import NUMBER_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
+from tensorcli.core.scaling import Scaling
 from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
@@ -18,6 +19,7 @@ from tensorcli.render.terminal import ColorMode
 Exclude = Annotated[
     Repeated, option("--exclude", metavar="PATTERN", help="Leave out the names that match. May be repeated.")
 ]
+OnlyCommon = Annotated[bool, flag("--common", help="Take only the names that every input has.")]
 OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
 
 
@@ -133,7 +135,14 @@ class Setup(NamedTuple):
     files: ReadOptions
     settings: RunSettings
 
-    def start(self, addresses: int, exclude: Repeated = None, *, takes_border: bool = False) -> Workspace:
+    def start(
+        self,
+        addresses: int,
+        exclude: Repeated = None,
+        *,
+        takes_border: bool = False,
+        has_scales: bool = False,
+    ) -> Workspace:
         """Check the options against the number of addresses, and start the engine."""
         if (highest := max(self.reading.numbered, default=0)) >= addresses:
             raise TensorError(
@@ -143,6 +152,13 @@ class Setup(NamedTuple):
         if self.reading.everywhere.region == "padding" and not takes_border:
             raise TensorError(
                 "--region padding is only for print and check", "Use valid, no-padding or full."
+            )
+        described = (self.reading.everywhere, *self.reading.numbered.values())
+        if not (has_scales or any(each.scaling or each.stored for each in described)) and any(
+            each.scale_coverage != Scaling() for each in described
+        ):
+            raise TensorError(
+                "--scale-axis and --scale-block are for scales that are a tensor", "Give --scale an address."
             )
         reading = self.reading._replace(exclude=exclude or ())
         return self.call.enter_context(self.call.start(self.settings).workspace(reading, self.files))

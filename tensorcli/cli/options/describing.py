@@ -10,6 +10,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import Geometry, RegionName
 from tensorcli.core.layout import Layout
 from tensorcli.core.quantization import Quantization
+from tensorcli.core.renaming import RenameRule
+from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import RawOptions
 from tensorcli.ops.select.reading import Description, Reading
 
@@ -57,6 +59,17 @@ def _raw(
     return parts
 
 
+def _scaling(named: dict[str, Any]) -> Scaling | None:
+    scaling = Scaling._make(map(named.get, ("scale", "zero_point", "scale_axis", "scale_block")))
+    if scaling.axis is not None and scaling.block is not None:
+        raise TensorError("--scale-axis and --scale-block exclude each other", "Give one of them.")
+    if not scaling.has_tensors:
+        return None
+    if "fixed_point" in named:
+        raise TensorError("a fixed point cannot go with a scale or a zero point", "Give one encoding.")
+    return scaling
+
+
 def _reading(
     raw: Annotated[dict[int | None, dict[str, Any]], OptionGroup(_raw, "Raw files (these take N= too)")],
     region: Annotated[
@@ -94,9 +107,29 @@ def _reading(
     fixed_point: Annotated[
         Repeated, _describing("--fixed-point", values.integer, "P", "real = stored / 2^P")
     ] = None,
-    scale: Annotated[Repeated, _describing("--scale", values.scale, "S", "real = (stored - Z) * S")] = None,
+    scale: Annotated[
+        Repeated,
+        _describing(
+            "--scale",
+            values.number_or_address(values.scale),
+            "S",
+            "real = (stored - Z) * S. A number, an address, or each tensor's companion: '{name}_scale'.",
+        ),
+    ] = None,
     zero_point: Annotated[
-        Repeated, _describing("--zero-point", values.integer, "Z", "The stored value of zero.")
+        Repeated,
+        _describing(
+            "--zero-point",
+            values.number_or_address(values.integer),
+            "Z",
+            "The stored value of zero, likewise.",
+        ),
+    ] = None,
+    scale_axis: Annotated[
+        Repeated, _describing("--scale-axis", values.integer, "N", "The scales lie along this axis.")
+    ] = None,
+    scale_block: Annotated[
+        Repeated, _describing("--scale-block", values.chunks, "SHAPE", "Each scale covers such a block.")
     ] = None,
     stored: Annotated[
         bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
@@ -115,11 +148,20 @@ def _reading(
         ),
     ] = None,
     field: Annotated[Repeated, _describing("--field", str, "NAME", "Read one field of records.")] = None,
+    rename: Annotated[
+        Repeated,
+        _describing(
+            "--rename",
+            values.rename_rules,
+            "RULE",
+            r"Change names as sed would: 's/^module\.//', or @FILE. May be repeated.",
+        ),
+    ] = None,
 ) -> Reading:
     typed: dict[str, Any] = dict(
         zip(
-            (*Geometry._fields, *Quantization._fields, "view", "field"),
-            (padding, valid, channels, fixed_point, scale, zero_point, view, field),
+            (*Geometry._fields, *Quantization._fields, "scale_axis", "scale_block", "view", "field"),
+            (padding, valid, channels, fixed_point, scale, zero_point, scale_axis, scale_block, view, field),
             strict=True,
         )
     )
@@ -132,21 +174,34 @@ def _reading(
                     "Give each to one address with a prefix: 1=..., 2=...",
                 )
 
+    renames = cast(list[tuple[int | None, list[RenameRule]]], rename or [])
+
     def description(*numbers: int | None) -> Description:
         """From the options for these numbers, of which a later one overrides an earlier."""
         layout = Layout()
         named: dict[str, Any] = {}
         raw_parts: dict[str, Any] = {}
         for number in numbers:
-            layout = layout.overridden_by(Layout.from_parts(parts.get(number, {})))
-            named |= parts.get(number, {})
+            own = parts.get(number, {})
+            numbers_only = {key: value for key, value in own.items() if not isinstance(value, str)}
+            layout = layout.overridden_by(Layout.from_parts(numbers_only))
+            named |= own
             raw_parts |= raw.get(number, {})
-        chosen = cast(RegionName | None, region)
+        scaling = _scaling(named)
         return Description(
-            layout, named.get("view"), named.get("field"), chosen, stored, decode, RawOptions(**raw_parts)
+            Layout(layout.geometry) if scaling else layout,
+            named.get("view"),
+            named.get("field"),
+            cast(RegionName | None, region),
+            stored,
+            decode,
+            RawOptions(**raw_parts),
+            renames=tuple(rule for number, rules in renames if number in numbers for rule in rules),
+            scaling=None if stored else scaling,
+            scale_coverage=Scaling(axis=named.get("scale_axis"), block=named.get("scale_block")),
         )
 
-    numbers = [number for number in {*parts, *raw} if number is not None]
+    numbers = [number for number in {*parts, *raw, *(number for number, _ in renames)} if number is not None]
     return Reading(
         description(None),
         own={number: description(number) for number in numbers},

@@ -26,6 +26,10 @@ def _writing(
     force: Annotated[
         bool, flag("--force", "-f", help="Replace an existing tensor. A container's other contents stay.")
     ] = False,
+    overwrite: Annotated[
+        bool,
+        flag("--overwrite", help="The file is to hold only what this command writes. It may be an input."),
+    ] = False,
     compression: Annotated[
         Any,
         option(
@@ -72,8 +76,12 @@ def _writing(
         ),
     ] = 10.0,
 ) -> Writing:
+    if overwrite and in_place:
+        raise TensorError(
+            "--overwrite makes a new file, and --in-place changes the old one", "Give one of them."
+        )
     return Writing(
-        WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size),
+WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size, overwrite),
         Conversion(dtype, saturate),
         chunks,
         compression,

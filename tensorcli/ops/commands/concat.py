@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.address import join_name, name_matcher, natural_key
+from tensorcli.core.address import name_matcher, natural_key
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import role_among
@@ -20,12 +20,13 @@ from tensorcli.core.regions import normal_axis, whole
 from tensorcli.core.sink import GroupSpec
 from tensorcli.core.views import Joined, Mapped, sliced
 from tensorcli.kernels.convert import Lengthen
-from tensorcli.ops.compare.attributes import differing, same_attribute
+from tensorcli.ops.compare.attributes import attribute_text, differing, same_attribute
 from tensorcli.ops.compare.tensors import DiffOptions, compare
 from tensorcli.ops.select.addresses import addresses_of, split_address
 from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import dotted_pattern
 from tensorcli.ops.select.operands import Operand
-from tensorcli.ops.select.walk import Row, Walk, paired_by_name
+from tensorcli.ops.select.walk import Row, Walk, paired_by_name, require_paired
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.attributes import carried_spec
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
@@ -41,6 +42,9 @@ class ConcatOptions(NamedTuple):
     once: Sequence[str] = ()
     append: bool = False
     drop_conflicts: bool = False
+    by_name: bool = False
+    # Patterns of names, each with its own axis. The last that matches counts.
+    axes_by_name: Sequence[tuple[str, int]] = ()
 
 
 def _note_dictionary_order(texts: Sequence[str]) -> None:
@@ -71,7 +75,7 @@ def _require_one_meaning(key: str, attrs: Sequence[Attrs], addresses: Sequence[s
         if not same_attribute(value, values[0]):
             decoding = "" if key == "units" else "the real values with --decode, or "
             raise TensorError(
-                f"{key} is {value} in {address}, but {values[0]} in {addresses[0]}",
+                f"{key} is {attribute_text(value)} in {address}, but {attribute_text(values[0])} in {addresses[0]}",
                 f"Join {decoding}them as they are with --drop-conflicts.",
             )
 
@@ -167,14 +171,14 @@ class _Joiner:
             return False
         return all(compare(self.work.engine, "", each, inputs[0], DiffOptions()).ok for each in inputs[1:])
 
-    def joined(self, parts: Sequence[Outgoing], inputs: Sequence[Input]) -> Outgoing:
+    def joined(self, parts: Sequence[Outgoing], inputs: Sequence[Input], axis: int) -> Outgoing:
         stack, first = self.options.stack, parts[0]
         with concerning(inputs[0].address):
             if not (first.tensor.ndim or stack):
                 raise TensorError(
                     "a 0-d tensor has no axis to join along", "Use --stack, --once or --exclude."
                 )
-            axis = normal_axis(self.options.axis, first.tensor.ndim + stack)
+            axis = normal_axis(axis, first.tensor.ndim + stack)
         self.require_agreement(parts, inputs, None if stack else axis)
         if stack:
             spans, axes = whole(first.tensor.shape), (*first.axes[:axis], None, *first.axes[axis:])
@@ -198,9 +202,11 @@ class _Joiner:
                     "--once is for tensors that are the same in all.",
                 )
 
-    def plan(self, name: str, inputs: Sequence[Input], *, once: bool = False, many: bool = False) -> Planned:
+    def plan(
+        self, name: str, inputs: Sequence[Input], axis: int, *, once: bool = False, many: bool = False
+    ) -> Planned:
         target = self.target
-        if not self.options.append and os.path.exists(target.path):
+        if not (self.options.append or target.writing.options.overwrite) and os.path.exists(target.path):
             for source in inputs:
                 has_its_name = not target.sink.holds.names or source.node.name == name
                 if has_its_name and _is_same_file(source.node.container.path, target.path):
@@ -212,7 +218,7 @@ class _Joiner:
             self.require_equal(inputs)
         once = once or (many and self.is_shared(inputs))
         parts = self.parts(inputs[:1] if once else inputs, many)
-        outgoing = parts[0]._replace(verbatim=False) if once else self.joined(parts, inputs)
+        outgoing = parts[0]._replace(verbatim=False) if once else self.joined(parts, inputs, axis)
         attrs = self.common_attrs(
             [source.attrs() for source in inputs], [source.address for source in inputs]
         )
@@ -233,23 +239,32 @@ class _ByName(Walk[PlannedItem]):
 
     def __init__(self, joiner: _Joiner, files: Sequence[Operand]) -> None:
         self.joiner, self.files = joiner, files
-        self.root = joiner.target.name or files[0].matches[0].root
-        self.unused_patterns = dict.fromkeys(joiner.options.once)
+        self.rows = paired_by_name(*files)
+        options = joiner.options
+        self.once = {
+            name for pattern in options.once for name in self._matching(f"--once {pattern}", pattern)
+        }
+        self.axes = {
+            name: axis
+            for pattern, axis in options.axes_by_name
+            for name in self._matching(f"--axis {pattern}={axis}", pattern)
+        }
+
+    def _matching(self, option: str, pattern: str) -> list[str]:
+        for matches in map(name_matcher, (pattern, dotted_pattern(pattern))):
+            names = [
+                row.name
+                for row in self.rows
+                if isinstance(row.first.node, TensorNode) and (matches(row.name) or matches(row.first.name))
+            ]
+            if names:
+                return names
+        raise TensorError(f"{option} matches no tensor", "Check the pattern.")
 
     def tensor(self, row: Row) -> Planned:
-        inputs = []
-        for file, side in zip(self.files, row.sides, strict=True):
-            if side is None or not isinstance(side.node, TensorNode):
-                raise TensorError(
-                    f"{file.text} has no tensor '{row.name}', which other inputs have",
-                    "Leave it out with --exclude.",
-                )
-            inputs.append(self.joiner.work.open(side))
-        names = (row.name, row.first.name)
-        once = [pattern for pattern in self.joiner.options.once if any(map(name_matcher(pattern), names))]
-        for pattern in once:
-            self.unused_patterns.pop(pattern, None)
-        return self.joiner.plan(join_name(self.root, row.name), inputs, once=bool(once), many=True)
+        inputs = [self.joiner.work.open(side) for side in row.present]
+        name, axis = self.joiner.target.name_of(row.first), self.axes.get(row.name, self.joiner.options.axis)
+        return self.joiner.plan(name, inputs, axis, once=row.name in self.once, many=True)
 
     def link(self, row: Row) -> None:
         note(f"links are not joined, so {row.first.node.address} is left out")
@@ -259,15 +274,13 @@ class _ByName(Walk[PlannedItem]):
         attrs = self.joiner.common_attrs(
             [group.attrs() for group in groups], [group.address for group in groups]
         )
-        return GroupSpec(join_name(self.root, row.name), attrs, groups[0])
+        return GroupSpec(self.joiner.target.name_of(row.first), attrs, groups[0])
 
     def items(self) -> list[PlannedItem]:
-        items = self.over(paired_by_name(*self.files))
-        if self.unused_patterns:
-            raise TensorError(
-                f"--once {', '.join(self.unused_patterns)} matches no tensor", "Check the pattern."
-            )
-        return items
+        require_paired(
+            self.files, self.rows, "Leave it out with --exclude, or make the names agree with --rename."
+        )
+        return self.over(self.rows)
 
 
 def _items(joiner: _Joiner, files: Sequence[Operand]) -> Sequence[PlannedItem]:
@@ -277,19 +290,25 @@ def _items(joiner: _Joiner, files: Sequence[Operand]) -> Sequence[PlannedItem]:
     several = next((file for file in groups if len(file.tensors()) > 1), None)
     names = {each.relative_name for file in groups for each in file.tensors()}
     keeps_structure = len(names) == 1 and target.sink.holds.names and not target.name
-    if len(groups) == len(files) and (several or keeps_structure):
+    if joiner.options.by_name or (len(groups) == len(files) and (several or keeps_structure)):
         return _ByName(joiner, files).items()
     if several:
         raise TensorError(
             f"{several.text} holds several tensors, and other inputs are single ones",
             f"Name one, such as {several.tensors()[0].node.address}, or a pattern.",
         )
-    if joiner.options.once:
+    if joiner.options.once or joiner.options.axes_by_name:
+        option = "--once" if joiner.options.once else "--axis PATTERN=N"
         raise TensorError(
-            "--once is for whole files or groups, which are joined name by name", "Leave it out."
+            f"{option} is for whole files or groups, which are joined name by name",
+            "Add --by-name, or leave it out.",
         )
-    tensors = [each for file in files for each in file.tensors()]
-    return [joiner.plan(target.name_for(tensors[0].name), list(map(joiner.work.open, tensors)))]
+    selected = [file.tensors() for file in files]
+    if len(files) > 1 and all(len(each) > 1 for each in selected):
+        note("all that the patterns match is joined into one tensor; --by-name gives one for each name")
+    tensors = [each for file in selected for each in file]
+    inputs = list(map(joiner.work.open, tensors))
+    return [joiner.plan(target.name_for(tensors[0].name), inputs, joiner.options.axis)]
 
 
 def concat(

@@ -85,7 +85,7 @@ class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
         if node.is_null:
             return info
         try:
-            source = Input(self.work.engine, selected, self.work.reading.describe(selected.number))
+            source = self.work.input(selected)
             picked = source.pick(source.buffer)
             info = info._replace(
                 address=source.address,
@@ -122,8 +122,8 @@ class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
 
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
     inspector, listings = _Inspector(work, options), []
-    for number, text in enumerate(texts):
-        for file in work.select(text, number, lambda error: inspector.errors.append(str(error))).by_file():
+    for operand in work.select_all(texts, lambda error: inspector.errors.append(str(error))):
+        for file in operand.by_file():
             container = file.matches[0].container
             listings.append(
                 FileListing(container.path, container.has_names, inspector.over(one_by_one(file)))

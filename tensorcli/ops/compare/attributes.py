@@ -37,3 +37,12 @@ def differing(attrs: Sequence[Attrs]) -> list[str]:
         if not all(key in each for each in attrs)
         or not all(same_attribute(attrs[0][key], each[key]) for each in attrs[1:])
     ]
+
+
+def attribute_text(value: Any) -> str:
+    """For a message: text reads as text, however it is stored."""
+    if isinstance(value, np.ndarray) and (value.size == 1 or value.dtype.kind in "SUO"):
+        value = value.reshape(-1)[0] if value.size == 1 else value.tolist()
+    if isinstance(value, list):
+        return f"[{', '.join(map(attribute_text, value))}]"
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -18,8 +18,11 @@ def names_files_by_pattern(address: Address) -> bool:
 
 
 def addresses_of(text: str) -> list[Address]:
+    return in_each_file(split_address(text))
+
+
+def in_each_file(address: Address) -> list[Address]:
     """The address, once for each file that it names."""
-    address = split_address(text)
     if not names_files_by_pattern(address):
         return [address]
     paths = matching_files(address.file)

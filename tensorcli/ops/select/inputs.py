@@ -6,7 +6,7 @@ from tensorcli.core.border import border
 from tensorcli.core.dtypes import (
     FLOAT64,
     dtype_name,
-    float_in_record,
+float_in_record, is_float,
     is_number,
     may_be_narrow_float,
     require_number,
@@ -14,24 +14,38 @@ from tensorcli.core.dtypes import (
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.indexing import Selection, parse_index, select
+from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.notes import note
 from tensorcli.core.recast import Reinterpreted, pick_field
 from tensorcli.core.regions import check_rank, whole
+from tensorcli.core.scaling import Scaling
 from tensorcli.core.tensor import Source, Tensor
 from tensorcli.core.views import Mapped, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.convert import Dequantize
+from tensorcli.kernels.convert import Dequantize, DequantizeBy
 from tensorcli.ops.execute.passes import require_memory
 from tensorcli.ops.select.decoding import OUTDATED_BY_DECODING, unpacking
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.scales import is_scalable
+
+
+def _scaled(stored: Tensor, scales: Scales) -> Tensor:
+    if not is_scalable(stored.dtype):
+        raise TensorError(
+            f"--scale and --zero-point describe stored integers or 8-bit floats, not {dtype_name(stored.dtype)}",
+            "Give them to one address with 1=..., or to multiply floats use transform.",
+        )
+    return Mapped(DequantizeBy(stored.dtype), [stored, *scales.over(stored.shape)], FLOAT64)
 
 
 class Input:
     """Opening reads no data, and raises a TensorError if the tensor or its description is at fault."""
 
-    def __init__(self, engine: Engine, selected: Selected, description: Description) -> None:
+    def __init__(
+        self, engine: Engine, selected: Selected, description: Description, scales: Scales | None = None
+    ) -> None:
         self.node = node = selected.tensor
         self.description, self.index_text = description, selected.match.index_text
         self.region: RegionName = description.region or "valid"
@@ -44,11 +58,17 @@ class Input:
         check_rank(self.source.ndim)
         recast, self._is_recast = self._recast(self.source)
         self._unpack = unpacking(node.packing(), recast.dtype) if description.decode else None
-        # The whole tensor, as `--field`, `--view` and `--decode` read it.
+        # The whole tensor, as `--field`, `--view`, `--decode` and scales that are tensors read it.
         self.buffer = self._unpacked(recast)
-        self.layout = (
-            node.layout().overridden_by(description.layout).fitted(self.buffer.shape, self.buffer.dtype)
-        )
+        self._unscaled_dtype = self.buffer.dtype
+        layout = node.layout().overridden_by(description.layout)
+        if is_scalable(self.buffer.dtype) and is_float(self.buffer.dtype) and layout.quantization.affine:
+            # A layout describes only integers.
+            scales, layout = Scales(Scaling(), *layout.quantization.affine), Layout(layout.geometry)
+        self.is_scaled = scales is not None and not description.stored
+        if scales is not None and self.is_scaled:
+            self.buffer, layout = _scaled(self.buffer, scales), Layout(layout.geometry)
+        self.layout = layout.fitted(self.buffer.shape, self.buffer.dtype)
 
     @property
     def decoded(self) -> bool:
@@ -57,7 +77,7 @@ class Input:
     @property
     def is_as_stored(self) -> bool:
         """Whether `buffer` has the very values and type that the file has."""
-        return not (self._is_recast or self.decoded)
+        return not (self._is_recast or self.decoded or self.is_scaled)
 
     def interpreted(self, source: Source) -> Tensor:
         """Other values of the stored type, read in the same way as `buffer`."""
@@ -96,7 +116,7 @@ class Input:
 
     @property
     def type_name(self) -> str:
-        return self.node.type_name if self.is_as_stored else dtype_name(self.buffer.dtype)
+        return dtype_name(self._unscaled_dtype) if self._is_recast or self.decoded else self.node.type_name
 
     def require_named_type(self) -> None:
         """Refuse bytes that are most likely narrow floats, which must not be passed over as no numbers."""
@@ -105,9 +125,10 @@ class Input:
 
     def attrs(self) -> Attrs:
         attrs = self.node.attrs()
-        return (
-            {key: attrs[key] for key in attrs if key not in OUTDATED_BY_DECODING} if self.decoded else attrs
-        )
+        outdated = OUTDATED_BY_DECODING | {"missing_value"} if self.is_scaled else OUTDATED_BY_DECODING
+        if self.decoded or self.is_scaled:
+            return {key: attrs[key] for key in attrs if key not in outdated}
+        return attrs
 
     def crop(self, buffer: Tensor) -> Tensor:
         """The chosen region of a tensor with the buffer's shape."""

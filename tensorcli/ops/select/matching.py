@@ -10,7 +10,6 @@ from tensorcli.core.address import (
     is_pattern,
     name_matcher,
     normal_name,
-    relative_name,
     split_index,
 )
 from tensorcli.core.errors import TensorError
@@ -19,7 +18,6 @@ from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNod
 from tensorcli.core.notes import note
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.files import Files
-from tensorcli.ops.select.addresses import addresses_of
 
 
 class Match(NamedTuple):
@@ -31,6 +29,18 @@ class Match(NamedTuple):
     root: str
     nodes: list[Node]
     index_text: str | None
+    # A dot, if the group is only the start that some names share, as `layers.3` is of `layers.3.bias`.
+    separator: str = "/"
+    # Whether a pattern of files found the file. Then names do not depend on how many it found.
+    has_file_pattern: bool = False
+    # The patterns of `--exclude` that left something out.
+    excluded_by: frozenset[str] = frozenset()
+
+    def relative(self, name: str) -> str:
+        """A name within the group. One outside it, or that of a tensor that was named itself, stays whole."""
+        if self.kind == "tensor" or not self.root:
+            return name
+        return "" if name == self.root else name.removeprefix(self.root + self.separator)
 
     @property
     def address(self) -> str:
@@ -82,6 +92,18 @@ def _match_pattern(container: Container, pattern: str, index_text: str | None) -
     return Match(container, "pattern", root, [node for node in inside if matches(node.name)], index_text)
 
 
+def _match_dotted(container: Container, prefix: str, index_text: str | None) -> Match:
+    group = container.find(prefix.rpartition("/")[0])
+    inside = container.walk(group) if isinstance(group, GroupNode) else ()
+    nodes = [node for node in inside if node.name.startswith(f"{prefix}.")]
+    return Match(container, "group", prefix, nodes, index_text, ".")
+
+
+def dotted_pattern(pattern: str) -> str:
+    """The pattern for the names that go on from this one with a dot."""
+    return f"{pattern.removesuffix('.')}.*"
+
+
 def _match_name(container: Container, address: Address) -> Match:
     text, index_text = address.name or "", address.index_text
     node = container.find(normal_name(text))
@@ -92,19 +114,31 @@ def _match_name(container: Container, address: Address) -> Match:
         return Match(container, "tensor", node.name, [node], index_text)
     if node is not None:
         return Match(container, "group", node.name, [node, *container.walk(node)], index_text)
-    if not is_pattern(text):
-        raise _no_such_name(container, normal_name(text))
-    return _match_pattern(container, normal_name(text), index_text)
+    name = normal_name(text)
+    if not is_pattern(name):
+        if not (match := _match_dotted(container, name.removesuffix("."), index_text)).nodes:
+            raise _no_such_name(container, name)
+        return match
+    match = _match_pattern(container, name, index_text)
+    return match if match.nodes else _match_pattern(container, dotted_pattern(name), index_text)
+
+
+def excludes(pattern: str, match: Match, node: Node) -> bool:
+    path, matches = node.container.path, name_matcher(pattern)
+    names = (node.name, match.relative(node.name), path, os.path.basename(path), node.address)
+    return any(matches(normal_name(name)) for name in names if name)
 
 
 def _filtered(match: Match, exclude: Sequence[str]) -> Match:
     if match.kind != "pattern" and not exclude:
         return match
 
+    used: set[str] = set()
+
     def excluded(node: Node) -> bool:
-        path = node.container.path
-        names = (node.name, relative_name(node.name, match.root), path, os.path.basename(path), node.address)
-        return any(name_matcher(pattern)(normal_name(name)) for pattern in exclude for name in names if name)
+        hits = [pattern for pattern in exclude if excludes(pattern, match, node)]
+        used.update(hits)
+        return bool(hits)
 
     kept = [node for node in match.nodes if not excluded(node)]
     names = {node.name for node in kept}
@@ -113,7 +147,8 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
         id(node) for node in kept if isinstance(node, LinkNode) and normal_name(node.target) not in names
     }
     nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
-    return match._replace(nodes=[node for node in nodes if not excluded(node)] if orphaned else nodes)
+    nodes = [node for node in nodes if not excluded(node)] if orphaned else nodes
+    return match._replace(nodes=nodes, excluded_by=frozenset(used))
 
 
 def match_file(files: Files, address: Address, raw: RawOptions, exclude: Sequence[str] = ()) -> Match:
@@ -132,9 +167,8 @@ def _may_match(files: Files, address: Address, raw: RawOptions) -> bool:
         return True
 
 
-def matching_addresses(files: Files, text: str, raw: RawOptions) -> list[Address]:
-    """As `addresses_of`, less the files in which a pattern for names finds nothing, unless that is all."""
-    addresses = addresses_of(text)
+def with_matches(files: Files, text: str, addresses: list[Address], raw: RawOptions) -> list[Address]:
+    """The addresses, less the files in which a pattern for names finds nothing, unless that is all."""
     if len(addresses) == 1 or not is_pattern(addresses[0].name or ""):
         return addresses
     hits = [address for address in addresses if _may_match(files, address, raw)]

@@ -1,13 +1,16 @@
 """What one address of a command line selects, in all the files that it names."""
 
 import posixpath
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorcli.core.address import normal_name, relative_name
+from tensorcli.core.address import normal_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.core.renaming import RenameRule
 from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.naming import renamed
 
 
 class Selected(NamedTuple):
@@ -29,8 +32,8 @@ class Selected(NamedTuple):
 
     @property
     def is_one_of_many(self) -> bool:
-        # A group that holds one tensor has two nodes.
-        return self.match.kind != "tensor" and len(self.match.nodes) > 2
+        nodes = self.match.nodes
+        return len(nodes) > 2 or (len(nodes) == 2 and isinstance(nodes[0], TensorNode))
 
 
 class Operand(NamedTuple):
@@ -38,20 +41,17 @@ class Operand(NamedTuple):
     number: int
     # One for each file.
     matches: list[Match]
+    renames: Sequence[RenameRule] = ()
 
     def selected(self) -> list[Selected]:
         """In the order of listing. This is the one place where objects get their names."""
-        return [
-            Selected(
-                node,
-                match,
-                self.number,
-                node.name,
-                node.name if match.kind == "tensor" else relative_name(node.name, match.root),
-            )
-            for match in self.matches
-            for node in match.nodes
-        ]
+        found = []
+        for match in self.matches:
+            names = renamed(match, self.renames).names if self.renames else None
+            for node in match.nodes:
+                if (name := node.name if names is None else names.get(node.name)) is not None:
+                    found.append(Selected(node, match, self.number, name, match.relative(name)))
+        return found
 
     def tensors(self) -> list[Selected]:
         return [each for each in self.selected() if isinstance(each.node, TensorNode)]
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
         return len(self.matches) == 1 and self.matches[0].kind == "tensor"
 
     def by_file(self) -> list["Operand"]:
-        return [Operand(match.address, self.number, [match]) for match in self.matches]
+        return [Operand(match.address, self.number, [match], self.renames) for match in self.matches]
 
     def with_hard_links_followed(self) -> "Operand":
         return self._replace(matches=[match.with_hard_links_followed() for match in self.matches])

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from tensorcli.core.dtypes import DType
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
+from tensorcli.core.renaming import RenameRule
+from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import NO_RAW_OPTIONS, RawOptions
 
 
@@ -22,11 +24,16 @@ class Description(NamedTuple):
     stored: bool = False
     decode: bool = False
     raw: RawOptions = NO_RAW_OPTIONS
+    renames: tuple[RenameRule, ...] = ()
+    # Set if a scale or a zero point is a tensor. Mere numbers are a part of `layout`.
+    scaling: Scaling | None = None
+    # Only `--scale-axis` and `--scale-block`, which `copy --to-scale` follows too.
+    scale_coverage: Scaling = Scaling()
 
     @property
     def reinterprets(self) -> bool:
         """Whether it says more of the tensor's type or layout than the file does."""
-        return bool(self.layout) or self.view is not None or self.field is not None
+        return bool(self.layout) or (self.view, self.field, self.scaling) != (None, None, None)
 
 
 class Reading(NamedTuple):

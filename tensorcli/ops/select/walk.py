@@ -1,12 +1,13 @@
 """The one way over many tensors: line the operands up in rows, then plan or do something for each row."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.ops.select.operands import Operand, Selected
 
 Outcome = TypeVar("Outcome")
@@ -48,6 +49,44 @@ def paired_by_name(*operands: Operand) -> list[Row]:
     tables = list(map(_by_name, operands))
     names = dict.fromkeys(name for table in tables for name in table)
     return [Row(name, tuple(table.get(name) for table in tables)) for name in names]
+
+
+def require_paired(operands: Sequence[Operand], rows: Sequence[Row], hint: str) -> None:
+    """Refuse a name that is a tensor in one operand and not in another."""
+    is_tensor = [
+        [side is not None and isinstance(side.node, TensorNode) for side in row.sides] for row in rows
+    ]
+    odd = [
+        (row, flags.index(False))
+        for row, flags in zip(rows, is_tensor, strict=True)
+        if any(flags) and not all(flags)
+    ]
+    if odd:
+        (row, at), more = odd[0], ", ".join(f"'{row.name}'" for row, _ in odd[1:4]) + ", ..." * (len(odd) > 4)
+        raise TensorError(
+            f"{operands[at].text} has no tensor '{row.name}', which other inputs have"
+            + f"; {len(odd) - 1} more names do not pair ({more})" * (len(odd) > 1),
+            hint,
+        )
+
+
+def only_common(rows: Sequence[Row]) -> list[Row]:
+    """For `--common`: the rows in which every operand has the name."""
+    counted = [row for row in rows if not all(isinstance(side.node, GroupNode) for side in row.present)]
+    lacking = [row for row in counted if None in row.sides]
+    if len(lacking) == len(counted):
+        firsts = (next((row.name for row in counted if row.sides[at]), None) for at in (0, -1))
+        examples = " and ".join(f"'{name}'" for name in firsts if name)
+        raise TensorError(
+            "the inputs have no name in common" + f": they start with {examples}" * bool(examples),
+            "Make the names agree with --rename.",
+        )
+    if lacking:
+        note(
+            f"--common leaves out {len(lacking)} of {len(counted)} names, "
+            f"which not every input has, such as '{lacking[0].name}'"
+        )
+    return [row for row in rows if None not in row.sides]
 
 
 class Walk(ABC, Generic[Outcome]):

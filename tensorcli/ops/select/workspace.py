@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.scaling import Scaling, is_template
 from tensorcli.engines.base import Engine
 from tensorcli.formats.files import Files
+from tensorcli.ops.select.addresses import in_each_file, split_address
+from tensorcli.ops.select.idle_options import note_idle_options
 from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.select.matching import match_file, matching_addresses
+from tensorcli.ops.select.matching import match_file, with_matches
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.scales import ScaleTensor, companion, lacks_companions, without_companions
 
 
 def _reraise(error: TensorError) -> None:
@@ -27,27 +31,62 @@ class Workspace(NamedTuple):
         self, text: str, number: int = 0, on_error: Callable[[TensorError], None] = _reraise
     ) -> Operand:
         """`number` is the address's place on the command line. If `on_error` returns, other files go on."""
-        addresses, matches, raw = [], [], self.reading.describe(number).raw
+        described, exclude = self.reading.describe(number), self.reading.exclude
+        addresses, matches = [], []
         try:
-            addresses = matching_addresses(self.files, text, raw)
+            typed = split_address(text)
+            addresses = with_matches(self.files, text, in_each_file(typed), described.raw)
         except TensorError as error:
             on_error(error)
         for address in addresses:
             try:
-                matches.append(match_file(self.files, address, raw, self.reading.exclude))
+                match = match_file(self.files, address, described.raw, exclude)
             except TensorError as error:
                 on_error(error)
-        return Operand(text, number, matches)
+            else:
+                match = without_companions(match, described.scaling)
+                matches.append(match if address.file == typed.file else match._replace(has_file_pattern=True))
+        return Operand(text, number, matches, described.renames)
 
-    def select_all(self, texts: Sequence[str]) -> list[Operand]:
-        return [self.select(text, number) for number, text in enumerate(texts)]
+    def select_all(
+        self, texts: Sequence[str], on_error: Callable[[TensorError], None] = _reraise
+    ) -> list[Operand]:
+        """All the addresses of a command, with a note for each option that applies to none of them."""
+        operands = [self.select(text, number, on_error) for number, text in enumerate(texts)]
+        note_idle_options(self.files, self.reading, operands)
+        return operands
+
+    def _scale_part(self, given: float | str | None, owner: Selected) -> ScaleTensor | float | None:
+        if not isinstance(given, str):
+            return given
+        if is_template(given):
+            found = companion(self.files, given, owner)
+        else:
+            found = self._replace(reading=Reading()).select(given).only_tensor()
+        opened = found and self.open(found, Description())
+        return opened and ScaleTensor(opened.address, opened.values())
+
+    def scales(self, owner: Selected, scaling: Scaling) -> Scales | None:
+        """None if the scales are each tensor's companions, and this one has none."""
+        scale, zero_point = (self._scale_part(part, owner) for part in (scaling.scale, scaling.zero_point))
+        if lacks_companions(scaling, scale, zero_point):
+            return None
+        return Scales(scaling, 1.0 if scale is None else scale, zero_point or 0)
+
+    def input(self, selected: Selected, description: Description | None = None) -> Input:
+        """As `open`, but its errors do not name the tensor."""
+        described = description or self.reading.describe(selected.number)
+        scales = described.scaling and self.scales(selected, described.scaling)
+        return Input(self.engine, selected, described, scales)
 
     def open(self, selected: Selected, description: Description | None = None) -> Input:
         """As the options describe its address, unless another description is given."""
         with concerning(selected.node.address):
-            opened = Input(self.engine, selected, description or self.reading.describe(selected.number))
+            opened = self.input(selected, description)
             opened.selection  # noqa: B018 - a wrong index is an error of opening
             return opened
 
     def one(self, text: str, number: int = 0, description: Description | None = None) -> Input:
-        return self.open(self.select(text, number).only_tensor(), description)
+        operand = self.select(text, number)
+        note_idle_options(self.files, self.reading, [operand])
+        return self.open(operand.only_tensor(), description)

@@ -1,10 +1,11 @@
 """The destination of a command: its lock, the rules on names and layouts, and the writing."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tensorcli.core.address import join_name, missing_groups, normal_name, split_index
+from tensorcli.core.address import is_pattern, join_name, missing_groups, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
@@ -18,6 +19,7 @@ from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
 from tensorcli.ops.execute.staging import write_content
 from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.storage.addresses import format_address
@@ -48,8 +50,9 @@ class Writing(NamedTuple):
 
 class Planned(NamedTuple):
     spec: TensorSpec
-    # The error in its place, if the tensor cannot be opened and can only be taken as it is stored.
-    content: Content | TensorError
+    # The error in its place, if the tensor cannot be opened and can only be taken as it is stored. Or a
+    # function that gives it, so that a plan for many tensors does not hold them all.
+    content: Content | TensorError | Callable[[], Content]
     # What it is made from, for messages.
     source: str
     # Whether the options say what to write to a format that holds no padding, or no quantization.
@@ -99,6 +102,25 @@ class Destination:
         if self._is_folder and self.name:
             return join_name(self.name, default.rpartition("/")[2])
         return self.name or default
+
+    def name_of(self, selected: Selected) -> str:
+        """The name of one of the objects that an address selects."""
+        match, name = selected.match, selected.name
+        if match.kind == "tensor" and not match.has_file_pattern:
+            return self.name_for(name)
+        if not self.name:
+            # A dotted prefix is a part of each name, so only the group round it can be a wrapper.
+            wrapper = match.root if match.separator == "/" else match.root.rpartition("/")[0]
+            is_unwrapped = match.container.groups_are_wrappers and match.kind != "tensor"
+            return f"{name}/".removeprefix(f"{wrapper}/").removesuffix("/") if is_unwrapped else name
+        if is_pattern(self.name) and self.find(self.name) is None:
+            raise TensorError(
+                f"a destination has no wildcards, so '{self.name}' would be the name of a group",
+                r"Change names with --rename, such as --rename 's/^old\./new./'.",
+            )
+        if match.separator == "." and not self._is_folder:
+            return f"{self.name.removesuffix('.')}.{selected.relative_name}"
+        return join_name(self.name, selected.relative_name)
 
     def address_of(self, name: str) -> str:
         return format_address(self.path, name if self.sink.holds.names else None)
@@ -162,7 +184,7 @@ class Destination:
                 if spec.name in leaves:
                     raise TensorError(
                         f"two inputs would both become {self.address_of(spec.name)}",
-                        "Write them one by one, to different names.",
+                        "Write them one by one to different names, or make one of them with concat or reduce --across.",
                     )
                 leaves.add(spec.name)
                 self._check_free(spec.name, replace)
@@ -190,6 +212,14 @@ class Destination:
 
     def write(self, items: Sequence[PlannedItem], *, replace: bool = False) -> list[str]:
         """Write and commit; gives the addresses of the tensors."""
+        addresses = self.draft(items, replace=replace)
+        self.sink.commit()
+        return addresses
+
+    def draft(
+        self, items: Sequence[PlannedItem], *, replace: bool = False, may_be_empty: bool = False
+    ) -> list[str]:
+        """As `write`, but leaves the commit to the caller."""
         if self.index_text is not None:
             raise TensorError(
                 f"only copy writes one tensor into a part of another, and {self.path} has an index",
@@ -199,7 +229,7 @@ class Destination:
         kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
         kept = [self._with_storable_layout(item) if isinstance(item, Planned) else item for item in kept]
         tensors = [item for item in kept if isinstance(item, Planned)]
-        if not tensors and (len(kept) < len(items) or not self.sink.holds.links):
+        if not (tensors or may_be_empty) and (len(kept) < len(items) or not self.sink.holds.links):
             raise TensorError(
                 f"there is no tensor to write to {self.path}", "Look at the input with: tensorcli inspect"
             )
@@ -217,8 +247,7 @@ class Destination:
                 if slot is not None:
                     if isinstance(content, TensorError):
                         raise content
-                    write_content(self.work.engine, content, slot)
-        self.sink.commit()
+                    write_content(self.work.engine, content() if callable(content) else content, slot)
         return [self.address_of(planned.spec.name) for planned in tensors]
 
 
@@ -243,11 +272,15 @@ def destination(
     is_input: bool = False,
 ) -> Iterator[Destination]:
     """Lock the output. The inputs are opened inside this, since one of them may be the same file."""
+    output = split_address(text).file
     for number, path in enumerate(split_address(each).file for each in inputs):
+        if is_pattern(output) and is_pattern(path) and not (os.path.lexists(output) or os.path.lexists(path)):
+            raise TensorError(
+                f"a destination has no wildcards, so {output} would be one file of that name",
+                "Name one file for all the tensors, or a new folder as NAME/.",
+            )
         # The command that feeds a pipe may need the destination's lock to finish.
         if is_stream(path):
             work.files.open(path, work.reading.describe(number).raw)
-    with work.files.create(
-        split_address(text).file, writing.options, modifying=modifying, is_input=is_input
-    ) as sink:
+    with work.files.create(output, writing.options, modifying=modifying, is_input=is_input) as sink:
         yield Destination(work, text, writing, sink)

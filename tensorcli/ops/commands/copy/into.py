@@ -179,7 +179,7 @@ def copy_into(
             f"{path} does not exist, so there is no tensor to write into", "Make it with: tensorcli create"
         )
     with destination(work, output, writing, [text], modifying=work.reading.describe(1).raw) as target:
-        selected, described = work.select(text).only_tensor(), work.reading.describe(0)
+        selected, described = work.select_all([text])[0].only_tensor(), work.reading.describe(0)
         as_a_whole = target.index_text is None and selected.match.index_text is None
         if as_a_whole and described.region is None:
             described = described._replace(region="no-padding")
