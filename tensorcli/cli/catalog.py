@@ -15,6 +15,7 @@ COMMANDS = (
     "scan",
     "transform",
     "create",
+    "remove",
     "diff",
     "check",
     "engines",

@@ -1,7 +1,7 @@
 from typing import Annotated, Any, NamedTuple
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import OptionGroup, argument, flag, option
+from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.writing import WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
@@ -72,7 +72,7 @@ def _quantizing(
             "--to-scale",
             read=values.number_or_address(values.scale),
             metavar="S",
-            help="Store round(real / S) + Z. A number, an address, or each tensor's companion: '{name}_scale'.",
+            help="Store round(real / S) + Z. A number, an address, or a companion: '{name}_scale'.",
         ),
     ] = None,
     to_zero_point: Annotated[

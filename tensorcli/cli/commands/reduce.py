@@ -2,22 +2,28 @@ from functools import partial
 from typing import Annotated, Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.declare import argument, choice, flag, option
+from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
 from tensorcli.cli.options.delivery import DeliveryOptions
+from tensorcli.core.errors import TensorError
 from tensorcli.kernels.reducers import OPS
-from tensorcli.ops.commands.reduce import ReduceOptions, reduce
+from tensorcli.ops.commands.reduce import ReduceOptions, reduce, reduce_across
+from tensorcli.ops.delivery import Computation
 
 EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op norm",
     "tensorcli reduce samples/activations.h5:layers/2/out --op mean --axis 0,2,3 --skip-nan",
     "tensorcli reduce samples/weights.npy --op quantile --q 0.5,0.999",
     "tensorcli reduce samples/weights.npy --op argmax --axis -1 -o best.npy",
+    "tensorcli reduce 'samples/shard_*.h5:temp' --across --op mean -o mean.npy",
 )
 
 
 def command(
-    address: OneTensor,
+    addresses: Annotated[
+        list[str],
+        argument("ADDRESS...", "A tensor; or a file, group or pattern, name by name. Several need --across."),
+    ],
     *,
     op: Annotated[str, choice("--op", among=OPS, help=f"One of {', '.join(OPS)}; sum by default.")] = "sum",
     axis: Annotated[
@@ -58,6 +64,11 @@ def command(
     coordinates: Annotated[
         bool, flag("--coordinates", help="For argmin and argmax: give indexes, along a new last axis.")
     ] = False,
+    across: Annotated[
+        bool, flag("--across", help="Reduce over the inputs, element by element, in place of over axes.")
+    ] = False,
+    common: OnlyCommon = False,
+    exclude: Exclude = None,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -66,9 +77,20 @@ def command(
     Floats accumulate in float64. Integer results are exact or an error. A result with no axes is
     printed as one bare number.
     """
-    work = setup.start(1)
+    if across and axis is not None:
+        raise TensorError(
+            "--across and --axis exclude each other", "Chain two reductions through a file or a pipe."
+        )
+    if not across and (len(addresses) > 1 or common):
+        what = "--common" if common else f"a reduction of {len(addresses)} inputs"
+        raise TensorError(
+            f"{what} needs --across", "Add it; or, for a result from each file, quote one pattern."
+        )
     axes = None if axis is None else [int(each) for given in axis for each in given]
     fractions = None if q is None else [float(each) for given in q for each in given]
     options = ReduceOptions(op, axes, keepdims, init, skip_nan, ddof, fractions, coordinates)
     options.check()
-    delivery.deliver(work, [address], partial(reduce, work.engine, options))
+    work = setup.start(len(addresses), exclude)
+    operation = partial(reduce_across if across else reduce, work.engine, options)
+    label = f"{op} {', '.join(map(str, fractions))}" if fractions else op
+    delivery.deliver(work, Computation(addresses, operation, label, common, across=across))

@@ -3,10 +3,11 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.common import Common, Exclude, Tensors
 from tensorcli.cli.options.delivery import Along, DeliveryOptions
 from tensorcli.kernels.totals import UFUNCS
 from tensorcli.ops.commands.scan import ScanOptions, scan
+from tensorcli.ops.delivery import Computation
 
 EXAMPLES = (
     "tensorcli scan samples/shard_1.h5:rain --axis 0",
@@ -15,7 +16,7 @@ EXAMPLES = (
 
 
 def command(
-    address: OneTensor,
+    address: Tensors,
     *,
     op: Annotated[
         str, choice("--op", among=tuple(UFUNCS), help="What to keep a running total of; sum by default.")
@@ -33,6 +34,7 @@ def command(
             help="The total before the first element; by default the identity.",
         ),
     ] = None,
+    exclude: Exclude = None,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -40,5 +42,6 @@ def command(
 
     Floats accumulate in float64. Integer results are exact or an error.
     """
-    work = setup.start(1)
-    delivery.deliver(work, [address], partial(scan, work.engine, ScanOptions(op, axis, exclusive, init)))
+    work = setup.start(1, exclude)
+    operation = partial(scan, work.engine, ScanOptions(op, axis, exclusive, init))
+    delivery.deliver(work, Computation([address], operation, f"running {op}"))

@@ -3,10 +3,11 @@ from typing import Annotated
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import flag, option
-from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.common import Common, Exclude, Tensors
 from tensorcli.cli.options.delivery import Along, DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.commands.sort.plan import SortOptions, sort
+from tensorcli.ops.delivery import Computation
 
 EXAMPLES = (
     "tensorcli sort samples/weights.npy --flat --descending --top 5 --coordinates",
@@ -16,7 +17,7 @@ EXAMPLES = (
 
 
 def command(
-    address: OneTensor,
+    address: Tensors,
     *,
     axis: Along,
     descending: Annotated[bool, flag("--descending", help="Largest first. NaN is still last.")] = False,
@@ -42,6 +43,7 @@ def command(
             help="Order by the keys in this tensor of the same shape. It is address 2.",
         ),
     ] = None,
+    exclude: Exclude = None,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -56,5 +58,6 @@ def command(
         )
     options = SortOptions(axis, descending, indices, top, coordinates)
     addresses = [address] if by is None else [address, by]
-    work = setup.start(len(addresses))
-    delivery.deliver(work, addresses, partial(sort, work.engine, options))
+    work = setup.start(len(addresses), exclude)
+    label = "order" if indices else "sorted"
+    delivery.deliver(work, Computation(addresses, partial(sort, work.engine, options), label))

@@ -2,11 +2,12 @@ from functools import partial
 from typing import Annotated
 
 from tensorcli.cli.declare import argument, option
-from tensorcli.cli.options.common import Common
+from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
 from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, parse_expression
 from tensorcli.ops.commands.transform import transform
+from tensorcli.ops.delivery import Computation
 
 EXAMPLES = (
     "tensorcli transform samples/weights.npy --expr 'where(x > 0, x, 0.1 * x)' -o leaky.npy",
@@ -20,10 +21,15 @@ _EXPRESSION_HELP = (
 
 def command(
     addresses: Annotated[
-        list[str], argument("ADDRESS...", "Up to three tensors, which the expression calls x, y and z.")
+        list[str],
+        argument(
+            "ADDRESS...", "Up to three, which the expression calls x, y and z. Files pair name by name."
+        ),
     ],
     *,
     expr: Annotated[str, option("--expr", "-e", metavar="EXPRESSION", help=_EXPRESSION_HELP)],
+    common: OnlyCommon = False,
+    exclude: Exclude = None,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -36,5 +42,8 @@ def command(
         raise TensorError(
             f"transform takes at most three inputs, not {len(addresses)}", "Chain two with a pipe."
         )
-    operation = partial(transform, parse_expression(expr, len(addresses)), delivery.writing.conversion)
-    delivery.deliver(setup.start(len(addresses)), addresses, operation)
+    expression = parse_expression(expr, len(addresses))
+    operation = partial(transform, expression, saturate=delivery.writing.conversion.saturate)
+    delivery.deliver(
+        setup.start(len(addresses), exclude), Computation(addresses, operation, expression.text, common)
+    )

@@ -20,6 +20,7 @@ Exclude = Annotated[
     Repeated, option("--exclude", metavar="PATTERN", help="Leave out the names that match. May be repeated.")
 ]
 OnlyCommon = Annotated[bool, flag("--common", help="Take only the names that every input has.")]
+Tensors = Annotated[str, argument("ADDRESS", "A tensor; or a file, group or pattern, taken name by name.")]
 OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
 
 

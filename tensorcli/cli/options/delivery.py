@@ -1,6 +1,5 @@
-"""What the commands that compute one tensor share: it is written with -o, and shown without."""
+"""What the commands that compute share: their results are written with -o, and shown without."""
 
-from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from tensorcli.cli import values
@@ -9,7 +8,9 @@ from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
-from tensorcli.ops.delivery import Operation, display_result, write_result
+from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.showing import display_results
+from tensorcli.ops.delivery.writing import write_results
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.destination import Writing
 from tensorcli.render.options import PrintOptions
@@ -38,17 +39,19 @@ class Delivery(NamedTuple):
     output: str | None
     printing: PrintOptions
     writing: Writing
+    keep_dtypes: bool
 
-    def deliver(self, work: Workspace, addresses: Sequence[str], operation: Operation) -> None:
+    def deliver(self, work: Workspace, computation: Computation) -> None:
+        computation = computation._replace(keep_dtypes=self.keep_dtypes)
         if self.output is not None:
             check_output(self.call, self.output)
-            report_written(self.call, write_result(work, addresses, operation, self.output, self.writing))
+            report_written(self.call, write_results(work, computation, self.output, self.writing))
             return
-        from tensorcli.render.tensor import show_tensor
+        from tensorcli.render.results import show_results
 
-        display = display_result(work, addresses, operation, self.writing.conversion, bits=self.printing.hex)
-        show_tensor(
-            self.call.terminal, display, self.printing._replace(bare_scalar=True), json=self.call.json
+        results = display_results(work, computation, self.writing.conversion, bits=self.printing.hex)
+        show_results(
+            self.call.terminal, results, self.printing._replace(bare_scalar=True), json=self.call.json
         )
 
 
@@ -61,10 +64,18 @@ def _delivery(
             "--output", "-o", metavar="DESTINATION", help=f"{OUTPUT_HELP} Without it the result is shown."
         ),
     ] = None,
+    keep_dtypes: Annotated[
+        bool,
+        flag(
+            "--keep-dtypes", help="Round float results to their first input's type, and copy other tensors."
+        ),
+    ] = False,
     printing: PrintingOptions,
     writing: WritingOptions,
 ) -> Delivery:
-    return Delivery(call, output, printing, writing)
+    if keep_dtypes and writing.conversion.dtype is not None:
+        raise TensorError("--keep-dtypes and --dtype exclude each other", "Give one of them.")
+    return Delivery(call, output, printing, writing, keep_dtypes)
 
 
 DeliveryOptions = Annotated[Delivery, OptionGroup(_delivery, "Options")]

@@ -16,6 +16,17 @@ from tensorcli.ops.write.destination import Writing
 OUTPUT_HELP = "Where to write: FILE, FILE:NAME, or - for a .npy stream."
 
 
+LockTimeout = Annotated[
+    float,
+    option(
+        "--lock-timeout",
+        read=values.amount,
+        metavar="SECONDS",
+        help="How long to wait for another writer; 10 by default.",
+    ),
+]
+
+
 def _writing(
     dtype: Annotated[
         Any, dtype_option("--dtype", "The type of the result. A value that does not fit is an error.")
@@ -66,15 +77,7 @@ def _writing(
             "The risk: a kill or a full disk can then ruin the whole file.",
         ),
     ] = False,
-    lock_timeout: Annotated[
-        float,
-        option(
-            "--lock-timeout",
-            read=values.amount,
-            metavar="SECONDS",
-            help="How long to wait for another writer; 10 by default.",
-        ),
-    ] = 10.0,
+    lock_timeout: LockTimeout = 10.0,
 ) -> Writing:
     if overwrite and in_place:
         raise TensorError(

@@ -75,7 +75,8 @@ def _require_one_meaning(key: str, attrs: Sequence[Attrs], addresses: Sequence[s
         if not same_attribute(value, values[0]):
             decoding = "" if key == "units" else "the real values with --decode, or "
             raise TensorError(
-                f"{key} is {attribute_text(value)} in {address}, but {attribute_text(values[0])} in {addresses[0]}",
+                f"{key} is {attribute_text(value)} in {address}, "
+                f"but {attribute_text(values[0])} in {addresses[0]}",
                 f"Join {decoding}them as they are with --drop-conflicts.",
             )
 

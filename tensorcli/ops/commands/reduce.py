@@ -10,12 +10,13 @@ import numpy as np
 
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import Grid, plan_grid
-from tensorcli.core.dtypes import require_number
-from tensorcli.core.errors import TensorError
+from tensorcli.core.dtypes import FLOAT64, INT64, DType, is_inexact, require_number
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.regions import Region, Shape, normal_axes, shifted, split_range
 from tensorcli.core.tensor import InMemory, Tensor
-from tensorcli.core.views import broadcast
+from tensorcli.core.views import Joined, Mapped, broadcast, with_leading_axes
 from tensorcli.engines.base import Engine
+from tensorcli.kernels.convert import Convert
 from tensorcli.kernels.quantiles import Quantiles, require_fractions
 from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_for
 from tensorcli.kernels.totals import UFUNCS, Number
@@ -164,3 +165,32 @@ def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Con
 
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
     return Result(reduce_tensor(engine, options, inputs[0].values()), f"{options.op} of {inputs[0].address}")
+
+
+def _common_dtype(dtypes: set[DType]) -> DType:
+    if any(map(is_inexact, dtypes)):
+        return np.result_type(
+            FLOAT64, *(dtype for dtype in dtypes if dtype.kind in "fc" and dtype.itemsize > 2)
+        )
+    # NumPy would take a float for signed and unsigned 64-bit integers, and lose digits.
+    return widest if (widest := np.result_type(*dtypes)).kind != "f" else INT64
+
+
+def reduce_across(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
+    """Element by element: a reduction along the new first axis of the inputs, stacked."""
+    tensors = []
+    for source in inputs:
+        with concerning(source.address):
+            tensors.append(tensor := source.values())
+            require_number(tensor.dtype, options.op)
+        if tensor.shape != tensors[0].shape:
+            raise TensorError(
+                f"{source.address} has the shape {tensor.shape}, but {inputs[0].address} has {tensors[0].shape}",
+                "--across needs equal shapes.",
+            )
+    if len(dtypes := {tensor.dtype for tensor in tensors}) > 1:
+        dtype = _common_dtype(dtypes)
+        tensors = [Mapped(Convert(tensor.dtype, dtype), [tensor], dtype) for tensor in tensors]
+    stack = Joined([with_leading_axes(tensor, tensor.ndim + 1) for tensor in tensors], 0)
+    title = f"{options.op} across {inputs[0].address} and {len(inputs) - 1} more"
+    return Result(reduce_tensor(engine, options._replace(axes=(0,)), stack), title)

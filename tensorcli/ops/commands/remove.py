@@ -1,21 +1,107 @@
 """`remove`: a file, written again without some of its objects."""
 
 import os
+import posixpath
 from collections.abc import Sequence
+from contextlib import ExitStack
 
-from tensorcli.core.address import Address
-from tensorcli.core.errors import TensorError
+from tensorcli.core import interrupts
+from tensorcli.core.address import STDIO, Address, ancestors, normal_name
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.misspellings import no_such_path
+from tensorcli.core.nodes import LinkNode, Node
+from tensorcli.core.notes import note
+from tensorcli.formats import recognition
+from tensorcli.formats.base import NO_RAW_OPTIONS
 from tensorcli.ops.select.addresses import addresses_of
+from tensorcli.ops.select.matching import Match, match_file, without
+from tensorcli.ops.select.operands import Operand
+from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.write.copying import Copier
+from tensorcli.ops.write.destination import Destination, Writing, destination
+from tensorcli.storage.locations import locate
+
+
+def _require_editable(address: Address) -> None:
+    if not normal_name(address.name or ""):
+        raise TensorError(
+            f"{address.file} names no tensor or group in a file, and remove never deletes a file",
+            "Name what to remove, as FILE:NAME.",
+        )
+    if address.file == STDIO or (source := locate(address.file)) is None:
+        raise no_such_path(address.file)
+    with concerning(address.file):
+        found = recognition.input_format(source, NO_RAW_OPTIONS)
+    if not (found.writer and found.holds.names) or found.is_folder or found.makes_folder:
+        raise TensorError(
+            f"{address.file} is {found.title}, which remove cannot change",
+            "Write the rest to a new file with: tensorcli copy SOURCE DESTINATION --exclude NAME",
+        )
 
 
 def _by_file(texts: Sequence[str]) -> list[list[Address]]:
-    """In one order for every run, so that two runs never wait for each other's locks."""
+    """The files come in one order for every run, so that two runs never wait for each other's locks."""
     files: dict[str, list[Address]] = {}
-    for address in (address for text in texts for address in addresses_of(text)):
-        if address.name is None:
-            raise TensorError(
-                f"remove takes tensors out of a file, and {address.file} names none",
-                "Name them as FILE:NAME. It never deletes a file.",
-            )
-        files.setdefault(os.path.realpath(address.file), []).append(address)
+    for text in texts:
+        for address in addresses_of(text):
+            _require_editable(address)
+            files.setdefault(os.path.realpath(address.file), []).append(address)
     return [files[path] for path in sorted(files)]
+
+
+def _doomed_names(work: Workspace, everything: Match, address: Address) -> set[str]:
+    listed = {node.name for node in everything.nodes}
+    # A link is removed itself, even one that leads nowhere.
+    if (name := normal_name(address.name or "")) in listed:
+        return {name}
+    match = match_file(work.files, address._replace(file=everything.container.path), NO_RAW_OPTIONS)
+    if match.index_text is not None:
+        raise TensorError(
+            f"remove takes whole tensors, and {match.address} has an index",
+            "Copy the part to keep, with --force.",
+        )
+    if match.kind != "pattern" and match.nodes[0].name not in listed:
+        raise TensorError(
+            f"{match.address} is behind a link", "Remove it by its own name, or remove the link."
+        )
+    return {node.name for node in match.nodes}
+
+
+def _note_dangling_links(kept: Sequence[Node], doomed: set[str]) -> None:
+    for node in kept:
+        if isinstance(node, LinkNode) and node.kind == "soft":
+            target = normal_name(
+                posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), node.target))
+            )
+            if doomed.intersection((target, *ancestors(target))):
+                note(f"the soft link {node.address} now leads nowhere")
+
+
+def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -> list[str]:
+    everything = match_file(work.files, Address(target.path), NO_RAW_OPTIONS)
+    doomed = {name for address in addresses for name in _doomed_names(work, everything, address)}
+
+    def is_doomed(node: Node) -> bool:
+        return not doomed.isdisjoint((node.name, *ancestors(node.name)))
+
+    rest = without(everything, is_doomed)
+    _note_dangling_links(rest.nodes, doomed)
+    target.draft(Copier(target, Operand(target.path, 0, [rest])).items(), may_be_empty=True)
+    gone = list(filter(is_doomed, everything.nodes))
+    holders = {group for node in gone for group in ancestors(node.name)}
+    return [node.address for node in gone if node.name not in holders]
+
+
+def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
+    """Gives the addresses of the tensors, links and empty groups that are gone."""
+    writing = writing._replace(options=writing.options._replace(overwrite=True))
+    removed, targets = [], []
+    with ExitStack() as drafts:
+        for addresses in _by_file(texts):
+            targets.append(drafts.enter_context(destination(work, addresses[0].file, writing, [])))
+            removed += _draft(work, targets[-1], addresses)
+        # No file changes until the drafts of all are written.
+        with interrupts.deferred():
+            for target in targets:
+                target.sink.commit()
+    return removed

@@ -14,7 +14,7 @@ from tensorcli.kernels.primitives import as_rows
 from tensorcli.kernels.totals import Number, Partial, Total
 from tensorcli.ops.delivery import Result
 from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
-from tensorcli.ops.execute.staging import lined_up
+from tensorcli.ops.execute.staging import flattened, line_of
 from tensorcli.ops.select.inputs import Input
 
 
@@ -136,12 +136,19 @@ def _fill(engine: Engine, unaimed: Callable[[Emitter], _ScanPass], target: Targe
 
 
 def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
-    tensor, axis = lined_up(engine, inputs[0].values(), options.axis)
-    total = Total(options.op, tensor.dtype, tensor.shape[axis], options.init)
+    values = inputs[0].values()
+    shape, axis = line_of(values.shape, options.axis)
+    total = Total(options.op, values.dtype, shape[axis], options.init)
     dtype = total.dtype
-    if is_inexact(tensor.dtype):
-        dtype = FLOAT32 if is_narrow_float(tensor.dtype) else tensor.dtype
-    grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(axis,))
-    sweep = partial(_ScanPass, tensor, grid, total, axis, options.exclusive, dtype)
-    job = Job(tensor.shape, dtype, partial(_fill, engine, sweep), grid.block)
+    if is_inexact(values.dtype):
+        dtype = FLOAT32 if is_narrow_float(values.dtype) else values.dtype
+
+    def plan() -> Job:
+        tensor = flattened(engine, values, shape)
+        grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(axis,))
+        sweep = partial(_ScanPass, tensor, grid, total, axis, options.exclusive, dtype)
+        return Job(shape, dtype, partial(_fill, engine, sweep), grid.block)
+
+    # Flattening may stage the values, which must wait until the result is wanted.
+    job = plan() if shape == values.shape else deferred(engine, shape, dtype, plan)
     return Result(job, f"running {options.op} of {inputs[0].address}")

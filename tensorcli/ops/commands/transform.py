@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorcli.core.dtypes import native, require_number
+from tensorcli.core.dtypes import DType, native, require_number
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Mapped, broadcast
 from tensorcli.kernels.evaluation import Evaluate
 from tensorcli.kernels.expression import INPUT_NAMES, Expression
@@ -16,7 +17,7 @@ from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.write.conversion import Conversion, require_castable
 
 
-def transform(expression: Expression, conversion: Conversion, inputs: Sequence[Input]) -> Result:
+def transform(expression: Expression, inputs: Sequence[Input], *, saturate: bool) -> Result:
     tensors = []
     used = {step.value for step in expression.steps if step.action == "input"}
     for number, source in enumerate(inputs):
@@ -37,12 +38,18 @@ def transform(expression: Expression, conversion: Conversion, inputs: Sequence[I
     dtypes = [tensor.dtype for tensor in tensors]
     typed = type_steps(expression, dtypes)
     dtype = result_dtype(typed, dtypes)
-    if conversion.dtype is not None:
-        # Converting at once lets an exact integer that 64 bits cannot hold become a float.
+
+    def evaluated(target: DType, saturate: bool) -> Tensor:
+        kernel = Evaluate(expression, typed, target, saturate)
+        result = Mapped(kernel, [broadcast(tensor, shape) for tensor in tensors], target)
+        # Blocks leave room for a few temporaries of each element; more than that makes them smaller.
+        result.element_bytes = max(result.element_bytes, expression.held_bytes // 4)
+        return result
+
+    def in_type(conversion: Conversion) -> Tensor:
+        """Converting at once lets an exact integer that 64 bits cannot hold become a float."""
+        assert conversion.dtype is not None
         require_castable(dtype, conversion.dtype)
-        dtype = native(conversion.dtype)
-    kernel = Evaluate(expression, typed, dtype, conversion.saturate)
-    result = Mapped(kernel, [broadcast(tensor, shape) for tensor in tensors], dtype)
-    # Blocks leave room for a few temporaries of each element; more than that makes them smaller.
-    result.element_bytes = max(result.element_bytes, expression.held_bytes // 4)
-    return Result(result, expression.text)
+        return evaluated(native(conversion.dtype), conversion.saturate)
+
+    return Result(evaluated(dtype, saturate), expression.text, in_type=in_type)

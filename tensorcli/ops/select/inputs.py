@@ -28,13 +28,13 @@ from tensorcli.ops.execute.passes import require_memory
 from tensorcli.ops.select.decoding import OUTDATED_BY_DECODING, unpacking
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Description
-from tensorcli.ops.select.scales import is_scalable
+from tensorcli.ops.select.scales import Scales, is_scalable
 
 
 def _scaled(stored: Tensor, scales: Scales) -> Tensor:
     if not is_scalable(stored.dtype):
         raise TensorError(
-            f"--scale and --zero-point describe stored integers or 8-bit floats, not {dtype_name(stored.dtype)}",
+            f"--scale and --zero-point describe integers or 8-bit floats, not {dtype_name(stored.dtype)}",
             "Give them to one address with 1=..., or to multiply floats use transform.",
         )
     return Mapped(DequantizeBy(stored.dtype), [stored, *scales.over(stored.shape)], FLOAT64)

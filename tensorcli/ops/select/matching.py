@@ -1,7 +1,7 @@
 """From an address to the objects that it names, in each file that it names."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from tensorcli.core.address import (
@@ -129,10 +129,20 @@ def excludes(pattern: str, match: Match, node: Node) -> bool:
     return any(matches(normal_name(name)) for name in names if name)
 
 
+def without(match: Match, is_left_out: Callable[[Node], bool]) -> Match:
+    kept = [node for node in match.nodes if not is_left_out(node)]
+    names = {node.name for node in kept}
+    # A further name of an object whose first name is left out must stand for the object itself.
+    orphaned = {
+        id(node) for node in kept if isinstance(node, LinkNode) and normal_name(node.target) not in names
+    }
+    nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
+    return match._replace(nodes=[node for node in nodes if not is_left_out(node)] if orphaned else nodes)
+
+
 def _filtered(match: Match, exclude: Sequence[str]) -> Match:
     if match.kind != "pattern" and not exclude:
         return match
-
     used: set[str] = set()
 
     def excluded(node: Node) -> bool:
@@ -140,15 +150,7 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
         used.update(hits)
         return bool(hits)
 
-    kept = [node for node in match.nodes if not excluded(node)]
-    names = {node.name for node in kept}
-    # A further name of an object whose first name is left out must stand for the object itself.
-    orphaned = {
-        id(node) for node in kept if isinstance(node, LinkNode) and normal_name(node.target) not in names
-    }
-    nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
-    nodes = [node for node in nodes if not excluded(node)] if orphaned else nodes
-    return match._replace(nodes=nodes, excluded_by=frozenset(used))
+    return without(match, excluded)._replace(excluded_by=frozenset(used))
 
 
 def match_file(files: Files, address: Address, raw: RawOptions, exclude: Sequence[str] = ()) -> Match:

@@ -13,7 +13,7 @@ from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import match_file, with_matches
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.reading import Description, Reading
-from tensorcli.ops.select.scales import ScaleTensor, companion, lacks_companions, without_companions
+from tensorcli.ops.select.scales import Scales, ScaleTensor, companion, lacks_companions, without_companions
 
 
 def _reraise(error: TensorError) -> None:

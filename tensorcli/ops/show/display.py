@@ -1,8 +1,10 @@
 """A tensor made ready to show. The renderer asks for the parts that it has room for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.geometry import RegionName
@@ -65,6 +67,10 @@ class Display:
         self.labels: Sequence[range] = [range(length) for length in values.shape]
         # A `Zone` for each value; None where all are valid.
         self.zones: Tensor | None = None
+        # For a line of values: the index that each had in the input, a row for each.
+        self.places: Display | None = None
+        # The address that errors in reading the values are about, unless they name their own.
+        self.origin = ""
 
     @property
     def axes(self) -> SliceAxes:
@@ -81,6 +87,12 @@ class Display:
         sweep = sweep._replace(total_bytes=0, computes=self.values.computes)
         return list(self.engine.map(partial(fetch, self.values), regions, sweep))
 
+    def whole(self) -> HostArray:
+        """All values, of which there are few."""
+        if not self.values.size:
+            return np.empty(self.values.shape, self.values.dtype)
+        return self.windows([whole(self.values.shape)])[0]
+
     def make_streamable(self) -> None:
         """Call before `blocks`: copies the values to scratch if their storage runs across C order."""
         self.values = in_c_order(self.engine, self.values)
@@ -88,3 +100,19 @@ class Display:
     def blocks(self) -> Iterator[tuple[Region, HostArray]]:
         """All values, as blocks that follow each other in C order."""
         return stream_blocks(self.engine, self.values)
+
+
+class NamedDisplays(NamedTuple):
+    """The results for many tensors."""
+
+    # What they are: "absmax".
+    title: str
+    names: Sequence[str]
+    # The same, or addresses if the names repeat.
+    labels: Sequence[str]
+    # Set if all the results have one shape, and so could be the rows of a table.
+    shape: Shape | None
+    # Computes them one at a time. Each is valid until the next.
+    displays: Callable[[], Iterator[Display]]
+    # Where output that is not yet complete may wait.
+    scratch_folder: str | None

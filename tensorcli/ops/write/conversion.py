@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tensorcli.core.dtypes import (
     FLOAT64,
+    INT64,
     DType,
     dtype_name,
     is_complex,

@@ -1,4 +1,4 @@
-"""Planning the copy of tensors, groups and links, for `copy` and for what other commands pass on unchanged."""
+"""Planning the copy of tensors, groups and links, for `copy` and for what other commands pass on."""
 
 import posixpath
 from functools import cached_property

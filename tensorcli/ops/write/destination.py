@@ -184,7 +184,7 @@ class Destination:
                 if spec.name in leaves:
                     raise TensorError(
                         f"two inputs would both become {self.address_of(spec.name)}",
-                        "Write them one by one to different names, or make one of them with concat or reduce --across.",
+                        "Write them one by one, or combine them with concat or reduce --across.",
                     )
                 leaves.add(spec.name)
                 self._check_free(spec.name, replace)

@@ -1,14 +1,15 @@
 """Every value of a tensor, in bounded memory: the plain format, CSV and JSON."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import dtype_name, is_complex, is_float, is_number
+from tensorcli.core.errors import concerning
 from tensorcli.core.regions import split_range
 from tensorcli.ops.show.display import Display
 from tensorcli.render.bulk.digits import FILLER, BlockFormat
@@ -171,10 +172,9 @@ def _json_words(values: HostArray) -> list[str]:
     return number_words(values, None) if is_number(values.dtype) else list(map(to_json, values))
 
 
-def _json_text(display: Display, bits: bool) -> Iterator[str]:
-    shape, dtype = display.values.shape, display.values.dtype
-    type_name = dtype_name(dtype) if is_number(dtype) else display.type_name
-    head = f'{{"shape": {to_json(shape)}, "dtype": {to_json(type_name)}, "values": '
+def _json_values(display: Display, bits: bool) -> Iterator[str]:
+    """The values alone, as nested lists."""
+    shape = display.values.shape
     if 0 in shape:
         shape = shape[: shape.index(0)]
         runs = ((piece.start, ["[]"] * len(piece)) for piece in split_range(math.prod(shape), _RUN))
@@ -188,19 +188,40 @@ def _json_text(display: Display, bits: bool) -> Iterator[str]:
         Separator(math.prod(shape[len(shape) - depth :]), f"{']' * depth}, {'[' * depth}")
         for depth in range(len(shape))
     ]
-    separators.append(Separator(math.prod(shape), "]" * len(shape) + "}\n"))
-    yield head + "[" * len(shape)
+    separators.append(Separator(math.prod(shape), "]" * len(shape)))
+    yield "[" * len(shape)
     for start, words in runs:
         yield _join_words(words, start, separators)
 
 
-def json_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
+def json_object(display: Display, bits: bool, name: str | None = None) -> Iterator[str]:
+    dtype = display.values.dtype
+    head: dict[str, Any] = {} if name is None else {"name": name, "address": display.origin}
+    head |= {
+        "shape": display.values.shape,
+        "dtype": dtype_name(dtype) if is_number(dtype) else display.type_name,
+    }
+    yield f'{to_json(head)[:-1]}, "values": '
+    with concerning(display.origin):
+        yield from _json_values(display, bits)
+        if display.places is not None:
+            yield ', "coordinates": '
+            yield from _json_values(display.places, False)
+    yield "}"
+
+
+def complete_line(texts: Iterable[str], folder: str | None) -> Iterator[bytes]:
+    """Nothing goes out until all is read, so that a failure can still be reported as one JSON object."""
     import tempfile
 
-    # Nothing goes out until all is read, so that a failure can still be reported as one JSON object.
-    with tempfile.SpooledTemporaryFile(_JSON_IN_MEMORY, dir=display.engine.resources.scratch.parent) as spool:
-        for text in _json_text(display, options.hex):
+    with tempfile.SpooledTemporaryFile(_JSON_IN_MEMORY, dir=folder) as spool:
+        for text in texts:
             spool.write(text.encode())
+        spool.write(b"\n")
         spool.seek(0)
         while data := spool.read(1 << 20):
             yield data
+
+
+def json_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
+    return complete_line(json_object(display, options.hex), display.engine.resources.scratch.parent)

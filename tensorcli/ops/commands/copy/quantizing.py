@@ -22,7 +22,7 @@ class ScaledCopier(Copier):
         self._companions: list[Planned] = []
         if scaling.templates and target.sink.holds.names and not self.takes_buffers:
             raise TensorError(
-                "the scales go to the output as they are, so they would not fit a tensor that is cut or rearranged",
+                "the scales are copied as they are, and would not fit a tensor that is cut or rearranged",
                 "Cut or rearrange in a copy of its own, and work out the scales for that.",
             )
 
