@@ -185,7 +185,8 @@ def reduce_across(engine: Engine, options: ReduceOptions, inputs: Sequence[Input
             require_number(tensor.dtype, options.op)
         if tensor.shape != tensors[0].shape:
             raise TensorError(
-                f"{source.address} has the shape {tensor.shape}, but {inputs[0].address} has {tensors[0].shape}",
+                f"{source.address} has the shape {tensor.shape}, "
+                f"but {inputs[0].address} has {tensors[0].shape}",
                 "--across needs equal shapes.",
             )
     if len(dtypes := {tensor.dtype for tensor in tensors}) > 1:

@@ -14,7 +14,7 @@ from tensorcli.kernels.primitives import as_rows
 from tensorcli.kernels.totals import Number, Partial, Total
 from tensorcli.ops.delivery import Result
 from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
-from tensorcli.ops.execute.staging import flattened, line_of
+from tensorcli.ops.execute.staging import deferred, flattened, line_of
 from tensorcli.ops.select.inputs import Input
 
 

@@ -5,8 +5,11 @@ from functools import cached_property
 from tensorcli.core.border import border
 from tensorcli.core.dtypes import (
     FLOAT64,
+    DType,
     dtype_name,
-float_in_record, is_float,
+    float_in_record,
+    is_float,
+    is_integer,
     is_number,
     may_be_narrow_float,
     require_number,
@@ -15,7 +18,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.indexing import Selection, parse_index, select
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import Attrs
+from tensorcli.core.nodes import Attrs, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.recast import Reinterpreted, pick_field
 from tensorcli.core.regions import check_rank, whole
@@ -31,8 +34,13 @@ from tensorcli.ops.select.reading import Description
 from tensorcli.ops.select.scales import Scales, is_scalable
 
 
-def _scaled(stored: Tensor, scales: Scales) -> Tensor:
-    if not is_scalable(stored.dtype):
+def _holds_small_floats(node: TensorNode, dtype: DType) -> bool:
+    """Those of 8 bits, or packed ones of fewer, which are read as a wider type."""
+    return is_float(dtype) and (is_scalable(dtype) or (node.storage().encoding or "").startswith("float"))
+
+
+def _scaled(node: TensorNode, stored: Tensor, scales: Scales) -> Tensor:
+    if not (is_integer(stored.dtype) or _holds_small_floats(node, stored.dtype)):
         raise TensorError(
             f"--scale and --zero-point describe integers or 8-bit floats, not {dtype_name(stored.dtype)}",
             "Give them to one address with 1=..., or to multiply floats use transform.",
@@ -62,12 +70,12 @@ class Input:
         self.buffer = self._unpacked(recast)
         self._unscaled_dtype = self.buffer.dtype
         layout = node.layout().overridden_by(description.layout)
-        if is_scalable(self.buffer.dtype) and is_float(self.buffer.dtype) and layout.quantization.affine:
+        if layout.quantization.affine and _holds_small_floats(node, self.buffer.dtype):
             # A layout describes only integers.
             scales, layout = Scales(Scaling(), *layout.quantization.affine), Layout(layout.geometry)
         self.is_scaled = scales is not None and not description.stored
         if scales is not None and self.is_scaled:
-            self.buffer, layout = _scaled(self.buffer, scales), Layout(layout.geometry)
+            self.buffer, layout = _scaled(node, self.buffer, scales), Layout(layout.geometry)
         self.layout = layout.fitted(self.buffer.shape, self.buffer.dtype)
 
     @property

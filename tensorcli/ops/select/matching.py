@@ -69,13 +69,13 @@ def _through_hard_link(node: Node, passed: frozenset[str] = frozenset()) -> Iter
             yield from _through_hard_link(inner, passed | {target})
 
 
-def _no_such_name(container: Container, name: str) -> TensorError:
+def _no_such_name(container: Container, name: str, everything: Sequence[Node] | None = None) -> TensorError:
     root = container.find("")
     if not isinstance(root, GroupNode):
         return TensorError(
             f"{container.path} is one tensor with no name, so it has no '{name}'", "Leave the name out."
         )
-    names = [node.name for node in container.walk(root)]
+    names = [node.name for node in (container.walk(root) if everything is None else everything)]
     listing = (
         f"It holds: {', '.join(names)}." if 0 < len(names) <= 8 else "List its names with: tensorcli inspect"
     )
@@ -92,10 +92,12 @@ def _match_pattern(container: Container, pattern: str, index_text: str | None) -
     return Match(container, "pattern", root, [node for node in inside if matches(node.name)], index_text)
 
 
-def _match_dotted(container: Container, prefix: str, index_text: str | None) -> Match:
+def _match_dotted(container: Container, name: str, index_text: str | None) -> Match:
+    prefix = name.removesuffix(".")
     group = container.find(prefix.rpartition("/")[0])
-    inside = container.walk(group) if isinstance(group, GroupNode) else ()
-    nodes = [node for node in inside if node.name.startswith(f"{prefix}.")]
+    inside = list(container.walk(group)) if isinstance(group, GroupNode) else []
+    if not (nodes := [node for node in inside if node.name.startswith(f"{prefix}.")]):
+        raise _no_such_name(container, name, None if "/" in name else inside)
     return Match(container, "group", prefix, nodes, index_text, ".")
 
 
@@ -116,9 +118,7 @@ def _match_name(container: Container, address: Address) -> Match:
         return Match(container, "group", node.name, [node, *container.walk(node)], index_text)
     name = normal_name(text)
     if not is_pattern(name):
-        if not (match := _match_dotted(container, name.removesuffix("."), index_text)).nodes:
-            raise _no_such_name(container, name)
-        return match
+        return _match_dotted(container, name, index_text)
     match = _match_pattern(container, name, index_text)
     return match if match.nodes else _match_pattern(container, dotted_pattern(name), index_text)
 

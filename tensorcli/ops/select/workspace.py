@@ -63,8 +63,10 @@ class Workspace(NamedTuple):
             found = companion(self.files, given, owner)
         else:
             found = self._replace(reading=Reading()).select(given).only_tensor()
-        opened = found and self.open(found, Description())
-        return opened and ScaleTensor(opened.address, opened.values())
+        if found is None:
+            return None
+        opened = self.open(found, Description())
+        return ScaleTensor(opened.address, opened.values())
 
     def scales(self, owner: Selected, scaling: Scaling) -> Scales | None:
         """None if the scales are each tensor's companions, and this one has none."""

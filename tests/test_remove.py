@@ -1,0 +1,117 @@
+import os
+import signal
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.conftest import snapshot
+from tests.forked import forked, limit, listing_calls, signal_at_call
+from tests.models import assert_holds, metadata_of, model, saved
+
+each_format = pytest.mark.parametrize("suffix", ["h5", "npz", "safetensors"])
+
+
+@pytest.fixture
+def weights(cli, suffix):
+    kept = model(0)
+    saved(
+        "all.safetensors",
+        kept | {"optimizer.m": np.ones(1 << 15), "optimizer.v": np.ones(9)},
+        {"format": "pt"},
+    )
+    cli("copy", "all.safetensors", f"c.{suffix}")
+    return kept
+
+
+@each_format
+def test_the_rest_stays_and_the_space_comes_back(cli, suffix, weights):
+    path = f"c.{suffix}"
+    before = os.path.getsize(path)
+    assert cli.json("remove", f"{path}:optimizer") == {
+        "removed": [f"{path}:optimizer.m", f"{path}:optimizer.v"]
+    }
+    assert os.path.getsize(path) <= before - (8 << 15)
+    cli("copy", path, "back.safetensors")
+    assert_holds("back.safetensors", weights)
+    assert suffix == "npz" or metadata_of("back.safetensors") == {"format": "pt"}
+
+
+@each_format
+def test_removing_everything_leaves_the_file(cli, suffix, weights):
+    cli("remove", f"c.{suffix}:*")
+    assert cli.json("inspect", f"c.{suffix}")["tensors"] == []
+
+
+@pytest.mark.parametrize("suffix", ["npz"])
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [
+        ("c.npz", "never deletes a file"),
+        ("c.npz:/", "never deletes a file"),
+        ("c.npz:optimiser", "nothing called"),
+        ("c.npz:embed.weight[0]", "whole tensors"),
+        ("x.npy:x", "cannot change"),
+        ("absent.npz:x", "absent.npz"),
+    ],
+)
+def test_one_bad_address_leaves_every_file_as_it_was(cli, weights, address, words):
+    np.save("x.npy", [1])
+    assert words in cli.fails("remove", "all.safetensors:optimizer", address)
+
+
+def test_links_attributes_and_storage_of_hdf5(cli):
+    with h5py.File("a.h5", "w", userblock_size=512) as file:
+        file.attrs["run"] = 7
+        file.create_dataset("g/t", data=np.arange(9), chunks=(4,), compression="gzip").attrs["units"] = "m"
+        file.create_group("g/empty")
+        file["twin"], file["soft"], file["broken"] = file["g/t"], h5py.SoftLink("/g/t"), h5py.SoftLink("/no")
+        file["alias"] = h5py.SoftLink("/g")
+    assert "behind a link" in cli.fails("remove", "a.h5:alias/t")
+    outcome = cli("remove", "a.h5:g", "a.h5:broken", "a.h5:alias", "--json")
+    assert sorted(outcome.json["removed"]) == ["a.h5:alias", "a.h5:broken", "a.h5:g/empty", "a.h5:g/t"]
+    assert "a.h5:soft now leads nowhere" in outcome.err
+    with h5py.File("a.h5") as file:
+        twin = file["twin"]
+        assert (sorted(file), file.attrs["run"], file.userblock_size) == (["soft", "twin"], 7, 512)
+        assert (list(twin), twin.chunks, twin.compression, twin.attrs["units"]) == (
+            [*range(9)],
+            (4,),
+            "gzip",
+            "m",
+        )
+
+
+def test_several_files_at_once(cli):
+    for number in (1, 2):
+        np.savez(f"run{number}.npz", keep=[number], drop=[0])
+    assert cli.json("remove", "run*.npz:drop")["removed"] == ["run1.npz:drop", "run2.npz:drop"]
+    assert_holds("run2.npz", {"keep": np.array([2])})
+
+
+def lines(suffix):
+    return [("remove", f"c.{suffix}:layers"), ("copy", f"c.{suffix}:optimizer", f"c.{suffix}", "--overwrite")]
+
+
+@each_format
+def test_a_failed_write_changes_nothing(suffix, weights):
+    before = snapshot()
+    for line in lines(suffix):
+        forked(*line, given=[limit("FSIZE", 1 << 16)], code=2)
+        assert snapshot() == before
+
+
+@each_format
+def test_a_kill_at_any_moment_leaves_the_old_file_or_the_new(suffix, weights):
+    path = Path(f"c.{suffix}")
+    old = path.read_bytes()
+    for line in lines(suffix):
+        calls = len(forked(*line, given=[listing_calls()]).out.split())
+        new, seen = path.read_bytes(), set()
+        for moment in np.linspace(0, calls - 1, 6).astype(int).tolist():
+            path.write_bytes(old)
+            forked(*line, given=[signal_at_call(signal.SIGKILL, moment)], code=None)
+            seen.add(path.read_bytes())
+        assert old in seen and seen <= {old, new}
+        path.write_bytes(old)
