@@ -98,7 +98,17 @@ def test_quantizing_by_companions_and_back(cli):
         [("both", "{name}_scale"), ("m", "scales.safetensors:{name}")]
     ):
         path = f"q{number}.safetensors"
-        cli("copy", f"{source}.safetensors", path, "--dtype", "i8", "--to-scale", template, "--round", "even")
+        cli(
+            "copy",
+            f"{source}.safetensors",
+            path,
+            "--dtype",
+            "int8",
+            "--to-scale",
+            template,
+            "--round",
+            "even",
+        )
         assert_holds(path, weights | stored | companions)
         assert not any(each["layout"] for each in cli.json("inspect", path)["tensors"])
         line = ("diff", path, "m.safetensors", "--scale", "1={name}_scale", "--any-dtype", "--atol")
@@ -123,7 +133,7 @@ def test_quantizing_to_8_bit_floats_saturates(cli):
 )
 def test_quantizing_that_is_refused(cli, options, words):
     np.savez("a.npz", w=np.ones((2, 2)), w_scale=[[0.5], [0.0]])
-    assert words in cli.fails("copy", "a.npz", "q.npz", "--dtype", "i8", *options)
+    assert words in cli.fails("copy", "a.npz", "q.npz", "--dtype", "int8", *options)
 
 
 @pytest.mark.parametrize("scale", ["0.5", "s.npy"])
@@ -139,7 +149,7 @@ def test_each_rounding(cli, scale, rounding, stored):
         "x.npy",
         "q.npy",
         "--dtype",
-        "i8",
+        "int8",
         "--to-scale",
         scale,
         "--to-zero-point",

@@ -44,6 +44,11 @@ class TensorSpec(NamedTuple):
     verbatim: bool = False
     # The attributes whose values are not the origin's.
     changed_attrs: frozenset[str] = frozenset()
+    # The `Container.framework` of the file that the values are copied or computed from.
+    framework: str | None = None
+
+    def made_from(self, node: TensorNode) -> "TensorSpec":
+        return self._replace(framework=node.as_stored().container.framework)
 
     @property
     def shape(self) -> Shape | None:

@@ -84,7 +84,7 @@ def _writing(
             "--overwrite makes a new file, and --in-place changes the old one", "Give one of them."
         )
     return Writing(
-WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size, overwrite),
+        WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size, overwrite),
         Conversion(dtype, saturate),
         chunks,
         compression,

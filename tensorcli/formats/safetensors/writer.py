@@ -55,8 +55,7 @@ def refusal(spec: TensorSpec) -> str | None:
 
 def _framework(specs: Sequence[Spec]) -> dict[str, str]:
     """The metadata that loaders look for, which goes with any part of a file."""
-    named = {spec.origin.container.framework for spec in tensor_specs(specs) if spec.origin is not None}
-    stated = [name for name in named if name is not None]
+    stated = list({spec.framework for spec in tensor_specs(specs) if spec.framework is not None})
     return {"format": stated[0]} if len(stated) == 1 else {}
 
 

@@ -29,7 +29,7 @@ def _require_editable(address: Address) -> None:
             "Name what to remove, as FILE:NAME.",
         )
     if address.file == STDIO or (source := locate(address.file)) is None:
-        raise no_such_path(address.file)
+        raise no_such_path(address.file).about(address.file)
     with concerning(address.file):
         found = recognition.input_format(source, NO_RAW_OPTIONS)
     if not (found.writer and found.holds.names) or found.is_folder or found.makes_folder:

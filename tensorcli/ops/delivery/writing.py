@@ -19,7 +19,7 @@ def _content(plan: Plan, row: Row) -> Content:
 
 def _planned(plan: Plan, target: Destination, row: Row, name: str) -> Planned:
     leading, result = plan.result(row)
-    spec = target.writing.spec(name, result.content, result.layout)
+    spec = target.writing.spec(name, result.content, result.layout).made_from(leading.node)
     content = result.content if plan.is_single else partial(_content, plan, row)
     return Planned(spec, content, leading.address, encoding_given=leading.description.stored)
 

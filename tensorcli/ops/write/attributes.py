@@ -77,4 +77,4 @@ def carried_spec(
         packing=Packing.from_attrs(kept),
         labels=stated.labels if keeps_labels else (),
     )
-    return spec._replace(facts=facts, attrs=kept, changed_attrs=frozenset(changes))
+    return spec._replace(facts=facts, attrs=kept, changed_attrs=frozenset(changes)).made_from(node)

@@ -48,7 +48,7 @@ class Copier(Walk[PlannedItem]):
         with concerning(node.address):
             node.check_layout()
         spec = TensorSpec(name, Facts(None, None, node.layout()), node.attrs(), origin=node, verbatim=True)
-        return Planned(spec, error, node.address)
+        return Planned(spec.made_from(node), error, node.address)
 
     def tensor(self, row: Row) -> Planned:
         name, writing = self.target.name_of(row.first), self.target.writing
