@@ -208,10 +208,10 @@ def compression(text: str) -> Compression:
 
 
 def precision(text: str) -> int | str:
-    if text.strip().lower() == "full":
-        return "full"
+    if (name := text.strip().lower()) in ("full", "shortest"):
+        return name
     if not 0 <= (digits := integer(text)) <= 1000:
-        raise _not(text, "a number of digits up to 1000, or full")
+        raise _not(text, "a number of digits up to 1000, full or shortest")
     return digits
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, component, is_complex, is_float, is_long_double, is_number, is_opaque
 
-Precision = int | Literal["full"] | None
+Precision = int | Literal["full", "shortest"] | None
 # Gives a word for each value of a flat array.
 Speller = Callable[[HostArray], list[str]]
 
@@ -28,9 +28,10 @@ def escape(text: str) -> str:
 
 
 def significant_digits(precision: Precision, dtype: DType) -> int:
+    """For "shortest", the most that it takes."""
     if precision is None:
         return DEFAULT_DIGITS
-    if precision != "full":
+    if isinstance(precision, int):
         return min(max(1, precision), _MOST_DIGITS)
     size = component(dtype).itemsize
     return 9 if size <= 4 else 17 if size == 8 else _LONG_DOUBLE_DIGITS
@@ -114,13 +115,18 @@ def _scalar_word(value: HostArray, precision: Precision) -> str:
     if is_opaque(dtype):
         return hex_words(value.reshape(1))[0]
     if is_number(dtype):
-        return number_words(value.reshape(1), significant_digits(precision, dtype))[0]
+        return speller(dtype, precision)(value.reshape(1))[0]
     return escape(str(value))
 
 
 def speller(dtype: DType, precision: Precision, *, bits: bool = False, quoted: bool = False) -> Speller:
     if bits:
         return hex_words
+    if is_number(dtype) and precision == "shortest":
+        # Imported here to spare every other output its start-up time.
+        from tensorcli.core.decimals import shortest_words
+
+        return shortest_words
     if is_number(dtype):
         return partial(number_words, digits=significant_digits(precision, dtype))
     return lambda values: [word(value, precision, quoted=quoted) for value in values]

@@ -21,9 +21,9 @@ def _printing(
         option(
             "--precision",
             read=values.precision,
-            metavar="N|full",
-            suggest=["full"],
-            help="Significant digits: 6 by default, full for csv.",
+            metavar="N|full|shortest",
+            suggest=["full", "shortest"],
+            help="Significant digits: 6 by default, full for csv. Shortest is the fewest that read back.",
         ),
     ] = None,
     all: Annotated[bool, flag("--all", help="Leave nothing out of the grid.")] = False,

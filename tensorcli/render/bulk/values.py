@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import dtype_name, is_complex, is_float, is_number
 from tensorcli.core.errors import concerning
 from tensorcli.core.regions import split_range
+from tensorcli.core.separators import Separator, join_words
 from tensorcli.ops.show.display import Display
 from tensorcli.render.bulk.digits import FILLER, BlockFormat
 from tensorcli.render.bulk.json_output import to_json
@@ -24,17 +25,6 @@ _FEW_VALUES = 1 << 10
 _JSON_IN_MEMORY = 8 << 20
 
 
-class Separator(NamedTuple):
-    """Text that follows every `period`-th value. In a list, a later one replaces the earlier."""
-
-    period: int
-    text: str
-
-    def places(self, start: int) -> slice:
-        """Where it goes in a run that begins at position `start`."""
-        return slice((-start - 1) % self.period, None, self.period)
-
-
 def _runs(display: Display, unit: int = 1) -> Iterator[tuple[int, HostArray]]:
     """The values as flat runs of whole units, each with its position."""
     length = _RUN // unit * unit
@@ -45,16 +35,6 @@ def _runs(display: Display, unit: int = 1) -> Iterator[tuple[int, HostArray]]:
         for piece in split_range(end, length):
             yield start + piece.start, flat[piece.start : piece.stop]
         start, held = start + end, flat[end:]
-
-
-def _join_words(words: list[str], start: int, separators: Sequence[Separator]) -> str:
-    after = [""] * len(words)
-    for separator in separators:
-        places = separator.places(start)
-        after[places] = [separator.text] * len(after[places])
-    parts = words + after
-    parts[::2], parts[1::2] = words, after
-    return "".join(parts)
 
 
 def _join_cells(cells: HostArray, widths: HostArray, start: int, separators: Sequence[Separator]) -> bytes:
@@ -83,7 +63,8 @@ class _ValueText:
             self.spell = partial(_csv_fields, self.spell)
         simple = all(text.isascii() and len(text) < 64 for _, text in separators)
         self.block_format = None
-        if simple and not options.hex and display.values.size >= _FEW_VALUES:
+        has_fixed_digits = options.precision != "shortest" or not is_float(dtype)
+        if simple and has_fixed_digits and not options.hex and display.values.size >= _FEW_VALUES:
             self.block_format = BlockFormat.for_type(dtype, significant_digits(options.precision, dtype))
 
     def _measure(self, unit: int) -> Iterator[int]:
@@ -118,7 +99,7 @@ class _ValueText:
                 words = self.spell(values)
                 if unit > 1:
                     words = list(map(str.rjust, words, widths(start, _lengths(words)).tolist()))
-                yield _join_words(words, start, self.separators)
+                yield join_words(words, start, self.separators)
 
 
 def _lengths(words: list[str]) -> HostArray:
@@ -191,7 +172,7 @@ def _json_values(display: Display, bits: bool) -> Iterator[str]:
     separators.append(Separator(math.prod(shape), "]" * len(shape)))
     yield "[" * len(shape)
     for start, words in runs:
-        yield _join_words(words, start, separators)
+        yield join_words(words, start, separators)
 
 
 def json_object(display: Display, bits: bool, name: str | None = None) -> Iterator[str]:

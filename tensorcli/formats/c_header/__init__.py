@@ -1,0 +1,1 @@
+"""Tensors as arrays in a header for C and C++."""

@@ -1,0 +1,137 @@
+"""Writing a `.h` file, which C99 and C++ compile to the very bits of each tensor."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.decimals import shortest_words
+from tensorcli.core.dtypes import (
+    DType,
+    component,
+    dtype_name,
+    is_complex,
+    is_inexact,
+    is_long_double,
+    is_narrow_float,
+)
+from tensorcli.core.notes import note
+from tensorcli.core.regions import Shape
+from tensorcli.core.separators import Separator, join_words
+from tensorcli.core.sink import Slot, Spec, TensorSpec
+from tensorcli.formats.base import tensor_specs
+from tensorcli.formats.c_header.names import comment_text, identifiers, include_guard
+from tensorcli.formats.text.writer import TextSink
+
+_INDENT = "    "
+
+
+def _c_type(dtype: DType) -> str:
+    if is_narrow_float(dtype):
+        return f"uint{8 * dtype.itemsize}_t"
+    if is_inexact(dtype):
+        return "float" if component(dtype).itemsize == 4 else "double"
+    return "bool" if dtype.kind == "b" else f"{dtype.name}_t"
+
+
+def _not_finite(value: HostArray) -> str:
+    """`value` is an array of one, since a signalling NaN would not survive as a Python float."""
+    size, fraction_bits = value.dtype.itemsize, np.finfo(value.dtype).nmant
+    bits = int(value.view(f"u{size}")[0])
+    sign = "-" * (bits >> 8 * size - 1)
+    is_quiet, payload = divmod(bits & (1 << fraction_bits) - 1, 1 << fraction_bits - 1)
+    if payload:
+        # Standard C cannot spell these. GCC and Clang can.
+        return f'{sign}__builtin_nan{"s" * (not is_quiet)}{"f" * (size == 4)}("{payload:#x}")'
+    return f"{sign}{'(double)' * (size == 8)}{'NAN' if is_quiet else 'INFINITY'}"
+
+
+def _literals(values: HostArray) -> list[str]:
+    dtype = values.dtype
+    if is_narrow_float(dtype):
+        return list(map(f"0x%0{2 * dtype.itemsize}x".__mod__, values.view(f"u{dtype.itemsize}").tolist()))
+    words = shortest_words(values)
+    if dtype.kind == "f":
+        words = [f"{word}f" for word in words] if dtype.itemsize == 4 else words
+        for at in np.flatnonzero(~np.isfinite(values)):
+            words[at] = _not_finite(values[at : at + 1])
+    elif dtype == np.uint64:
+        words = [f"{word}u" for word in words]
+    elif dtype == np.int64:
+        # A minus is an operator in C, and the number after this one would be too large.
+        for at in np.flatnonzero(values == np.iinfo(np.int64).min):
+            words[at] = "INT64_MIN"
+    return words
+
+
+def _spell(lengths: Shape, start: int, values: HostArray) -> str:
+    if is_complex(values.dtype):
+        start, values = 2 * start, np.ascontiguousarray(values).view(component(values.dtype))
+    words, inner = _literals(values), len(lengths) - 1
+    # Each value carries what comes before it on its line, so that a line can break there.
+    columns = np.arange(start, start + values.size) % lengths[-1]
+    for_a_line = {1: 16, 2: 12, 4: 6, 8: 4}[values.dtype.itemsize]
+    before = (" ", f"\n{_INDENT}{' ' * inner}", "")
+    kinds = (columns % for_a_line == 0).astype(int) + (columns == 0)
+    words = [before[kind] + word for kind, word in zip(kinds.tolist(), words, strict=True)]
+    separators = [
+        Separator(1, ","),
+        *(
+            Separator(math.prod(lengths[-depth:]), f"{'}' * depth},\n{_INDENT}{('{' * depth).rjust(inner)}")
+            for depth in range(1, len(lengths))
+        ),
+        Separator(math.prod(lengths), "}" * inner),
+    ]
+    return join_words(words, start, separators)
+
+
+def _description(name: str, shape: Shape, dtype: DType) -> str:
+    text = f"{comment_text(name)}: {dtype_name(dtype)}, shape {shape}"
+    if 0 in shape:
+        return f"{text}. It has no values, and C has no empty arrays"
+    if is_narrow_float(dtype):
+        return f"{text}, as its bits"
+    return f"{text}, as pairs of a real and an imaginary part" if is_complex(dtype) else text
+
+
+class Writer(TextSink):
+    def refusal(self, spec: TensorSpec) -> str | None:
+        if spec.dtype is not None and is_long_double(spec.dtype):
+            return "the bits of a long double depend on the compiler, so it needs --dtype"
+        return super().refusal(spec)
+
+    def begin(self, specs: Sequence[Spec]) -> None:
+        super().begin(specs)
+        tensors = tensor_specs(specs)
+        self._identifiers = identifiers(spec.name for spec in tensors)
+        dtypes = [spec.dtype for spec in tensors if spec.dtype is not None]
+        if narrow := sorted({dtype_name(dtype) for dtype in dtypes if is_narrow_float(dtype)}):
+            note(
+                f"C has no {' or '.join(narrow)}, so the bits are written; --dtype float32 writes the values"
+            )
+        types = set(map(_c_type, dtypes))
+        needed = {"math.h": bool(types & {"float", "double"}), "stdbool.h": "bool" in types, "stdint.h": True}
+        includes = "".join(f"#include <{header}>\n" for header in needed if needed[header])
+        guard = include_guard(os.path.basename(self.path))
+        self.append([f"#ifndef {guard}\n#define {guard}\n\n{includes}".encode()])
+
+    @contextmanager
+    def write(self, spec: TensorSpec) -> Iterator[Slot]:
+        shape, dtype = spec.shape, spec.dtype
+        assert shape is not None and dtype is not None
+        is_empty = 0 in shape
+        lengths = (1,) if is_empty else (shape + (2,) * is_complex(dtype)) or (1,)
+        declared = self._identifiers[spec.name] + "".join(f"[{length}]" for length in lengths)
+        comment = _description(spec.name, shape, dtype)
+        head = f"\n/* {comment} */\nstatic const {_c_type(dtype)} {declared} = {{\n"
+        self.append([f"{head}{_INDENT}{'{' * (len(lengths) - 1)}{'0' * is_empty}".encode()])
+        yield self.slot(shape, partial(_spell, lengths))
+        self.append([b"\n};\n"])
+
+    def commit(self) -> None:
+        self.append([b"\n#endif\n"])
+        super().commit()

@@ -1,0 +1,1 @@
+"""Numbers as programs and spreadsheets write them."""

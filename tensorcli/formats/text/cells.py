@@ -1,0 +1,90 @@
+"""One cell: the ways to spell a number, and what is wrong with a cell that is none."""
+
+import re
+from decimal import Decimal
+
+from tensorcli.core.errors import TensorError
+from tensorcli.formats.text.lines import quoted
+
+_DECIMAL = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?"
+_MAGNITUDE = rf"(?:{_DECIMAL}|nan|inf(?:inity)?)"
+_FLAGS = re.IGNORECASE | re.ASCII
+
+# What Python's `float` reads as it is.
+is_plain = re.compile(rf"[-+]?{_MAGNITUDE}", _FLAGS).fullmatch
+_SUFFIXED = re.compile(rf"([-+]?[0-9]+)(?:ul{{0,2}}|l{{1,2}}u?)|([-+]?{_DECIMAL})[fl]", _FLAGS)
+_HEX_INTEGER = re.compile(r"([-+]?0x[0-9a-f]{1,64})(?:ul{0,2}|l{1,2}u?)?", _FLAGS)
+_HEX_FLOAT = re.compile(r"([-+]?0x[0-9a-f]++\.?[0-9a-f]*+p[-+]?[0-9]{1,4})[fl]?", _FLAGS)
+_FORTRAN = re.compile(r"[-+]?[0-9]*\.[0-9]+d[-+][0-9]+", _FLAGS)
+_COMPLEX = re.compile(rf"\(?((?:[-+]?{_MAGNITUDE}(?=[-+]))?[-+]?{_MAGNITUDE})[ij]\)?", _FLAGS)
+_WRAPPED = re.compile(r"np\.(?:u?int|float|complex)[0-9]+\(([^()]+)\)")
+# Microsoft's C library: -nan(ind), 1.#QNAN0, -1.#INF00.
+_WINDOWS = re.compile(r"([-+]?)(?:nan\(\w*\)|1\.#(?:(inf)|ind|[qs]nan)0*)", _FLAGS)
+_WORDS = {"true": "1", "false": "0", **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null"), "nan")}
+
+DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
+_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
+# Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
+_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.,;'’]*+[%$€£)-]*")
+
+
+def _from_hex_float(text: str) -> str | None:
+    try:
+        exact = str(Decimal.from_float(float.fromhex(text)))
+    except OverflowError:
+        return None
+    return f"{exact}.0" if exact.lstrip("-").isdigit() else exact
+
+
+def respelt(cell: str) -> str | None:
+    """A cell as Python spells its value, or None if it is no number. Only an integer is all digits."""
+    if is_plain(cell):
+        return cell
+    cell = cell.replace("−", "-")
+    if wrapped := _WRAPPED.fullmatch(cell):
+        cell = wrapped[1]
+    if is_plain(cell) or cell.lower() in _WORDS:
+        return _WORDS.get(cell.lower(), cell)
+    if match := _SUFFIXED.fullmatch(cell):
+        return match[1] or match[2] + "." * match[2].lstrip("+-").isdigit()
+    if match := _HEX_INTEGER.fullmatch(cell):
+        return str(int(match[1], 16))
+    if match := _HEX_FLOAT.fullmatch(cell):
+        return _from_hex_float(match[1])
+    if _FORTRAN.fullmatch(cell):
+        return cell.lower().replace("d", "e")
+    if match := _WINDOWS.fullmatch(cell):
+        return f"{match[1]}inf" if match[2] else "nan"
+    # "2i" alone is more likely a label.
+    if (match := _COMPLEX.fullmatch(cell)) and ("j" in cell or not is_plain(match[1])):
+        return f"{match[1]}j"
+    return None
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell that is no number was most likely meant as one, as 5% or 1,234.50 are."""
+    return _DRESSED.fullmatch(cell) is not None
+
+
+def not_a_number(number: int, cell: str) -> TensorError:
+    """The error for a cell of line `number`."""
+    where, again = f"line {number}: {quoted(cell)}", "Save the numbers with no formatting."
+    if "\0" in cell:
+        return TensorError(
+            f"line {number} has zero bytes, as UTF-16 and binary data do",
+            "Save it as UTF-8; for bytes with no header, give --raw-dtype and --raw-shape.",
+        )
+    if cell in ("...", "…", "⋮"):
+        return TensorError(
+            f"{where} stands for values that were left out when it was printed",
+            "Print it whole, with np.set_printoptions(threshold=sys.maxsize), or use np.save.",
+        )
+    if _GROUPED.fullmatch(cell):
+        return TensorError(f"{where} seems to have a thousands separator", again)
+    if DECIMAL_COMMA.fullmatch(cell):
+        return TensorError(
+            f"{where} has a comma, which does not separate the other rows",
+            "Use one separator throughout; decimal commas need semicolons or tabs.",
+        )
+    hint = again if looks_numeric(cell) else "Correct it, or start the line with # to leave it out."
+    return TensorError(f"{where} is not a number", hint)
