@@ -1,6 +1,7 @@
 """Writes the sample files. Run it as: python samples/make_samples.py [FOLDER]"""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -65,10 +66,21 @@ def golden_and_near_miss(folder, random):
     np.save(folder / "output.npy", output)
 
 
+def training_checkpoint(folder, random):
+    """Two layers after three epochs of SGD. The tests' writer stands in for torch.save."""
+    save = runpy.run_path(str(Path(__file__).parent.parent / "tests/pytorch_files.py"))["save"]
+    shapes = {"fc.weight": (16, 32), "fc.bias": (16,), "head.weight": (4, 16)}
+    state = {name: random.normal(0, 0.25, shape).astype(np.float32) for name, shape in shapes.items()}
+    momentum = {"momentum_buffer": random.normal(0, 0.01, (4, 16)).astype(np.float32)}
+    optimizer = {"state": {0: momentum}, "param_groups": [{"lr": 0.01, "params": [0]}]}
+    save(folder / "epoch_3.ckpt", {"epoch": 3, "state_dict": state, "optimizer": optimizer})
+
+
 def main(folder):
     for seed, make in enumerate((activations, weights, shards, golden_and_near_miss)):
         make(folder, np.random.default_rng(seed))
     kernel_buffers(folder)
+    training_checkpoint(folder, np.random.default_rng(3))
 
 
 if __name__ == "__main__":

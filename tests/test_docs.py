@@ -99,6 +99,8 @@ def contents(path):
 
     if path.suffix == ".npy":
         return described(np.load(path))
+    if path.suffix == ".ckpt":
+        return path.read_bytes()
     with h5py.File(path) as file:
         found = {"/": dict(file.attrs)}
         file.visititems_links(record)
