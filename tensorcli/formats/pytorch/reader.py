@@ -17,7 +17,7 @@ from tensorcli.formats.base import FileContainer, ReadContext, file_stem
 from tensorcli.formats.pytorch.storages import read_saved
 from tensorcli.formats.pytorch.tensors import Described
 from tensorcli.formats.pytorch.tree import Branch, Part, interpreted
-from tensorcli.formats.shard_index import read_shards
+from tensorcli.formats.safetensors.shard_index import read_shards
 from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
 from tensorcli.storage.source import ByteSource
 

@@ -24,7 +24,7 @@ from tensorcli.formats.safetensors.header import (
     stored_dtype,
     type_name,
 )
-from tensorcli.formats.shard_index import read_shards
+from tensorcli.formats.safetensors.shard_index import read_shards
 from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.packed_array import PackedArray

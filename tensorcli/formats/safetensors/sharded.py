@@ -17,8 +17,8 @@ from tensorcli.core.notes import note
 from tensorcli.core.sink import Holds, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, tensor_specs
 from tensorcli.formats.safetensors.header import Entry
+from tensorcli.formats.safetensors.shard_index import read_weight_map
 from tensorcli.formats.safetensors.writer import Draft, carried_metadata, entry_for, refusal, with_layouts
-from tensorcli.formats.shard_index import read_weight_map
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.transaction import Transaction
 
