@@ -1,7 +1,11 @@
+import h5py
 import numpy as np
 import pytest
 
-from tests.matrix import STORAGES, cases, save_h5, set_layout
+from tests.conftest import Cli
+from tests.matrix import STORAGES, cases, save_h5, seeded, set_layout
+
+pytest_plugins = ["tests.engine_rigs"]
 
 
 def only(cli, *words):
@@ -13,7 +17,7 @@ def only(cli, *words):
 @pytest.mark.parametrize("specials", [False, True])
 def test_statistics_agree_with_numpy(small_blocks, storage, specials):
     for address, array, _ in cases(specials, storage, specials=specials):
-        tensor = only(small_blocks, address, "--stats", "--histogram")
+        tensor = only(small_blocks, address, "--quantiles", "0,0.3,1", "--histogram")
         assert (tensor["shape"], tensor["dtype"], tensor["nbytes"]) == (
             [*array.shape],
             array.dtype.name,
@@ -36,6 +40,8 @@ def test_statistics_agree_with_numpy(small_blocks, storage, specials):
             assert tensor["stats"][key] == (
                 None if value is None else pytest.approx(value, rel=1e-11, abs=1e-12)
             )
+        quantiles = np.quantile(finite, [0, 0.3, 1]).tolist() if finite.size else [None] * 3
+        assert tensor["stats"]["quantiles"] == quantiles
         edges, counts = tensor["histogram"]["edges"], tensor["histogram"]["counts"]
         assert sum(counts) == finite.size
         assert counts == (np.histogram(finite, edges)[0].tolist() if finite.size else [])
@@ -98,3 +104,102 @@ def test_patterns_and_exclusions(cli):
     ]:
         assert [tensor["name"] for tensor in cli.json("inspect", *words)["tensors"]] == expected
     assert "f.npz:a/bias" in cli.fails("reduce", "f.npz")
+
+
+@pytest.mark.parametrize("bins", [1, 7, 100])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint32", "int64"])
+def test_values_beside_an_edge_fall_in_the_right_bin(cli, dtype, bins):
+    array = np.linspace(1, 120, bins + 1).astype(dtype)
+    if array.dtype.kind == "f":
+        inner = array[1:-1]
+        array = np.concatenate([array, np.nextafter(inner, 0), np.nextafter(inner, 200), [np.nan, -np.inf]])
+    else:
+        array = np.arange(1, 121)
+    np.save("x.npy", array.astype(dtype))
+    counts, edges = np.histogram(array[np.isfinite(array)].astype("f8"), bins)
+    found = only(cli, "x.npy", "--bins", bins)
+    assert found["histogram"] == {"edges": edges.tolist(), "counts": counts.tolist()}
+    assert "stats" not in found
+
+
+def mixed_tensors():
+    random = seeded("mixed")
+    noise = random.normal(size=(30, 40))
+    gappy = np.where(random.random(noise.shape) < 0.3, random.choice([np.nan, np.inf, -np.inf, 0], 40), noise)
+    return {
+        "gappy": gappy.astype("f4"),
+        "far": noise + 1e9,
+        "huge": noise * 4e307,
+        "tiny": noise * 1e-300,
+        "flat": np.full(70, 0.1),
+        "void": np.full(70, np.nan, "f2"),
+        "complex": noise + 1j,
+        "high": np.uint64(2**64 - 1) - np.arange(99, dtype="u8"),
+        "signed": (noise * 20).astype("i1"),
+        "mask": noise > 1,
+        "empty": np.zeros((0, 3)),
+        "scalar": np.float32(2),
+    }
+
+
+def assert_figures_as_on_the_cpu(memory, bins, *engine):
+    save_h5("x.h5", **mixed_tensors())
+    words = ("inspect", "x.h5", "--quantiles", "0.5", "--bins", bins, "--memory", memory)
+    for found, expected in zip(*(cli.json(*words)["tensors"] for cli in (Cli(*engine), Cli())), strict=True):
+        for name in ("mean", "std"):
+            figure = expected["stats"].pop(name)
+            assert found["stats"].pop(name) == (figure and pytest.approx(figure, rel=1e-12, abs=0))
+        assert found == expected
+
+
+@pytest.mark.parametrize("bins", [5, 50])
+def test_figures_on_the_gpu_stand_in(device, bins):
+    assert_figures_as_on_the_cpu("256K", bins, "--engine", "gpu")
+
+
+def test_figures_on_dask(cluster):
+    assert_figures_as_on_the_cpu("512K", 5, "--engine", "dask", "--scheduler", cluster.address)
+
+
+@pytest.mark.parametrize("name", ["gappy", "far", "signed"])
+@pytest.mark.parametrize(
+    ("line", "passes"),
+    [
+        ("inspect x.npy --stats", 1),
+        ("inspect x.npy --histogram", 2),
+        ("reduce x.npy --op argmax --skip-nan", 1),
+        ("reduce x.npy --op absmax --skip-nan", 1),
+    ],
+)
+def test_a_device_is_waited_for_once_a_block(device, name, line, passes):
+    def waits_for(blocks):
+        np.save("x.npy", np.resize(mixed_tensors()[name], (blocks, 256)))
+        before = device.waits
+        Cli("--engine", "gpu", "--memory", "128K", "--threads", "1")(*line.split())
+        return device.waits - before
+
+    assert 0 < waits_for(15) - waits_for(5) <= 10 * passes
+
+
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_a_damaged_tensor_does_not_hide_the_figures_of_others(cli, size):
+    with h5py.File("x.h5", "w") as file:
+        for number, name in enumerate("abc"):
+            file.create_dataset(name, data=np.full(size, number), compression="gzip")
+        offset = file["b"].id.get_chunk_info(0).byte_offset
+    with open("x.h5", "r+b") as file:
+        file.seek(offset)
+        file.write(bytes(8))
+    listing = cli.json("inspect", "x.h5", "--stats", "--memory", "16M", code=2)
+    assert [tensor.get("stats", {}).get("mean") for tensor in listing["tensors"]] == [0, None, 2]
+    assert "x.h5:b" in listing["error"]["message"]
+
+
+def test_quantiles_as_text(cli):
+    save_h5("x.h5", a=[0.0, 10, np.inf], b=[np.nan])
+    assert "99.9%       9.99\n" in cli("inspect", "x.h5:a", "--quantiles", "0.5,0.999").out
+    heading, _, first, second = cli("inspect", "x.h5", "--quantiles", "0.5").out.splitlines()[:4]
+    assert (
+        heading.endswith("50%") and first[: len(heading)].endswith(" 5") and second[len(heading) - 1] == "-"
+    )
+    assert "0.5 for 50%" in cli.fails("inspect", "x.h5", "--quantiles", "50")

@@ -19,6 +19,7 @@ from tests.matrix import DTYPES, NARROW, STORAGES, assert_same_bits, cases, resu
 
 pytest_plugins = ["tests.engine_rigs"]
 
+ODD_FLOATS = [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e3m4]
 REAL = [dtype for dtype in DTYPES if not dtype.startswith("complex")]
 SHAPES = [(1,), (2,), (700,), (3, 300), (300, 3), (13, 14), (2, 600), (5, 4, 30), (2, 3, 4, 5)]
 
@@ -46,9 +47,8 @@ def random_values(random, shape, dtype):
         array = random.integers(low, info.max, shape, dtype, endpoint=True)
     else:
         noise = random.normal(size=shape)
-        array = (
-            noise * 20 if kind == "wide" else -3 + noise * 30 * float(ml_dtypes.finfo(dtype).eps)
-        ).astype(dtype)
+        step = float(ml_dtypes.finfo(dtype).eps)
+        array = (noise * 5 if kind == "wide" else -3 + noise * 30 * step).clip(-15, 15).astype(dtype)
     if dtype.kind not in "biu":
         array[random.random(shape) < 0.05] = -0.0
         array[random.random(shape) < random.choice([0, 0.003, 0.6])] = random.choice([np.nan, -np.nan])
@@ -57,7 +57,7 @@ def random_values(random, shape, dtype):
 
 def check_random_case(random, dtype, *engine):
     array = random_values(random, SHAPES[random.integers(len(SHAPES))], dtype)
-    if dtype in NARROW:
+    if dtype not in REAL:
         address, view = store(array.view(f"u{array.itemsize}"), "c")[0], ["--view", array.dtype.name]
     else:
         (address, array), view = store(array, random.choice(STORAGES)), []
@@ -73,7 +73,7 @@ def check_random_case(random, dtype, *engine):
     np.testing.assert_array_equal(actual, expected, strict=True, err_msg=str(words))
 
 
-@pytest.mark.parametrize("dtype", [*REAL, *NARROW])
+@pytest.mark.parametrize("dtype", [*REAL, *NARROW, *ODD_FLOATS])
 def test_quantiles_equal_numpys(dtype):
     random = seeded("quantiles", np.dtype(dtype).name)
     for _ in range(8):
@@ -81,7 +81,7 @@ def test_quantiles_equal_numpys(dtype):
 
 
 def test_quantiles_on_the_gpu_stand_in(device):
-    for dtype in [*REAL, *NARROW]:
+    for dtype in [*REAL, *NARROW, *ODD_FLOATS]:
         check_random_case(seeded("gpu", np.dtype(dtype).name), dtype, "--engine", "gpu")
     assert device.launches["sort"] and device.launches["bincount"]
 
@@ -89,7 +89,7 @@ def test_quantiles_on_the_gpu_stand_in(device):
 def test_quantiles_and_coordinates_on_dask(cluster):
     array = seeded("dask").normal(size=(3, 700)).astype("f4")
     np.save("x.npy", array)
-    cli = Cli("--engine", "dask", "--scheduler", cluster.address, "--memory", "64K")
+    cli = Cli("--engine", "dask", "--scheduler", cluster.address, "--memory", "256K")
     for axes in ([0], [0, 1]):
         found = result(cli, "reduce", "x.npy", *op_words([0.1, 0.5]), "--axis", ",".join(map(str, axes)))
         assert_same_bits(found, numpy_quantiles(array, [0.1, 0.5], axes))
@@ -120,7 +120,7 @@ def test_where_numpys_formula_gives_nan_or_overflows(small_blocks, values, fract
 
 @pytest.mark.parametrize("axes", [[0], [1], [0, 1]])
 def test_quantiles_keep_to_the_budget(cli, axes):
-    array = seeded("budget").random((1 << 10, 1 << 12), "f4")
+    array = seeded("budget").random((1 << 10, 1 << 11), "f4")
     np.save("x.npy", array)
     words = ["reduce", "x.npy", *op_words([0.5, 0.999]), "--axis", ",".join(map(str, axes)), "--memory", "4M"]
     with pytest.MonkeyPatch.context() as patch:

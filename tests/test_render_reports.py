@@ -24,14 +24,16 @@ def save(path, tensors):
 def test_the_tree(cli):
     save("x.h5", {"g/a": np.zeros((2, 3), "f4"), "g/b": h5py.SoftLink("/g/a"), "n": np.int8(1)})
     assert cli("inspect", "x.h5").out.splitlines() == [
-        "name     shape   dtype    size",
+        "name     shape   dtype    count  size",
         "x.h5",
-        "├─ g/",
-        "│  ├─ a  (2, 3)  float32  24 B",
+        "├─ g/                         6  24 B",
+        "│  ├─ a  (2, 3)  float32      6  24 B",
         "│  └─ b → /g/a (soft link)",
-        "└─ n     ()      int8      1 B",
+        "└─ n     ()      int8         1   1 B",
         "",
         "2 tensors, 7 values, 25 B",
+        "  float32  1 tensor   6 values  24 B",
+        "  int8     1 tensor   1 value    1 B",
     ]
 
 
@@ -42,7 +44,7 @@ def test_statistics_fit_without_cutting_anything(cli, monkeypatch, width):
     save("x.h5", {name: [[-1.234e-5, 5.678e9, np.nan if at else 1]] for at, name in enumerate(names)})
     text = cli("inspect", "x.h5", "--stats", "--histogram").out
     assert max(map(len, text.splitlines())) <= width
-    assert all(name in text for name in names)
+    assert all(name.removeprefix("encoder.layer.")[:-7] in text for name in names)
     assert len(re.findall(r"-1\.234e-05  5\.678e\+09", text)) == 3
     assert text.count("1 NaN; first at [0, 2]") == 2 and "2 with NaN or Inf" in text
 

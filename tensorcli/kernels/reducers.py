@@ -63,6 +63,11 @@ class Reduction(NamedTuple):
         return math.prod(self.shape[axis] for axis in self.reduced)
 
 
+def _may_hold_any(xp: Any, mask: Array) -> bool:
+    """Asking a device would mean waiting for it, which costs more than the step that this would save."""
+    return xp is not np or bool(mask.any())
+
+
 class AxisReducer(Reducer[State]):
     dtype: DType = FLOAT64
 
@@ -97,7 +102,7 @@ class AxisReducer(Reducer[State]):
 
     def without_nan(self, xp: Any, rows: Array, neutral: Number) -> tuple[Array, Any]:
         """The rows with skipped NaNs replaced, and how many values each has left."""
-        if self.skips and bool((missing := xp.isnan(rows)).any()):
+        if self.skips and _may_hold_any(xp, missing := xp.isnan(rows)):
             return xp.where(missing, neutral, rows), rows.shape[-1] - along_rows(xp, "sum", missing)
         return rows, rows.shape[-1]
 
@@ -295,7 +300,7 @@ class Position(AxisReducer):
         best = along_rows(xp, "min" if self.lowest else "max", candidates)
         # Searching a mask finds the first of equals, and the first NaN, on every device.
         hits = rows == best[:, None]
-        if is_inexact(self.job.source) and bool(xp.isnan(best).any()):
+        if is_inexact(self.job.source) and _may_hold_any(xp, xp.isnan(best)):
             hits |= xp.isnan(rows)
         if not isinstance(count, int):
             best = xp.where(count == 0, np.nan, best)

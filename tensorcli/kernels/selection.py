@@ -22,21 +22,25 @@ class Buckets(NamedTuple):
     prefixes: tuple[int, ...]
     shift: int
 
+    def holds(self, backend: Backend, keys: Array) -> Array:
+        heads = keys >> self.shift
+        if len(self.prefixes) > _FEW_PREFIXES:
+            return (
+                backend.upload(np.array(self.prefixes, keys.dtype)).take(self.numbers(backend, keys)) == heads
+            )
+        inside = heads == self.prefixes[0]
+        for prefix in self.prefixes[1:]:
+            inside |= heads == prefix
+        return inside
+
     def members(self, backend: Backend, keys: Array) -> Array:
-        xp, heads = backend.xp, keys >> self.shift
-        if len(self.prefixes) <= _FEW_PREFIXES:
-            inside = heads == self.prefixes[0]
-            for prefix in self.prefixes[1:]:
-                inside |= heads == prefix
-            # Quicker than indexing with the mask, when many values are ties.
-            return keys.take(xp.flatnonzero(inside))
-        prefixes = np.array(self.prefixes, keys.dtype)
-        if xp is np:
+        if len(self.prefixes) > _FEW_PREFIXES and not backend.is_device:
             # A table of the prefixes' last bits turns most keys away before the slower search.
             table = np.zeros(_TABLE_MASK + 1, bool)
-            table[prefixes.astype(INT64) & _TABLE_MASK] = True
-            keys = keys.take(np.flatnonzero(table.take(heads.astype(INT64) & _TABLE_MASK)))
-        return keys[backend.upload(prefixes).take(self.numbers(backend, keys)) == keys >> self.shift]
+            table[[prefix & _TABLE_MASK for prefix in self.prefixes]] = True
+            keys = keys.take(np.flatnonzero(table.take((keys >> self.shift).astype(INT64) & _TABLE_MASK)))
+        # Quicker than indexing with the mask, when many values are ties.
+        return keys.take(backend.xp.flatnonzero(self.holds(backend, keys)))
 
     def numbers(self, backend: Backend, keys: Array) -> Array:
         """Which bucket each member is in."""
@@ -82,13 +86,17 @@ class DigitCounts(Reducer[Array]):
         self.order, self.buckets, self.width = order, buckets, width
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Array:
-        buckets = self.buckets
-        keys = buckets.members(backend, self.order.keys_and_nans(backend, flat_view(blocks[0]))[0])
+        buckets, length = self.buckets, len(self.buckets.prefixes) << self.width
+        keys, _ = self.order.keys_and_nans(backend, flat_view(blocks[0]))
+        keys = keys if backend.is_device else buckets.members(backend, keys)
         digits = (keys >> (buckets.shift - self.width)).astype(INT64)
         digits &= (1 << self.width) - 1
         if len(buckets.prefixes) > 1 and keys.size:
             digits |= buckets.numbers(backend, keys) << self.width
-        return _counted(backend, digits, len(buckets.prefixes) << self.width)
+        if backend.is_device:
+            # Picking the members out would be a wait of its own, so the others get a spare count.
+            digits = backend.xp.where(buckets.holds(backend, keys), digits, length)
+        return _counted(backend, digits, length + 1)[:length]
 
     def merge(self, backend: Backend, first: Array, second: Array) -> Array:
         return first + second

@@ -1,7 +1,7 @@
-"""The figures of `inspect --stats` and `--histogram`, all taken while a block is in cache."""
+"""The figures of `inspect --stats`, all taken while a block is in cache."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import COMPLEX128, FLOAT64, DType, is_complex, is_long_double
 from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.primitives import difference, first_true, flat_view, row_squares, row_sums
+from tensorcli.kernels.primitives import difference, first_true, flat_view, row_squares
+
+# The squares of values above this can overflow, and those of values below its inverse can vanish.
+_LARGE = 1e140
 
 
 class Moments(NamedTuple):
@@ -43,23 +46,24 @@ def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
     return (values.view(np.uint8) != 0).view(np.uint8) if dtype.kind == "b" else values
 
 
-def _moments(xp: Any, values: Array, low: int | float, high: int | float) -> Moments:
+def _moments(values: HostArray, low: int | float, high: int | float) -> Moments:
     count, largest = values.size, max(-low, high)
     if low == high:
         return Moments(count, low, high, float(low), 0.0, 0.0)
-    # Squares of float64 values can overflow or vanish, and a power of two rescales them exactly.
-    unit = 1.0 if 1e-140 < largest < 1e140 else 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
+    # A power of two rescales exactly.
+    unit = 1.0 if 1 / _LARGE < largest < _LARGE else 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
     wide = values.astype(FLOAT64, copy=False) if unit == 1 else values / unit
-    mean = float(row_sums(xp, wide, FLOAT64)) / count
-    mean_square = float(row_squares(xp, wide)) / count
+    # The quicker sum is not pairwise, which only values with all the digits of a float64 could tell.
+    mean = float(np.einsum("i->", wide) if values.itemsize <= 4 else wide.sum()) / count
+    mean_square = float(row_squares(np, wide)) / count
     variance, excess = mean_square - mean * mean, mean - low / unit
     if variance < 1e-3 * mean_square:
         # The one-pass formula has cancelled, so measure from the lowest value.
         exact = values if unit == 1 else wide
-        offsets = difference(xp, exact, exact.min(keepdims=True), FLOAT64)
-        excess = float(row_sums(xp, offsets, FLOAT64)) / count
+        offsets = difference(np, exact, exact.min(keepdims=True), FLOAT64)
+        excess = float(offsets.sum()) / count
         offsets -= excess
-        variance = float(row_squares(xp, offsets)) / count
+        variance = float(row_squares(np, offsets)) / count
     return Moments(count, low, high, mean * unit, excess * unit, math.sqrt(variance) * unit)
 
 
@@ -76,23 +80,66 @@ def _merge_moments(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.low, max(first.high, second.high), mean, first.excess + delta * move, std)
 
 
+def _summary_on_host(region: Region, block: HostArray) -> Summary:
+    """Each step is taken only if the ones before show that it is needed."""
+    values = flat_view(block)
+    low, high = values.min().item(), values.max().item()
+    zeros = int(np.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
+    if math.isfinite(low) and math.isfinite(high):
+        return Summary(_moments(values, low, high), zeros)
+    finite = np.isfinite(block)
+    masks = (np.isnan(values), values == np.inf, values == -np.inf)
+    nan, posinf, neginf = (int(np.count_nonzero(mask)) for mask in masks)
+    values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
+    moments = _moments(values, values.min().item(), values.max().item()) if values.size else None
+    return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)))
+
+
+def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_extreme: bool) -> Summary:
+    """Every step is taken, since asking a device whether one is needed means waiting for it."""
+    xp, values = backend.xp, block.reshape(-1)
+    counts, is_float = [xp.count_nonzero(values == 0)], values.dtype.kind == "f"
+    if is_float:
+        finite = xp.isfinite(values)
+        counts += [xp.count_nonzero(mask) for mask in (finite, values == np.inf, values == -np.inf)]
+        counts.append(xp.argmin(finite))
+        low, high = xp.where(finite, values, np.inf).min(), xp.where(finite, values, -np.inf).max()
+        ends, count, unit = [low, high], counts[1], xp.ones((), FLOAT64)
+        if may_be_extreme:
+            largest = xp.maximum(-low, high)
+            unit = xp.where(largest > _LARGE, 2.0**600, xp.where(largest < 1 / _LARGE, 2.0**-600, unit))
+            values, low = values / unit, low / unit
+        mean = xp.where(finite, values, 0.0).sum() / count
+        offsets = xp.where(finite, values - low, 0.0)
+        excess = offsets.sum() / count
+        deviations = xp.where(finite, offsets - excess, 0.0)
+    else:
+        low, high = values.min(), values.max()
+        ends, count = [low, high], values.size
+        mean, unit = values.sum(dtype=FLOAT64) / count, xp.ones((), FLOAT64)
+        offsets = difference(xp, values, low.reshape(1), FLOAT64)
+        excess = offsets.sum() / count
+        deviations = offsets - excess
+    figures = [unit, mean, excess, (deviations * deviations).sum() / count]
+    fetched = [each.item() for each in backend.fetch(*ends, *figures, *counts)]
+    low, high, unit, mean, excess, variance, zeros, *others = fetched
+    count, posinf, neginf, first = others or (values.size, 0, 0, 0)
+    mean = float(low) if low == high else mean * unit
+    moments = Moments(count, low, high, mean, excess * unit, math.sqrt(variance) * unit) if count else None
+    nonfinite = values.size - count
+    first_nonfinite = index_in(region, first) if nonfinite else None
+    return Summary(moments, zeros, nonfinite - posinf - neginf, posinf, neginf, first_nonfinite)
+
+
 class Statistics(Reducer[Summary]):
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
-        xp, block = backend.xp, real_values(backend, blocks[0], self.dtype)
-        values = flat_view(block)
-        low, high = values.min().item(), values.max().item()
-        zeros = int(xp.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
-        if math.isfinite(low) and math.isfinite(high):
-            return Summary(_moments(xp, values, low, high), zeros)
-        finite = xp.isfinite(block)
-        masks = (xp.isnan(values), values == np.inf, values == -np.inf)
-        nan, posinf, neginf = (int(xp.count_nonzero(mask)) for mask in masks)
-        values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
-        moments = _moments(xp, values, values.min().item(), values.max().item()) if values.size else None
-        return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(xp, ~finite)))
+        block = real_values(backend, blocks[0], self.dtype)
+        if not backend.is_device:
+            return _summary_on_host(region, block)
+        return _summary_on_device(backend, region, block, may_be_extreme=self.dtype.itemsize >= 8)
 
     def merge(self, backend: Backend, first: Summary, second: Summary) -> Summary:
         firsts = [
@@ -108,29 +155,3 @@ class Statistics(Reducer[Summary]):
             first.neginf + second.neginf,
             min(firsts, default=None),
         )
-
-
-def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
-    """Equal bins from `low` to `high`; a few integers, or one value, get a bin each."""
-    if low == high or (isinstance(low, int) and high - low < bins):
-        return float(low) - 0.5 + np.arange(int(high - low) + 2)
-    if math.isfinite(high - low):
-        return np.linspace(float(low), float(high), bins + 1)
-    return 2 * np.linspace(low / 2, high / 2, bins + 1)
-
-
-class BinCounts(Reducer[HostArray]):
-    """Counts the finite values in each bin. A bin holds its lower edge, and the last one both."""
-
-    def __init__(self, dtype: DType, edges: HostArray) -> None:
-        self.dtype, self.edges = dtype, edges
-
-    def lift(self, backend: Backend, region: Region, *blocks: Array) -> HostArray:
-        xp = backend.xp
-        values = flat_view(real_values(backend, blocks[0], self.dtype)).astype(FLOAT64, copy=False)
-        values = xp.sort(values[xp.isfinite(values)])
-        inner = backend.download(xp.searchsorted(values, backend.upload(self.edges[1:-1])))
-        return np.diff([0, *inner, values.size])
-
-    def merge(self, backend: Backend, first: HostArray, second: HostArray) -> HostArray:
-        return first + second

@@ -1,4 +1,4 @@
-"""How a tensor is to be printed."""
+"""How a tensor, or a listing of many, is to be printed."""
 
 from typing import Literal, NamedTuple
 
@@ -16,3 +16,13 @@ class PrintOptions(NamedTuple):
     row_delim: str = "\n"
     # Whether a 0-d tensor is one bare number, for `$(...)`.
     bare_scalar: bool = False
+
+
+class ListingOptions(NamedTuple):
+    attrs: bool = False
+    # How many levels of names are shown.
+    depth: int | None = None
+    # Whether the largest come first.
+    by_size: bool = False
+    # Whether siblings of one structure share their rows.
+    folds: bool = True

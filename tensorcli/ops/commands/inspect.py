@@ -1,7 +1,8 @@
 """`inspect`: what files hold, and the statistics of their tensors."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import is_number
@@ -9,10 +10,10 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
 from tensorcli.core.tensor import Tensor
-from tensorcli.engines.base import Engine
-from tensorcli.kernels.statistics import BinCounts, Statistics, Summary, bin_edges
-from tensorcli.ops.execute.passes import fold
+from tensorcli.kernels.quantiles import require_fractions
+from tensorcli.ops.execute.figures import Figures, measure
 from tensorcli.ops.reports.inspection import (
+    Entry,
     FileListing,
     GroupInfo,
     Histogram,
@@ -21,10 +22,12 @@ from tensorcli.ops.reports.inspection import (
     Stats,
     TensorInfo,
 )
-from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.select.workspace import Workspace
+
+# Enough tensors to keep the workers busy, without all of a huge file's being open at once.
+_MEASURED_TOGETHER = 256
 
 
 class InspectOptions(NamedTuple):
@@ -32,28 +35,50 @@ class InspectOptions(NamedTuple):
     # The number of bins, if a histogram is wanted.
     bins: int | None = None
     attrs: bool = False
+    # The fractions whose quantiles are wanted.
+    quantiles: Sequence[float] = ()
+
+    @property
+    def reads(self) -> bool:
+        return self.stats or self.bins is not None or bool(self.quantiles)
 
 
-def _measured(engine: Engine, info: TensorInfo, values: Tensor, options: InspectOptions) -> TensorInfo:
-    moments, *counts = fold(engine, info.name, [values], Statistics(values.dtype)) or Summary()
-    if options.stats:
-        figures = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
-        info = info._replace(stats=Stats._make([values.size, *figures, *counts]))
+def _with_figures(info: TensorInfo, size: int, figures: Figures, options: InspectOptions) -> TensorInfo:
+    (moments, *counts), edges, binned, found = figures
+    stats = histogram = None
+    if options.stats or options.quantiles:
+        shown = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
+        stats = Stats._make([size, *shown, *counts])
     if options.bins is not None:
-        histogram = Histogram([], [])
-        if moments:
-            edges = bin_edges(moments.low, moments.high, options.bins)
-            binned = fold(engine, info.name, [values], BinCounts(values.dtype, edges))
-            histogram = Histogram(edges.tolist(), [] if binned is None else binned.tolist())
-        info = info._replace(histogram=histogram)
-    return info
+        histogram = Histogram(*([] if part is None else part.tolist() for part in (edges, binned)))
+    quantiles = list(itertools.zip_longest(options.quantiles, () if found is None else found.tolist()))
+    return info._replace(stats=stats, histogram=histogram, quantiles=quantiles)
 
 
-class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
+class _Inspector(Walk[Entry]):
     def __init__(self, work: Workspace, options: InspectOptions) -> None:
-        self.work, self.options = work, options
-        self.reads = options.stats or options.bins is not None
+        self.work, self.options, self.reads = work, options, options.reads
         self.errors: list[str] = []
+        # The values of the tensors that are listed and not yet measured, by the identity of their entries.
+        self._unmeasured: dict[int, Tensor] = {}
+
+    def entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
+        for start in range(0, len(rows), _MEASURED_TOGETHER):
+            listed = self.over(rows[start : start + _MEASURED_TOGETHER])
+            waiting, self._unmeasured = self._unmeasured, {}
+            found = measure(
+                self.work.engine, list(waiting.values()), self.options.bins, self.options.quantiles
+            )
+            measured = dict(zip(waiting, found, strict=True))
+            for entry in listed:
+                figures = measured.get(id(entry))
+                if figures is None or not isinstance(entry, TensorInfo):
+                    yield entry
+                elif isinstance(figures, TensorError):
+                    self.errors.append(str(figures.about(entry.address)))
+                    yield entry._replace(error=str(figures))
+                else:
+                    yield _with_figures(entry, waiting[id(entry)].size, figures, self.options)
 
     def _attrs(self, row: Row) -> Attrs:
         return row.first.node.attrs() if self.options.attrs else {}
@@ -95,7 +120,11 @@ class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
                 buffer_shape=source.buffer.shape,
                 layout=source.layout,
             )
-            return self._with_numbers(info, source) if self.reads else info
+            if self.reads:
+                source.require_named_type()
+                if is_number(source.buffer.dtype):
+                    self._unmeasured[id(info)] = source.values()
+            return info
         except TensorError as error:
             if self._is_fatal(selected.match, node):
                 self.errors.append(str(error.about(node.address)))
@@ -113,19 +142,13 @@ class _Inspector(Walk[TensorInfo | GroupInfo | LinkInfo]):
             return False
         return True
 
-    def _with_numbers(self, info: TensorInfo, source: Input) -> TensorInfo:
-        source.require_named_type()
-        if not is_number(source.buffer.dtype):
-            return info
-        return _measured(self.work.engine, info, source.values(), self.options)
-
 
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
+    require_fractions(options.quantiles, "--quantiles")
     inspector, listings = _Inspector(work, options), []
     for operand in work.select_all(texts, lambda error: inspector.errors.append(str(error))):
         for file in operand.by_file():
-            container = file.matches[0].container
-            listings.append(
-                FileListing(container.path, container.has_names, inspector.over(one_by_one(file)))
-            )
+            match, entries = file.matches[0], list(inspector.entries(one_by_one(file)))
+            group = (match.root, match.address) if match.kind == "group" else ()
+            listings.append(FileListing(match.container.path, match.container.has_names, entries, *group))
     return Inspection(listings, inspector.errors)

@@ -78,12 +78,18 @@ def fold_blocks(
     return state
 
 
+def fold_grid(
+    engine: Engine, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
+) -> Grid:
+    elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
+    return plan_grid(tensors[0].shape, shared_grain(tensors), elements)
+
+
 def partial_states(
     engine: Engine, label: str, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
 ) -> Iterator[State]:
     """The states of successive stretches of tensors of one shape."""
-    elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
-    grid = plan_grid(tensors[0].shape, shared_grain(tensors), elements)
+    grid = fold_grid(engine, tensors, reducer, computes=computes)
     batch = batch_size(engine, len(grid))
     sweep = read_pass(label, tensors, -(-len(grid) // batch), grid.block_elements)._replace(computes=computes)
     return engine.map(partial(fold_blocks, tensors, grid, reducer), split_range(len(grid), batch), sweep)

@@ -1,5 +1,7 @@
 """What `inspect` found."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorcli.core.layout import Layout
@@ -20,6 +22,26 @@ class Stats(NamedTuple):
     posinf: int
     neginf: int
     first_nonfinite: Index | None
+
+
+def pooled(parts: Sequence[Stats]) -> Stats:
+    """Those of several tensors' values together, which have no index."""
+    size, zeros, nan, posinf, neginf = (
+        sum(getattr(part, name) for part in parts)
+        for name in ("count_all", "zeros", "nan", "posinf", "neginf")
+    )
+    finite = size - nan - posinf - neginf
+    shares = [
+        ((part.count_all - part.nan - part.posinf - part.neginf) / finite, part.mean, part.std)
+        for part in parts
+        if part.mean is not None and part.std is not None
+    ]
+    mean = sum(share * own for share, own, _ in shares)
+    std = math.hypot(*(math.sqrt(share) * math.hypot(own - mean, std) for share, own, std in shares))
+    low = min((part.min for part in parts if part.min is not None), default=None)
+    high = max((part.max for part in parts if part.max is not None), default=None)
+    moments = (mean, std) if finite else (None, None)
+    return Stats._make((size, low, high, *moments, zeros, nan, posinf, neginf, None))
 
 
 class Histogram(NamedTuple):
@@ -43,6 +65,24 @@ class TensorInfo(NamedTuple):
     # None if they were not asked for, or the tensor holds no numbers.
     stats: Stats | None = None
     histogram: Histogram | None = None
+    # Each fraction that was asked for, with that quantile of the finite values if there are any.
+    quantiles: Sequence[tuple[float, float | None]] = ()
+
+    @property
+    def values(self) -> int:
+        return 0 if self.shape is None else math.prod(self.shape)
+
+    @property
+    def listed_type(self) -> str:
+        return self.storage.encoding or self.dtype
+
+    @property
+    def listed_bytes(self) -> int | None:
+        """The size that goes with `listed_type`: an encoded tensor's is that of its share of the file."""
+        stored = self.storage.stored_bytes
+        if self.storage.encoding and stored and self.buffer_shape is not None:
+            return stored * self.values // max(1, math.prod(self.buffer_shape))
+        return self.nbytes
 
 
 class GroupInfo(NamedTuple):
@@ -58,12 +98,18 @@ class LinkInfo(NamedTuple):
     target: str
 
 
+Entry = TensorInfo | GroupInfo | LinkInfo
+
+
 class FileListing(NamedTuple):
     """One file's part of an address: `entries` are in listing order, each group before its contents."""
 
     path: str
     has_names: bool
-    entries: list[TensorInfo | GroupInfo | LinkInfo]
+    entries: list[Entry]
+    # The group that the address names, if it names one, and that group's address.
+    group: str = ""
+    address: str = ""
 
 
 class Inspection(NamedTuple):
@@ -72,5 +118,9 @@ class Inspection(NamedTuple):
     errors: list[str]
 
     @property
-    def entries(self) -> list[TensorInfo | GroupInfo | LinkInfo]:
+    def entries(self) -> list[Entry]:
         return [entry for listing in self.files for entry in listing.entries]
+
+    @property
+    def tensors(self) -> list[TensorInfo]:
+        return [entry for entry in self.entries if isinstance(entry, TensorInfo)]

@@ -1,11 +1,11 @@
 """One tensor's facts, a labelled row for each."""
 
-import math
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
 
+from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import GAP, Line, Report, flow, styled, width_of, wrap
@@ -34,9 +34,11 @@ def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list
     return [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]
 
 
-def _stats_rows(stats: Stats) -> Iterator[tuple[str, list[Line]]]:
+def _stats_rows(info: TensorInfo, stats: Stats) -> Iterator[tuple[str, list[Line]]]:
     for name in phrases.MOMENTS:
         yield name, [styled(phrases.figure(getattr(stats, name), DEFAULT_DIGITS))]
+    for fraction, value in info.quantiles:
+        yield phrases.quantile_name(fraction), [styled(phrases.figure(value, DEFAULT_DIGITS))]
     share = f" ({100 * stats.zeros / stats.count_all:.3g}%)" if stats.zeros else ""
     yield "zeros", [styled(f"{stats.zeros:,}{share}")]
     yield "non-finite", [phrases.nonfinite_text(stats) or styled("none")]
@@ -48,18 +50,18 @@ class Card(Report):
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
         info, room = self.info, width - _MARGIN
-        count = (
-            [] if info.shape is None else [counted(math.prod(info.shape), "value"), phrases.size_text(info)]
-        )
+        count = [] if info.shape is None else [counted(info.values, "value")]
+        count += [] if info.nbytes is None else [format_size(info.nbytes)]
+        encoding = f"{info.storage.encoding}, read as " if info.storage.encoding else ""
         rows = [
             ("shape", [styled(phrases.shape_text(info))]),
-            ("dtype", wrap(styled(escape(info.dtype), ACCENT), room)),
+            ("dtype", wrap(styled(escape(encoding + info.dtype), ACCENT), room)),
             ("size", flow(map(styled, count), room, ", ")),
             ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
             ("storage", flow(map(styled, [info.storage.format, *phrases.storage_phrases(info)]), room, ", ")),
             ("attributes", list(phrases.attr_lines(info.attrs, room, [])) if self.attrs else []),
             ("unreadable", wrap(styled(escape(info.error), BAD), room) if info.error else []),
-            *(_stats_rows(info.stats) if info.stats else ()),
+            *(_stats_rows(info, info.stats) if info.stats else ()),
             ("histogram", _histogram_lines(console, info.histogram, room) if info.histogram else []),
         ]
         cells = [

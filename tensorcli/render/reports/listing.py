@@ -1,14 +1,13 @@
 """Many tensors as a tree whose columns line up. Columns that do not fit go on a further line."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rich.console import Console
 
-from tensorcli.core.address import ancestors, relative_name
 from tensorcli.core.sizes import format_size
-from tensorcli.ops.reports.inspection import FileListing, GroupInfo, Inspection, LinkInfo, TensorInfo
+from tensorcli.ops.reports.inspection import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo, pooled
+from tensorcli.ops.reports.outline import Totals
+from tensorcli.render.options import ListingOptions
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import (
     GAP,
@@ -16,7 +15,6 @@ from tensorcli.render.reports.lines import (
     Report,
     flow,
     joined,
-    pad_left,
     pad_right,
     spaces,
     styled,
@@ -25,102 +23,116 @@ from tensorcli.render.reports.lines import (
     wrap,
 )
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
+from tensorcli.render.reports.tree import SCREEN_ROWS, Tree, TreeRow
 from tensorcli.render.words import counted, escape
-
-Entry = TensorInfo | GroupInfo | LinkInfo
 
 _DIGITS = 4
 # A longer type, such as a record's, goes below its row.
 _LONGEST_TYPE = 24
 _WIDEST_NAMES = 72
+_FACTS = ("shape", "dtype", "count", "size")
+_LEFT_ALIGNED = ("shape", "dtype", "histogram", "range")
+_STYLES = {"dtype": ACCENT, "histogram": ACCENT}
+
+Cells = dict[str, str]
 
 
-class _TreeRow(NamedTuple):
-    # The tree's connectors: `branch` before the label, and `trunk` before any further lines of the row.
-    branch: str
-    trunk: str
-    label: str
-    entry: Entry | None
-
-
-def _tree(listing: FileListing) -> list[_TreeRow]:
-    entries = listing.entries
-    if len(entries) == 1 or not listing.has_names:
-        return [_TreeRow("", "", escape(entry.address), entry) for entry in entries]
-    # The address named this group, so it stands for the file.
-    top = entries[0] if entries and isinstance(entries[0], GroupInfo) else None
-    if top and top.name and not all(top.name in ancestors(entry.name) for entry in entries[1:]):
-        top = None
-    root = top.name if top else ""
-    groups, parents = {root}, []
-    entries = entries[bool(top) :]
-    for entry in entries:
-        parents.append(next((name for name in reversed(ancestors(entry.name)) if name in groups), root))
-        if isinstance(entry, GroupInfo):
-            groups.add(entry.name)
-    last_child = {parent: at for at, parent in enumerate(parents)}
-    rows = [_TreeRow("", "│  " if entries else "", escape(top.address if top else listing.path), top)]
-    trunks = {root: ""}
-    for at, (entry, parent) in enumerate(zip(entries, parents, strict=True)):
-        branch, trunk = ("└─ ", "   ") if last_child[parent] == at else ("├─ ", "│  ")
-        trunks[entry.name] = trunks[parent] + trunk
-        below = trunks[entry.name] + ("│  " if entry.name in last_child else "")
-        rows.append(
-            _TreeRow(trunks[parent] + branch, below, escape(relative_name(entry.name, parent)), entry)
-        )
-    return rows
-
-
-def _cells(info: TensorInfo) -> dict[str, Line]:
-    type_name = escape(info.dtype)
+def _stats_cells(stats: Stats) -> Cells:
     cells = {
-        "shape": styled(phrases.shape_text(info)),
-        "dtype": styled(type_name if len(type_name) <= _LONGEST_TYPE else "see below", ACCENT),
-        "size": styled(phrases.size_text(info)),
+        name: phrases.figure(value, _DIGITS) for name, value in zip(phrases.MOMENTS, stats[1:5], strict=True)
     }
-    if info.stats:
-        cells |= {
-            name: styled(phrases.figure(getattr(info.stats, name), _DIGITS)) for name in phrases.MOMENTS
-        }
-        cells["zeros"] = styled(f"{info.stats.zeros:,}")
-    if info.histogram:
-        cells["histogram"] = phrases.sparkline(info.histogram, with_range=info.stats is None)
+    cells["zeros"] = f"{stats.zeros:,}"
     return cells
 
 
-def _remarks(info: TensorInfo) -> list[Line]:
-    remarks = [phrases.nonfinite_text(info.stats)] if info.stats else []
-    remarks += map(styled, phrases.buffer_phrases(info))
-    remarks += [styled(phrase, FAINT) for phrase in phrases.storage_phrases(info)]
-    return list(filter(None, remarks))
+def _cells(row: TreeRow) -> Cells:
+    branch, copies = row.fold.first, row.fold.copies
+    info, totals, cells = branch.entry, branch.totals, {}
+    if isinstance(info, TensorInfo):
+        type_name = escape(info.listed_type)
+        cells["shape"] = phrases.shape_text(info)
+        cells["dtype"] = type_name if len(type_name) <= _LONGEST_TYPE else "see below"
+        if info.shape is not None:
+            cells["count"] = phrases.short_count(copies * totals.values)
+        if info.nbytes is not None:
+            cells["size"] = format_size(copies * totals.listed_bytes)
+        if info.stats:
+            cells |= _stats_cells(info.stats)
+        for fraction, value in info.quantiles:
+            cells[phrases.quantile_name(fraction)] = phrases.figure(value, _DIGITS)
+        if info.histogram and any(info.histogram.counts):
+            cells["histogram"] = phrases.sparkline(info.histogram)
+            if info.stats is None:
+                cells["range"] = f"{info.histogram.edges[0]:.4g} … {info.histogram.edges[-1]:.4g}"
+    elif row.twig and totals.tensors:
+        cells["count"] = phrases.short_count(copies * totals.values)
+        cells["size"] = format_size(copies * totals.listed_bytes)
+        if row.is_cut:
+            tensors = branch.tensors()
+            first, *others = {escape(each.listed_type) for each in tensors}
+            cells["shape"] = counted(copies * totals.tensors, "tensor")
+            cells["dtype"] = "mixed" if others else first if len(first) <= _LONGEST_TYPE else ""
+            if measured := [each.stats for each in tensors if each.stats]:
+                cells |= _stats_cells(pooled(measured))
+    return cells
+
+
+def _alarms(tensors: Sequence[TensorInfo]) -> list[Line]:
+    nonfinite = sum(1 for info in tensors if info.stats and info.stats.first_nonfinite is not None)
+    troubles = ((nonfinite, "with NaN or Inf"), (sum(1 for info in tensors if info.error), "unreadable"))
+    return [styled(f"{count:,} {what}", BAD) for count, what in troubles if count]
+
+
+def _in_common(row: TreeRow, info: TensorInfo) -> TensorInfo:
+    """Without what is not true of every tensor that the row stands for."""
+    storages = [each.entry.storage for each in row.fold.branches[1:] if isinstance(each.entry, TensorInfo)]
+    if not storages:
+        return info
+    own = info.storage
+    remarks = tuple(remark for remark in own.remarks if all(remark in each.remarks for each in storages))
+    is_one_size = all(each.stored_bytes == own.stored_bytes for each in storages)
+    size = own.stored_bytes * row.fold.copies if is_one_size and own.stored_bytes is not None else None
+    nbytes = None if info.nbytes is None else info.nbytes * row.fold.copies
+    return info._replace(nbytes=nbytes, storage=own._replace(remarks=remarks, stored_bytes=size))
 
 
 class _Table:
-    def __init__(self, rows: Sequence[_TreeRow], width: int, attrs: bool) -> None:
-        self.rows, self.width, self.attrs = rows, width, attrs
-        self.cells = {
-            at: _cells(row.entry) for at, row in enumerate(rows) if isinstance(row.entry, TensorInfo)
+    def __init__(self, trees: Sequence[Tree], room: int, width: int, attrs: bool) -> None:
+        self.rows = [row for tree in trees for row in tree.rows(room)]
+        self.width, self.attrs = width, attrs
+        self.cells = list(map(_cells, self.rows))
+        # Each kind of row has its columns in one order, and a tensor with most figures has them all.
+        kinds = sorted({tuple(cells) for cells in self.cells}, key=lambda kind: (-len(kind), kind))
+        names = dict.fromkeys(name for kind in (_FACTS, *kinds) for name in kind)
+        self.widths = {
+            name: max(len(name), *map(text_width, texts))
+            for name in names
+            if (texts := [cells[name] for cells in self.cells if name in cells])
         }
-        self.widths: dict[str, int] = {}
-        for cells in self.cells.values():
-            for name, text in cells.items():
-                self.widths[name] = max(self.widths.get(name, len(name)), width_of(text))
-        names = [len(rows[at].branch) + text_width(rows[at].label) for at in self.cells]
-        self.name_width = max([len("name"), *(size for size in names if size <= min(_WIDEST_NAMES, width))])
-        self.indent = max([0, *(len(rows[at].trunk) for at in self.cells)]) + 1
+        filled = [row for row, cells in zip(self.rows, self.cells, strict=True) if cells]
+        sizes = [row.width for row in filled]
+        self.widest_name = max([len("name"), *sizes])
+        self.name_width = max([len("name"), *(size for size in sizes if size <= min(_WIDEST_NAMES, width))])
+        self.indent = max([0, *(len(row.trunk) for row in filled)]) + 1
         self.bands = self._plan_bands()
 
     def _span(self, band: Sequence[str]) -> int:
         return sum(len(GAP) + self.widths[name] for name in band)
 
+    def room_for_names(self, *without: str) -> int:
+        return self.width - self._span([name for name in self.widths if name not in without])
+
     def _plan_bands(self) -> list[list[str]]:
         """The columns of each line. The statistics stay together where they can."""
-        bands: list[list[str]] = [[]]
         names = list(self.widths)
-        # One line for each tensor is worth more than the size, which follows from the shape and the type.
-        for single in (names, [name for name in names if name != "size"]):
-            if self._span(single) <= self.width - self.name_width and "zeros" in names:
-                return [single]
+        has_figures = any(name not in _FACTS for name in names)
+        # One line for each tensor is worth more than what follows from the shape and the type.
+        for without in [(), ("size",), *[("size", "count")] * has_figures]:
+            if self.name_width <= self.room_for_names(*without):
+                return [[name for name in names if name not in without]]
+        if self.name_width + self._span([name for name in names if name in _FACTS]) > self.width:
+            names = [name for name in names if name != "size"]
+        bands: list[list[str]] = [[]]
         for at, name in enumerate(names):
             room = self.width - (self.name_width if len(bands) == 1 else self.indent)
             wanted = names[at:] if name == phrases.MOMENTS[0] and len(bands) == 1 else [name]
@@ -129,76 +141,155 @@ class _Table:
             bands[-1].append(name)
         return bands
 
-    def _lines(self, start: Line, trunk: Line, cells: dict[str, Line]) -> list[Line]:
+    def _columns(self, band: Sequence[str], cells: Cells, is_heading: bool) -> Line:
+        """In as few segments as the styles allow, since a listing's time goes by their number."""
+        line, plain = [], ""
+        for name in band:
+            text = cells.get(name, "")
+            padding = " " * (self.widths[name] - text_width(text))
+            text = GAP + (text + padding if name in _LEFT_ALIGNED else padding + text)
+            if name in _STYLES and not is_heading:
+                line += styled(plain) + styled(text, _STYLES[name])
+                plain = ""
+            else:
+                plain += text
+        return line + styled(plain, FAINT if is_heading else None)
+
+    def _lines(
+        self, start: Line, size: int, trunk: str, cells: Cells, is_heading: bool = False
+    ) -> list[Line]:
+        """`size` is the width of `start`."""
         lines = []
-        if width_of(start) > self.name_width and self.bands[0]:
-            lines, start = [start], trunk
-        for number, band in enumerate(self.bands):
-            if number and not any(name in cells for name in band):
-                break
-            line = pad_right(trunk, self.indent) if number else pad_right(start, self.name_width)
-            for name in band:
-                pad = pad_right if name in ("shape", "dtype", "histogram") else pad_left
-                line += styled(GAP) + pad(cells.get(name, []), self.widths[name])
-            lines.append(line)
+        if size > self.name_width and self.bands[0]:
+            lines, start, size = [start], styled(trunk, FAINT), len(trunk)
+        lines.append(start + spaces(self.name_width - size) + self._columns(self.bands[0], cells, is_heading))
+        for band in self.bands[1:]:
+            if any(name in cells for name in band):
+                indent = pad_right(styled(trunk, FAINT), self.indent)
+                lines.append(indent + self._columns(band, cells, is_heading))
         return lines
 
-    def _tensor(self, row: _TreeRow, info: TensorInfo, cells: dict[str, Line]) -> Iterator[Line]:
-        failed = info.error or (info.stats and info.stats.first_nonfinite is not None)
-        trunk, indent = styled(row.trunk, FAINT), styled(row.trunk, FAINT) + spaces(2)
-        label = styled(row.label, BAD if failed else STRONG if len(self.bands) > 1 else None)
-        lines = self._lines(styled(row.branch, FAINT) + label, trunk, cells)
-        remarks = _remarks(info)
-        if remarks and width_of(one_line := joined(styled(GAP), [lines[-1], *remarks])) <= self.width:
-            lines[-1], remarks = one_line, []
-        yield from lines
-        if len(type_name := escape(info.dtype)) > _LONGEST_TYPE:
-            yield from wrap(styled(type_name), self.width, indent, indent + spaces(1))
-        yield from flow(remarks, self.width, GAP, indent, indent)
-        if info.error:
-            yield from wrap(styled(f"cannot be read: {escape(info.error)}", BAD), self.width, indent, indent)
+    def _with_remarks(
+        self, row: TreeRow, lines: list[Line], remarks: list[Line], are_needed: bool
+    ) -> list[Line]:
+        if not remarks:
+            return lines
+        if width_of(one_line := joined(styled(GAP), [lines[-1], *remarks])) <= self.width:
+            return [*lines[:-1], one_line]
+        indent = styled(row.trunk, FAINT) + spaces(2)
+        return lines + flow(remarks, self.width, GAP, indent, indent) if are_needed else lines
+
+    def _tensor(self, row: TreeRow, info: TensorInfo, cells: Cells) -> Iterator[Line]:
+        stats = info.stats if info.stats and info.stats.first_nonfinite is not None else None
+        style = BAD if info.error or stats else STRONG if len(self.bands) > 1 else None
+        start = styled(row.twig, FAINT) + styled(row.label, style) + styled(row.fold.times, FAINT)
+        remarks = [phrases.nonfinite_text(stats)] if stats else []
+        remarks += map(styled, phrases.buffer_phrases(info))
+        stored = phrases.storage_phrases(info, with_size=info.storage.encoding is None)
+        # Such asides as the shard that holds it are not worth a second line. Its card has them.
+        are_needed = bool(remarks) or len(stored) > len(info.storage.remarks)
+        remarks += [styled(phrase, FAINT) for phrase in stored]
+        yield from self._with_remarks(
+            row, self._lines(start, row.width, row.trunk, cells), remarks, are_needed
+        )
+        if cells["dtype"] == "see below" or info.error:
+            indent = styled(row.trunk, FAINT) + spaces(2)
+            if cells["dtype"] == "see below":
+                yield from wrap(styled(escape(info.dtype)), self.width, indent, indent + spaces(1))
+            if info.error:
+                yield from wrap(
+                    styled(f"cannot be read: {escape(info.error)}", BAD), self.width, indent, indent
+                )
+
+    def _group(self, row: TreeRow, cells: Cells) -> list[Line]:
+        label = styled(row.label, GROUP if row.twig else STRONG)
+        start = styled(row.twig, FAINT) + label + styled(row.fold.times, FAINT)
+        if not cells:
+            return [start]
+        hidden = [info for branch in row.fold.branches for info in branch.tensors()] if row.is_cut else []
+        return self._with_remarks(row, self._lines(start, row.width, row.trunk, cells), _alarms(hidden), True)
+
+    def _link(self, row: TreeRow, link: LinkInfo) -> list[Line]:
+        parts = [
+            styled(row.label) + styled(row.fold.times, FAINT),
+            styled(f"→ {escape(link.target)}"),
+            styled(f"({link.kind} link)", FAINT),
+        ]
+        return flow(parts, self.width, " ", styled(row.twig, FAINT), styled(row.trunk, FAINT) + spaces(2))
 
     def lines(self) -> Iterator[Line]:
-        if self.cells:
+        if self.widths:
             yield from self._lines(
-                styled("name", FAINT), [], {name: styled(name, FAINT) for name in self.widths}
+                styled("name", FAINT), len("name"), "", {name: name for name in self.widths}, True
             )
-        for at, row in enumerate(self.rows):
-            entry, branch, trunk = row.entry, styled(row.branch, FAINT), styled(row.trunk, FAINT)
+        for row, cells in zip(self.rows, self.cells, strict=True):
+            entry = row.fold.first.entry
             if isinstance(entry, TensorInfo):
-                yield from self._tensor(row, entry, self.cells[at])
-            elif isinstance(entry, LinkInfo):
-                parts = [
-                    styled(row.label),
-                    styled(f"→ {escape(entry.target)}"),
-                    styled(f"({entry.kind} link)", FAINT),
-                ]
-                yield from flow(parts, self.width, " ", branch, trunk + spaces(2))
+                yield from self._tensor(row, _in_common(row, entry), cells)
             else:
-                yield branch + (styled(f"{row.label}/", GROUP) if branch else styled(row.label, STRONG))
+                yield from self._link(row, entry) if isinstance(entry, LinkInfo) else self._group(row, cells)
             if self.attrs and isinstance(entry, TensorInfo | GroupInfo):
-                yield from phrases.attr_lines(entry.attrs, self.width, trunk + spaces(2))
+                yield from phrases.attr_lines(entry.attrs, self.width, styled(row.trunk, FAINT) + spaces(2))
 
 
-def _totals(files: int, tensors: list[TensorInfo], width: int) -> list[Line]:
-    values = sum(math.prod(info.shape) for info in tensors if info.shape is not None)
-    parts = [counted(len(tensors), "tensor") + f" in {files:,} files" * (files > 1)]
-    if tensors:
-        parts += [counted(values, "value"), format_size(sum(info.nbytes or 0 for info in tensors))]
-    nonfinite = sum(1 for info in tensors if info.stats and info.stats.first_nonfinite is not None)
-    unreadable = sum(1 for info in tensors if info.error)
-    troubles = ((nonfinite, "with NaN or Inf"), (unreadable, "unreadable"))
-    alarms = [styled(f"{count:,} {what}", BAD) for count, what in troubles if count]
-    return flow([*map(styled, parts), *alarms], width, ", ")
+def _fitted_table(trees: Sequence[Tree], width: int, options: ListingOptions) -> _Table:
+    """Long names first cost the column of sizes, and are then parted at their dots."""
+    attrs = options.attrs
+    table = _Table(trees, min(_WIDEST_NAMES, width), width, attrs)
+    if table.widest_name <= table.room_for_names() or any(name not in _FACTS for name in table.widths):
+        return table
+    whole, sizeless = (
+        _Table(trees, room, width, attrs) for room in (table.room_for_names(), table.room_for_names("size"))
+    )
+    is_as_good = len(whole.rows) <= len(sizeless.rows) or options.by_size
+    return whole if is_as_good and whole.widest_name <= whole.room_for_names() else sizeless
+
+
+def _totals_phrases(totals: Totals) -> list[str]:
+    return [
+        counted(totals.tensors, "tensor"),
+        counted(totals.values, "value"),
+        format_size(totals.listed_bytes),
+    ]
+
+
+def _totals(files: int, tensors: list[TensorInfo], width: int) -> Iterator[Line]:
+    """Those of everything, and then of each type, the largest first."""
+    by_type: dict[str, list[TensorInfo]] = {}
+    for info in tensors:
+        by_type.setdefault(info.listed_type, []).append(info)
+    totals: dict[str, Totals] = {}
+    for name, infos in by_type.items():
+        label = phrases.cut(escape(name), _LONGEST_TYPE)
+        totals[label] = Totals.added([totals.get(label, Totals()), Totals.of(infos)])
+    count, *amounts = _totals_phrases(Totals.added(totals.values()))
+    parts = [styled(count + f" in {files:,} files" * (files > 1)), *map(styled, amounts if tensors else [])]
+    if len(totals) == 1:
+        parts[-1] += styled(" of ") + styled(next(iter(totals)), ACCENT)
+    yield from flow([*parts, *_alarms(tensors)], width, ", ")
+    if len(totals) > 1:
+        labels = sorted(totals, key=lambda label: -totals[label].listed_bytes)
+        rows = [_totals_phrases(totals[label]) for label in labels]
+        # A noun in the singular gets a space for its "s", so that the numbers line up.
+        rows = [[text + " " * text.endswith(("tensor", "value")) for text in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for label, row in zip(labels, rows, strict=True):
+            figures = "".join(GAP + text.rjust(size) for text, size in zip(row, widths, strict=True))
+            yield spaces(2) + pad_right(styled(label, ACCENT), max(map(text_width, labels))) + styled(figures)
 
 
 class Listing(Report):
-    def __init__(self, inspection: Inspection, *, attrs: bool) -> None:
-        self.inspection, self.attrs = inspection, attrs
+    def __init__(self, inspection: Inspection, options: ListingOptions) -> None:
+        self.inspection, self.options = inspection, options
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
-        files = self.inspection.files
-        yield from _Table([row for listing in files for row in _tree(listing)], width, self.attrs).lines()
+        trees = [Tree(listing, self.options) for listing in self.inspection.files]
+        if self.options.by_size:
+            trees.sort(key=lambda tree: -tree.root.totals.listed_bytes)
+        table = _fitted_table(trees, width, self.options)
+        yield from table.lines()
         yield []
-        tensors = [entry for entry in self.inspection.entries if isinstance(entry, TensorInfo)]
-        yield from _totals(len(files), tensors, width)
+        is_long = len(table.rows) > SCREEN_ROWS * 5 // 4 and len(trees) == 1 and self.options.depth is None
+        if is_long and self.options.folds and (depth := trees[0].depth_of_a_screen(table.name_width)):
+            yield styled(f"For an overview, add --depth {depth}.", FAINT)
+        yield from _totals(len(trees), self.inspection.tensors, width)

@@ -10,7 +10,7 @@ from tensorcli.core.nodes import Attrs
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports.lines import Line, spaces, styled, wrap
-from tensorcli.render.reports.styles import ACCENT, BAD, FAINT
+from tensorcli.render.reports.styles import BAD, FAINT
 from tensorcli.render.words import counted, escape, index_text, word
 
 MOMENTS = ("min", "max", "mean", "std")
@@ -23,18 +23,31 @@ def shape_text(info: TensorInfo) -> str:
     return str(info.shape) if info.shape is not None else "?" if info.error else "null"
 
 
-def size_text(info: TensorInfo) -> str:
-    return "" if info.nbytes is None else format_size(info.nbytes)
+def short_count(count: int) -> str:
+    """As the sizes of models are spoken: 576, 1.5K, 135M, 7.24B."""
+    rounded = float(f"{count:.3g}")
+    for unit in ("", "K", "M", "B", "T"):
+        if rounded < 1000:
+            return f"{rounded:.3g}{unit}"
+        rounded /= 1000
+    return f"{count:.3g}"
 
 
-def storage_phrases(info: TensorInfo) -> list[str]:
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def quantile_name(fraction: float) -> str:
+    return f"{100 * fraction:.12g}%"
+
+
+def storage_phrases(info: TensorInfo, *, with_size: bool = True) -> list[str]:
     storage = info.storage
     phrases = [f"chunks {storage.chunks}"] if storage.chunks else []
     phrases += filter(None, (storage.compression, *storage.remarks))
-    if storage.stored_bytes is not None and (
-        storage.compression or storage.stored_bytes < (info.nbytes or 0)
-    ):
-        phrases.append(f"{format_size(storage.stored_bytes)} stored")
+    size = storage.stored_bytes
+    if with_size and size is not None and (storage.compression or size < (info.nbytes or 0)):
+        phrases.append(f"{format_size(size)} stored")
     return list(map(escape, phrases))
 
 
@@ -54,20 +67,21 @@ def nonfinite_text(stats: Stats) -> Line:
     return styled(text if first is None else f"{text}; first at {index_text(first)}", BAD)
 
 
-def sparkline(histogram: Histogram, *, with_range: bool) -> Line:
+def sparkline(histogram: Histogram) -> str:
     """A bin that is not empty always shows."""
-    if not any(histogram.counts):
-        return []
     tallest = max(histogram.counts)
-    bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
-    return styled(bars, ACCENT) + styled(
-        f" {histogram.edges[0]:.4g} … {histogram.edges[-1]:.4g}" * with_range
-    )
+    return "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
+
+
+def _abridged(items: Any, extent: str) -> str:
+    return f"{cut(word(items[:_MOST_ITEMS])[:-1], _MOST_CHARACTERS)}, …] ({extent}; --json has all)"
 
 
 def _attr_text(value: Any) -> str:
     if isinstance(value, np.ndarray) and value.size > _MOST_ITEMS:
-        return f"{word(value.reshape(-1)[:_MOST_ITEMS])[:-1]}, …] (shape {value.shape}; --json has all)"
+        return _abridged(value.reshape(-1), f"shape {value.shape}")
+    if isinstance(value, list | tuple) and len(value) > _MOST_ITEMS:
+        return _abridged(value, counted(len(value), "item"))
     text = word(value)
     if len(text) > _MOST_CHARACTERS:
         more = counted(len(text) - _MOST_CHARACTERS, "more character")
