@@ -11,8 +11,16 @@ import sys
 
 import h5py
 import hdf5plugin  # noqa: F401 - registers zstd
+import ml_dtypes  # noqa: F401 - lets safetensors read bfloat16
 import numpy as np
 from jobs import Job
+from safetensors import safe_open
+
+
+def temperatures(path):
+    """NCO keeps a reduced axis, with length 1."""
+    with h5py.File(path) as file:
+        return file["temp"][...].squeeze()
 
 
 def our_answer(words):
@@ -21,15 +29,27 @@ def our_answer(words):
     if "out.h5" in words:
         with h5py.File("out.h5") as file:
             return file[list(file)[-1]][...]
+    if "out.safetensors" in words:
+        with safe_open("out.safetensors", "np") as file:
+            return file.get_tensor(max(file.keys())).astype(np.float32)
+    if "out.nc" in words:
+        return temperatures("out.nc")
     if words[0] == "print":
         return np.loadtxt("stdout.txt")
     command = [sys.executable, "-m", "tensorcli", *words, "--json"]
-    answer = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    answer = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    last = answer.get("tensors", [answer])[-1]
+    if words[0] == "reduce":
+        return last["values"]
     if words[0] != "inspect":
-        return answer["values" if words[0] == "reduce" else "ok"]
+        return (
+            [last[key] for key in ("max_abs", "rel_l2", "cosine")] if "--any-dtype" in words else answer["ok"]
+        )
+    if "--histogram" in words:
+        return last["histogram"]["counts"]
     if "--stats" not in words:
-        return [len(answer["tensors"]), *answer["tensors"][-1]["shape"]]
-    stats = answer["tensors"][-1]["stats"]
+        return [len(answer["tensors"]), *last["shape"]]
+    stats = last["stats"]
     figures = [stats[key] for key in ("min", "max", "mean", "std", "nan")]
     return [*figures, stats["posinf"] + stats["neginf"], stats["count"] - stats["zeros"]]
 
@@ -38,6 +58,9 @@ def peer_answer(job):
     if job.peer.startswith("$ h5dump"):
         # Both print six digits.
         return np.char.mod("%g", np.load("m.npy")).astype(float)
+    if job.peer.startswith("$ nc"):
+        subprocess.run([*job.peer.split()[1:], "--overwrite"], check=True)
+        return temperatures("peer.nc")
     if job.peer.startswith("$ "):
         return subprocess.run(job.peer.split()[1:], check=False).returncode == 0
     names = {"np": np}

@@ -2,11 +2,15 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
+import gguf
 import h5py
 import ml_dtypes
+import netCDF4
 import numpy as np
+from safetensors.numpy import save_file
 
 SHAPE = (256, 64, 128, 128)
 
@@ -50,7 +54,7 @@ def h5(array, **options):
 
 def many_tensors(path):
     with h5py.File(path, "w") as file:
-        for number, values in enumerate(gaussian((10_000, 8, 8))):
+        for number, values in enumerate(gaussian((10_000, 16, 16))):
             file[f"t{number}"] = values
 
 
@@ -66,6 +70,69 @@ def ten_times(path):
     whole = np.lib.format.open_memmap(path, "w+", np.float32, (10 * SHAPE[0], *SHAPE[1:]))
     for number in range(10):
         np.multiply(part, 1 + number / 97, out=whole[number * SHAPE[0] : (number + 1) * SHAPE[0]])
+
+
+def model(seed, dtype=np.float32):
+    values = gaussian((128, 1024, 2048), seed)
+    return {f"layers.{number:03}.weight": each.astype(dtype) for number, each in enumerate(values)}
+
+
+def safetensors(tensors):
+    return lambda path: save_file(tensors(), path)
+
+
+def small_tensors(count):
+    return safetensors(
+        lambda: {f"layers.{n}.weight": each for n, each in enumerate(gaussian((count, 16, 16)))}
+    )
+
+
+def pytorch(path):
+    import torch
+
+    with open(path, "wb") as file:
+        torch.save({name: torch.from_numpy(values) for name, values in model(0).items()}, file)
+
+
+def q4_k(words):
+    """The gguf package cannot quantize to Q4_K, so the blocks are random bits with sane scales."""
+
+    def write(path):
+        random, writer = np.random.default_rng(0), gguf.GGUFWriter(path, "llama")
+        if words:
+            writer.add_token_list([f"token{number}" for number in range(words)])
+            writer.add_token_scores([-float(number) for number in range(words)])
+        for number in range(128):
+            blocks = random.integers(0, 256, (1024, 8, 144), np.uint8)
+            blocks[..., :4] = (random.random((1024, 8, 2)) / 500).astype(np.float16).view(np.uint8)
+            writer.add_tensor(
+                f"blk.{number}.weight", blocks.reshape(1024, -1), raw_dtype=gguf.GGMLQuantizationType.Q4_K
+            )
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+    return write
+
+
+def days(first, count):
+    def write(path):
+        with netCDF4.Dataset(path, "w") as file:
+            axes = {
+                "time": np.arange(first, first + count),
+                "lat": np.arange(360) / 2 - 89.75,
+                "lon": np.arange(720) / 2,
+            }
+            for name, values in axes.items():
+                file.createDimension(name, None if name == "time" else len(values))
+                file.createVariable(name, "f8", name)[:] = values
+            file["time"].setncatts({"units": "days since 2020-01-01", "calendar": "360_day"})
+            variable = file.createVariable("temp", "f4", tuple(axes), zlib=True, chunksizes=(1, 360, 720))
+            for day in range(count):
+                variable[day] = (280 + 10 * gaussian((360, 720), first + day)).round(2)
+
+    return write
 
 
 GZIP = {"compression": "gzip", "shuffle": True}
@@ -100,6 +167,19 @@ RECIPES = {
     "small-z.h5": h5(lambda: a()[:16].round(2), chunks=(1, 16, 128, 128), **GZIP),
     "many.h5": many_tensors,
     "many": many_files,
+    "near.npy": npy(lambda: quarter() * (1 + np.float32(1e-3) * (1 + abs(gaussian((64, *SHAPE[1:]), 1))))),
+    "channels.npy": npy(lambda: 0.02 + abs(gaussian(64)) / 50),
+    "blocks.npy": npy(lambda: abs(gaussian((64, 64, 128, 4)))),
+    **{f"m{seed}.safetensors": safetensors(partial(model, seed)) for seed in range(3)},
+    "half.safetensors": safetensors(partial(model, 0, ml_dtypes.bfloat16)),
+    "few.safetensors": small_tensors(2000),
+    "many.safetensors": small_tensors(20_000),
+    "m0.pt": pytorch,
+    "q4.gguf": q4_k(0),
+    "vocabulary.gguf": q4_k(150_000),
+    "t.csv": lambda path: np.savetxt(path, gaussian((100_000, 100)), "%.8g", ","),
+    "year.nc": days(0, 360),
+    **{f"month_{number + 1}.nc": days(30 * number, 30) for number in range(12)},
 }
 
 

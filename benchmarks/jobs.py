@@ -13,6 +13,8 @@ class Job(NamedTuple):
     peer_runs: int | None = None
     # How far the answers may differ, relative to the largest; 0 is exactly.
     tolerance: float = 0
+    # Our exit code.
+    code: int = 0
 
 
 def saved(expression, peer="x = np.load({path!r})", path=""):
@@ -243,7 +245,23 @@ GROWTH = [
     ("concat X[:,:32] X[:,32:] --axis 1 -o out.npy", 12, 250),
     ("scan X --flat -o out.npy", 12, 250),
     ("transform X --expr 2*x+1 -o out.npy", 12, 250),
+    ("inspect X --histogram", 12, 250),
+    ("reduce X --op quantile --q 0.5,0.999 --memory 64M", 12, 250),
+    ("reduce X --op absmax --axis 0", 12, 250),
+    ("reduce X X --across --op mean --keep-dtypes -o out.npy", 12, 250),
+    ("diff X[1:] X[:-1] --max-rel-l2 2", 12, 250),
     ("sort X --flat --memory 256M -o out.npy", 15, 406),
+]
+# The same for X = 2,000 small tensors and X = 20,000.
+GROWTH_IN_TENSORS = [
+    ("inspect X", 12, 250),
+    ("inspect X --stats", 12, 250),
+    ("reduce X --op absmax", 12, 250),
+    ("diff X X --table", 12, 250),
+    ("copy X out.safetensors --rename s/^layers/h/ --dtype bf16", 12, 250),
+    ("transform X X --expr x-y -o out.safetensors", 12, 250),
+    ("reduce X X --across --op mean --keep-dtypes -o out.safetensors", 12, 250),
+    ("concat X X --by-name -o out.safetensors", 12, 250),
 ]
 # On 1 GiB only: (command, the command that prepares for it, its exit code). Each may take 250 MiB.
 MEMORY = [

@@ -32,7 +32,13 @@ def peer(script):
 
 def prepare(*texts):
     """Make the files that the texts name, and read them into the page cache."""
-    names = sorted({name for text in texts for name in re.findall(r"[\w-]+\.(?:npy|h5)|many(?=/)", text)})
+    names = sorted(
+        {
+            name
+            for text in texts
+            for name in re.findall(r"[\w-]+\.(?:npy|h5|safetensors|pt|gguf|csv|nc)|many(?=/)", text)
+        }
+    )
     subprocess.run([sys.executable, HERE / "data.py", *names], check=True)
     for path in filter(Path.is_file, map(Path, names)):
         with path.open("rb", buffering=0) as file:
@@ -74,6 +80,6 @@ def race(job, runs):
     for number in range(runs):
         if number < (job.peer_runs or runs):
             peer_costs.append(run(peer(job.peer)))
-        our_costs.append(run(ours(job.ours)))
+        our_costs.append(run(ours(job.ours), code=job.code))
     agreed = subprocess.run([sys.executable, HERE / "agree.py", json.dumps(job)], check=False).returncode == 0
     return best(our_costs), best(peer_costs), agreed

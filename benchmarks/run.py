@@ -1,7 +1,7 @@
 """Times tensorcli beside the scripts that it replaces, and prints Markdown tables.
 
-It needs tensorcli with its `test` extra, hidefix, and h5diff and h5dump on the PATH. The exit code is 1 if
-an answer disagrees or a figure misses its bound.
+It needs tensorcli with its `test` extra, torch, hidefix, and h5diff, h5dump, ncra and ncrcat on the PATH.
+The exit code is 1 if an answer disagrees or a figure misses its bound.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import tempfile
 from functools import cache
 
 import jobs
+import model_jobs
 from measure import best, ours, peer, prepare, race, remove_outputs, run
 
 
@@ -24,14 +25,32 @@ def row(holds, *cells, agreed=True):
     return holds and agreed
 
 
-def table(wanted, runs):
+def table(wanted, runs, table_jobs=jobs.TABLE):
     heading("Job", "Peer", "Ours, s", "Peer, s", "Ratio", "Floor", "Ours, MiB", "Peer, MiB", "Holds")
-    for job in (job for job in jobs.TABLE if wanted(job.ours)):
+    for job in (job for job in table_jobs if wanted(job.ours)):
         our, their, agreed = race(job, runs or 5)
         ratio = their.seconds / our.seconds
         figures = (f"{our.seconds:.2f}", f"{their.seconds:.2f}", f"{ratio:.2f}", f"{job.floor:g}")
         memory = (f"{our.mebibytes:.0f}", f"{their.mebibytes:.0f}")
         yield row(ratio >= job.floor, f"`{job.ours}`", job.peer_name, *figures, *memory, agreed=agreed)
+
+
+def models(wanted, runs):
+    return table(wanted, runs, model_jobs.TABLE)
+
+
+def hints(wanted, runs):
+    heading("ACTUAL is made by", "No hints, s", "Hints, s", "Times", "At most 1.5")
+    for words in filter(wanted, model_jobs.HINTED):
+        prepare(words, "a.npy")
+        bare, hinted = (
+            best(
+                run(ours(f"diff out.npy a.npy {option}"), code=1, before=ours(words))
+                for _ in range(runs or 2)
+            ).seconds
+            for option in ("--no-hints", "")
+        )
+        yield row(hinted <= 1.5 * bare, f"`{words}`", f"{bare:.2f}", f"{hinted:.2f}", f"{hinted / bare:.2f}")
 
 
 @cache
@@ -44,7 +63,7 @@ def start_up(with_h5py):
 
 def cliffs(wanted, runs):
     heading("Job, less start-up", "Ours, s", "Peer, s", "Ratio", "Ours, MiB", "Holds")
-    for kind, group in jobs.CLIFFS.items():
+    for kind, group in (jobs.CLIFFS | model_jobs.CLIFFS).items():
         for job in (job for job in group if wanted(job.ours) or wanted(kind)):
             our, their, agreed = race(job, runs or 3)
             pairs = zip((our, their), start_up(job.peer_name == "h5py"), strict=True)
@@ -58,11 +77,11 @@ def cliffs(wanted, runs):
             yield row(their_time >= job.floor * our_time, f"`{job.ours}`", *figures, agreed=agreed)
 
 
-def growth(wanted, runs):
-    heading("Job", "1 GiB, s", "10 GiB, s", "Times", "At most", "1 GiB, MiB", "10 GiB, MiB", "Holds")
-    for words, most, memory in (job for job in jobs.GROWTH if wanted(job[0])):
+def growth(wanted, runs, table_jobs=jobs.GROWTH, paths=("a.npy", "ten.npy")):
+    heading("Job", "Once, s", "Ten times, s", "Times", "At most", "Once, MiB", "Ten times, MiB", "Holds")
+    for words, most, memory in (job for job in table_jobs if wanted(job[0])):
         costs = []
-        for path in ("a.npy", "ten.npy"):
+        for path in paths:
             remove_outputs()
             prepare(path)
             costs.append(best(run(ours(words.replace("X", path))) for _ in range(runs or 2)))
@@ -73,6 +92,10 @@ def growth(wanted, runs):
         yield row(
             times <= most and max(peaks) < memory, f"`{words}`", *figures, *(f"{peak:.0f}" for peak in peaks)
         )
+
+
+def tensors(wanted, runs):
+    return growth(wanted, runs, jobs.GROWTH_IN_TENSORS, ("few.safetensors", "many.safetensors"))
 
 
 def memory(wanted, runs):
@@ -95,7 +118,7 @@ def dask(wanted, runs):
     return ()
 
 
-PARTS = {part.__name__: part for part in (table, cliffs, memory, dask, growth)}
+PARTS = {part.__name__: part for part in (table, models, cliffs, hints, memory, dask, tensors, growth)}
 
 
 def main():
