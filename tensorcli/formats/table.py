@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ class Format(NamedTuple):
         return sink
 
 
+@cache
 def _module(name: str) -> Any:
     return import_module(f"tensorcli.formats.{name}")
 
