@@ -14,7 +14,7 @@ from tensorcli.core.regions import whole
 from tensorcli.formats.matlab.reader import MatlabFile
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile
-from tests.damage import mutations
+from tests.mutations import mutations
 
 scipy_io = pytest.importorskip("scipy.io")
 sparse = pytest.importorskip("scipy.sparse")

@@ -10,7 +10,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import whole
 from tensorcli.formats.netcdf.reader import open_container
 from tensorcli.storage.local import LocalFile
-from tests.damage import mutations
+from tests.mutations import mutations
 
 netCDF4 = pytest.importorskip("netCDF4")
 

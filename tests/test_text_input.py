@@ -15,7 +15,7 @@ from tensorcli.core.regions import whole
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
 from tensorcli.formats.text import lines
-from tests.damage import mutations
+from tests.mutations import mutations
 
 NAN, INF = np.nan, np.inf
 TABLE = np.array([[1.5, -2, 3], [4, 5.25, 6]])
@@ -152,6 +152,7 @@ def test_numpy_prints_of_complex_and_bool():
         ("year,2019,2020\n1,2.5,3.5\n", "line 1: 'year'"),
         ("1 2\n3 4\ndone\n", "line 3: 'done'"),
         ("y[0] = 1\ny[1] = 2\ncycles = 9\n", "line 3"),
+        ("out: 1 2\n3 4\n5 6\n", "line 1 may be a heading or the first row"),
         ("1,2\n#DIV/0!,4\n", "line 2: '#DIV/0!'"),
         ("1,2\n####,4\n", "line 2: '####'"),
         ("1,2\n1_000,4\n", "line 2: '1_000'"),
@@ -194,7 +195,9 @@ def test_a_fault_is_named_with_its_line(any_page, text, said):
         ("0,1,2\n5,6,7\n", "line 1 is read as values"),
         ("400,410\n0.5,0.25\n", "line 1 is read as values"),
         ("price\n1,5\n2,5\n", "read as 2 numbers"),
-        ("1.234;12\n", "read as decimal"),
+        ("1.234;12.000\n", "read as decimal"),
+        ("a,b\n1,5,2,5\n", "line 1 has 2 cells, and the rows have 4"),
+        ("x,1,2\nTotal,1,2\n", "the last row, 'Total'"),
         ('1\n""\n2\n', "empty rows"),
         ("-1,18446744073709551615\n", "cannot hold '18446744073709551615' exactly"),
         ("0.5,9007199254740993\n", "cannot hold '9007199254740993' exactly"),
@@ -203,6 +206,19 @@ def test_a_fault_is_named_with_its_line(any_page, text, said):
 )
 def test_what_is_left_out_or_doubtful_gets_a_note(cli, text, said):
     assert said in read(cli, text, "a.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a;b\n1;3.000\n12.345;6\n", "line 2: the point in '3.000'"),
+        ("value\n#DIV/0!\n2\n", "line 2: '#DIV/0!'"),
+        ("value\nabout 1.5\n2\n", "line 2 may be a heading or the first row"),
+        ("out: 1 2\n3 4\n5 6\n", "line 1"),
+    ],
+)
+def test_a_spreadsheets_doubtful_values_are_refused(cli, text, said):
+    assert said in cli.fails("print", save(text, "a.csv"))
 
 
 def test_a_clean_file_gets_no_note_and_a_csv_no_slices(cli):
@@ -300,3 +316,7 @@ def test_damage_gives_values_or_a_message_and_both_parsers_agree(monkeypatch):
     for case, expected in zip(cases, quick, strict=True):
         assert outcome(*case) == expected, case
     assert {type(each) for each in quick} == {str, tuple}
+
+
+def test_text_comes_through_a_pipe(cli):
+    assert cli.json("print", "-", stdin=b"1 2 3\n4 5 6\n")["values"] == INTEGERS.tolist()

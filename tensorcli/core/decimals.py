@@ -42,7 +42,7 @@ def round_decimals(values: HostArray, dtype: DType, text_at: Callable[[int], str
 def _times_power_of_ten(digits: HostArray, powers: HostArray) -> HostArray:
     """Rounded once, as the text `{digits}e{power}` would be."""
     scales = _POWERS.take(np.abs(powers), mode="clip")
-    values = np.where(powers < 0, digits / scales, digits * scales)
+    values: HostArray = np.where(powers < 0, digits / scales, digits * scales)
     far = np.flatnonzero(np.abs(powers) > _EXACT_POWER)
     values[far] = list(map(float, map("{:.0f}e{}".format, digits[far].tolist(), powers[far].tolist())))
     return values

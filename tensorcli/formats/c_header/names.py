@@ -24,6 +24,7 @@ _MATHEMATICS = """
 _LIBRARY = """
     abort abs assert calloc clock div errno exit free index labs link malloc printf puts rand random read
     realloc remove rename rewind select signal srand stderr stdin stdout system time uint ulong ushort write
+    iszero u_char u_int u_long u_short
     BIG_ENDIAN BYTE_ORDER EOF FILE INFINITY LITTLE_ENDIAN MAXFLOAT NAN NULL SNAN
 """
 _TAKEN = re.compile(

@@ -59,7 +59,7 @@ class Variable(NamedTuple):
 
 
 def damaged(what: object) -> TensorError:
-    return TensorError(f"it is a damaged MATLAB file: {what}", "Copy or save it again.")
+    return TensorError(f"it is a damaged MATLAB file: {str(what).rstrip('.')}", "Copy or save it again.")
 
 
 def inflated(source: ByteSource, span: range) -> Iterator[bytes]:

@@ -25,7 +25,8 @@ _WORDS = {"true": "1", "false": "0", **dict.fromkeys(("", "na", "n/a", "#n/a", "
 DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
 # Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
-_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.,;'’]*+[%$€£)-]*")
+_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.．,;'’]*+[%$€£)-]*")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
 
 
 def _from_hex_float(text: str) -> str | None:
@@ -63,7 +64,7 @@ def respelt(cell: str) -> str | None:
 
 def looks_numeric(cell: str) -> bool:
     """Whether a cell that is no number was most likely meant as one, as 5% or 1,234.50 are."""
-    return _DRESSED.fullmatch(cell) is not None
+    return bool(_DRESSED.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell))
 
 
 def not_a_number(number: int, cell: str) -> TensorError:
@@ -86,5 +87,5 @@ def not_a_number(number: int, cell: str) -> TensorError:
             f"{where} has a comma, which does not separate the other rows",
             "Use one separator throughout; decimal commas need semicolons or tabs.",
         )
-    hint = again if looks_numeric(cell) else "Correct it, or start the line with # to leave it out."
+    hint = again if _DRESSED.fullmatch(cell) else "Correct it, or start the line with # to leave it out."
     return TensorError(f"{where} is not a number", hint)

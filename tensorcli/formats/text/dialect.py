@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.text.cells import DECIMAL_COMMA, looks_numeric, not_a_number, respelt
+from tensorcli.formats.text.cells import DECIMAL_COMMA, is_plain, looks_numeric, not_a_number, respelt
 from tensorcli.formats.text.lines import Page, quoted, without_comments
 
 # Of two that explain the file equally well, the earlier is taken. A space stands for any run of blanks.
@@ -16,11 +16,12 @@ _SEPARATORS = ";\t, "
 MOST_LINES_ABOVE = 20_000
 _SAMPLE_LETTERS = 1 << 20
 _SAMPLE_ROWS = 50
-_CELLS_JUDGED = 64
+_CELLS_JUDGED = 32
 _ENDS_LIKE_A_ROW = re.compile(r"[0-9.,;\]}]\"?\s*$")
 _BLANKS = re.compile(r"[ \t]+")
 # As in "row 3: 1 2" and "y[3] = 1.5".
 _CAPTION = re.compile(r"[^,;\t:=\"]{1,200}(?::(?=\s)|=)")
+SPEAKS_OF_SHAPE = re.compile("shape|size|dim", re.IGNORECASE)
 # Numbers that are grouped by spaces, between tabs.
 _SPACED_THOUSANDS = re.compile(r"(?<![0-9.])[0-9]{1,3} [0-9]{3}(?![0-9])")
 
@@ -94,7 +95,9 @@ class Row:
         self.words = [
             cell
             for cell in self.cells
-            if respelt(cell) is None and not (separator != " " and DECIMAL_COMMA.fullmatch(cell))
+            if not is_plain(cell)
+            and respelt(cell) is None
+            and not (separator != " " and DECIMAL_COMMA.fullmatch(cell))
         ]
         self.numbers = sum(map(bool, self.cells)) - len(self.words)
         self.kind: Literal["numbers", "labelled", "other"] = "other"
@@ -202,6 +205,22 @@ def _counts_from_zero(cells: list[str]) -> bool:
     return cells == [str(number) for number in range(len(cells))]
 
 
+def _check_nearest_heading(above: list[Row], first: Row, is_tabular: bool) -> None:
+    """The line just above the numbers may be their first row, with a word that got into it."""
+    row = above[-1]
+    if row.number + 1 < first.number:
+        return
+    is_captioned_row = row.kind == "labelled" and row.numbers == first.filled > 1 and first.kind == "numbers"
+    is_second_header = is_tabular and first.width == 1 and len(above) > 1
+    if (is_captioned_row and not SPEAKS_OF_SHAPE.search(row.cells[0])) or (
+        is_second_header and re.search(r"(?<![\w.])[0-9]+[.][0-9]+(?![0-9.])", row.text[:200])
+    ):
+        raise TensorError(
+            f"line {row.number} may be a heading or the first row: {quoted(row.text.strip())}",
+            "Take its words out, or start the line with # to leave it out.",
+        )
+
+
 def find_dialect(lines: list[Line], is_tabular: bool) -> Dialect:
     separator, rows = _cut(lines, is_tabular)
     labelled = _labelled_start(rows)
@@ -222,5 +241,7 @@ def find_dialect(lines: list[Line], is_tabular: bool) -> Dialect:
         is_heading = row is header and has_corner and row.words in ([], [cell for cell in row.cells if cell])
         if not is_heading and row.is_spoilt(first.width, separator):
             raise _fault(row)
+    if header is not None:
+        _check_nearest_heading(rows[:start], first, is_tabular)
     has_corner = has_corner and first.filled > 1
     return Dialect(separator, rows[start:], header, bool(labelled) or has_corner, form)

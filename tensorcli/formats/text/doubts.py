@@ -1,4 +1,4 @@
-"""What can be read in two ways: commas and points within numbers, and a first row that may be a header."""
+"""What can be read in two ways: commas and points within numbers, and rows that may be headers or totals."""
 
 import re
 from itertools import pairwise
@@ -18,8 +18,13 @@ _ONE_NUMBER = re.compile(r"-?[0-9]+,[0-9]+|-?[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 class Marks:
     """The points and commas within the numbers of a file. Only one of the two can be the decimal mark."""
 
-    def __init__(self, separator: str) -> None:
-        self._separator = separator
+    def __init__(self, dialect: Dialect, is_tabular: bool) -> None:
+        self._separator = dialect.separator
+        # A program that writes three decimals writes them for every value, and a spreadsheet does not.
+        cells = (cell for row in dialect.rows for cell in row.cells[dialect.has_labels :])
+        self._may_group_by_points = (
+            is_tabular and dialect.separator == ";" and any(cell.lstrip("-").isdigit() for cell in cells)
+        )
         # The line and the cell where each was first met.
         self._first: dict[str, tuple[int, str]] = {}
         self._sure: set[str] = set()
@@ -46,8 +51,17 @@ class Marks:
                 "Save the numbers with one decimal mark and no thousands separator.",
             )
 
+    def _point_is_doubtful(self) -> bool:
+        return "." in self._first and "." not in self._sure and self._separator == ";"
+
     def check(self) -> None:
         """At the end of the file. Between semicolons a comma is decimal by custom."""
+        if self._point_is_doubtful() and self._may_group_by_points:
+            number, cell = self._first["."]
+            raise TensorError(
+                f"line {number}: the point in {quoted(cell)} may be decimal, or a thousands separator",
+                "Save it with no thousands separators, or with commas between decimal points.",
+            )
         if "," in self._first and "," not in self._sure and self._separator != ";":
             number, cell = self._first[","]
             raise TensorError(
@@ -56,12 +70,10 @@ class Marks:
             )
 
     def notes(self) -> list[str]:
-        if "." in self._first and "." not in self._sure and self._separator == ";":
-            number, cell = self._first["."]
-            return [
-                f"the point in {quoted(cell)} (line {number}) is read as decimal, not as marking thousands"
-            ]
-        return []
+        if not self._point_is_doubtful():
+            return []
+        number, cell = self._first["."]
+        return [f"the point in {quoted(cell)} (line {number}) is read as decimal, not as marking thousands"]
 
 
 def _split_number_notes(dialect: Dialect) -> list[str]:
@@ -100,6 +112,22 @@ def _numeric_header_notes(dialect: Dialect) -> list[str]:
     return []
 
 
+def _narrow_header_notes(dialect: Dialect) -> list[str]:
+    header, first = dialect.header, dialect.rows[0]
+    if dialect.separator != "," or header is None or not 1 < header.width < first.filled - dialect.has_labels:
+        return []
+    return [
+        f"line {header.number} has {header.width} cells, and the rows have {first.filled}; "
+        "a comma within a number splits it"
+    ]
+
+
+def last_row_notes(label: str) -> list[str]:
+    if re.fullmatch(r"(?i)(grand )?totals?:?|sum|mean|average", label):
+        return [f"the last row, {quoted(label)}, is read as values; the index [:-1] leaves it out"]
+    return []
+
+
 def dialect_notes(dialect: Dialect) -> list[str]:
     """Or an error, where the reading that would be taken is the less likely one."""
-    return _split_number_notes(dialect) + _numeric_header_notes(dialect)
+    return _split_number_notes(dialect) + _narrow_header_notes(dialect) + _numeric_header_notes(dialect)

@@ -7,7 +7,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import MAX_AXES, Shape
 from tensorcli.formats.text.batches import Batch
 from tensorcli.formats.text.cells import is_plain, not_a_number, respelt
-from tensorcli.formats.text.dialect import Line, label_form
+from tensorcli.formats.text.dialect import SPEAKS_OF_SHAPE, Line, label_form
 from tensorcli.formats.text.lines import Page, quoted, without_comments
 from tensorcli.formats.text.rows import left_out
 
@@ -49,9 +49,9 @@ def literal_start(lines: list[Line]) -> int | None:
     for at, line in enumerate(lines):
         if _starts_a_literal(line.text):
             start = at if start is None else start
-            if len(_BRACKET.findall(line.text[:1])) or not line.text.rstrip().endswith(("]", "}")):
+            if line.text.startswith(("[", "{")) or not line.text.rstrip().endswith(("]", "}")):
                 # Unlike "shape: [2, 3]", it cannot be a mere heading. What looks like one may be.
-                return at if re.search(r"(?i)shape|size|dim", lines[start].text[:200]) else start
+                return at if SPEAKS_OF_SHAPE.search(lines[start].text[:200]) else start
         elif (cells := _cells(line.text[:1000].replace(";", " "))) and all(
             map(is_plain, cells[:-1] or cells)
         ):

@@ -31,29 +31,31 @@ class _Values:
 
     def __init__(self, dtype: DType, scratch: Scratch) -> None:
         self.dtype, self._scratch = dtype, scratch
-        self._held = bytearray()
+        self._held: list[memoryview] = []
+        self._held_bytes = 0
         self._path: str | None = None
 
     def append(self, values: HostArray) -> None:
-        self._held += bytes_of(values)
-        if len(self._held) > _HELD_BYTES:
+        self._held.append(bytes_of(values))
+        self._held_bytes += values.nbytes
+        if self._held_bytes > _HELD_BYTES:
             self._spill()
 
     def _spill(self) -> str:
         self._path = self._path or self._scratch.new_path()
         try:
             with open(self._path, "ab") as file:
-                file.write(self._held)
+                file.writelines(self._held)
         except OSError as error:
             raise TensorError(
                 f"cannot keep its values as {self._path}: {error.strerror}", SCRATCH_HINT
             ) from error
-        self._held.clear()
+        self._held, self._held_bytes = [], 0
         return self._path
 
     def source(self, shape: Shape) -> Source:
         if self._path is None:
-            return InMemory(np.frombuffer(self._held, self.dtype).reshape(shape))
+            return InMemory(np.frombuffer(bytearray().join(self._held), self.dtype).reshape(shape))
         return FileArray(LocalFile(self._spill()), 0, shape, self.dtype)
 
 

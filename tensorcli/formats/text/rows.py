@@ -11,7 +11,7 @@ from tensorcli.core.regions import Shape
 from tensorcli.formats.text.batches import Batch, has_only_integers
 from tensorcli.formats.text.cells import is_plain, not_a_number, respelt
 from tensorcli.formats.text.dialect import Dialect, filled_width, label_form, split
-from tensorcli.formats.text.doubts import Marks, dialect_notes
+from tensorcli.formats.text.doubts import Marks, dialect_notes, last_row_notes
 from tensorcli.formats.text.lines import Page, quoted, without_comments
 
 
@@ -38,8 +38,9 @@ class RowParser:
         self._pages, self._dialect, self._is_tabular = pages, dialect, is_tabular
         self._first, separator = dialect.rows[0], dialect.separator
         self._doubts = dialect_notes(dialect)
-        self._marks, self._blocks, self._comments = Marks(separator), _Blocks(), 0
+        self._marks, self._blocks, self._comments = Marks(dialect, is_tabular), _Blocks(), 0
         self._label = re.compile(rf'(?:"[^"]*"|(?![\s#/%])[^"\x1b{separator}]*){separator}')
+        self._last_line = ""
         # The cells of a row that count, its label among them.
         self._width = self._filled_width()
 
@@ -69,6 +70,7 @@ class RowParser:
                 lines = page.lines[above + 1 :]
                 page = Page(start + 1, "\n".join(lines), lines)
             yield self._quickly(page) or self._thoroughly(page)
+            self._last_line = next(filter(str.strip, reversed(page.lines)), self._last_line)
         self._blocks.end()
         self._marks.check()
 
@@ -165,9 +167,12 @@ class RowParser:
         header, first = self._dialect.header, self._first
         label = f"the first column, of labels ({quoted(first.cells[0])}, …)"
         notes = left_out(
-            first.number, header and header.text, self._comments, label * self._dialect.has_labels
+            first.number, header.text if header else None, self._comments, label * self._dialect.has_labels
         )
-        if self._blocks.count > 1 and self._is_tabular and self._width == 1:
+        if self._dialect.has_labels:
+            notes += last_row_notes(split(self._last_line, self._dialect.separator, self._is_tabular)[0])
+        has_gaps = self._blocks.count > 1 or (header is not None and header.number + 1 < first.number)
+        if has_gaps and self._is_tabular and self._width == 1:
             notes.append("empty rows of its one column are passed over; write nan for a missing value")
         elif len(self._blocks.heights) > 1 and not self._is_tabular:
             notes.append("blank lines cut the rows into blocks of unequal height, so they are passed over")
