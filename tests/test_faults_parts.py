@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import sys
 import time
@@ -90,6 +91,7 @@ def make_folder():
 ON_ALL = [
     "inspect {} --stats --json",
     "check {} --json",
+    "check {}:**/? --json",
     "diff {} good.npz --json",
     "copy {} out/old.npz --force",
     "copy {} out/new/",
@@ -114,7 +116,8 @@ def outcome_of(line):
     before = tree("out")
     outcome = Cli("--threads", "1")(*line.split(), code=None)
     assert outcome.code != 2 or tree("out") == before, line
-    return outcome.code, outcome.data, tree("out")
+    # A listing rightly gives no stored size where it cannot see every chunk.
+    return outcome.code, re.sub(rb'"stored_bytes": \w+', b"", outcome.data), tree("out")
 
 
 @contextmanager

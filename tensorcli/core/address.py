@@ -89,6 +89,16 @@ def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text
 
 
+def may_match_below(pattern: str, group: str) -> bool:
+    """Whether a name in `group` could match."""
+    for part, name in zip(pattern.split("/"), group.split("/"), strict=False):
+        if "**" in part:
+            break
+        if not name_matcher(part)(name):
+            return False
+    return True
+
+
 @cache
 def name_matcher(pattern: str) -> Callable[[str], bool]:
     """Whether a name, or a group that holds it, matches. `*` and `?` stop at a slash and `**` does not."""

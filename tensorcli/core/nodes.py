@@ -58,6 +58,9 @@ class Storage(NamedTuple):
 class Node:
     """`name` has no leading slash, and is empty for the root group."""
 
+    # Set for a file or folder that cannot be looked into, so that any name below it may exist.
+    may_hold_others = False
+
     def __init__(self, container: "Container", name: str) -> None:
         self.container = container
         self.name = name

@@ -129,6 +129,12 @@ def file_stem(path: str) -> str:
     return "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(path))[0]
 
 
+class UnopenedPart(UnreadableTensor):
+    """A file or a folder of a larger input, of which it is not even known whether it is a group."""
+
+    may_hold_others = True
+
+
 class OneTensorFile(FileContainer):
     has_names = False
     hides_narrow_floats = True

@@ -80,7 +80,7 @@ class Mount(Container):
             node = _MountedLink(self, name, inner.kind, target)
         else:
             node = _MountedGroup(self, name)
-        node.inner = inner
+        node.inner, node.may_hold_others = inner, inner.may_hold_others
         return node
 
     def address_of(self, name: str) -> str:

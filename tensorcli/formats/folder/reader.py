@@ -9,7 +9,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.formats import recognition, table
-from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
+from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.folder.contents import Contents, Entry, checkpoint_name, contents_of, shard_names
 from tensorcli.formats.folder.mounts import Mount
 from tensorcli.storage.source import Folder
@@ -26,7 +26,7 @@ class _UnopenedFile(FileContainer):
 
     def __init__(self, path: str, format_name: str, error: TensorError) -> None:
         super().__init__(path)
-        self._node = UnreadableTensor(self, "", format_name, error)
+        self._node = UnopenedPart(self, "", format_name, error)
 
     def find(self, name: str) -> TensorNode:
         return self._node
@@ -95,7 +95,7 @@ class TensorFolder(FileContainer):
             node = node.child(parts.pop(0))
         if isinstance(node, LinkNode):
             return self.find(join_name(node.target[1:], "/".join(parts)))
-        if parts and isinstance(node, TensorNode) and isinstance(node.as_stored(), UnreadableTensor):
+        if parts and isinstance(node, TensorNode) and node.may_hold_others:
             # It may well have the name, and that it cannot be read is the true cause.
             return node
         if parts and node is not None:

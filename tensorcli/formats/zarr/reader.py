@@ -11,7 +11,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
-from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
+from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.table import stem_of
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
@@ -38,15 +38,13 @@ class ZarrGroup(GroupNode):
 
 
 def _stored_bytes(folder: Folder, above: frozenset[Hashable]) -> int:
-    """The size of the chunks that can be seen. `above` stops a cycle of symlinks."""
+    """The size of the chunks. `above` stops a cycle of symlinks."""
     total, above = 0, above | {folder.identity}
-    with suppress(TensorError):
-        for name in set(folder.names()) - {*STORE_MARKERS, ".zattrs"}:
-            with suppress(TensorError):
-                if isinstance(found := folder.find(name), ByteSource):
-                    total += found.size
-                elif found is not None and found.identity not in above:
-                    total += _stored_bytes(found, above)
+    for found in map(folder.find, set(folder.names()) - {*STORE_MARKERS, ".zattrs"}):
+        if isinstance(found, ByteSource):
+            total += found.size
+        elif found is not None and found.identity not in above:
+            total += _stored_bytes(found, above)
     return total
 
 
@@ -70,7 +68,11 @@ class ArrayNode(TensorNode):
     def storage(self) -> Storage:
         chunks = self._array.chunks if isinstance(self._array, ZarrArray) else None
         compression, remarks = describe_codecs(self.document)
-        return Storage("zarr", chunks or None, compression, _stored_bytes(self._folder, frozenset()), remarks)
+        size = None
+        # A part of the sum would be a wrong figure.
+        with suppress(TensorError):
+            size = _stored_bytes(self._folder, frozenset())
+        return Storage("zarr", chunks or None, compression, size, remarks)
 
     def open(self) -> ZarrArray:
         if isinstance(self._array, TensorError):
@@ -152,7 +154,7 @@ class ZarrStore(FileContainer):
             if document is not None:
                 return self._node(name, folder, document)
         except TensorError as error:
-            return UnreadableTensor(self, name, "zarr", error)
+            return UnopenedPart(self, name, "zarr", error)
         return None
 
     def _may_be_implied(self, name: str) -> bool:
