@@ -19,6 +19,7 @@ from tensorcli.core.address import name_matcher, natural_key
 from tensorcli.core.dtypes import parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY
+from tensorcli.core.misspellings import nearest_hint
 from tensorcli.formats.npy_header import read_header
 from tensorcli.kernels.expression import parse_expression
 from tests.destinations import save
@@ -125,6 +126,18 @@ def test_patterns_agree_with_a_plain_matcher(rng):
         ]
         name = "/".join(jumble(rng, ["a", "b", "[a]", "+", "\n"], 3) for _ in range(rng.randint(1, 3)))
         assert name_matcher("/".join(parts))(name) == matches("/".join(parts), name), (parts, name)
+
+
+@pytest.mark.parametrize("address", ["x.npy[0, [2, 5]]", "x.npy[[0, 1], 1:]", "x.npz:t[:, [True]]"])
+def test_a_list_in_an_index_is_refused_as_one(cli, address):
+    np.save("x.npy", np.zeros((2, 6)))
+    np.savez("x.npz", t=np.zeros((2, 6)))
+    assert "lists and masks" in cli.fails("print", address)
+
+
+def test_a_misspelt_name_is_found_among_very_many():
+    names = [f"layers/{number}/{part}" for number in range(5000) for part in ("weight", "bias")]
+    assert nearest_hint("layers/4312/wieght", names).startswith("Did you mean layers/4312/weight or")
 
 
 def test_natural_order(rng):

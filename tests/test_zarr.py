@@ -153,6 +153,11 @@ def test_byte_strings_are_read_as_hdf5s_are(cli):
     assert "UTF-8" in cli.fails("copy", "x.h5", "y.zarr")
 
 
+def test_long_strings_make_blocks_small():
+    zarr.create_array("x.zarr", shape=(4,), chunks=(2,), dtype=str)[:] = ["x" * 10_000] * 4
+    assert open_container("x.zarr").find("").open().element_bytes >= 10_000
+
+
 def test_a_padded_quantized_round_trip(cli):
     real = save_padded()
     cli("copy", "padded.npy", "x.zarr:q", *PADDED)

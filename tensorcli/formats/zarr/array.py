@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from tensorcli.core.blocks import Grain
 from tensorcli.core.chunks import chunk_parts, count_chunks
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError, pickled
-from tensorcli.core.regions import Region, check_rank, shape_of, shifted, size_of, to_slices
+from tensorcli.core.regions import Region, check_rank, shape_of, shifted, size_of, to_slices, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.zarr.chunk_store import ChunkStore
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
@@ -24,6 +26,7 @@ from tensorcli.storage.source import Folder
 # Marked as h5py marks it, which is how the other formats know text of any length.
 _TEXT: DType = np.dtype(object, metadata={"vlen": str})
 _LARGE_CHUNK_BYTES = 1 << 20
+_MOST_MEASURED = 1 << 14
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):
@@ -67,6 +70,17 @@ class ZarrArray(Source):
         super().__init__(shape, native(self.stored), grain)
         # The stored bytes, and what they decode to.
         self.decode_bytes = 2 * math.prod(self.chunks) * self.stored.itemsize
+
+    def measure_strings(self) -> None:
+        """Size blocks by the strings of the first chunk, since the type says nothing of their length."""
+        # A chunk of very many strings is a block in itself, and too slow to decode for a listing.
+        if self.dtype.hasobject and self.size > math.prod(self.chunks) <= _MOST_MEASURED:
+            # The read that needs this chunk will give the cause.
+            with suppress(TensorError, OSError):
+                first = self._decode(whole(tuple(map(min, self.shape, self.chunks))))
+                self.element_bytes = max(
+                    self.element_bytes, sum(map(sys.getsizeof, first.flat)) // first.size
+                )
 
     def load(self, region: Region) -> HostArray:
         # zarr decodes several chunks at a time, and the memory budget allows a task only one large one.

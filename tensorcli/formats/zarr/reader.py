@@ -77,6 +77,7 @@ class ArrayNode(TensorNode):
     def open(self) -> ZarrArray:
         if isinstance(self._array, TensorError):
             raise self._array
+        self._array.measure_strings()
         return self._array
 
     def attrs(self) -> Attrs:
