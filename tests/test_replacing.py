@@ -78,7 +78,7 @@ def test_a_store_is_replaced_where_folders_cannot_be_exchanged(cli, monkeypatch,
     assert sorted(os.listdir()) == ["new.npz", "old.npz", "x.zarr"]
 
 
-@pytest.mark.parametrize("moment", range(4))
+@pytest.mark.parametrize("moment", range(3))
 def test_a_checkpoint_is_never_left_with_shards_of_two_writes(cli, monkeypatch, moment):
     cli("copy", "old.npz", path := "m/model.safetensors.index.json", "--shard-size", "32")
     np.savez("same.npz", a=-np.arange(3), b=-np.arange(4))

@@ -1,6 +1,5 @@
 """What in one folder holds tensors, and what each such entry is called."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -12,6 +11,7 @@ from tensorcli.core.address import natural_key
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import recognition, table
 from tensorcli.formats.base import RawOptions
+from tensorcli.formats.shard_index import read_weight_map
 from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import is_draft
 
@@ -20,7 +20,6 @@ _INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 _INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
 _WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
 _GGUF_PART = re.compile(r"(.*)-\d{5}(-of-\d{5}\.gguf)")
-_MAX_INDEX_BYTES = 100_000_000
 
 
 class Entry(NamedTuple):
@@ -50,8 +49,8 @@ def checkpoint_name(folder: Folder) -> str | None:
 def shard_names(index: ByteSource | Folder | TensorError | None) -> set[str]:
     if isinstance(index, ByteSource) and index.label.endswith(_INDEX_SUFFIXES):
         # Its reader says what is wrong with a damaged one.
-        with suppress(OSError, ValueError, RecursionError, LookupError, TypeError, AttributeError):
-            return set(json.loads(index.read(0, _MAX_INDEX_BYTES))["weight_map"].values())
+        with suppress(OSError, TensorError):
+            return set(read_weight_map(index, "checkpoint").values())
     return set()
 
 

@@ -1,6 +1,5 @@
 """The groups and arrays of a Zarr store."""
 
-import os
 import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
@@ -11,8 +10,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
-from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
-from tensorcli.formats.table import stem_of
+from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart, file_stem
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
@@ -133,7 +131,7 @@ class ZarrStore(FileContainer):
             )
         self._folder = folder
         self.has_names = document.get("node_type") == "group"
-        stem = "stdin" if self.path == STDIO else stem_of(os.path.basename(absolute(self.path)))
+        stem = file_stem(self.path if self.path == STDIO else absolute(self.path).removesuffix(".zip"))
         self._root = self._node("" if self.has_names else stem, folder, document)
 
     def _node(self, name: str, folder: Folder, document: Document) -> ZarrGroup | ArrayNode:
