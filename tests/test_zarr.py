@@ -31,7 +31,7 @@ from tests.opening import open_container
 
 zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
-pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not have a Zarr V3 specification")
 both_versions = pytest.mark.parametrize("version", [2, 3])
 
 

@@ -189,6 +189,10 @@ class Container(ABC):
         later names are hard links.
         """
 
+    def names(self, group: GroupNode) -> list[str]:
+        """The names that `walk` gives, in any order. Formats override it where nodes are slow to make."""
+        return [node.name for node in self.walk(group)]
+
     def records_order(self, group: GroupNode) -> bool:
         """Whether `walk` gives this group's own contents in the order of their creation, not by name."""
         return False

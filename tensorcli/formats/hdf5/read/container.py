@@ -131,6 +131,16 @@ class Hdf5File(FileContainer):
                 yield node
         home.source.check_unchanged()
 
+    def names(self, group: GroupNode) -> list[str]:
+        assert isinstance(group, Hdf5Group)
+        stored: list[bytes] = []
+        try:
+            group.item().links.visit(stored.append)
+        except LIBRARY_ERRORS:
+            # The library stops at a damaged object, and `walk` does not.
+            return super().names(group)
+        return [join_name(group.name, to_text(name)) for name in stored]
+
     def records_order(self, group: GroupNode) -> bool:
         assert isinstance(group, Hdf5Group)
         with group.file.reading(f"{group.address} cannot be listed"):
