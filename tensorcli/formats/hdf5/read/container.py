@@ -1,6 +1,7 @@
 """Finding and walking the objects of an HDF5 file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from h5py import h5d, h5g, h5l, h5o, h5p
@@ -133,13 +134,18 @@ class Hdf5File(FileContainer):
 
     def names(self, group: GroupNode) -> list[str]:
         assert isinstance(group, Hdf5Group)
-        stored: list[bytes] = []
-        try:
-            group.item().links.visit(stored.append)
-        except LIBRARY_ERRORS:
-            # The library stops at a damaged object, and `walk` does not.
-            return super().names(group)
-        return [join_name(group.name, to_text(name)) for name in stored]
+        names: list[str] = []
+
+        def is_too_deep(stored: bytes) -> bool | None:
+            names.append(join_name(group.name, to_text(stored)))
+            return stored.count(b"/") > 100 or None
+
+        # Unlike `walk`, the library's visit recurses without a limit, and stops at a damaged object.
+        with suppress(*LIBRARY_ERRORS):
+            item = group.item()
+            if not item.links.visit(is_too_deep):
+                return names
+        return super().names(group)
 
     def records_order(self, group: GroupNode) -> bool:
         assert isinstance(group, Hdf5Group)
