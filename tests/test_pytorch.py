@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorcli.core.dtypes import named
 from tensorcli.core.regions import whole
 from tensorcli.storage.local import LocalFile
-from tests.format_samples import assert_same, every_kind, every_pattern, fetch, listing, noise
+from tests.format_samples import assert_same, every_kind, every_pattern, fetch, listing, noise, replace_bytes
 from tests.opening import open_container
 from tests.pytorch_files import (
     Call,
@@ -341,6 +341,15 @@ def test_statistics_do_not_hold_the_tensor(cli, reads, wrap):
     save("x.pt", {"w": wrap(np.ones(1 << 22, np.float32))})
     assert listing(cli, "x.pt", "--stats", "--memory", "8M")["w"]["stats"]["mean"] == 1
     assert max(reads) <= 1 << 20
+
+
+def test_the_checksum_needs_no_second_reading_and_covers_every_block(cli, reads):
+    values = np.arange(1_000_003, dtype=np.int32)
+    save("x.pt", values)
+    assert listing(cli, "x.pt", "--stats", "--memory", "8M")["x"]["stats"]["mean"] == 500_001
+    assert sum(reads) < 1.1 * values.nbytes
+    replace_bytes("x.pt", values[600_000:600_002].tobytes(), bytes(8))
+    assert "CRC" in cli.fails("reduce", "x.pt", "--memory", "8M")
 
 
 @each_way

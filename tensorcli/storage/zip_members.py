@@ -7,6 +7,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import IO, Any, cast
 from zipfile import BadZipFile, ZipExtFile, ZipInfo
 
@@ -23,6 +24,8 @@ _PAGES = "zip pages"
 # Enough for the commands that make several passes. Reads that need more jump about, and get a spill file.
 _INFLATIONS = 3
 _OPEN_INFLATERS = 64
+# Shorter ranges are too many to keep a CRC of each, and are read again for the check.
+_LEAST_CHECKED_BYTES = 32 << 10
 _COUNTING = threading.Lock()
 
 
@@ -30,11 +33,27 @@ def damaged_member(what: str) -> TensorError:
     return TensorError(f"the member is damaged: {what}", "Copy or write the file again.")
 
 
-def crc_of(pieces: Iterable[memoryview]) -> int:
-    crc = 0
+def crc_of(pieces: Iterable[memoryview], crc: int = 0) -> int:
     for piece in pieces:
         crc = deflate.crc32(piece, crc)
     return crc
+
+
+def _product(a: int, b: int) -> int:
+    """Of two polynomials modulo CRC-32's, with the lowest power in the highest bit."""
+    product = 0
+    for bit in range(31, -1, -1):
+        product ^= b * (a >> bit & 1)
+        b = b >> 1 ^ 0xEDB88320 * (b & 1)
+    return product
+
+
+@lru_cache(1024)
+def _shift(size: int) -> int:
+    """The factor by which a CRC enters that of the same bytes with `size` more after them."""
+    if size < 2:
+        return 1 << 31 >> 8 * size
+    return _product(_shift(size // 2), _shift(size - size // 2))
 
 
 class ZipMember(ByteSource):
@@ -73,13 +92,25 @@ class StoredMember(ZipMember):
     _verified = False
     _is_in_worker = False
 
+    def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str) -> None:
+        super().__init__(archive, info, start, label)
+        # The size and the CRC of ranges that were read, by offset, so that the check need not read them.
+        self._checked: dict[int, tuple[int, int]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_checked": {}}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _is_in_worker=True)
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         wanted = list(ranges)
         self.archive.read_ranges((self.start + offset, buffer) for offset, buffer in wanted)
+        least = min(_LEAST_CHECKED_BYTES, self.size)
+        unchecked = () if self._verified else wanted
+        checked = {at: (len(part), deflate.crc32(part)) for at, part in unchecked if len(part) >= least}
         with _COUNTING:
+            self._checked.update(checked)
             self._bytes_read += sum(len(buffer) for _, buffer in wanted)
         # A worker sees only its own task's reads, so the one that meets the end checks for all.
         ends = (offset + len(buffer) for offset, buffer in wanted)
@@ -90,8 +121,18 @@ class StoredMember(ZipMember):
     def actual_crc(self, archive: ByteSource) -> int:
         return crc_of(archive.pieces(self.start, self.start + self.info.file_size))
 
+    def _crc_from_ranges(self) -> int:
+        with _COUNTING:
+            checked = sorted(self._checked.items())
+        crc = end = 0
+        for offset, (size, part) in [*checked, (self.size, (0, 0))]:
+            if offset >= end:
+                crc = crc_of(self.archive.pieces(self.start + end, self.start + offset), crc)
+                crc, end = _product(crc, _shift(size)) ^ part, offset + size
+        return crc
+
     def verify(self) -> None:
-        if not self._verified and self.actual_crc(self.archive) != self.info.CRC:
+        if not self._verified and self._crc_from_ranges() != self.info.CRC:
             raise self.bad_crc()
         self._verified = True
 
