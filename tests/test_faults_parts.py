@@ -93,6 +93,8 @@ ON_ALL = [
     "inspect {} --stats --json",
     "check {} --json",
     "diff {} good.npz --json",
+    "transform {} good.npz --expr x-y --common --json",
+    "reduce {} --op max --json",
     "copy {} out/old.npz --force",
     "copy {} out/new/",
     "concat {} {} -o out/new.safetensors",
@@ -142,7 +144,7 @@ def test_every_command_is_right_or_refuses(cli, make):
     on_all += [f"check {everything}:**/? --json"] * (make is not make_pattern)
     on_one = [[line.format(single) for single in singles] for line in ON_ONE]
     right = {line: outcome_of(line) for line in on_all + [line for lines in on_one for line in lines]}
-    assert {code for code, _, _ in right.values()} == {0}
+    assert not [line for line, (code, _, _) in right.items() if code]
     random_numbers, refusals = random.Random(make.__name__), 0
     parts = sorted(Path("in").rglob("*"))
     for part in random_numbers.choices(parts, k=int(os.environ.get("DAMAGE_ROUNDS", 6))):

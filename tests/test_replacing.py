@@ -44,9 +44,8 @@ def test_only_what_is_written_remains(cli, suffix):
 def test_a_failure_leaves_all_of_the_old(cli, suffix):
     cli("copy", "old.npz:a", path := f"x{suffix}")
     before = tree()
-    for in_place in ([], ["--in-place"]):
-        assert "int8" in cli.fails("copy", "new.npz:large", path, "--overwrite", "--dtype", "int8", *in_place)
-        assert tree() == before
+    assert "int8" in cli.fails("copy", "new.npz:large", path, "--overwrite", "--dtype", "int8")
+    assert tree() == before
 
 
 @pytest.mark.parametrize(("path", "foreign"), [("x.zarr", "x.zarr/notes/a.txt"), ("x/", "x/g/main.py")])

@@ -8,6 +8,7 @@ from tensorcli.core.address import (
     Address,
     ancestors,
     is_pattern,
+    may_match_below,
     name_matcher,
     normal_name,
     split_index,
@@ -69,13 +70,13 @@ def _through_hard_link(node: Node, passed: frozenset[str] = frozenset()) -> Iter
             yield from _through_hard_link(inner, passed | {target})
 
 
-def _no_such_name(container: Container, name: str, everything: Sequence[Node] | None = None) -> TensorError:
+def _no_such_name(container: Container, name: str, names: list[str] | None = None) -> TensorError:
     root = container.find("")
     if not isinstance(root, GroupNode):
         return TensorError(
             f"{container.path} is one tensor with no name, so it has no '{name}'", "Leave the name out."
         )
-    names = [node.name for node in (container.walk(root) if everything is None else everything)]
+    names = container.names(root) if names is None else names
     listing = (
         f"It holds: {', '.join(names)}." if 0 < len(names) <= 8 else "List its names with: tensorcli inspect"
     )
@@ -89,15 +90,21 @@ def _match_pattern(container: Container, pattern: str, index_text: str | None) -
     root = next((group for group in reversed(ancestors(pattern)) if not is_pattern(group)), "")
     group, matches = container.find(root), name_matcher(pattern)
     inside = container.walk(group) if isinstance(group, GroupNode) else ()
-    return Match(container, "pattern", root, [node for node in inside if matches(node.name)], index_text)
+    nodes = [
+        node
+        for node in inside
+        if matches(node.name) or (node.may_hold_others and may_match_below(pattern, node.name))
+    ]
+    return Match(container, "pattern", root, nodes, index_text)
 
 
 def _match_dotted(container: Container, name: str, index_text: str | None) -> Match:
     prefix = name.removesuffix(".")
     group = container.find(prefix.rpartition("/")[0])
-    inside = list(container.walk(group)) if isinstance(group, GroupNode) else []
-    if not (nodes := [node for node in inside if node.name.startswith(f"{prefix}.")]):
-        raise _no_such_name(container, name, None if "/" in name else inside)
+    names = container.names(group) if isinstance(group, GroupNode) else []
+    if not (isinstance(group, GroupNode) and any(each.startswith(f"{prefix}.") for each in names)):
+        raise _no_such_name(container, name, None if "/" in name else names)
+    nodes = [node for node in container.walk(group) if node.name.startswith(f"{prefix}.")]
     return Match(container, "group", prefix, nodes, index_text, ".")
 
 

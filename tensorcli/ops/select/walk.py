@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorcli.core import interrupts
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.ops.select.operands import Operand, Selected
@@ -48,7 +48,14 @@ def paired_by_name(*operands: Operand) -> list[Row]:
     """A row for each name that any operand has, in the order in which the names first appear."""
     tables = list(map(_by_name, operands))
     names = dict.fromkeys(name for table in tables for name in table)
-    return [Row(name, tuple(table.get(name) for table in tables)) for name in names]
+    rows = [Row(name, tuple(table.get(name) for table in tables)) for name in names]
+    for row in rows:
+        unopened = next((side.tensor for side in row.present if side.node.may_hold_others), None)
+        if unopened and not all(side and isinstance(side.node, TensorNode) for side in row.sides):
+            # The names that it hides would pass for missing, so its own fault is raised.
+            with concerning(unopened.address):
+                unopened.open()
+    return rows
 
 
 def require_paired(operands: Sequence[Operand], rows: Sequence[Row], hint: str) -> None:
