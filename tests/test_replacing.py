@@ -79,10 +79,10 @@ def test_a_store_is_replaced_where_folders_cannot_be_exchanged(cli, monkeypatch,
 
 @pytest.mark.parametrize("moment", range(3))
 def test_a_checkpoint_is_never_left_with_shards_of_two_writes(cli, monkeypatch, moment):
-    cli("copy", "old.npz", path := "m/model.safetensors.index.json", "--shard-size", "32")
+    cli("copy", "old.npz", path := "m/model.safetensors.index.json", "--shard-size", "32B")
     np.savez("same.npz", a=-np.arange(3), b=-np.arange(4))
     refuse_one_rename(monkeypatch, moment)
-    cli.fails("copy", "same.npz", path, "--shard-size", "32", "--overwrite")
+    cli.fails("copy", "same.npz", path, "--shard-size", "32B", "--overwrite")
 
 
 @pytest.fixture(params=[errno.ENOLCK, 524])

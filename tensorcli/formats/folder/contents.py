@@ -11,7 +11,7 @@ from tensorcli.core.address import natural_key
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import recognition, table
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.shard_index import read_weight_map
+from tensorcli.formats.safetensors.shard_index import read_weight_map
 from tensorcli.storage.source import ByteSource, Folder
 from tensorcli.storage.transaction import is_draft
 
