@@ -93,6 +93,14 @@ def test_a_tensor_in_a_folder_states_all_that_it_does_in_its_file():
         assert name in vars(node) or name in vars(type(node)), name
 
 
+def test_scales_are_found_in_the_files_beside_a_tensor(cli):
+    os.mkdir("run")
+    np.save("run/w.npy", np.array([1, 2], "i1"))
+    np.save("run/w_scale.npy", np.array([0.5, 4], "f4"))
+    cli("copy", "run", "real.npz", "--scale", "{name}_scale", "--dtype", "f32")
+    assert_all_same(np.load("real.npz"), {"w": np.array([0.5, 8], "f4")})
+
+
 def test_files_that_would_share_a_name_keep_their_suffixes(cli):
     os.makedirs("run/b")
     for name in ("a", "b", "b/c", "a.npy.npy"):

@@ -79,10 +79,11 @@ def test_a_store_is_replaced_where_folders_cannot_be_exchanged(cli, monkeypatch,
 
 @pytest.mark.parametrize("moment", range(3))
 def test_a_checkpoint_is_never_left_with_shards_of_two_writes(cli, monkeypatch, moment):
-    cli("copy", "old.npz", path := "m/model.safetensors.index.json", "--shard-size", "32B")
-    np.savez("same.npz", a=-np.arange(3), b=-np.arange(4))
+    for stem, value in (("zeros", 0), ("ones", 1)):
+        np.savez(stem, a=np.full(100, value), b=np.full(100, value))
+    cli("copy", "zeros.npz", path := "m/model.safetensors.index.json", "--shard-size", "1K")
     refuse_one_rename(monkeypatch, moment)
-    cli.fails("copy", "same.npz", path, "--shard-size", "32B", "--overwrite")
+    cli.fails("copy", "ones.npz", path, "--shard-size", "1K", "--overwrite")
 
 
 @pytest.fixture(params=[errno.ENOLCK, 524])

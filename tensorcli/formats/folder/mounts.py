@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tensorcli.core.address import join_name, relative_name
+from tensorcli.core.dtypes import DType
 from tensorcli.core.facts import AxisNames, Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
@@ -32,14 +33,20 @@ class _MountedTensor(_Mounted, TensorNode):
 
     def __init__(self, container: Container, name: str, inner: TensorNode) -> None:
         super().__init__(container, name)
+        self.inner = inner
         self.shape, self.dtype, self.type_name = inner.shape, inner.dtype, inner.type_name
         self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
+        self.unlimited_axes = inner.unlimited_axes
 
     def storage(self) -> Storage:
         return self.inner.storage()
 
     def open(self) -> Source:
         return self.inner.open()
+
+    def read_as(self, dtype: DType) -> TensorNode | None:
+        inner = self.inner.read_as(dtype)
+        return inner and _MountedTensor(self.container, self.name, inner)
 
     def layout(self) -> Layout:
         return self.inner.layout()
@@ -63,11 +70,11 @@ class _MountedTensor(_Mounted, TensorNode):
 class Mount(Container):
     """A file whose root is called `root`. Addresses stay those of the file itself."""
 
-    def __init__(self, file: Container, root: str) -> None:
+    def __init__(self, file: Container, root: str, folder: Container) -> None:
         super().__init__(file.path)
-        self._file, self._root = file, root
+        self._file, self._root, self._folder = file, root, folder
         self.has_names, self.needed_flags = file.has_names, file.needed_flags
-        self.hides_narrow_floats = file.hides_narrow_floats
+        self.hides_narrow_floats, self.framework = file.hides_narrow_floats, file.framework
 
     def _mounted(self, inner: Node) -> Node:
         name = join_name(self._root, inner.name) if self.has_names else self._root
@@ -87,7 +94,10 @@ class Mount(Container):
         return self._file.address_of(relative_name(name, self._root))
 
     def find(self, name: str) -> GroupNode | TensorNode | None:
-        if name != self._root and not (self.has_names and name.startswith(f"{self._root}/")):
+        if not f"{name}/".startswith(f"{self._root}/"):
+            # A tensor's companions, such as its scales, may be the files beside it.
+            return self._folder.find(name)
+        if name != self._root and not self.has_names:
             return None
         if (inner := self._file.find(relative_name(name, self._root))) is None:
             return None

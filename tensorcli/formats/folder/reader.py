@@ -83,7 +83,7 @@ class TensorFolder(FileContainer):
         self._root.contents  # noqa: B018 - one that cannot be listed must fail here
 
     def mount(self, file: Container, name: str) -> Node:
-        self._mounts.append(mount := Mount(file, name))
+        self._mounts.append(mount := Mount(file, name, self))
         root = mount.find(name)
         assert root is not None
         return root

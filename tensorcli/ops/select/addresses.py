@@ -13,17 +13,13 @@ def split_address(text: str) -> Address:
     return resolve_address(text, table.known_suffixes())
 
 
-def names_files_by_pattern(address: Address) -> bool:
-    return is_pattern(address.file) and not os.path.exists(address.file)
-
-
 def addresses_of(text: str) -> list[Address]:
     return in_each_file(split_address(text))
 
 
 def in_each_file(address: Address) -> list[Address]:
     """The address, once for each file that it names."""
-    if not names_files_by_pattern(address):
+    if os.path.exists(address.file) or not is_pattern(address.file):
         return [address]
     paths = matching_files(address.file)
     if not paths:
