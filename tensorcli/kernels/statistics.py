@@ -46,9 +46,9 @@ def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
     return (values.view(np.uint8) != 0).view(np.uint8) if dtype.kind == "b" else values
 
 
-def _moments(values: HostArray, low: int | float, high: int | float) -> Moments:
+def _moments(values: HostArray, low: int | float, high: int | float, with_spread: bool) -> Moments:
     count, largest = values.size, max(-low, high)
-    if low == high:
+    if low == high or not with_spread:
         return Moments(count, low, high, float(low), 0.0, 0.0)
     # A power of two rescales exactly.
     unit = 1.0 if 1 / _LARGE < largest < _LARGE else 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
@@ -80,18 +80,18 @@ def _merge_moments(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.low, max(first.high, second.high), mean, first.excess + delta * move, std)
 
 
-def _summary_on_host(region: Region, block: HostArray) -> Summary:
+def _summary_on_host(region: Region, block: HostArray, with_spread: bool) -> Summary:
     """Each step is taken only if the ones before show that it is needed."""
     values = flat_view(block)
-    low, high = values.min().item(), values.max().item()
+    low, high = np.minimum.reduce(values).item(), np.maximum.reduce(values).item()
     zeros = int(np.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
     if math.isfinite(low) and math.isfinite(high):
-        return Summary(_moments(values, low, high), zeros)
+        return Summary(_moments(values, low, high, with_spread), zeros)
     finite = np.isfinite(block)
     masks = (np.isnan(values), values == np.inf, values == -np.inf)
     nan, posinf, neginf = (int(np.count_nonzero(mask)) for mask in masks)
     values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
-    moments = _moments(values, values.min().item(), values.max().item()) if values.size else None
+    moments = _moments(values, values.min().item(), values.max().item(), with_spread) if values.size else None
     return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)))
 
 
@@ -132,13 +132,14 @@ def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_ex
 
 
 class Statistics(Reducer[Summary]):
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DType, *, with_spread: bool = True) -> None:
+        """Without `with_spread`, `mean` and `std` need not be worked out, and mean nothing."""
+        self.dtype, self.with_spread = dtype, with_spread
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
         block = real_values(backend, blocks[0], self.dtype)
         if not backend.is_device:
-            return _summary_on_host(region, block)
+            return _summary_on_host(region, block, self.with_spread)
         return _summary_on_device(backend, region, block, may_be_extreme=self.dtype.itemsize >= 8)
 
     def merge(self, backend: Backend, first: Summary, second: Summary) -> Summary:

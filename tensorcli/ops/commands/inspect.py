@@ -39,14 +39,18 @@ class InspectOptions(NamedTuple):
     quantiles: Sequence[float] = ()
 
     @property
+    def has_stats(self) -> bool:
+        return self.stats or bool(self.quantiles)
+
+    @property
     def reads(self) -> bool:
-        return self.stats or self.bins is not None or bool(self.quantiles)
+        return self.has_stats or self.bins is not None
 
 
 def _with_figures(info: TensorInfo, size: int, figures: Figures, options: InspectOptions) -> TensorInfo:
     (moments, *counts), edges, binned, found = figures
     stats = histogram = None
-    if options.stats or options.quantiles:
+    if options.has_stats:
         shown = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
         stats = Stats._make([size, *shown, *counts])
     if options.bins is not None:
@@ -66,8 +70,9 @@ class _Inspector(Walk[Entry]):
         for start in range(0, len(rows), _MEASURED_TOGETHER):
             listed = self.over(rows[start : start + _MEASURED_TOGETHER])
             waiting, self._unmeasured = self._unmeasured, {}
+            options, tensors = self.options, list(waiting.values())
             found = measure(
-                self.work.engine, list(waiting.values()), self.options.bins, self.options.quantiles
+                self.work.engine, tensors, options.bins, options.quantiles, with_spread=options.has_stats
             )
             measured = dict(zip(waiting, found, strict=True))
             for entry in listed:
@@ -78,7 +83,7 @@ class _Inspector(Walk[Entry]):
                     self.errors.append(str(figures.about(entry.address)))
                     yield entry._replace(error=str(figures))
                 else:
-                    yield _with_figures(entry, waiting[id(entry)].size, figures, self.options)
+                    yield _with_figures(entry, waiting[id(entry)].size, figures, options)
 
     def _attrs(self, row: Row) -> Attrs:
         return row.first.node.attrs() if self.options.attrs else {}

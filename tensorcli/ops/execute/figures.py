@@ -59,10 +59,16 @@ def _with_quantiles(
 
 
 def measure(
-    engine: Engine, tensors: Sequence[Tensor], bins: int | None, fractions: Sequence[float]
+    engine: Engine,
+    tensors: Sequence[Tensor],
+    bins: int | None,
+    fractions: Sequence[float],
+    *,
+    with_spread: bool,
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
-    summaries = fold_each(engine, "measuring", [(tensor, Statistics(tensor.dtype)) for tensor in tensors])
+    folds = [(tensor, Statistics(tensor.dtype, with_spread=with_spread)) for tensor in tensors]
+    summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:
         _add_histograms(engine, tensors, found, bins)
