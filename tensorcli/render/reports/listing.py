@@ -1,8 +1,11 @@
 """Many tensors as a tree whose columns line up. Columns that do not fit go on a further line."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
 
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo, pooled
@@ -107,7 +110,7 @@ class _Table:
         self.widths = {
             name: max(len(name), *map(text_width, texts))
             for name in names
-            if (texts := [cells[name] for cells in self.cells if name in cells])
+            if (texts := {cells[name] for cells in self.cells if name in cells})
         }
         filled = [row for row, cells in zip(self.rows, self.cells, strict=True) if cells]
         sizes = [row.width for row in filled]
@@ -115,6 +118,7 @@ class _Table:
         self.name_width = max([len("name"), *(size for size in sizes if size <= min(_WIDEST_NAMES, width))])
         self.indent = max([0, *(len(row.trunk) for row in filled)]) + 1
         self.bands = self._plan_bands()
+        self.runs = list(map(self._runs, self.bands))
 
     def _span(self, band: Sequence[str]) -> int:
         return sum(len(GAP) + self.widths[name] for name in band)
@@ -141,19 +145,21 @@ class _Table:
             bands[-1].append(name)
         return bands
 
-    def _columns(self, band: Sequence[str], cells: Cells, is_heading: bool) -> Line:
-        """In as few segments as the styles allow, since a listing's time goes by their number."""
-        line, plain = [], ""
-        for name in band:
-            text = cells.get(name, "")
-            padding = " " * (self.widths[name] - text_width(text))
-            text = GAP + (text + padding if name in _LEFT_ALIGNED else padding + text)
-            if name in _STYLES and not is_heading:
-                line += styled(plain) + styled(text, _STYLES[name])
-                plain = ""
-            else:
-                plain += text
-        return line + styled(plain, FAINT if is_heading else None)
+    def _runs(self, band: Sequence[str]) -> list[tuple[Style | None, list[str], str]]:
+        """Neighbouring columns of one style, with their format. A listing's time goes by its segments."""
+        runs = [(style, list(names)) for style, names in itertools.groupby(band, _STYLES.get)]
+        formats = {name: f"{GAP}%{'-' * (name in _LEFT_ALIGNED)}{self.widths[name]}s" for name in band}
+        return [(style, names, "".join(map(formats.__getitem__, names))) for style, names in runs]
+
+    def _columns(self, band: int, cells: Cells, is_heading: bool) -> Line:
+        line = []
+        for style, names, form in self.runs[band]:
+            text = form % tuple([cells.get(name, "") for name in names])
+            if not text.isascii():
+                # The format pads by characters, and a type's name may have wide ones.
+                text = text.removesuffix(" " * (text_width(text) - len(text)))
+            line.append(Segment(text, FAINT if is_heading else style))
+        return line
 
     def _lines(
         self, start: Line, size: int, trunk: str, cells: Cells, is_heading: bool = False
@@ -162,11 +168,11 @@ class _Table:
         lines = []
         if size > self.name_width and self.bands[0]:
             lines, start, size = [start], styled(trunk, FAINT), len(trunk)
-        lines.append(start + spaces(self.name_width - size) + self._columns(self.bands[0], cells, is_heading))
-        for band in self.bands[1:]:
+        lines.append(start + spaces(self.name_width - size) + self._columns(0, cells, is_heading))
+        for number, band in enumerate(self.bands[1:], 1):
             if any(name in cells for name in band):
                 indent = pad_right(styled(trunk, FAINT), self.indent)
-                lines.append(indent + self._columns(band, cells, is_heading))
+                lines.append(indent + self._columns(number, cells, is_heading))
         return lines
 
     def _with_remarks(

@@ -53,7 +53,8 @@ def storage_phrases(info: TensorInfo, *, with_size: bool = True) -> list[str]:
 
 def buffer_phrases(info: TensorInfo) -> list[str]:
     differs = info.buffer_shape is not None and info.shape not in (None, info.buffer_shape)
-    return layout_phrases(info.layout) + [f"stored shape {info.buffer_shape}"] * differs
+    phrases = layout_phrases(info.layout)
+    return [*phrases, f"stored shape {info.buffer_shape}"] if differs else phrases
 
 
 def figure(value: int | float | None, digits: int) -> str:
