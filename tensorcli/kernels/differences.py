@@ -1,4 +1,7 @@
-"""The thorough half of `diff`: which values fail, and by how much. It runs on the host."""
+"""The thorough half of `diff`: which values fail, and by how much.
+
+It runs on the host under every engine, so that all of them report the same figures.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -6,41 +9,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HOST, Array, Backend, HostArray
-from tensorcli.core.dtypes import (
-    FLOAT64,
-    DType,
-    component,
-    is_complex,
-    is_inexact,
-    is_long_double,
-    is_number,
-)
-from tensorcli.core.regions import Index, Region, index_in
+from tensorcli.core.dtypes import FLOAT64, DType, is_complex, is_inexact, is_number
+from tensorcli.core.regions import Index, Region, index_in, shape_of
 from tensorcli.kernels.closeness import Offender, Tolerance
+from tensorcli.kernels.figures import ErrorSums, Summed, careful_sums, quick_sums
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import difference
+from tensorcli.kernels.steps import NEVER, count_steps
 
 WORST_KEPT = 5
-_NEVER = np.iinfo(np.uint64).max
+# Along a longer axis, the indexes that have a mismatch are not recorded.
+LONGEST_RECORDED_AXIS = 1 << 20
 
 
 class Findings(NamedTuple):
-    unequal: int
-    mismatches: int
-    worst: list[Offender]
-    box: Region | None
+    is_unequal: bool = False
+    mismatches: int = 0
+    # The worst first. Without a rule for each value, only the first is certain, and it need not fail.
+    worst: tuple[Offender, ...] = ()
+    box: Region | None = None
+    # For each axis, a bit for every index that has a mismatch.
+    hits: tuple[int, ...] = ()
     max_abs: int | float | None = None
     max_rel: float | None = None
     max_ulp: int | None = None
-    # Over the finite pairs: a.e, a.a and e.e.
-    products: tuple[float, ...] = (0.0, 0.0, 0.0)
-
-    @property
-    def cosine(self) -> float | None:
-        mixed, actual, expected = self.products
-        norms = math.sqrt(actual) * math.sqrt(expected)
-        return max(-1.0, min(1.0, mixed / norms)) if 0 < norms < math.inf else None
+    sums: ErrorSums = ErrorSums()
 
 
 def _same_object(actual: Any, expected: Any, equal_nan: bool) -> bool:
@@ -86,21 +79,6 @@ def same_values(actual: HostArray, expected: HostArray, equal_nan: bool = True) 
     return equal | ((actual != actual) & (expected != expected)) if equal_nan else equal
 
 
-def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostArray:
-    """How many steps of `dtype` lead from `actual`, which is of it, to `expected` or past it."""
-    nearest = HOST.narrow(expected, dtype)
-    start, end = (
-        Order(dtype).keys(HOST, block)[0].astype(np.int64) for block in (HOST.narrow(actual, dtype), nearest)
-    )
-    steps: HostArray = (np.maximum(start, end) - np.minimum(start, end)).view(np.uint64)
-    if expected.dtype != dtype:
-        rounded = HOST.widen(nearest, dtype)
-        rest = difference(np, expected, rounded, np.result_type(expected, FLOAT64))
-        steps += (rest != 0) & ((steps == 0) | ((rest > 0) == (end > start)))
-        steps[~np.isfinite(rounded)] = _NEVER
-    return steps
-
-
 def _rank(offender: Offender) -> tuple[bool, int | float, Index]:
     return offender.error is not None, -(offender.error or 0), offender.at
 
@@ -109,131 +87,164 @@ def _largest(first: Any, second: Any) -> Any:
     return second if first is None else first if second is None else max(first, second)
 
 
+def _worst_positions(errors: HostArray, count: int) -> list[int]:
+    positions = []
+    for _ in range(count):
+        positions.append(int(errors.argmax()))
+        errors[positions[-1]] = -1
+    return positions
+
+
+def _located(findings: Findings, region: Region, failing: HostArray) -> Findings:
+    box, hits, mask = [], [], failing.reshape(shape_of(region))
+    for span in region:
+        # Dropping an axis at each step leaves little to look at for the later ones.
+        hit, mask = mask.reshape(len(span), -1).any(axis=1), mask.any(axis=0)
+        box.append(span[int(hit.argmax()) : len(span) - int(hit[::-1].argmax())])
+        is_recorded = span.stop <= LONGEST_RECORDED_AXIS
+        hits.append(int.from_bytes(np.packbits(hit, bitorder="little"), "little") << span.start if is_recorded else 0)
+    return findings._replace(box=tuple(box), hits=tuple(hits))
+
+
 class Differences(Reducer[Findings]):
     """`step` is the distance between neighbouring values of ACTUAL, where that is even: a scale."""
-
-    shrink = 4
 
     def __init__(
         self, actual: DType, expected: DType, tolerance: Tolerance, step: float | None = None
     ) -> None:
-        self.dtypes, self.tolerance, self.step = (actual, expected), tolerance, step
+        self.dtypes, self.step = (actual, expected), step
+        self.tolerance = tolerance if tolerance.judges_values else tolerance._replace(atol=math.inf)
         self.numbers = is_number(actual) and is_number(expected)
         self.integers = self.numbers and not (is_inexact(actual) or is_inexact(expected))
+        self.shrink = 8 if tolerance.judges_values else 1
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
         actual, expected = (
             backend.download(*pair).reshape(-1) for pair in zip(blocks, self.dtypes, strict=True)
         )
-        if self.numbers:
-            findings, failing, errors = self._measure(
-                HOST.widen(actual, actual.dtype), HOST.widen(expected, expected.dtype)
-            )
-        else:
-            failing = ~same_values(actual, expected, self.tolerance.equal_nan)
-            findings, errors = Findings(int(failing.sum()), 0, [], None), np.full(failing.shape, np.inf)
-        if not (count := int(np.count_nonzero(failing))):
+        summed = quick_sums(actual, expected) if self.numbers else None
+        if summed is not None and not (summed.largest and self.tolerance.judges_values):
+            return self._from_sums(region, actual, expected, summed)
+        findings, failing, errors = self._judge(actual, expected, summed)
+        count = int(np.count_nonzero(failing))
+        if count:
+            findings = _located(findings._replace(mismatches=count), region, failing)
+            errors = np.where(failing, errors, -1) if count < failing.size else errors
+        elif self.tolerance.judges_values or not findings.max_abs:
             return findings
         worst = []
-        for position in self._worst_positions(np.where(failing, errors, -1), min(count, WORST_KEPT)):
-            pair, error = (actual[position], expected[position]), float(errors[position])
-            exact = abs(int(pair[0]) - int(pair[1])) if self.integers else error
-            worst.append(Offender(index_in(region, position), *pair, exact if math.isfinite(error) else None))
-        mask = failing.reshape(blocks[0].shape)
-        hits = (
-            np.flatnonzero(np.moveaxis(mask, axis, 0).any(tuple(range(1, mask.ndim))))
-            for axis in range(len(region))
-        )
-        box = tuple(span[hit[0] : hit[-1] + 1] for span, hit in zip(region, hits, strict=True))
-        return findings._replace(mismatches=count, worst=sorted(worst, key=_rank), box=box)
+        for position in _worst_positions(errors, min(max(1, count), WORST_KEPT)):
+            pair = actual[position], expected[position]
+            worst.append(Offender(index_in(region, position), *pair, self._error(*pair)))
+        return findings._replace(worst=tuple(sorted(worst, key=_rank)))
 
-    @staticmethod
-    def _worst_positions(errors: HostArray, count: int) -> list[int]:
-        positions = []
-        for _ in range(count):
-            positions.append(int(errors.argmax()))
-            errors[positions[-1]] = -1
-        return positions
+    def _error(self, actual: Any, expected: Any) -> int | float | None:
+        if not self.numbers:
+            return None
+        if self.integers:
+            return abs(int(actual) - int(expected))
+        pair = [HOST.widen(np.array([value]), value.dtype) for value in (actual, expected)]
+        error = float(abs(difference(np, pair[0], pair[1], np.result_type(*pair, FLOAT64))[0]))
+        return error if math.isfinite(error) else None
 
-    def _measure(self, actual: HostArray, expected: HostArray) -> tuple[Findings, HostArray, HostArray]:
-        """The figures, which elements fail, and each one's error: infinite where either is not finite."""
-        same = same_values(actual, expected, self.tolerance.equal_nan)
-        findings = Findings(same.size - int(np.count_nonzero(same)), 0, [], None)
-        finite = np.isfinite(actual) & np.isfinite(expected)
-        if finite.all():
-            findings, passing, errors = self._measure_finite(findings, actual, expected)
-            return findings, ~passing, errors
-        errors = np.full(same.shape, np.inf)
-        if finite.any():
-            findings, same[finite], errors[finite] = self._measure_finite(
-                findings, actual[finite], expected[finite]
-            )
-        return findings, ~same, errors
+    def _from_sums(self, region: Region, actual: HostArray, expected: HostArray, summed: Summed) -> Findings:
+        """For finite blocks in which no value can fail on its own."""
+        sums, largest, at = summed
+        largest = int(largest) if self.integers else largest
+        if not largest:
+            return Findings(max_abs=largest, max_rel=0.0, max_ulp=0, sums=sums)
+        worst = Offender(index_in(region, at), actual[at], expected[at], largest)
+        return Findings(True, worst=(worst,), max_abs=largest, sums=sums)
 
-    def _measure_finite(
-        self, findings: Findings, actual: HostArray, expected: HostArray
+    def failing(self, actual: HostArray, expected: HostArray) -> HostArray:
+        """Which values of two arrays of one shape fail on their own."""
+        flat = actual.reshape(-1), expected.reshape(-1)
+        return self._judge(*flat, None, measures=False)[1].reshape(actual.shape)
+
+    def _judge(
+        self, actual: HostArray, expected: HostArray, summed: Summed | None, *, measures: bool = True
     ) -> tuple[Findings, HostArray, HostArray]:
-        rtol, atol, ulp, _ = self.tolerance
+        """The figures, which values fail, and finite errors to rank them by."""
+        if not self.numbers:
+            failing = ~same_values(actual, expected, self.tolerance.equal_nan)
+            return Findings(bool(failing.any())), failing, np.ones(failing.shape)
+        actual, expected = HOST.widen(actual, actual.dtype), HOST.widen(expected, expected.dtype)
+        if summed is not None or (finite := np.isfinite(actual) & np.isfinite(expected)).all():
+            return self._judge_finite(actual, expected, summed, measures)
+        failing = ~same_values(actual, expected, self.tolerance.equal_nan)
+        findings, errors = Findings(), np.where(failing, np.finfo(FLOAT64).max, 0.0)
+        is_unequal = bool(failing.any())
+        if finite.any():
+            actual, expected = actual[finite], expected[finite]
+            summed = quick_sums(actual, expected) if measures else None
+            findings, failing[finite], errors[finite] = self._judge_finite(actual, expected, summed, measures)
+        return findings._replace(is_unequal=is_unequal), failing, errors
+
+    def _judge_finite(
+        self, actual: HostArray, expected: HostArray, summed: Summed | None, measures: bool
+    ) -> tuple[Findings, HostArray, HostArray]:
+        rtol, atol, ulp = self.tolerance[:3]
         wide = np.result_type(actual, expected, FLOAT64)
-        a, e = actual.astype(wide, copy=False), expected.astype(wide, copy=False)
-        errors, sizes = np.abs(difference(np, actual, expected, wide)), np.abs(e)
-        allowed = atol + rtol * sizes
-        passing = (errors <= allowed) & np.isfinite(errors)
-        largest: int | float = float(errors.max())
-        if rtol and float(sizes.min()) < 1e-290:
+        e = expected.astype(wide, copy=False)
+        errors, sizes = np.abs(difference(np, actual, e if summed else expected, wide)), np.abs(e)
+        allowed = atol + rtol * sizes if rtol else np.float64(atol)
+        passing = errors <= allowed
+        largest: int | float = summed.largest if summed else float(errors.max())
+        if rtol and expected.dtype.itemsize > 4 and float(sizes.min()) < 1e-290:
             # The product is subnormal here, and may have been rounded up.
             tiny = sizes < 1e-290
             passing[tiny] &= errors[tiny] * 2.0**200 <= atol * 2.0**200 + rtol * (sizes[tiny] * 2.0**200)
-        if not math.isfinite(largest + float(sizes.max())):
+        if not summed and not math.isfinite(largest + float(sizes.max())):
             # A difference or a magnitude may have overflowed, which its quarter cannot.
             huge = ~np.isfinite(errors + sizes)
-            passing[huge] = np.abs(a[huge] / 4 - e[huge] / 4) <= atol / 4 + rtol * np.abs(e[huge] / 4)
-        steps = self._steps(actual, expected, errors)
-        if self.integers:
-            if largest >= 2.0**53:
-                # Rounded errors cannot settle a near tie, so these go through Python's integers.
-                steps = np.abs(actual.astype(object) - expected.astype(object))
-                passing = steps <= allowed.astype(object)
-            largest = int(steps.max())
-        known = steps != _NEVER if steps.dtype == np.uint64 else steps < math.inf
-        if ulp is not None:
-            passing |= known & (steps <= ulp)
-        figures = findings._replace(
-            max_abs=largest,
-            max_rel=float(np.fmax.reduce(errors / sizes, initial=0.0)),
-            max_ulp=int(steps.max(initial=0, where=known)) if known.any() else None,
-            products=tuple(float(np.vdot(x, y).real) for x, y in ((a, e), (a, a), (e, e))),
-        )
-        return figures, passing, errors
-
-    def _steps(self, actual: HostArray, expected: HostArray, errors: HostArray) -> HostArray:
-        dtype = self.dtypes[0]
-        if self.step is not None:
-            # Real values are rounded, so a whole number of steps may come out a hair over.
-            return np.asarray(np.ceil(errors / self.step * (1 - 1e-9)))
-        if not is_inexact(dtype) or (is_complex(expected.dtype) and not is_complex(dtype)):
-            return np.where(is_inexact(dtype) & (errors > 0), np.inf, np.ceil(errors))
-        if is_long_double(dtype):
-            return np.asarray(np.ceil(errors / np.spacing(np.abs(actual))))
-        if is_complex(dtype):
-            parts = ((actual.real, expected.real), (actual.imag, expected.imag))
-            return np.asarray(np.maximum(*(_float_steps(a, e, component(dtype)) for a, e in parts)))
-        return _float_steps(actual, expected, dtype)
+            quarters = actual[huge].astype(wide) / 4, e[huge] / 4
+            passing[huge] = np.abs(quarters[0] - quarters[1]) <= atol / 4 + rtol * np.abs(quarters[1])
+        steps = None
+        if self.integers and largest >= 2.0**53:
+            # Rounded errors cannot settle a near tie, so these go through Python's integers.
+            steps = np.abs(actual.astype(object) - expected.astype(object))
+            passing, largest = steps <= allowed.astype(object), int(steps.max())
+        elif ulp is not None or (measures and self.tolerance.judges_values):
+            steps = count_steps(actual, expected, errors, self.dtypes[0], self.step)
+        most_steps = None if steps is None else _count_known(steps, ulp, passing)
+        findings = Findings()
+        if measures:
+            findings = Findings(
+                bool(largest or errors.any()),
+                max_abs=int(largest) if self.integers else largest,
+                max_rel=float(np.fmax.reduce(errors / sizes, initial=0.0)),
+                max_ulp=most_steps,
+                sums=summed.sums if summed else careful_sums(actual, expected),
+            )
+        return findings, ~passing, errors if math.isfinite(largest) else np.minimum(errors, np.finfo(FLOAT64).max)
 
     def merge(self, backend: Backend, first: Findings, second: Findings) -> Findings:
-        box = first.box if second.box is None else second.box
+        box, hits = (first.box, first.hits) if second.box is None else (second.box, second.hits)
         if first.box and second.box:
             box = tuple(
                 range(min(a.start, b.start), max(a.stop, b.stop))
                 for a, b in zip(first.box, second.box, strict=True)
             )
+            hits = tuple(a | b for a, b in zip(first.hits, second.hits, strict=True))
         return Findings(
-            first.unequal + second.unequal,
+            first.is_unequal or second.is_unequal,
             first.mismatches + second.mismatches,
-            sorted(first.worst + second.worst, key=_rank)[:WORST_KEPT],
+            tuple(sorted(first.worst + second.worst, key=_rank)[:WORST_KEPT]),
             box,
+            hits,
             _largest(first.max_abs, second.max_abs),
             _largest(first.max_rel, second.max_rel),
             _largest(first.max_ulp, second.max_ulp),
-            tuple(a + b for a, b in zip(first.products, second.products, strict=True)),
+            first.sums.plus(second.sums),
         )
+
+
+def _count_known(steps: HostArray, ulp: int | None, passing: HostArray) -> int | None:
+    """Lets the values within `ulp` steps pass, and gives the most steps that any value is away."""
+    never, most = NEVER if steps.dtype == np.uint64 else math.inf, steps.max()
+    if ulp is not None:
+        passing |= steps <= ulp if most < never else (steps <= ulp) & (steps < never)
+    if most < never:
+        return int(most)
+    known = steps[steps < never]
+    return int(known.max()) if known.size else None
