@@ -1,88 +1,145 @@
 """Comparing two opened tensors."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from tensorcli.core.dtypes import is_long_double, is_number
-from tensorcli.core.facts import label_conflict
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.dtypes import DType, component, is_inexact, is_long_double, is_number
+from tensorcli.core.floats import float_format
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Proof, Screen, Tolerance
-from tensorcli.kernels.differences import Differences
+from tensorcli.kernels.closeness import Proof, Screen, Tolerance, can_screen
+from tensorcli.kernels.differences import Differences, Findings
+from tensorcli.kernels.figures import Figures
+from tensorcli.ops.compare.pairs import DiffOptions as DiffOptions
+from tensorcli.ops.compare.pairs import Pair, paired
 from tensorcli.ops.execute.passes import fold, partial_states
-from tensorcli.ops.reports.verdicts import Comparison
+from tensorcli.ops.reports.verdicts import Comparison, Form, Spot
 from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.show.spots import region_around
 from tensorcli.ops.show.suggestions import print_command_around
 
 
-class DiffOptions(NamedTuple):
-    tolerance: Tolerance = Tolerance()
-    any_dtype: bool = False
-    attrs: bool = False
-    # Whether the largest errors are wanted of tensors that pass, which takes longer.
-    measure: bool = False
+def differences(pair: Pair) -> Differences:
+    return Differences(pair.actual.values.dtype, pair.expected.values.dtype, pair.options.tolerance, pair.step)
 
 
-def _prove(engine: Engine, label: str, actual: Tensor, expected: Tensor, tolerance: Tolerance) -> Proof:
-    """The quick test, which gives up at the first block that it cannot vouch for."""
-    if actual.dtype != expected.dtype or not is_number(actual.dtype) or is_long_double(actual.dtype):
-        return Proof(not actual.size, True)
-    screen, proof = Screen(actual.dtype, tolerance), Proof(True, True)
-    for more in partial_states(engine, label, [actual, expected], screen):
-        proof = screen.merge(engine.backend, proof, more)
-        if not proof.passes:
-            break
-    return proof
-
-
-def compare_forms(
-    result: Comparison, shapes: Sequence[object], types: Sequence[str], options: DiffOptions
-) -> Comparison:
-    if shapes[0] != shapes[1]:
-        return result._replace(
-            status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected"
-        )
-    if types[0] != types[1] and not options.any_dtype:
-        detail = f"the dtype is {types[0]}, and {types[1]} is expected; --any-dtype allows that"
-        return result._replace(status="dtype", detail=detail)
+def with_forms(result: Comparison, actual: Form, expected: Form, *, wrong_type: bool) -> Comparison:
+    result = result._replace(forms=(actual, expected))
+    if actual.shape != expected.shape:
+        shapes = ["null" if form.shape is None else form.shape for form in (actual, expected)]
+        return result._replace(status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected")
+    if wrong_type:
+        detail = f"the dtype is {actual.type_name}, and {expected.type_name} is expected"
+        return result._replace(status="dtype", detail=f"{detail}; --any-dtype allows that")
     return result
 
 
-def compare(engine: Engine, name: str, actual: Input, expected: Input, options: DiffOptions) -> Comparison:
-    is_exact = not (options.tolerance.rtol or options.tolerance.atol)
-    as_stored = is_exact and actual.is_finer_than_float and actual.encoding == expected.encoding
-    left, right = (side.stored() if as_stored else side.values() for side in (actual, expected))
-    result = Comparison(name, actual.address, expected.address, "equal")
-    result = compare_forms(result, (left.shape, right.shape), (actual.type_name, expected.type_name), options)
-    if not result.ok:
+def _rounding(*dtypes: DType) -> float | None:
+    floats = [component(dtype) for dtype in dtypes if is_inexact(dtype) and not is_long_double(dtype)]
+    return max((2.0 ** -(float_format(dtype).mantissa_bits + 1) for dtype in floats), default=None)
+
+
+class Comparer:
+    """Compares one pair after another."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._last_was_unequal = False
+
+    def _prove(self, label: str, pair: Pair) -> Proof:
+        """The quick test, which gives up at the first block that it cannot vouch for."""
+        tensors, tolerance = [side.values for side in pair.sides], pair.options.tolerance
+        actual, expected = (tensor.dtype for tensor in tensors)
+        if not tensors[0].size:
+            return Proof(True, True)
+        if pair.options.measure or tolerance.judges_whole:
+            # Only equality can spare the measuring, and a file's tensors tend to be all equal or all not.
+            if self._last_was_unequal:
+                return Proof(False)
+            tolerance = Tolerance(equal_nan=tolerance.equal_nan)
+        if not can_screen(actual, expected):
+            return Proof(False)
+        screen, proof = Screen(actual, expected, tolerance), Proof(True, True)
+        for more in partial_states(self.engine, label, tensors, screen):
+            proof = screen.merge(self.engine.backend, proof, more)
+            if not proof.passes:
+                break
+        return proof
+
+    def compare(self, name: str, pair: Pair) -> tuple[Comparison, Findings | None]:
+        """The verdict, and what the pass that measured the values found, if one was needed."""
+        (actual, left, _), (expected, right, _), options = pair.actual, pair.expected, pair.options
+        result = with_forms(
+            Comparison(name, actual.address, expected.address, "equal"),
+            Form(left.shape, actual.type_name),
+            Form(right.shape, expected.type_name),
+            wrong_type=pair.types_differ and not options.any_dtype,
+        )
+        if not result.ok:
+            return result, None
+        labels = (actual.node.labels, expected.node.labels)
+        if all(labels) and labels[0] != labels[1] and not options.any_dtype:
+            return result._replace(status="dtype", detail="the enums name their values differently"), None
+        if not options.tolerance.equal_nan:
+            # Bytes that may be floats may be NaN.
+            actual.require_named_type()
+        result = result._replace(
+            count_all=left.size,
+            mismatches=0,
+            rounding=_rounding(left.dtype, right.dtype),
+            is_void=actual.picks_nothing or expected.picks_nothing,
+        )
+        proof = self._prove(name, pair)
+        if proof.passes:
+            return _proved(result, proof, left.dtype, right.dtype), None
+        found = fold(self.engine, name, [left, right], differences(pair), computes=False)
+        assert found is not None
+        self._last_was_unequal = found.is_unequal
+        return _measured(result, pair, found), found
+
+
+def _proved(result: Comparison, proof: Proof, *dtypes: DType) -> Comparison:
+    if not proof.equal:
+        return result._replace(status="close", max_abs=proof.largest)
+    if not proof.has_finite:
         return result
-    if not options.any_dtype and (conflict := label_conflict(actual.node.labels, expected.node.labels)):
-        return result._replace(status="dtype", detail=conflict)
+    zero = 0.0 if any(map(is_inexact, dtypes)) else 0
+    figures = Figures.of_equal(all_zero=not proof.has_nonzero)
+    return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0, figures=figures)
+
+
+def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
+    tolerance, figures = pair.options.tolerance, found.sums.figures()
+    broken = tolerance.broken_rules(figures) if found.sums.error_squares else []
     result = result._replace(
-        count_all=left.size, mismatches=0, is_void=actual.picks_nothing or expected.picks_nothing
-    )
-    exact = Tolerance(equal_nan=options.tolerance.equal_nan)
-    proof = _prove(engine, name, left, right, exact if options.measure else options.tolerance)
-    if proof.passes and not proof.equal:
-        return result._replace(status="close")
-    if proof.passes:
-        zero = 0 if left.dtype.kind in "biu" else 0.0
-        return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0) if proof.has_finite else result
-    step = None if as_stored or actual.encoding is None else actual.encoding[0]
-    measuring = Differences(left.dtype, right.dtype, options.tolerance, step)
-    found = fold(engine, name, [left, right], measuring, computes=False)
-    assert found is not None
-    spots = (
-        [print_command_around(side, found.worst[0].at) for side in (actual, expected)] if found.worst else []
-    )
-    return result._replace(
-        status="different" if found.mismatches else "close" if found.unequal else "equal",
+        status="different" if found.mismatches or broken else "close" if found.is_unequal else "equal",
+        detail="; ".join(broken) or None,
         mismatches=found.mismatches,
         max_abs=found.max_abs,
         max_rel=found.max_rel,
         max_ulp=found.max_ulp,
-        worst=tuple(found.worst),
+        figures=figures,
+        worst=found.worst,
         box=found.box,
-        cosine=found.cosine,
-        commands=tuple(filter(None, spots)),
     )
+    if not tolerance.judges_values and found.is_unequal:
+        worst = found.worst[: max(1, found.mismatches)]
+        result = result._replace(mismatches=found.mismatches or None, max_rel=None, max_ulp=None, worst=worst)
+    if result.ok or not found.worst:
+        return result
+    at = found.worst[0].at
+    commands = (print_command_around(side.source, side.source_index(at)) for side in pair.sides)
+    return result._replace(commands=tuple(filter(None, commands)))
+
+
+def failing_spot(pair: Pair, found: Findings) -> Spot | None:
+    """The surroundings of the worst value, if they are numbers and there are any."""
+    tensors = [side.values for side in pair.sides]
+    if not found.worst or tensors[0].size == 1 or not all(is_number(tensor.dtype) for tensor in tensors):
+        return None
+    at = found.worst[0].at
+    region = region_around(at, tensors[0].shape, rows=3, columns=5)
+    actual, expected = (tensor.read(region).copy() for tensor in tensors)
+    failing = differences(pair).failing(actual, expected)
+    failing[tuple(span.index(place) for span, place in zip(region, at, strict=True))] = True
+    return Spot(at, region, (actual, expected), failing)
+
+
+def compare(engine: Engine, name: str, actual: Input, expected: Input, options: DiffOptions) -> Comparison:
+    return Comparer(engine).compare(name, paired(engine, actual, expected, options))[0]

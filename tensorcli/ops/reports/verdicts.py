@@ -1,11 +1,48 @@
 """What `diff` and `check` found."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from tensorcli.core.regions import Index
+from tensorcli.core.backend import HostArray
+from tensorcli.core.regions import Index, Region, Shape
 from tensorcli.kernels.closeness import Offender
+from tensorcli.kernels.figures import Figures
 
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
+# Whether tensors come in the order in which they were written, or only in that of their names.
+Order = Literal["recorded", "name"]
+
+
+class Hint(NamedTuple):
+    """An explanation that was tested on the data."""
+
+    kind: str
+    # A sentence.
+    detail: str
+    # What it found, under the keys that JSON has for its kind.
+    facts: Mapping[str, Any]
+    # A command line that passes because the explanation is right.
+    command: str | None = None
+    # Whether only a part of a large tensor was tested.
+    is_sampled: bool = False
+
+
+class Spot(NamedTuple):
+    """The few values round a failing one."""
+
+    at: Index
+    region: Region
+    # The values in that region, of one tensor or of ACTUAL and EXPECTED.
+    sides: tuple[HostArray, ...]
+    failing: HostArray
+    # A `Zone` for each value; None where all are valid.
+    zones: HostArray | None = None
+
+
+class Form(NamedTuple):
+    # None for a null dataspace.
+    shape: Shape | None
+    type_name: str
 
 
 class Comparison(NamedTuple):
@@ -15,20 +52,27 @@ class Comparison(NamedTuple):
     expected: str | None
     status: DiffStatus
     # In words, whatever the numbers below do not say: the two shapes, dtypes or link targets, the
-    # attributes that differ, why it cannot be read.
+    # attributes that differ, a rule on the whole that is broken, why it cannot be read.
     detail: str | None = None
+    # Of ACTUAL and EXPECTED; None for a side that is no tensor.
+    forms: tuple[Form | None, ...] = (None, None)
     count_all: int | None = None
     mismatches: int | None = None
     max_abs: int | float | None = None
     max_rel: float | None = None
     max_ulp: int | None = None
+    figures: Figures = Figures()
+    # The relative error that rounding to the coarser of the two types makes; None unless one is a float.
+    rounding: float | None = None
     # The worst first.
     worst: tuple[Offender, ...] = ()
     # The smallest box that holds every mismatch.
     box: tuple[range, ...] | None = None
-    cosine: float | None = None
     # Command lines that print the surroundings of the worst value, in ACTUAL and in EXPECTED.
     commands: tuple[str, ...] = ()
+    spot: Spot | None = None
+    # The simplest first. None where they were not looked for, though the tensor fails.
+    hints: tuple[Hint, ...] | None = ()
     # The index or the region left none of the values.
     is_void: bool = False
 
@@ -43,10 +87,22 @@ class DiffReport(NamedTuple):
     # In words: "exact", "rtol 1e-05, atol 1e-08".
     tolerance: str
     comparisons: list[Comparison]
+    order: Order = "recorded"
+    # About the names, not about one tensor.
+    hints: tuple[Hint, ...] = ()
+    # How many failing tensors came too late to be searched for hints.
+    unexplained: int = 0
+    # The position of the comparison at which the error first leaps.
+    leap: int | None = None
 
     @property
     def ok(self) -> bool:
         return all(comparison.ok for comparison in self.comparisons)
+
+    @property
+    def errors(self) -> list[str]:
+        """What could not be read, which leaves no verdict."""
+        return [str(each.detail) for each in self.comparisons if each.status == "unreadable"]
 
 
 class Failure(NamedTuple):
@@ -60,6 +116,10 @@ class Failure(NamedTuple):
     first_value: Any = None
     # A command line that prints the surroundings of the first bad value.
     command: str | None = None
+    # Where that value lies in the whole buffer, padding included.
+    buffer_index: Index | None = None
+    # For a value in the padding, whose own index only counts along the border.
+    spot: Spot | None = None
 
 
 class Checked(NamedTuple):
@@ -74,13 +134,25 @@ class Checked(NamedTuple):
         return not self.failures and self.error is None
 
 
+class Skipped(NamedTuple):
+    """A tensor that no rule applies to."""
+
+    address: str
+    # Words that follow a count: "without numbers".
+    reason: str
+
+
 class CheckReport(NamedTuple):
     # In words, one for each rule: "finite", "min 0".
     rules: list[str]
     tensors: list[Checked]
-    # Tensors that no rule applies to.
-    skipped: list[str]
+    skipped: list[Skipped]
+    order: Order = "recorded"
 
     @property
     def ok(self) -> bool:
         return all(tensor.ok for tensor in self.tensors)
+
+    @property
+    def errors(self) -> list[str]:
+        return [each.error for each in self.tensors if each.error]

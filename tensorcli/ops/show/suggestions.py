@@ -1,10 +1,11 @@
-"""The `print` command that shows the surroundings of one value, for a report to suggest."""
+"""The command lines that a report suggests, which read a tensor as the report's own command did."""
 
 import shlex
+from collections.abc import Sequence
 
 from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.geometry import TO_THE_END
-from tensorcli.core.indexing import format_selection, selected_spans
+from tensorcli.core.indexing import format_selection
 from tensorcli.core.regions import Index
 from tensorcli.ops.select.inputs import Input
 from tensorcli.storage.locations import is_stream
@@ -12,8 +13,15 @@ from tensorcli.storage.locations import is_stream
 _REACH = 2
 
 
-def _describing_flags(source: Input) -> list[str]:
-    layout, view, field, region, stored, decode, *_ = source.description
+def can_be_named(source: Input) -> bool:
+    """Whether another command could read it. A pipe is used up, and an array has no address."""
+    container = source.node.container
+    return not (container.is_in_memory or is_stream(container.path))
+
+
+def own_options(source: Input) -> dict[str, str]:
+    """The options that describe this input, and that take `N=`."""
+    described, layout = source.description, source.description.layout
     texts = {key: str(part) for key, part in layout.parts().items()}
     if layout.geometry.padding is not None:
         texts["padding"] = ",".join(map(str, layout.geometry.padding))
@@ -21,26 +29,48 @@ def _describing_flags(source: Input) -> list[str]:
         texts["valid"] = ",".join(
             f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.geometry.valid
         )
-    if view is not None:
-        texts["view"] = dtype_text(view)
-    texts |= {key: text for key, text in (("field", field), ("region", region)) if text}
-    flags = [word for key, text in texts.items() for word in (f"--{key.replace('_', '-')}", text)]
-    flags += ["--stored"] * stored + ["--decode"] * decode
-    return [*flags, *source.node.container.needed_flags]
+    # Among many tensors these two pass over those that they do not suit, but for one they would be errors.
+    if described.view is not None and not source.is_as_stored:
+        texts["view"] = dtype_text(described.view)
+    if described.field and source.source.dtype.names:
+        texts["field"] = described.field
+    needed = source.node.container.needed_flags
+    options = {f"--{key.replace('_', '-')}": text for key, text in texts.items()}
+    return options | dict(zip(needed[::2], needed[1::2], strict=True))
+
+
+def shared_flags(source: Input) -> list[str]:
+    """The options that describe all inputs at once."""
+    described = source.description
+    flags = ["--region", described.region] if described.region else []
+    return flags + ["--stored"] * described.stored + ["--decode"] * described.decode
+
+
+def describing_flags(source: Input) -> list[str]:
+    return [*(word for option in own_options(source).items() for word in option), *shared_flags(source)]
+
+
+def address_of_part(source: Input, parts: Sequence[int | slice]) -> str:
+    """The address of a part of what is selected already, with an entry of `parts` for each of its axes."""
+    remaining = iter(parts)
+    picked: list[int | range | None] = []
+    for item in source.selection:
+        if isinstance(item, int):
+            picked.append(item)
+        else:
+            part = next(remaining)
+            picked += [] if item is None else [item[part]]
+            picked += [None] * (item is None and isinstance(part, slice))
+    return source.address_with(format_selection(tuple(picked)) or None)
 
 
 def print_command_around(source: Input, index: Index) -> str | None:
-    """None for a pipe, which cannot be read again."""
-    if is_stream(source.node.container.path):
+    if not can_be_named(source):
         return None
-    grid_axes = 2 + (source.layout.geometry.channels is not None)
-    spans = zip(selected_spans(source.selection), index, strict=True)
-    around = iter(
-        span[at] if axis < len(index) - grid_axes else span[max(0, at - _REACH) : at + _REACH + 1]
-        for axis, (span, at) in enumerate(spans)
-    )
-    picked = [(item, item if isinstance(item, int) else next(around)) for item in source.selection]
-    text = format_selection(tuple(part for item, part in picked if item is not None))
-    flags = ["--format", "plain"] if source.region == "padding" else []
-    words = [source.address_with(text or None), *_describing_flags(source), *flags, "--precision", "full"]
+    leading = len(index) - 2 - (source.layout.geometry.channels is not None)
+    parts = [
+        at if axis < leading else slice(max(0, at - _REACH), at + _REACH + 1) for axis, at in enumerate(index)
+    ]
+    # Without --all, a narrow terminal would leave out the middle column, which is the one that matters.
+    words = [address_of_part(source, parts), *describing_flags(source), "--precision", "full", "--all"]
     return shlex.join(["tensorcli", "print", *words])

@@ -1,0 +1,231 @@
+"""A failing pair under examination: the values that hints are tested on, and what counts as evidence.
+
+A hint predicts ACTUAL from EXPECTED. It is given only if the prediction passes, if it removes most of the
+error where the values failed, and if unrelated values would hardly ever agree so well.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tensorcli.core.backend import HOST, HostArray
+from tensorcli.core.dtypes import FLOAT64
+from tensorcli.core.regions import Index, Region, Shape, shape_of, size_of, whole, with_axis
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.engines.base import Engine
+from tensorcli.kernels.closeness import Tolerance
+from tensorcli.kernels.differences import Differences, Findings, same_values
+from tensorcli.kernels.figures import careful_sums
+from tensorcli.kernels.primitives import difference
+from tensorcli.ops.compare.pairs import Pair
+from tensorcli.ops.reports.verdicts import Hint
+
+# A coincidence must be rarer than one in two to this power.
+EVIDENCE_BITS = 20
+# An explanation must account for so many failing values, and make their error so many times smaller.
+_LEAST_EXPLAINED = 4
+_LEAST_GAIN = 4
+# The values in one window of a sample, and the most that it takes along an axis while others have room.
+_WINDOW, _WINDOW_SIDE = 1 << 14, 128
+# Most candidates are ruled out on so few values.
+_PROBE, _PROBE_SIDE = 256, 16
+# Under a rule on the whole, one value counts as failing at so many times the error that it allows.
+_GROSS = 4
+
+
+def widened(values: HostArray) -> HostArray:
+    return np.asarray(HOST.widen(values, values.dtype))
+
+
+def errors_of(actual: HostArray, expected: HostArray) -> HostArray:
+    """|a - e|, which is infinite where NaN or an infinity meets another value."""
+    actual, expected = widened(actual), widened(expected)
+    errors: HostArray = np.abs(difference(np, actual, expected, np.result_type(actual, expected, FLOAT64)))
+    if not (finite := np.isfinite(errors)).all():
+        errors[~finite] = np.where(same_values(actual[~finite], expected[~finite]), 0, np.inf)
+    return errors
+
+
+def typical(values: HostArray) -> float:
+    """The median, without the averaging that two infinities would spoil."""
+    return float(np.partition(values, values.size // 2)[values.size // 2])
+
+
+def rms(values: HostArray) -> float:
+    """Of the finite values."""
+    values = widened(values)
+    values = values[np.isfinite(values)]
+    return careful_sums(values, values).expected_rms if values.size else 0.0
+
+
+def _tile(shape: Shape, order: Sequence[int], index: Index, count: int, side: int) -> Region:
+    """The box that holds `index`, of those of about `count` values that tile the shape."""
+    lengths = [1] * len(shape)
+    for most in (side, count):
+        for axis in reversed(order):
+            lengths[axis] = min(shape[axis], most, count // (math.prod(lengths) // lengths[axis]))
+    starts = (at - at % length for at, length in zip(index, lengths, strict=True))
+    return tuple(
+        range(start, min(start + length, end)) for start, length, end in zip(starts, lengths, shape, strict=True)
+    )
+
+
+def read_flat(tensor: Tensor, regions: Sequence[Region]) -> HostArray:
+    blocks = [tensor.read(region).reshape(-1) for region in regions]
+    values: HostArray = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    return values
+
+
+class Case:
+    """`found` is None if the shapes differ, so that no values were compared."""
+
+    def __init__(self, engine: Engine, pair: Pair, found: Findings | None) -> None:
+        self.pair, self.found, self.tolerance = pair, found, pair.options.tolerance
+        self.most_values = max(_WINDOW, engine.host_elements)
+        self.is_sampled = pair.actual.values.size > self.most_values
+        self.actual, self.expected = (
+            side.values if self.is_sampled else InMemory(side.values.read(whole(side.values.shape)))
+            for side in pair.sides
+        )
+        self.shape = self.actual.shape
+        self.focus = found.worst[0].at if found and found.worst else tuple(n // 2 for n in self.shape)
+
+    def hint(self, kind: str, detail: str, command: str | None = None, **facts: object) -> Hint:
+        return Hint(kind, detail, facts, command, self.is_sampled)
+
+    def _inside(self, index: Index, shape: Shape) -> Index:
+        return tuple(min(at, length - 1) for at, length in zip(index, shape, strict=True))
+
+    @cached_property
+    def _places(self) -> list[Index]:
+        """The worst value, the ends of the box that fails, and a few places in that box and anywhere."""
+        random, everywhere = np.random.default_rng(0), whole(self.shape)
+        box = (self.found and self.found.box) or everywhere
+        spread = [tuple(span[random.integers(len(span))] for span in part) for part in (everywhere, box) * 3]
+        return [self.focus, *spread, tuple(span[0] for span in box), tuple(span[-1] for span in box)]
+
+    def windows(self, shape: Shape) -> list[Region]:
+        """What is tested of ACTUAL, or of a part of it with this shape. No two overlap."""
+        if not self.is_sampled:
+            return [whole(shape)]
+        order = self.actual.grain.order
+        tiles = (_tile(shape, order, self._inside(at, shape), _WINDOW, _WINDOW_SIDE) for at in self._places)
+        return list(dict.fromkeys(tiles))
+
+    def fibres(self, axis: int) -> list[Region]:
+        """Windows that span an axis, the worst value's first. None are given if they cost much to read."""
+        if not self.is_sampled:
+            return [whole(self.shape)]
+        length, across = self.shape[axis], shape_of(with_axis(whole(self.shape), axis, range(1)))
+        count, order = min(_WINDOW, self.most_values // 2 // length), self.actual.grain.order
+        if not count:
+            return []
+        tiles = (_tile(across, order, self._inside(at, across), count, _WINDOW_SIDE) for at in self._places[:2])
+        regions = [with_axis(tile, axis, range(length)) for tile in dict.fromkeys(tiles)]
+        decoded = (
+            math.prod(map(max, shape_of(regions[0]), tensor.grain.chunks))
+            for tensor in (self.actual, self.expected)
+        )
+        return regions if max(decoded) <= max(self.actual.size // 16, 32 * self.most_values) else []
+
+    @cached_property
+    def sample(self) -> tuple[HostArray, HostArray]:
+        """The values of ACTUAL and EXPECTED in the windows, flat."""
+        windows = self.windows(self.shape)
+        return read_flat(self.actual, windows), read_flat(self.expected, windows)
+
+    def indexes_along(self, axis: int) -> HostArray:
+        """The index on that axis of each value of the sample."""
+        trailing = (1,) * (len(self.shape) - 1 - axis)
+        lines = ((np.array(region[axis]), shape_of(region)) for region in self.windows(self.shape))
+        return np.concatenate([np.broadcast_to(at.reshape(-1, *trailing), box).ravel() for at, box in lines])
+
+    @property
+    def fails_by_value(self) -> bool:
+        """Whether the rule for each value is what tells the wrong values from the right ones."""
+        return self.tolerance.judges_values and (self.found is None or self.found.mismatches > 0)
+
+    @cached_property
+    def _allowed(self) -> tuple[float, float]:
+        """The relative and the absolute error of a typical value, as the rules on the whole allow it."""
+        most, least = self.tolerance.max_rel_l2, self.tolerance.min_cosine
+        share = min(1.0 if most is None else most, 1.0 if least is None else math.sqrt(2 * (1 - least)))
+        if self.found is not None:
+            return share, share * self.found.sums.expected_rms
+        middle = tuple(length // 2 for length in self.expected.shape)
+        window = _tile(self.expected.shape, self.expected.grain.order, middle, _WINDOW, _WINDOW_SIDE)
+        return share, share * rms(read_flat(self.expected, [window]))
+
+    def failing(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> HostArray:
+        """Which values are plainly wrong."""
+        rule = tolerance or self.tolerance
+        if not self.fails_by_value:
+            rule = Tolerance(_GROSS * self._allowed[0], _GROSS * self._allowed[1], None, rule.equal_nan)
+        return Differences(actual.dtype, expected.dtype, rule, self.pair.step).failing(actual, expected)
+
+    @cached_property
+    def failing_in_sample(self) -> HostArray:
+        return self.failing(*self.sample)
+
+    def passes(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> bool:
+        """The verdict that `diff` would give on these flat values."""
+        if not actual.size:
+            return True
+        tolerance = tolerance or self.tolerance
+        kernel = Differences(actual.dtype, expected.dtype, tolerance, self.pair.step)
+        found = kernel.lift(HOST, whole(actual.shape), actual, expected)
+        broken = found.sums.error_squares and tolerance.broken_rules(found.sums.figures())
+        return not (found.mismatches or broken)
+
+    def may_pass(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> bool:
+        """A quick look at a few of the values."""
+        step = -(-actual.size // _PROBE) | 1
+        failing = self.failing(actual[::step], expected[::step], tolerance)
+        return bool(failing.mean() <= (0 if self.fails_by_value else 0.1))
+
+    def _bits_of_agreement(self, actual: HostArray, predicted: HostArray, tolerance: Tolerance | None) -> float:
+        """How unlikely it is that all these values would pass if they were paired at random."""
+        order = np.random.default_rng(0).permutation(actual.size)
+        rounds = range(1, min(actual.size, 2 + _WINDOW // 4 // actual.size, 33))
+        others = np.concatenate([np.roll(order, by) for by in rounds])
+        failing = self.failing(np.tile(actual[order], len(rounds)), predicted[others], tolerance)
+        return -actual.size * math.log2(1 - np.count_nonzero(failing) / (failing.size + 1))
+
+    def explains(
+        self,
+        actual: HostArray,
+        predicted: HostArray,
+        before: tuple[HostArray, HostArray] | None,
+        choices: float,
+        tolerance: Tolerance | None = None,
+    ) -> bool:
+        """Whether flat values pass against their prediction, and that is evidence.
+
+        `before` has the values of both sides in the same places, if those were compared. `choices` is
+        the logarithm, to the base 2, of the number of predictions that this one was picked from.
+        """
+        if not (self.may_pass(actual, predicted, tolerance) and self.passes(actual, predicted, tolerance)):
+            return False
+        if before is not None:
+            old = errors_of(*before)
+            wrong = self.failing(*before) if self.fails_by_value else old > self._allowed[1]
+            if np.count_nonzero(wrong) < _LEAST_EXPLAINED:
+                return False
+            if not typical(errors_of(actual[wrong], predicted[wrong])) * _LEAST_GAIN < typical(old[wrong]):
+                return False
+        return self._bits_of_agreement(actual, predicted, tolerance) >= EVIDENCE_BITS + choices
+
+    def explains_by_moving(self, actual: Tensor, predicted: Tensor, unmoved: Tensor | None, choices: float) -> bool:
+        """As `explains`, for views of one shape."""
+        shape = actual.shape
+        probe = [_tile(shape, actual.grain.order, self._inside(self.focus, shape), _PROBE, _PROBE_SIDE)]
+        # Under a rule on the whole, the worst place may be the one that has an outlier.
+        failing = self.failing(read_flat(actual, probe), read_flat(predicted, probe))
+        if np.count_nonzero(failing) > (0 if self.fails_by_value else 1 + size_of(probe[0]) // 4):
+            return False
+        windows = self.windows(shape)
+        values = read_flat(actual, windows)
+        before = None if unmoved is None else (values, read_flat(unmoved, windows))
+        return self.explains(values, read_flat(predicted, windows), before, choices)

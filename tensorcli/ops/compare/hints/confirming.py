@@ -1,0 +1,75 @@
+"""The command line that confirms a hint: the same comparison, with what the hint found put right."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from tensorcli.core.address import STDIO
+from tensorcli.kernels.closeness import Tolerance
+from tensorcli.ops.compare.pairs import Lining, Pair
+from tensorcli.ops.show.suggestions import (
+    address_of_part,
+    can_be_named,
+    describing_flags,
+    own_options,
+    shared_flags,
+)
+
+
+def number_list(numbers: Sequence[int]) -> str:
+    return ",".join(map(str, numbers)) or "()"
+
+
+def _tolerance_flags(tolerance: Tolerance) -> list[str]:
+    is_needed = tolerance.judges_values and tolerance.judges_whole
+    given = {
+        "--rtol": tolerance.rtol or None,
+        "--atol": tolerance.atol or (0 if is_needed else None),
+        "--ulp": tolerance.ulp,
+        "--max-rel-l2": tolerance.max_rel_l2,
+        "--min-cosine": tolerance.min_cosine,
+    }
+    words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+    return words + ["--no-equal-nan"] * (not tolerance.equal_nan)
+
+
+def _describing(actual: Mapping[str, str], expected: Mapping[str, str]) -> list[str]:
+    words = []
+    for flag in {**actual, **expected}:
+        texts = actual.get(flag), expected.get(flag)
+        if texts[0] == texts[1]:
+            words += [flag, actual[flag]]
+        else:
+            words += [word for at, text in enumerate(texts, 1) if text for word in (flag, f"{at}={text}")]
+    return words
+
+
+def diff_command(
+    pair: Pair,
+    *,
+    tolerance: Tolerance | None = None,
+    linings: tuple[Lining, Lining] | None = None,
+    parts: Sequence[Sequence[slice] | None] = (None, None),
+    options: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
+    transform: Sequence[str] = (),
+) -> str | None:
+    """None where no command line can say it.
+
+    Each side may get other `linings`, be cut to `parts`, or be described by further `options`.
+    `transform` has the options of that command, which EXPECTED is then piped through.
+    """
+    sources, addresses = [side.source for side in pair.sides], []
+    for side, part in zip(pair.sides, parts, strict=True):
+        if not can_be_named(side.source) or (part and side.lining.is_asked):
+            return None
+        addresses.append(address_of_part(side.source, part) if part else side.source.address)
+    described, start = list(map(own_options, sources)), ""
+    if transform:
+        words = [addresses[1], *describing_flags(sources[1]), *transform, "-o", STDIO]
+        start, addresses[1], described[1] = f"tensorcli transform {shlex.join(words)} | ", STDIO, {}
+    words = [*addresses, *_describing(*({**a, **b} for a, b in zip(described, options, strict=True)))]
+    words += shared_flags(sources[0])
+    for prefix, lining in zip(("", "2="), linings or (side.lining for side in pair.sides), strict=True):
+        for flag, numbers in zip(("--transpose", "--reshape"), lining, strict=True):
+            words += [] if numbers is None else [flag, prefix + number_list(numbers)]
+    words += ["--any-dtype"] * (pair.types_differ or bool(transform))
+    return f"{start}tensorcli diff {shlex.join(words + _tolerance_flags(tolerance or pair.options.tolerance))}"

@@ -1,0 +1,128 @@
+"""Hints about where a tensor is wrong, when the rest of it is right."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import is_complex
+from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, same_values
+from tensorcli.ops.compare.hints.case import EVIDENCE_BITS, Case, errors_of, rms, typical, widened
+from tensorcli.ops.compare.hints.confirming import diff_command
+from tensorcli.ops.compare.hints.moved import parts_along
+from tensorcli.ops.reports.verdicts import Hint
+
+_LONGEST_PERIOD = 512
+# The error where a tensor is wrong must stand so many times above that of the rest.
+_LEAST_CONTRAST = 8
+
+
+def unwritten_hints(case: Case) -> Iterator[Hint]:
+    (actual, expected), failing = map(widened, case.sample), case.failing_in_sample
+    count = int(np.count_nonzero(failing))
+    if count < 6:
+        return
+    value = actual[failing][:1]
+    has_it, should_have_it = (same_values(side, np.broadcast_to(value, side.shape)) for side in (actual, expected))
+    if not has_it[failing].all() or not case.passes(*(side[~has_it] for side in case.sample)):
+        return
+    kinds = np.unique(expected[failing]).size
+    if has_it.all():
+        is_evidence = np.unique(expected).size > 1
+    else:
+        share = (np.count_nonzero(should_have_it) + 1) / (expected.size + 1)
+        is_evidence = (kinds >= 4 or count >= EVIDENCE_BITS) and -count * math.log2(share) >= EVIDENCE_BITS
+    if not is_evidence:
+        return
+    cause = "as if those values were never written"
+    if not (is_complex(actual.dtype) or is_complex(expected.dtype) or has_it.all()):
+        for beyond in (np.greater, np.less):
+            if beyond(expected[failing], value).all() and not beyond(actual, value).any() and value != 0:
+                cause = "as if it were clamped there, or never written"
+    number = value.item()
+    detail = f"It is {number if isinstance(number, int) else format(number, '.7g')} wherever it fails, {cause}."
+    yield case.hint("unwritten", detail, value=number)
+
+
+def _hits(case: Case, axis: int) -> tuple[HostArray, int] | None:
+    """Which indexes of the axis have a value that fails, and how many values show that."""
+    length, found = case.shape[axis], case.found
+    if case.fails_by_value and found is not None:
+        if length > LONGEST_RECORDED_AXIS:
+            return None
+        bits = np.frombuffer(found.hits[axis].to_bytes(-(-length // 8), "little"), np.uint8)
+        return np.unpackbits(bits, count=length, bitorder="little").astype(bool), found.mismatches
+    counts = np.zeros(length, int)
+    for region in case.fibres(axis):
+        failing = case.failing(case.actual.read(region), case.expected.read(region))
+        counts += np.moveaxis(failing, axis, 0).reshape(length, -1).sum(axis=1)
+    return counts > 0, int(counts.sum())
+
+
+def _period(hits: HostArray) -> int | None:
+    indexes = np.flatnonzero(hits)
+    for period in (indexes[1:_LONGEST_PERIOD] - indexes[0]).tolist():
+        repeats = indexes[0] < period <= min(_LONGEST_PERIOD, hits.size // 2)
+        if repeats and np.array_equal(hits[period:], hits[:-period]):
+            return int(period)
+    return None
+
+
+def _runs(indexes: HostArray) -> list[range]:
+    parts = np.split(indexes, np.flatnonzero(np.diff(indexes) > 1) + 1)
+    return [range(part[0], part[-1] + 1) for part in parts]
+
+
+def _bits_of_confinement(hits: HostArray, count: int) -> float:
+    """How unlikely it is that so many failures, scattered at random, would keep to such indexes."""
+    indexes, length = np.flatnonzero(hits), hits.size
+    if not 0 < indexes.size <= length // 2:
+        return 0
+    choices = (math.lgamma(length + 1) - math.lgamma(indexes.size + 1) - math.lgamma(length - indexes.size + 1)) / math.log(2)
+    if np.ptp(indexes) < indexes.size:
+        choices = min(choices, 2 * math.log2(length))
+    elif period := _period(hits):
+        choices = min(choices, math.log2(period) * (1 + int(hits[:period].sum())))
+    return count * math.log2(length / indexes.size) - choices
+
+
+def _stands_out(case: Case, inside: HostArray) -> bool:
+    """Whether the rest is right. Noise that fails only where the values are large does not count."""
+    (actual, expected), failing = case.sample, case.failing_in_sample
+    if not failing.any() or failing[~inside].any() or not (size := rms(expected[~inside])):
+        return False
+    errors = errors_of(actual, expected)
+    wrong, noise = typical(errors[failing]), _LEAST_CONTRAST * rms(errors[~inside])
+    is_apart = wrong > noise and wrong > noise * (rms(expected[failing]) / size)
+    return is_apart and case.passes(actual[~inside], expected[~inside])
+
+
+def _listed(indexes: HostArray) -> str:
+    runs = _runs(indexes[:4096])
+    words = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs[:6]]
+    return ", ".join(words) + f", … ({indexes.size:,} in all)" * (len(runs) > 6 or indexes.size > 4096)
+
+
+def confined_hints(case: Case) -> Iterator[Hint]:
+    found = {axis: hits for axis in range(len(case.shape)) if (hits := _hits(case, axis))}
+    ranked = sorted(((_bits_of_confinement(*hits), axis) for axis, hits in found.items()), reverse=True)
+    for bits, axis in ranked:
+        hits = found[axis][0]
+        if bits < EVIDENCE_BITS or not _stands_out(case, hits[case.indexes_along(axis)]):
+            continue
+        indexes, period = np.flatnonzero(hits), _period(hits)
+        if period:
+            where = f"{_listed(indexes[indexes < period])} of every {period}"
+            right = slice(int(hits.argmin()), None, period)
+        else:
+            longest = max(_runs(np.flatnonzero(~hits)), key=len)
+            where, right = _listed(indexes), slice(longest.start, longest.stop)
+        if np.ptp(indexes) < indexes.size:
+            where = f"{indexes[0]} to {indexes[-1]}" if indexes.size > 1 else str(indexes[0])
+        detail = f"It is wrong only at certain indexes of axis {axis}: {where}."
+        command = diff_command(case.pair, parts=[parts_along(case, axis, right)] * 2)
+        hint = case.hint("confined", detail, command, axis=axis, indexes=indexes.tolist())
+        # The pass that gave the verdict saw every failing value.
+        yield hint._replace(is_sampled=False) if case.fails_by_value else hint
+        return
