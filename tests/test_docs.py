@@ -48,7 +48,7 @@ def test_replaying_corrects_output_and_exit_codes():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_examples_in_help_run(name):
-    assert_all_run(import_module(f"tensorcli.cli.commands.{name}").EXAMPLES)
+    assert_all_run(import_module(f"tensorcli.cli.commands.{name.replace('-', '_')}").EXAMPLES)
 
 
 def test_the_examples_in_tables_and_sentences_run():

@@ -18,6 +18,7 @@ COMMANDS = (
     "remove",
     "diff",
     "check",
+    "git-diff",
     "engines",
     "completions",
 )
@@ -25,5 +26,5 @@ COMMANDS = (
 
 @cache
 def load_command(name: str) -> Command:
-    module = import_module(f"tensorcli.cli.commands.{name}")
+    module = import_module(f"tensorcli.cli.commands.{name.replace('-', '_')}")
     return build_command(name, module.command, module.EXAMPLES)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.geometry import Geometry
-from tensorcli.core.regions import Region, Shape, overlap, shape_of, whole, with_axis
+from tensorcli.core.regions import Region, Shape, c_strides, overlap, shape_of, whole, with_axis
 from tensorcli.core.tensor import InMemory, Source, Tensor
 from tensorcli.core.views import Joined, broadcast, reshaped, sliced
 
@@ -33,6 +33,17 @@ class ZoneMap(Source):
                 tuple(overlap(span, edge.start, edge.stop) for span, edge in zip(region, box, strict=True))
             ] = zone
         return zones
+
+
+class PositionMap(Source):
+    """Each element's position in the C order of a buffer, so that a view of it tells where values lie."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape, np.dtype(np.int64))
+
+    def load(self, region: Region) -> HostArray:
+        terms = (at * step for at, step in zip(np.ix_(*region), c_strides(self.shape), strict=True))
+        return np.asarray(sum(terms), self.dtype)
 
 
 def border(buffer: Tensor, geometry: Geometry) -> Tensor:

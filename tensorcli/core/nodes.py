@@ -166,6 +166,8 @@ class Container(ABC):
     groups_are_wrappers = False
     # Whose tensors it holds, as the `format` in safetensors metadata names that: "pt" for PyTorch.
     framework: str | None = None
+    # Whether it is made of a Python program's arrays, which no address can name.
+    is_in_memory = False
     # The options without which the file cannot be read, to repeat in the commands that reports suggest.
     needed_flags: tuple[str, ...] = ()
 

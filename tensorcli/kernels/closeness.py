@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend
-from tensorcli.core.dtypes import FLOAT64, DType, is_float, is_long_double, is_number
+from tensorcli.core.dtypes import DType, is_float, is_long_double, is_number
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.figures import Figures
 from tensorcli.kernels.fold import Reducer
@@ -118,14 +118,14 @@ class Screen(Reducer[Proof]):
         xp, tolerance, dtype = backend.xp, self.tolerance, self.dtypes[0]
         actual, expected = (backend.widen(*pair) for pair in zip(blocks, self.dtypes, strict=True))
         same = actual == expected
-        is_settled = xp is np and bool(same.all())
+        is_settled = not backend.is_device and bool(same.all())
         if is_settled and ((start := actual.flat[:64]).any() and np.isfinite(start).all()):
             return Proof(True, True, True, True)
         close = errors = None
         if is_float(dtype) and (tolerance.rtol or tolerance.atol) and not is_settled:
             close, errors = self._close(xp, actual, expected)
             close |= same
-            if xp is np and close.all():
+            if not backend.is_device and close.all():
                 return Proof(True, largest=float(np.fmax.reduce(errors, axis=None)))
         finite = xp.isfinite(actual)
         if tolerance.equal_nan and is_float(dtype) and not is_settled:
@@ -133,8 +133,7 @@ class Screen(Reducer[Proof]):
         facts = [(same if close is None else close | same).all(), same.all(), finite.any()]
         facts.append((finite & actual.astype(bool)).any())
         facts += [] if errors is None else [xp.where(same, 0, errors).max()]
-        found = backend.download(xp.stack([fact.astype(FLOAT64) for fact in facts])).tolist()
-        return Proof(bool(found[0]), bool(found[1]), bool(found[2]), bool(found[3]), *found[4:])
+        return Proof(*(fact.item() for fact in backend.fetch(*facts)))
 
     def merge(self, backend: Backend, first: Proof, second: Proof) -> Proof:
         return Proof(

@@ -102,7 +102,9 @@ def _located(findings: Findings, region: Region, failing: HostArray) -> Findings
         hit, mask = mask.reshape(len(span), -1).any(axis=1), mask.any(axis=0)
         box.append(span[int(hit.argmax()) : len(span) - int(hit[::-1].argmax())])
         is_recorded = span.stop <= LONGEST_RECORDED_AXIS
-        hits.append(int.from_bytes(np.packbits(hit, bitorder="little"), "little") << span.start if is_recorded else 0)
+        hits.append(
+            int.from_bytes(np.packbits(hit, bitorder="little"), "little") << span.start if is_recorded else 0
+        )
     return findings._replace(box=tuple(box), hits=tuple(hits))
 
 
@@ -216,7 +218,11 @@ class Differences(Reducer[Findings]):
                 max_ulp=most_steps,
                 sums=summed.sums if summed else careful_sums(actual, expected),
             )
-        return findings, ~passing, errors if math.isfinite(largest) else np.minimum(errors, np.finfo(FLOAT64).max)
+        return (
+            findings,
+            ~passing,
+            errors if math.isfinite(largest) else np.minimum(errors, np.finfo(FLOAT64).max),
+        )
 
     def merge(self, backend: Backend, first: Findings, second: Findings) -> Findings:
         box, hits = (first.box, first.hits) if second.box is None else (second.box, second.hits)

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import HOST, Array, Backend
+from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.dtypes import FLOAT64, DType, integer_range, is_float, is_inexact, is_long_double
-from tensorcli.core.regions import Index, Region
+from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.ordering import Order
-from tensorcli.kernels.primitives import first_at
 
 # Takes the backend and the blocks; gives a mask, or None if nothing can break the rule.
 Rule = Callable[..., Array | None]
@@ -19,6 +18,29 @@ Rule = Callable[..., Array | None]
 
 def not_finite(dtype: DType, backend: Backend, block: Array) -> Array | None:
     return ~backend.xp.isfinite(backend.widen(block, dtype)) if is_inexact(dtype) else None
+
+
+def holds_floats(dtype: DType) -> bool:
+    """Whether there are floats inside its records, or its sequences of varying length."""
+    if dtype.names is not None:
+        return any(holds_floats(dtype[field].base) or is_inexact(dtype[field].base) for field in dtype.names)
+    items = (dtype.metadata or {}).get("vlen")
+    return isinstance(items, np.dtype) and (is_inexact(items) or holds_floats(items))
+
+
+def _not_finite_inside(values: HostArray) -> HostArray:
+    bad = np.zeros(values.shape, bool)
+    for field in values.dtype.names or ():
+        inner = _not_finite_inside(values[field])
+        bad |= inner.any(axis=tuple(range(values.ndim, inner.ndim)))
+    if values.dtype.kind == "O":
+        bad.flat = [isinstance(item, np.ndarray) and _not_finite_inside(item).any() for item in values.flat]
+    return ~np.isfinite(HOST.widen(values, values.dtype)) if is_inexact(values.dtype) else bad
+
+
+def not_finite_inside(backend: Backend, block: HostArray) -> HostArray:
+    """For the types that `holds_floats`, which only the host has."""
+    return _not_finite_inside(block)
 
 
 def beyond(dtype: DType, bound: int | float, is_upper: bool, backend: Backend, block: Array) -> Array | None:
@@ -44,23 +66,25 @@ def out_of_order(order: Order, backend: Backend, later: Array, earlier: Array) -
 class Breach(NamedTuple):
     total: int
     first: Index
-    value: Any
 
 
 class Breaches(Reducer[list[Breach | None]]):
-    """For each rule, how many elements of the first tensor break it, and the first in C order."""
+    """For each rule, how many elements break it, and the first in C order."""
 
-    def __init__(self, dtype: DType, rules: list[Rule]) -> None:
-        self.dtype, self.rules = dtype, rules
-
-    def _breach(self, backend: Backend, region: Region, block: Array, bad: Array | None) -> Breach | None:
-        if bad is None or not (total := int(backend.xp.count_nonzero(bad))):
-            return None
-        index, value = first_at(backend.xp, bad, region, block)
-        return Breach(total, index, backend.download(value, self.dtype)[0])
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Breach | None]:
-        return [self._breach(backend, region, blocks[0], rule(backend, *blocks)) for rule in self.rules]
+        xp, figures = backend.xp, {}
+        for number, rule in enumerate(self.rules):
+            bad = rule(backend, *blocks)
+            if bad is not None and (backend.is_device or bad.any()):
+                figures[number] = xp.count_nonzero(bad), xp.argmax(bad.reshape(-1))
+        found: list[Breach | None] = [None] * len(self.rules)
+        fetched = backend.fetch(*(figure for pair in figures.values() for figure in pair)) if figures else []
+        for number, total, first in zip(figures, fetched[::2], fetched[1::2], strict=True):
+            found[number] = Breach(int(total), index_in(region, int(first))) if total else None
+        return found
 
     def merge(
         self, backend: Backend, first: list[Breach | None], second: list[Breach | None]

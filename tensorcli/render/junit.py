@@ -68,7 +68,7 @@ def diff_junit(report: DiffReport) -> bytes:
 
 
 def check_junit(report: CheckReport) -> bytes:
-    skipped = [_Case(escape(name), "skipped", "it holds no numbers") for name in report.skipped]
+    skipped = [_Case(escape(each.address), "skipped", f"a tensor {each.reason}") for each in report.skipped]
     return _document("check", [*map(_checked_case, report.tensors), *skipped])
 
 

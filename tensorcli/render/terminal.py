@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ColorMode = Literal["auto", "always", "never"]
 # The width of a file or a pipe for a report, which then keeps each item on one line for grep.
 UNLIMITED = 1 << 16
-_ASCII_DRAWING = str.maketrans("│├└─━╸╺×·…⋮→±░▒▓█▁▂▃▄▅▆▇", "||`-===x.~:>~:+%#_.,:-=+")
+_ASCII_DRAWING = str.maketrans("│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇", "||`-===x.~:><~:+%#_.,:-=+")
 _ERASE_LINE = "\r\x1b[K"
 # A long report goes out in parts of about so many segments, and so needs little memory.
 _SEGMENTS_AT_A_TIME = 2048

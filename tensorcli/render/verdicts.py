@@ -2,15 +2,27 @@
 
 from typing import Any
 
-from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Hint
 from tensorcli.render.bulk.json_output import error_part, write_json
-from tensorcli.render.terminal import Terminal
+from tensorcli.render.terminal import Terminal, plain_text
+
+
+def _hint_object(hint: Hint) -> dict[str, Any]:
+    return {
+        "kind": hint.kind,
+        "detail": hint.detail,
+        **hint.facts,
+        "command": hint.command,
+        "sampled": hint.is_sampled,
+    }
 
 
 def _comparison_object(comparison: Comparison) -> dict[str, Any]:
     keys = ("name", "actual", "expected", "status", "mismatches", "max_abs", "max_rel", "max_ulp", "detail")
     worst_index = comparison.worst[0].at if comparison.worst else None
-    return {**{key: getattr(comparison, key) for key in keys}, "worst_index": worst_index}
+    hints = None if comparison.hints is None else list(map(_hint_object, comparison.hints))
+    found = {key: getattr(comparison, key) for key in keys}
+    return {**found, "worst_index": worst_index, **comparison.figures._asdict(), "hints": hints}
 
 
 def _checked_object(checked: Checked) -> dict[str, Any]:
@@ -20,6 +32,7 @@ def _checked_object(checked: Checked) -> dict[str, Any]:
             "count": found.count_bad,
             "first_index": found.first_index,
             "detail": found.detail,
+            "buffer_index": found.buffer_index,
         }
         for found in checked.failures
     ]
@@ -28,19 +41,48 @@ def _checked_object(checked: Checked) -> dict[str, Any]:
 
 
 def _verdict_object(report: DiffReport | CheckReport, error: str | None) -> dict[str, Any]:
+    found: dict[str, Any]
     if isinstance(report, DiffReport):
-        tensors = list(map(_comparison_object, report.comparisons))
+        found = {
+            "tensors": list(map(_comparison_object, report.comparisons)),
+            "hints": list(map(_hint_object, report.hints)),
+            "leap": None if report.leap is None else report.comparisons[report.leap].name,
+        }
     else:
-        tensors = list(map(_checked_object, report.tensors))
-    return {"ok": report.ok and not error, "tensors": tensors, **error_part(error)}
+        skipped = [each._asdict() for each in report.skipped]
+        found = {"tensors": list(map(_checked_object, report.tensors)), "skipped": skipped}
+    return {"ok": report.ok and not error, **found, "order": report.order, **error_part(error)}
 
 
 def show_verdict(
-    terminal: Terminal, report: DiffReport | CheckReport, *, json: bool, error: str | None
+    terminal: Terminal,
+    report: DiffReport | CheckReport,
+    *,
+    json: bool,
+    error: str | None,
+    table: bool = False,
 ) -> None:
     if json:
         write_json(terminal, _verdict_object(report, error))
     elif not (error and report.ok):
         from tensorcli.render.reports.verdicts import CheckVerdict, DiffVerdict
 
-        terminal.show(DiffVerdict(report) if isinstance(report, DiffReport) else CheckVerdict(report))
+        terminal.show(
+            DiffVerdict(report, table=table) if isinstance(report, DiffReport) else CheckVerdict(report)
+        )
+
+
+def diff_text(report: DiffReport, *, table: bool) -> str:
+    """The report as it would go to a file."""
+    from tensorcli.render.reports.verdicts import DiffVerdict
+
+    return plain_text(DiffVerdict(report, table=table))
+
+
+def show_changes(terminal: Terminal, title: str, comparisons: list[Comparison], *, json: bool) -> None:
+    if json:
+        write_json(terminal, {"title": title, "tensors": list(map(_comparison_object, comparisons))})
+    else:
+        from tensorcli.render.reports.error_table import Changes
+
+        terminal.show(Changes(title, comparisons))

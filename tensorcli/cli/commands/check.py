@@ -46,4 +46,4 @@ def command(
         from tensorcli.render.junit import check_junit
 
         verdict.save(check_junit(report))
-    verdict.announce(report, [each.error for each in report.tensors if each.error])
+    verdict.announce(report)

@@ -1,30 +1,36 @@
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.declare import OptionGroup, Repeated, argument, flag, option
+from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
 from tensorcli.cli.options.verdict import VerdictOptions
+from tensorcli.core.errors import TensorError
 from tensorcli.kernels.closeness import Tolerance
 from tensorcli.ops.commands.diff import diff
-from tensorcli.ops.compare.tensors import DiffOptions
+from tensorcli.ops.compare.pairs import DiffOptions, Lining
 
 EXAMPLES = (
     "tensorcli diff samples/output.npy samples/golden.npy --rtol 1e-5",
+    "tensorcli diff samples/shard_1.h5 samples/shard_2.h5 --table --max-rel-l2 0.01",
     "tensorcli diff samples/shard_1.h5 samples/shard_2.h5 --attrs --junit report.xml",
 )
 
 
-def command(
-    actual: Annotated[str, argument("ACTUAL", "A tensor, group or file.")],
-    expected: Annotated[str, argument("EXPECTED", "What it should equal, in any format.")],
-    *,
+def _cosine(text: str) -> float:
+    if not -1 <= (value := float(values.real(text))) <= 1:
+        raise TensorError(f"'{text}' is not a cosine, from -1 to 1")
+    return value
+
+
+def _tolerance(
     rtol: Annotated[
-        float,
+        float | None,
         option("--rtol", read=values.amount, metavar="R", help="A value passes if |a - e| <= A + R * |e|."),
-    ] = 0.0,
+    ] = None,
     atol: Annotated[
-        float, option("--atol", read=values.amount, metavar="A", help="The absolute part of that tolerance.")
-    ] = 0.0,
+        float | None,
+        option("--atol", read=values.amount, metavar="A", help="The absolute part of that tolerance."),
+    ] = None,
     ulp: Annotated[
         int | None,
         option(
@@ -34,27 +40,96 @@ def command(
             help="A value also passes within N steps of ACTUAL's type.",
         ),
     ] = None,
+    max_rel_l2: Annotated[
+        float | None,
+        option(
+            "--max-rel-l2",
+            read=values.amount,
+            metavar="X",
+            help="Judge each tensor as a whole: the norm of a - e is at most X times that of e.",
+        ),
+    ] = None,
+    min_cosine: Annotated[
+        float | None,
+        option(
+            "--min-cosine", read=_cosine, metavar="X", help="Likewise: the cosine of a and e is at least X."
+        ),
+    ] = None,
+    no_equal_nan: Annotated[bool, flag("--no-equal-nan", help="NaN does not equal NaN.")] = False,
+) -> Tolerance:
+    return Tolerance.asked(rtol, atol, ulp, max_rel_l2, min_cosine, equal_nan=not no_equal_nan)
+
+
+def _linings(
+    transpose: Annotated[
+        Repeated,
+        option(
+            "--transpose",
+            read=values.numbered(values.integers),
+            metavar="AXES",
+            help="Reorder the axes of ACTUAL, or with 2= those of EXPECTED.",
+        ),
+    ] = None,
+    reshape: Annotated[
+        Repeated,
+        option(
+            "--reshape",
+            read=values.numbered(values.open_shape),
+            metavar="SHAPE",
+            help="Then give that side this shape; one -1 is worked out.",
+        ),
+    ] = None,
+) -> tuple[Lining, Lining]:
+    sides: list[dict[str, Any]] = [{}, {}]
+    for key, given in (("transpose", transpose), ("reshape", reshape)):
+        for number, value in cast(list[tuple[int | None, Any]], given or ()):
+            if (number or 0) > 1 or sides[number or 0].setdefault(key, value) != value:
+                raise TensorError(f"--{key} is for ACTUAL or EXPECTED, once each", "Use 2= for EXPECTED.")
+    return Lining(**sides[0]), Lining(**sides[1])
+
+
+def command(
+    actual: Annotated[str, argument("ACTUAL", "A tensor, group or file.")],
+    expected: Annotated[str, argument("EXPECTED", "What it should equal, in any format.")],
+    *,
+    tolerance: Annotated[Tolerance, OptionGroup(_tolerance, "Options")],
     any_dtype: Annotated[
         bool, flag("--any-dtype", help="Compare values even if the stored types differ.")
     ] = False,
-    no_equal_nan: Annotated[bool, flag("--no-equal-nan", help="NaN does not equal NaN.")] = False,
     attrs: Annotated[bool, flag("--attrs", help="Compare attributes too.")] = False,
+    linings: Annotated[tuple[Lining, Lining], OptionGroup(_linings, "Options")],
+    squeeze: Annotated[bool, flag("--squeeze", help="Ignore axes of length 1.")] = False,
+    common: OnlyCommon = False,
     exclude: Exclude = None,
+    table: Annotated[
+        bool, flag("--table", help="Show the size of every tensor's error, and where it first leaps.")
+    ] = False,
+    no_hints: Annotated[
+        bool, flag("--no-hints", help="Do not look for the reason why a tensor differs.")
+    ] = False,
     verdict: VerdictOptions,
     setup: Common,
 ) -> None:
-    """Compare two tensors, or two groups or files name by name.
+    """Compare two tensors, or two groups or files name by name, and say why they differ.
 
     Exact by default. Exits 0 if they match; 1 if a value, shape, dtype or name differs; and 2 if there
     is nothing to compare or data cannot be read.
     """
     options = DiffOptions(
-        Tolerance(rtol, atol, ulp, not no_equal_nan), any_dtype, attrs, measure=setup.call.json
+        tolerance,
+        any_dtype,
+        attrs,
+        measure=setup.call.json or table,
+        linings=linings,
+        squeeze=squeeze,
+        common=common,
+        hints=not no_hints,
+        # Scripts may rely on JSON listing the names as ACTUAL does.
+        reorders=table or not setup.call.json,
     )
     report = diff(setup.start(2, exclude), actual, expected, options)
     if verdict.junit is not None:
         from tensorcli.render.junit import diff_junit
 
         verdict.save(diff_junit(report))
-    errors = [str(each.detail) for each in report.comparisons if each.status == "unreadable"]
-    verdict.announce(report, errors)
+    verdict.announce(report, table=table)

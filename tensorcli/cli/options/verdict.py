@@ -1,6 +1,5 @@
 """What `diff` and `check` share: the JUnit file, and an exit code that nothing later can change."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, NamedTuple
 
@@ -30,11 +29,12 @@ class Verdict(NamedTuple):
 
         self.save(error_junit(self.call.parsed.command.name, message))
 
-    def announce(self, report: DiffReport | CheckReport, errors: Sequence[str]) -> None:
+    def announce(self, report: DiffReport | CheckReport, *, table: bool = False) -> None:
         """Print the result, which comes after the JUnit file."""
+        errors = report.errors
         self.call.status, self.call.on_error = 2 if errors else int(not report.ok), None
         message = f"{errors[0]}{f' (and {len(errors) - 1} more)' * (len(errors) > 1)}" if errors else None
-        show_verdict(self.call.terminal, report, json=self.call.json, error=message)
+        show_verdict(self.call.terminal, report, json=self.call.json, error=message, table=table)
         if message:
             self.call.terminal.error(message)
 

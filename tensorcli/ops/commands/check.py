@@ -4,20 +4,35 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tensorcli.core.dtypes import DType, dtype_name, is_number, require_number
+import numpy as np
+
+from tensorcli.core.border import PositionMap, ZoneMap
+from tensorcli.core.dtypes import DType, dtype_name, is_number, may_be_narrow_float, require_number
 from tensorcli.core.errors import TensorError
-from tensorcli.core.regions import whole
+from tensorcli.core.notes import note
+from tensorcli.core.regions import Index, shape_of, unravel, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.ordering import order_of
-from tensorcli.kernels.rules import Breach, Breaches, Rule, beyond, not_finite, out_of_order
+from tensorcli.kernels.rules import (
+    Breach,
+    Breaches,
+    Rule,
+    beyond,
+    holds_floats,
+    not_finite,
+    not_finite_inside,
+    out_of_order,
+)
 from tensorcli.ops.execute.passes import fold
-from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Skipped, Spot
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.order import records_order
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.show.spots import region_around
 from tensorcli.ops.show.suggestions import print_command_around
 
 
@@ -74,43 +89,51 @@ def _out_of_order(engine: Engine, values: Tensor, descending: bool) -> Breach | 
         return None
     *leading, last = whole(values.shape)
     neighbours = [sliced(values, (*leading, span)) for span in (last[1:], last[:-1])]
-    (breach,) = fold(engine, "checking the order", neighbours, Breaches(values.dtype, [rule])) or [None]
+    (breach,) = fold(engine, "checking the order", neighbours, Breaches([rule])) or [None]
     return breach and breach._replace(first=(*breach.first[:-1], breach.first[-1] + 1))
 
 
-def _value_failures(engine: Engine, source: Input, rules: Rules) -> list[Failure]:
-    values = source.values()
+def _breaches(
+    engine: Engine, source: Input, values: Tensor, rules: Rules
+) -> dict[tuple[str, str], Breach | None]:
+    """By the rule's name, and the words for a value that breaks it."""
     tests: dict[tuple[str, str], Rule] = {}
+    are_numbers = is_number(values.dtype)
     if rules.finite:
-        tests["finite", "NaN or infinite"] = partial(not_finite, values.dtype)
+        tests["finite", "NaN or infinite"] = (
+            partial(not_finite, values.dtype) if are_numbers else not_finite_inside
+        )
     for name, bound, words in (("min", rules.min, "below"), ("max", rules.max, "above")):
-        if bound is not None:
+        if bound is not None and are_numbers:
             require_number(values.dtype, f"--{name}", ordered=True)
             tests[name, f"{words} {bound}, or NaN"] = partial(beyond, values.dtype, bound, name == "max")
-    found = (
-        fold(engine, source.node.name, [values], Breaches(values.dtype, [*tests.values()])) if tests else None
-    )
+    reducer = Breaches([*tests.values()])
+    found = fold(engine, source.node.name, [values], reducer, computes=are_numbers) if tests else None
     breaches = dict(zip(tests, found or (), strict=False))
-    if rules.sorted:
+    if rules.sorted and are_numbers:
         keys = source.stored() if source.is_finer_than_float else values
         breaches["sorted", "out of order"] = _out_of_order(engine, keys, rules.descending)
-    return [
-        Failure(
-            name,
-            f"{breach.total:,} of {values.size:,} values {'is' if breach.total == 1 else 'are'} {words}",
-            *breach,
-            print_command_around(source, breach.first),
-        )
-        for (name, words), breach in breaches.items()
-        if breach
-    ]
+    return breaches
+
+
+def _value_at(tensor: Tensor, index: Index) -> object:
+    return tensor.read(tuple(range(at, at + 1) for at in index)).reshape(-1).copy()[0]
+
+
+def _spot_in_buffer(buffer: Input, at: Index) -> Spot:
+    values, geometry = buffer.values(), buffer.layout.geometry
+    region = region_around(at, values.shape, rows=5, columns=7, has_channels=geometry.channels is not None)
+    failing = np.zeros(shape_of(region), bool)
+    failing[tuple(span.index(place) for span, place in zip(region, at, strict=True))] = True
+    return Spot(
+        at, region, (values.read(region).copy(),), failing, ZoneMap(values.shape, geometry).read(region)
+    )
 
 
 class _Checker(Walk[Checked]):
     def __init__(self, work: Workspace, rules: Rules) -> None:
         self.work, self.rules = work, rules
-        # The addresses of the tensors that no rule applies to.
-        self.skipped: list[str] = []
+        self.skipped: list[Skipped] = []
 
     def tensor(self, row: Row) -> Checked | None:
         node = row.first.tensor
@@ -118,23 +141,67 @@ class _Checker(Walk[Checked]):
             checked = self._check(row.first)
         except TensorError as error:
             return Checked(node.address, row.name, error=str(error.about(node.address)))
-        if checked is None:
-            self.skipped.append(node.address)
-        return checked
+        if isinstance(checked, Checked):
+            return checked
+        self.skipped.append(Skipped(node.address, checked))
+        return None
 
-    def _check(self, selected: Selected) -> Checked | None:
+    def _located(self, selected: Selected, source: Input, failure: Failure, index: Index) -> Failure:
+        shape = source.buffer.shape
+        at = unravel(
+            int(source.pick(PositionMap(shape)).read(tuple(range(n, n + 1) for n in index)).item()), shape
+        )
+        if source.region != "padding":
+            return failure._replace(command=print_command_around(source, index), buffer_index=at)
+        unindexed = selected._replace(match=selected.match._replace(index_text=None))
+        buffer = self.work.open(unindexed, source.description._replace(region="full"))
+        spot = _spot_in_buffer(buffer, at) if is_number(buffer.buffer.dtype) else None
+        return failure._replace(command=print_command_around(buffer, at), buffer_index=at, spot=spot)
+
+    def _value_failures(self, selected: Selected, source: Input) -> list[Failure]:
+        values, failures = source.values(), []
+        for (name, words), breach in _breaches(self.work.engine, source, values, self.rules).items():
+            if breach:
+                detail = f"{breach.total:,} of {values.size:,} values {'is' if breach.total == 1 else 'are'} {words}"
+                failure = Failure(name, detail, *breach, _value_at(values, breach.first))
+                failures.append(self._located(selected, source, failure, breach.first))
+        return failures
+
+    def _reason_to_skip_values(self, source: Input) -> str | None:
+        dtype, rules = source.buffer.dtype, self.rules
+        if may_be_narrow_float(dtype):
+            # Such bytes are how h5py and NumPy save the floats that they lack.
+            require_number(dtype, "it")
+        if source.picks_nothing:
+            return "with no value selected"
+        if is_number(dtype):
+            return None
+        if not (dtype.names or holds_floats(dtype)):
+            return "without numbers"
+        if rules._replace(finite=False).on_values:
+            advice = "; pick a field with --field" * bool(dtype.names)
+            note(
+                f"--min, --max and --sorted pass over records and sequences, such as {source.address}{advice}"
+            )
+        return None if rules.finite and holds_floats(dtype) else "of records or sequences"
+
+    def _check(self, selected: Selected) -> Checked | str:
+        """A reason instead, if no rule applies to the tensor."""
         node, rules = selected.tensor, self.rules
         if node.is_null:
             failures = _form_failures(rules, None, node.type_name)
-            return Checked(node.address, selected.name, tuple(failures)) if rules.on_form else None
+            return (
+                Checked(node.address, selected.name, tuple(failures)) if rules.on_form else "without values"
+            )
         source = self.work.open(selected)
         failures = _form_failures(rules, source.pick(source.buffer).shape, source.type_name)
-        if rules.on_values:
-            source.require_named_type()
-        if rules.on_values and is_number(source.buffer.dtype) and not source.picks_nothing:
-            failures = _value_failures(self.work.engine, source, rules) + failures
-        elif not rules.on_form:
-            return None
+        reason = self._reason_to_skip_values(source) if rules.on_values else None
+        if reason and not rules.on_form:
+            return reason
+        if reason:
+            note(f"only the shape and dtype are checked of tensors {reason}")
+        elif rules.on_values:
+            failures = self._value_failures(selected, source) + failures
         return Checked(source.address, selected.name, tuple(failures))
 
 
@@ -147,7 +214,8 @@ def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
             file.require_tensors()
         operand.note_unfollowed_links()
     checker = _Checker(work, rules)
-    report = CheckReport(rules.in_words(), checker.over(one_by_one(*operands)), checker.skipped)
+    checked, is_recorded = checker.over(one_by_one(*operands)), all(map(records_order, operands))
+    report = CheckReport(rules.in_words(), checked, checker.skipped, "recorded" if is_recorded else "name")
     if not report.tensors:
         raise TensorError(
             f"no tensor was checked: {', '.join(texts[:3])} holds none that the rules apply to",

@@ -1,16 +1,27 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
+import math
+
 from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
+from tensorcli.core.notes import note
+from tensorcli.kernels.differences import Findings
 from tensorcli.ops.compare.attributes import differing
-from tensorcli.ops.compare.tensors import DiffOptions, compare, compare_forms
-from tensorcli.ops.reports.verdicts import Comparison, DiffReport
+from tensorcli.ops.compare.leap import first_leap
+from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
+from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
+from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Order
 from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Operand, Selected
-from tensorcli.ops.select.walk import Row, Walk, paired_by_name
+from tensorcli.ops.select.order import records_order
+from tensorcli.ops.select.walk import Row, Walk, only_common, paired_by_name
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.storage.locations import is_stream
+
+# So many failing tensors get their hints and their grid.
+EXPLAINED = 5
 
 
 def _kind(side: Selected) -> str:
@@ -24,17 +35,26 @@ def _kind(side: Selected) -> str:
     return f"a {node.kind} link to {target}"
 
 
-def _pairs(actual: Operand, expected: Operand) -> list[Row]:
+def _stored_form(side: Selected | None) -> Form | None:
+    node = side and side.node
+    return Form(node.shape, node.type_name) if isinstance(node, TensorNode) else None
+
+
+def _rows(actual: Operand, expected: Operand, options: DiffOptions) -> tuple[list[Row], Order]:
     if actual.names_one_tensor or expected.names_one_tensor:
         first = actual.only_tensor()
-        return [Row(first.name, (first, expected.only_tensor()))]
+        return [Row(first.name, (first, expected.only_tensor()))], "recorded"
     if not (actual.has_tensors or expected.has_tensors):
         raise TensorError(
             f"there is nothing to compare: neither {actual.text} nor {expected.text} holds a tensor",
             "Look at them with: tensorcli inspect",
         )
     actual.note_unfollowed_links()
-    return paired_by_name(actual, expected)
+    if records_order(actual):
+        return paired_by_name(actual, expected), "recorded"
+    if options.reorders and records_order(expected):
+        return [Row(row.name, row.sides[::-1]) for row in paired_by_name(expected, actual)], "recorded"
+    return paired_by_name(actual, expected), "name"
 
 
 def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Comparison:
@@ -59,26 +79,61 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Compar
     return result._replace(status="different" if result.ok else result.status, detail=detail)
 
 
-class _Comparer(Walk[Comparison]):
+class _Differ(Walk[Comparison]):
     def __init__(self, work: Workspace, options: DiffOptions) -> None:
         self.work, self.options = work, options
+        self.comparer = Comparer(work.engine)
+        # How many tensors failed in a way that might be explained.
+        self.explainable = 0
+
+    def _open(self, *sides: Selected) -> list[Input]:
+        """Text is read in the other side's type where its values fit, so that 0.1 equals float32's 0.1."""
+        inputs = list(map(self.work.open, sides))
+        for at, (text, other) in enumerate((inputs, inputs[::-1])):
+            is_plain = text.is_as_stored and text.encoding is None and other.encoding is None
+            if text.node.has_guessed_type and is_plain and not other.node.has_guessed_type:
+                inputs[at] = self.work.open(
+                    sides[at]._replace(node=text.node.read_as(other.buffer.dtype) or text.node)
+                )
+        return inputs
+
+    def _explained(self, result: Comparison, pair: Pair, found: Findings | None) -> Comparison:
+        sizes = {math.prod(form.shape or ()) for form in result.forms if form}
+        if result.ok or (found is None and (result.status != "shape" or len(sizes) > 1)):
+            return result
+        self.explainable += 1
+        result = result._replace(hints=None)
+        if self.explainable > EXPLAINED:
+            return result
+        result = result._replace(spot=found and failing_spot(pair, found))
+        if not self.options.hints:
+            return result
+        # Imported here, since a comparison that passes should not wait for it.
+        from tensorcli.ops.compare.hints.diagnosis import hints_for
+
+        return result._replace(hints=tuple(hints_for(self.work.engine, pair, found)))
 
     def _values(self, result: Comparison, actual: Selected, expected: Selected) -> Comparison:
-        nodes = (actual.tensor, expected.tensor)
-        if any(node.is_null for node in nodes):
-            shapes = ["null" if node.is_null else node.shape for node in nodes]
-            return compare_forms(result, shapes, [node.type_name for node in nodes], self.options)
         try:
-            inputs = self.work.open(actual), self.work.open(expected)
-            return compare(self.work.engine, result.name, *inputs, self.options)
+            if actual.tensor.is_null or expected.tensor.is_null:
+                for side in (side for side in (actual, expected) if not side.tensor.is_null):
+                    self.work.open(side)
+                first, second = (
+                    Form(side.tensor.shape, side.tensor.type_name) for side in (actual, expected)
+                )
+                wrong_type = first.type_name != second.type_name and not self.options.any_dtype
+                return with_forms(result, first, second, wrong_type=wrong_type)
+            left, right = self._open(actual, expected)
+            pair = paired(self.work.engine, left, right, self.options)
+            compared, found = self.comparer.compare(result.name, pair)
+            return self._explained(compared, pair, found)
         except TensorError as error:
             return result._replace(status="unreadable", detail=str(error))
 
     def tensor(self, row: Row) -> Comparison:
         actual, expected = row.sides
-        result = Comparison(
-            row.name, actual and actual.node.address, expected and expected.node.address, "equal"
-        )
+        addresses = actual and actual.node.address, expected and expected.node.address
+        result = Comparison(row.name, *addresses, "equal", forms=tuple(map(_stored_form, row.sides)))
         if actual is None or expected is None:
             return result._replace(status="extra" if actual else "missing")
         is_same_link = isinstance(actual.node, LinkNode) and actual.node.leads_where(expected.node)
@@ -102,18 +157,65 @@ class _Comparer(Walk[Comparison]):
         return None if result.ok else result
 
 
-def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
-    rows = _pairs(*work.select_all([actual, expected]))
-    if actual == expected and is_stream(split_address(actual).file):
-        raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
-    report = DiffReport(actual, expected, str(options.tolerance), _Comparer(work, options).over(rows))
-    if (
-        report.ok
-        and any(each.is_void for each in report.comparisons)
-        and not any(each.count_all for each in report.comparisons)
-    ):
+def _name_hints(rows: list[Row]) -> tuple[Hint, ...]:
+    if not any(None in row.sides for row in rows):
+        return ()
+    from tensorcli.ops.compare.hints.names import renamed_hints
+
+    actual, expected = (
+        {row.name: form.shape for row in rows if (form := _stored_form(row.sides[at]))} for at in (0, 1)
+    )
+    return tuple(renamed_hints(actual, expected))
+
+
+def _require_values(report: DiffReport) -> None:
+    """A verdict of OK must rest on something that was read."""
+    void = [each for each in report.comparisons if each.is_void]
+    if report.ok and void and not any(each.count_all for each in report.comparisons):
         raise TensorError(
-            f"there is nothing to compare: no value of {actual} is selected",
+            f"there is nothing to compare: no value of {report.actual} is selected",
             "Check the index and the layout.",
         )
+    if report.ok and not any(any(each.forms) for each in report.comparisons):
+        raise TensorError(
+            f"there is nothing to compare: {report.actual} and {report.expected} have no tensor in common",
+            "Make the names agree with --rename.",
+        )
+    if void:
+        note(
+            f"no value is selected in {len(void):,} of the tensors, such as {void[0].actual}, so none is compared"
+        )
+
+
+def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
+    first, second = work.select_all([actual, expected])
+    rows, order = _rows(first, second, options)
+    if actual == expected and is_stream(split_address(actual).file):
+        raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
+    hints, differ = _name_hints(rows) if options.hints else (), _Differ(work, options)
+    comparisons = differ.over(only_common(rows) if options.common else rows)
+    unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
+    leap = first_leap(comparisons) if options.measure else None
+    report = DiffReport(
+        actual, expected, str(options.tolerance), comparisons, order, hints, unexplained, leap
+    )
+    _require_values(report)
     return report
+
+
+def _one_sided(work: Workspace, text: str, *, is_actual: bool) -> list[Comparison]:
+    rows = (
+        Row(each.name, (each, None) if is_actual else (None, each)) for each in work.select(text).selected()
+    )
+    return _Differ(work, DiffOptions()).over(rows)
+
+
+def changes(work: Workspace, new: str | None, old: str | None) -> list[Comparison]:
+    """What differs between two versions of a file, attributes included. None is a version without the file."""
+    if new is None or old is None:
+        return _one_sided(work, new or old or "", is_actual=old is None)
+    options = DiffOptions(any_dtype=True, attrs=True, measure=True, hints=False)
+    first, second = work.select_all([new, old])
+    is_one = first.names_one_tensor and second.names_one_tensor
+    rows = _rows(first, second, options)[0] if is_one else paired_by_name(first, second)
+    return _Differ(work, options).over(rows)

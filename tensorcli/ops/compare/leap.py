@@ -43,7 +43,8 @@ def first_leap(comparisons: Sequence[Comparison]) -> int | None:
     leaps = {at: ratio for at, ratio in leaps.items() if not comparisons[at].ok} or leaps
     if not leaps:
         is_beyond_rounding = first_inexact is not None and (
-            (relative_error(comparisons[first_inexact]) or 0) > _LEAST_LEAP * (comparisons[first_inexact].rounding or 0)
+            (relative_error(comparisons[first_inexact]) or 0)
+            > _LEAST_LEAP * (comparisons[first_inexact].rounding or 0)
         )
         return first_inexact if is_beyond_rounding and exact_layers else None
     greatest = max((ratio for ratio in leaps.values() if ratio < math.inf), default=1.0)

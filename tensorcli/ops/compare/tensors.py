@@ -1,6 +1,7 @@
 """Comparing two opened tensors."""
 
 from tensorcli.core.dtypes import DType, component, is_inexact, is_long_double, is_number
+from tensorcli.core.facts import label_conflict
 from tensorcli.core.floats import float_format
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Proof, Screen, Tolerance, can_screen
@@ -16,14 +17,18 @@ from tensorcli.ops.show.suggestions import print_command_around
 
 
 def differences(pair: Pair) -> Differences:
-    return Differences(pair.actual.values.dtype, pair.expected.values.dtype, pair.options.tolerance, pair.step)
+    return Differences(
+        pair.actual.values.dtype, pair.expected.values.dtype, pair.options.tolerance, pair.step
+    )
 
 
 def with_forms(result: Comparison, actual: Form, expected: Form, *, wrong_type: bool) -> Comparison:
     result = result._replace(forms=(actual, expected))
     if actual.shape != expected.shape:
         shapes = ["null" if form.shape is None else form.shape for form in (actual, expected)]
-        return result._replace(status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected")
+        return result._replace(
+            status="shape", detail=f"the shape is {shapes[0]}, and {shapes[1]} is expected"
+        )
     if wrong_type:
         detail = f"the dtype is {actual.type_name}, and {expected.type_name} is expected"
         return result._replace(status="dtype", detail=f"{detail}; --any-dtype allows that")
@@ -73,9 +78,8 @@ class Comparer:
         )
         if not result.ok:
             return result, None
-        labels = (actual.node.labels, expected.node.labels)
-        if all(labels) and labels[0] != labels[1] and not options.any_dtype:
-            return result._replace(status="dtype", detail="the enums name their values differently"), None
+        if not options.any_dtype and (conflict := label_conflict(actual.node.labels, expected.node.labels)):
+            return result._replace(status="dtype", detail=conflict), None
         if not options.tolerance.equal_nan:
             # Bytes that may be floats may be NaN.
             actual.require_named_type()

@@ -57,7 +57,7 @@ class Input:
         self.node = node = selected.tensor
         self.description, self.index_text = description, selected.match.index_text
         self.region: RegionName = description.region or "valid"
-        self._engine, self._is_one_of_many = engine, selected.is_one_of_many
+        self._engine, self.is_one_of_many = engine, selected.is_one_of_many
         if node.is_null:
             raise TensorError(
                 "it has a null dataspace: no shape and no values", "Among many, leave it out with --exclude."
@@ -96,7 +96,7 @@ class Input:
 
     def _recast(self, source: Source) -> tuple[Source, bool]:
         """After `--field` and `--view`, and whether either applied. Among many, one may not apply."""
-        view, field, lenient = self.description.view, self.description.field, self._is_one_of_many
+        view, field, lenient = self.description.view, self.description.field, self.is_one_of_many
         applied = False
         stored = source.dtype if self.node.dtype is None or field else self.node.dtype
         if field is not None and (source.dtype.names or not lenient):

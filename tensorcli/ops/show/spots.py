@@ -3,7 +3,9 @@
 from tensorcli.core.regions import Index, Region, Shape
 
 
-def region_around(index: Index, shape: Shape, *, rows: int, columns: int, has_channels: bool = False) -> Region:
+def region_around(
+    index: Index, shape: Shape, *, rows: int, columns: int, has_channels: bool = False
+) -> Region:
     """So many rows and columns with `index` in their middle, as far as the edges allow."""
     region = [range(at, at + 1) for at in index]
     last = len(shape) - 1 - has_channels

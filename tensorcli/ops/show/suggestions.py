@@ -13,6 +13,10 @@ from tensorcli.storage.locations import is_stream
 _REACH = 2
 
 
+def number_list(numbers: Sequence[int]) -> str:
+    return ",".join(map(str, numbers)) or "()"
+
+
 def can_be_named(source: Input) -> bool:
     """Whether another command could read it. A pipe is used up, and an array has no address."""
     container = source.node.container
@@ -24,11 +28,19 @@ def own_options(source: Input) -> dict[str, str]:
     described, layout = source.description, source.description.layout
     texts = {key: str(part) for key, part in layout.parts().items()}
     if layout.geometry.padding is not None:
-        texts["padding"] = ",".join(map(str, layout.geometry.padding))
+        texts["padding"] = number_list(layout.geometry.padding)
     if layout.geometry.valid is not None:
         texts["valid"] = ",".join(
             f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.geometry.valid
         )
+    if described.scaling is not None and source.is_scaled:
+        keys = ("scale", "zero_point", "scale_axis", "scale_block")
+        given = zip(keys, described.scaling, strict=True)
+        texts |= {
+            key: number_list(part) if isinstance(part, tuple) else str(part)
+            for key, part in given
+            if part is not None
+        }
     # Among many tensors these two pass over those that they do not suit, but for one they would be errors.
     if described.view is not None and not source.is_as_stored:
         texts["view"] = dtype_text(described.view)

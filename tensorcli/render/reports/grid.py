@@ -37,7 +37,8 @@ _PADDING = Mark("(", ")", FAINT, "padding")
 _INVALID = Mark("", "?", WARN, "outside the valid region")
 _NONFINITE = Mark("*", "*", BAD, "NaN or infinite")
 _CUT = Mark("", "…", None, "cut short, whole with --all")
-_MARKS = (_PADDING, _INVALID, _NONFINITE, _CUT)
+FAILING = Mark(">", "<", BAD, "fails")
+_MARKS = (FAILING, _PADDING, _INVALID, _NONFINITE, _CUT)
 _ZONE_MARKS = {Zone.PADDING: _PADDING, Zone.INVALID: _INVALID}
 
 

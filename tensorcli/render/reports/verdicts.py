@@ -7,17 +7,18 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.indexing import format_selection
 from tensorcli.kernels.closeness import Offender
-from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure, Hint
+from tensorcli.render.reports.error_table import ErrorTable, cosine_text
 from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
-from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG
+from tensorcli.render.reports.spot import SpotGrid
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.tables import table_lines
+from tensorcli.render.terminal import UNLIMITED
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape, index_text, word
 
 # So many failures are told in full, and so many in all get at least a line.
@@ -25,11 +26,16 @@ _IN_FULL = 5
 _LISTED = 40
 _LONGEST_VALUE = 200
 _FIELD_MARGIN = 11
+_BY_NAME = "The order is by name, since none is recorded, so the first to fail need not be the first that was computed."
 _STATUS_WORDS = {"shape": "of another shape", "dtype": "of another dtype"}
 
 
 def _sentence(line: Line, width: int, indent: int = 0) -> list[Line]:
     return wrap(line, width, spaces(indent), spaces(5))
+
+
+def _remark(text: str, width: int) -> list[Line]:
+    return wrap(styled(text, FAINT), width)
 
 
 def _failures(width: int, count: int, failures: Iterable[tuple[str, str, Iterable[Line]]]) -> Iterator[Line]:
@@ -64,19 +70,18 @@ def _number(value: int | float) -> str:
     return f"{value:.4g}" if isinstance(value, float) else f"{value:,}"
 
 
+def _digits_to_differ(mismatch: Offender) -> int:
+    pair = (mismatch.actual, mismatch.expected)
+    differing = (
+        digits for digits in range(DEFAULT_DIGITS, 40) if len({word(value, digits) for value in pair}) > 1
+    )
+    # One more, since a single differing digit may be no more than rounding.
+    return next(differing, DEFAULT_DIGITS) + 1
+
+
 def _apart(mismatch: Offender) -> list[str]:
     """The two values, with enough digits to differ."""
-    pair = (mismatch.actual, mismatch.expected)
-    for digits in range(DEFAULT_DIGITS, 40):
-        words = [word(value, digits) for value in pair]
-        if words[0] != words[1]:
-            break
-    if all(
-        isinstance(value, float | complex | np.generic) and is_inexact(np.asarray(value).dtype)
-        for value in pair
-    ):
-        # One more, since a single differing digit may be no more than rounding.
-        return [word(value, digits + 1) for value in pair]
+    words = [word(value, _digits_to_differ(mismatch)) for value in (mismatch.actual, mismatch.expected)]
     return [text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…" for text in words]
 
 
@@ -90,40 +95,67 @@ def comparison_name(comparison: Comparison) -> str:
 
 
 def comparison_cause(comparison: Comparison) -> str:
-    causes = [escape(comparison.detail)] if comparison.detail else []
+    causes, figures = [escape(comparison.detail)] if comparison.detail else [], comparison.figures
+    sizes = [f"rel_l2 {figures.rel_l2:.3g}"] if figures.rel_l2 else []
+    sizes += [f"cosine {cosine_text(figures.cosine)}"] if sizes and figures.cosine is not None else []
     if comparison.mismatches and comparison.count_all:
         bad, count = comparison.mismatches, comparison.count_all
-        verb = "differs" if bad == 1 else "differ"
-        causes.insert(0, f"{bad:,} of {counted(count, 'value')} {verb} ({100 * bad / count:.3g}%)")
+        causes.insert(0, f"{bad:,} of {counted(count, 'value')} {'differs' if bad == 1 else 'differ'}")
+    if sizes and causes:
+        causes[0] += f" ({', '.join(sizes)})"
     if not causes and comparison.status in ("missing", "extra"):
         return f"{comparison.status}; there is only {escape(comparison.actual or comparison.expected or '')}"
     return "; ".join(causes) or comparison.status
 
 
+def _hint_lines(hint: Hint, width: int, indent: int) -> list[Line]:
+    lines = wrap(styled(escape(hint.detail), WARN), width, spaces(indent), spaces(indent))
+    return lines + [spaces(indent) + line for line in _commands(filter(None, [hint.command]))]
+
+
 class ComparisonDetails(Report):
-    """What follows the line of a tensor whose values differ."""
+    """What follows the line of a tensor that differs: why, by how much, and where."""
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
         found = self.comparison
-        if not found.mismatches:
+        for hint in found.hints or ():
+            yield from _hint_lines(hint, width, 2)
+        if found.ok or not found.worst:
             return
-        if found.box:
-            yield from _field("within", styled(f"[{format_selection(found.box)}]"))
+        if found.box and found.mismatches and found.count_all:
+            share = f"{100 * found.mismatches / found.count_all:.3g}% of the tensor fails"
+            yield from _field("within", styled(f"[{format_selection(found.box)}]; {share}"))
         yield from _field("largest", styled(_largest_errors(found.max_abs, found.max_rel, found.max_ulp)))
-        if found.cosine is not None:
-            yield from _field("cosine", styled(f"{found.cosine:.9f}"))
-        if found.worst:
-            header = [Text(name, FAINT) for name in ("index", "actual", "expected", "error")]
-            worst = (
-                (index_text(each.at), *_apart(each), "" if each.error is None else _number(each.error))
-                for each in found.worst
-            )
-            rows = [header, *(list(map(Text, row)) for row in worst)]
-            yield from _field("worst", *table_lines(console, width - _FIELD_MARGIN, rows, "<>>>"))
+        _, rmse, mean, _, decibels = found.figures
+        if rmse:
+            sqnr = "" if decibels is None else f", SQNR {decibels:.1f} dB"
+            yield from _field("overall", styled(f"rmse {rmse:.4g}, mean error {mean:.4g}{sqnr}"))
+        header = [Text(name, FAINT) for name in ("index", "actual", "expected", "error")]
+        worst = (
+            (index_text(each.at), *_apart(each), "" if each.error is None else _number(each.error))
+            for each in found.worst
+        )
+        rows = [header, *(list(map(Text, row)) for row in worst)]
+        yield from _field("worst", *table_lines(console, width - _FIELD_MARGIN, rows, "<>>>"))
+        if found.spot is not None:
+            grid = SpotGrid(found.spot, _digits_to_differ(found.worst[0]))
+            yield from _field("around", *grid.lines(console, width - _FIELD_MARGIN))
         yield from _commands(found.commands)
+
+
+def _largest_of_all(comparisons: list[Comparison]) -> str:
+    """Only the figures that are known of every tensor, since a quick pass leaves some unmeasured."""
+    close = [each for each in comparisons if each.status == "close"]
+    columns = zip(
+        *((each.max_abs, each.max_rel, each.max_ulp, each.figures.rel_l2) for each in close), strict=True
+    )
+    max_abs, max_rel, max_ulp, rel_l2 = (None if None in column else max(column) for column in columns)
+    return ", ".join(
+        [_largest_errors(max_abs, max_rel, max_ulp), *([] if rel_l2 is None else [f"rel_l2 {rel_l2:.3g}"])]
+    )
 
 
 def _diff_summary(report: DiffReport, width: int) -> Iterator[Line]:
@@ -136,32 +168,54 @@ def _diff_summary(report: DiffReport, width: int) -> Iterator[Line]:
     sides = f"{escape(report.actual)} against {escape(report.expected)}"
     yield from _sentence(verdict + styled(f" {sides} ({report.tolerance}): {counts}"), width)
     if report.ok and "close" in statuses:
-        maxima = (
-            max((error for found in comparisons if (error := getattr(found, key)) is not None), default=None)
-            for key in ("max_abs", "max_rel", "max_ulp")
-        )
-        yield from _field("largest", styled(_largest_errors(*maxima)))
+        yield from _field("largest", styled(_largest_of_all(comparisons)))
 
 
 class DiffVerdict(Report):
-    def __init__(self, report: DiffReport) -> None:
-        self.report = report
+    """With `table`, every tensor has a row, and only the first few that fail are told in full."""
+
+    def __init__(self, report: DiffReport, *, table: bool = False) -> None:
+        self.report, self.table = report, table
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
-        failed = [comparison for comparison in self.report.comparisons if not comparison.ok]
+        report = self.report
+        failed = [comparison for comparison in report.comparisons if not comparison.ok]
+        has_order = self.table or any(each.mismatches or each.figures.rmse for each in failed)
+        if self.table:
+            yield from [*ErrorTable(report.comparisons, report.leap).lines(console, width), []]
+            leaping = [] if report.leap is None else [report.comparisons[report.leap]]
+            # The table has said the rest.
+            failed = [
+                each for each in failed if each.hints or each in leaping or not each.figures.rmse
+            ] or failed[:1]
         failures = (
             (comparison_name(each), comparison_cause(each), ComparisonDetails(each).lines(console, width))
             for each in failed
         )
         yield from _failures(width, len(failed), failures)
-        yield from _diff_summary(self.report, width)
+        for hint in report.hints:
+            yield from [*_hint_lines(hint, UNLIMITED, 0), []]
+        if report.unexplained:
+            others = counted(report.unexplained, "later one")
+            yield from _remark(
+                f"Hints were sought for the first tensors that fail, not for {others}; name one to get its own.",
+                width,
+            )
+        if report.order == "name" and len(report.comparisons) > 1 and has_order:
+            yield from _remark(_BY_NAME, width)
+        yield from _diff_summary(report, width)
 
 
 def _failure_text(failure: Failure) -> str:
     text = escape(failure.detail)
     if failure.first_index is not None:
         value = "" if failure.first_value is None else f" {word(failure.first_value, 'full')}"
-        text += f"; the first is{value} at {index_text(failure.first_index)}"
+        place = (
+            f"{index_text(failure.spot.at)} of the buffer"
+            if failure.spot
+            else index_text(failure.first_index)
+        )
+        text += f"; the first is{value} at {place}"
     return text
 
 
@@ -186,6 +240,8 @@ class CheckedDetails(Report):
         failures = _by_urgency(self.checked)
         for failure in failures[self.checked.error is None :]:
             yield from _sentence(styled(f"also: {_failure_text(failure)}"), width, 2)
+        if failures and failures[0].spot is not None:
+            yield from _field("around", *SpotGrid(failures[0].spot).lines(console, width - _FIELD_MARGIN))
         yield from _commands(dict.fromkeys(failure.command for failure in failures if failure.command))
 
 
@@ -201,8 +257,12 @@ class CheckVerdict(Report):
             for each in failed
         )
         yield from _failures(width, len(failed), failures)
+        if report.order == "name" and len(report.tensors) > 1 and any(each.failures for each in failed):
+            yield from _remark(_BY_NAME, width)
         verdict = styled("FAILED", BAD) + styled(f" {len(failed):,} of") if failed else styled("OK", GOOD)
         summary = f" {counted(len(report.tensors), 'tensor')} ({escape(', '.join(report.rules))})"
-        if report.skipped:
-            summary += f"; passed over {len(report.skipped):,} without numbers"
+        if reasons := Counter(each.reason for each in report.skipped):
+            summary += (
+                f"; passed over {', '.join(f'{count:,} {reason}' for reason, count in reasons.items())}"
+            )
         yield from _sentence(verdict + styled(summary), width)

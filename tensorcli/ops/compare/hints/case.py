@@ -68,7 +68,8 @@ def _tile(shape: Shape, order: Sequence[int], index: Index, count: int, side: in
             lengths[axis] = min(shape[axis], most, count // (math.prod(lengths) // lengths[axis]))
     starts = (at - at % length for at, length in zip(index, lengths, strict=True))
     return tuple(
-        range(start, min(start + length, end)) for start, length, end in zip(starts, lengths, shape, strict=True)
+        range(start, min(start + length, end))
+        for start, length, end in zip(starts, lengths, shape, strict=True)
     )
 
 
@@ -93,7 +94,9 @@ class Case:
         self.focus = found.worst[0].at if found and found.worst else tuple(n // 2 for n in self.shape)
 
     def hint(self, kind: str, detail: str, command: str | None = None, **facts: object) -> Hint:
-        return Hint(kind, detail, facts, command, self.is_sampled)
+        return Hint(
+            kind, detail + " This was tested on a sample." * self.is_sampled, facts, command, self.is_sampled
+        )
 
     def _inside(self, index: Index, shape: Shape) -> Index:
         return tuple(min(at, length - 1) for at, length in zip(index, shape, strict=True))
@@ -122,7 +125,9 @@ class Case:
         count, order = min(_WINDOW, self.most_values // 2 // length), self.actual.grain.order
         if not count:
             return []
-        tiles = (_tile(across, order, self._inside(at, across), count, _WINDOW_SIDE) for at in self._places[:2])
+        tiles = (
+            _tile(across, order, self._inside(at, across), count, _WINDOW_SIDE) for at in self._places[:2]
+        )
         regions = [with_axis(tile, axis, range(length)) for tile in dict.fromkeys(tiles)]
         decoded = (
             math.prod(map(max, shape_of(regions[0]), tensor.grain.chunks))
@@ -158,7 +163,9 @@ class Case:
         window = _tile(self.expected.shape, self.expected.grain.order, middle, _WINDOW, _WINDOW_SIDE)
         return share, share * rms(read_flat(self.expected, [window]))
 
-    def failing(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> HostArray:
+    def failing(
+        self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None
+    ) -> HostArray:
         """Which values are plainly wrong."""
         rule = tolerance or self.tolerance
         if not self.fails_by_value:
@@ -185,7 +192,9 @@ class Case:
         failing = self.failing(actual[::step], expected[::step], tolerance)
         return bool(failing.mean() <= (0 if self.fails_by_value else 0.1))
 
-    def _bits_of_agreement(self, actual: HostArray, predicted: HostArray, tolerance: Tolerance | None) -> float:
+    def _bits_of_agreement(
+        self, actual: HostArray, predicted: HostArray, tolerance: Tolerance | None
+    ) -> float:
         """How unlikely it is that all these values would pass if they were paired at random."""
         order = np.random.default_rng(0).permutation(actual.size)
         rounds = range(1, min(actual.size, 2 + _WINDOW // 4 // actual.size, 33))
@@ -217,7 +226,9 @@ class Case:
                 return False
         return self._bits_of_agreement(actual, predicted, tolerance) >= EVIDENCE_BITS + choices
 
-    def explains_by_moving(self, actual: Tensor, predicted: Tensor, unmoved: Tensor | None, choices: float) -> bool:
+    def explains_by_moving(
+        self, actual: Tensor, predicted: Tensor, unmoved: Tensor | None, choices: float
+    ) -> bool:
         """As `explains`, for views of one shape."""
         shape = actual.shape
         probe = [_tile(shape, actual.grain.order, self._inside(self.focus, shape), _PROBE, _PROBE_SIDE)]

@@ -53,7 +53,13 @@ def _loosened(tolerance: Tolerance, rtol: float, atol: float) -> Tolerance:
 
 def byte_swapped_hints(case: Case) -> Iterator[Hint]:
     (actual, expected), source = case.sample, case.pair.actual.source
-    if actual.itemsize == 1 or source.encoding or source.decoded or is_long_double(actual.dtype):
+    if (
+        actual.itemsize == 1
+        or source.encoding
+        or source.decoded
+        or source.is_scaled
+        or is_long_double(actual.dtype)
+    ):
         return
     swapped = actual.byteswap() if is_complex(actual.dtype) else actual.view(f"u{actual.itemsize}").byteswap()
     if not case.explains(swapped.view(actual.dtype), expected, case.sample, 0):
@@ -164,7 +170,9 @@ def scaled_hints(case: Case) -> Iterator[Hint]:
             command = diff_command(
                 case.pair, tolerance=_rounding_room(case, dtype, offset, 4), transform=["--expr", expression]
             )
-            yield case.hint("scaled", f"It is EXPECTED {', '.join(words)}.", command, factor=factor, offset=offset)
+            yield case.hint(
+                "scaled", f"It is EXPECTED {', '.join(words)}.", command, factor=factor, offset=offset
+            )
             return
 
 
@@ -175,7 +183,9 @@ def _failing_codes(case: Case) -> tuple[HostArray, HostArray] | None:
         return None
     if all(is_integer(values.dtype) for values in case.sample):
         return case.sample[0][wrong], case.sample[1][wrong]
-    codes = np.stack([widened(values[wrong]).astype(FLOAT64) for values in case.sample]) / (case.pair.step or 1)
+    codes = np.stack([widened(values[wrong]).astype(FLOAT64) for values in case.sample]) / (
+        case.pair.step or 1
+    )
     actual, expected = whole = np.rint(codes)
     return (actual, expected) if (np.abs(codes - whole) < 1e-6).all() else None
 

@@ -10,13 +10,10 @@ from tensorcli.ops.show.suggestions import (
     address_of_part,
     can_be_named,
     describing_flags,
+    number_list,
     own_options,
     shared_flags,
 )
-
-
-def number_list(numbers: Sequence[int]) -> str:
-    return ",".join(map(str, numbers)) or "()"
 
 
 def _tolerance_flags(tolerance: Tolerance) -> list[str]:
@@ -72,4 +69,6 @@ def diff_command(
         for flag, numbers in zip(("--transpose", "--reshape"), lining, strict=True):
             words += [] if numbers is None else [flag, prefix + number_list(numbers)]
     words += ["--any-dtype"] * (pair.types_differ or bool(transform))
-    return f"{start}tensorcli diff {shlex.join(words + _tolerance_flags(tolerance or pair.options.tolerance))}"
+    return (
+        f"{start}tensorcli diff {shlex.join(words + _tolerance_flags(tolerance or pair.options.tolerance))}"
+    )

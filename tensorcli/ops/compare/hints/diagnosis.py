@@ -23,7 +23,11 @@ def _reorderings(case: Case, earlier: list[Hint]) -> list[Hint]:
 def hints_for(engine: Engine, pair: Pair, found: Findings | None) -> list[Hint]:
     """The simplest first. `found` is None where the shapes differ."""
     actual, expected = (side.values for side in pair.sides)
-    if not (is_number(actual.dtype) and is_number(expected.dtype) and actual.size == expected.size >= _LEAST_VALUES):
+    if not (
+        is_number(actual.dtype)
+        and is_number(expected.dtype)
+        and actual.size == expected.size >= _LEAST_VALUES
+    ):
         return []
     case = Case(engine, pair, found)
     if found is None:
@@ -39,4 +43,8 @@ def hints_for(engine: Engine, pair: Pair, found: Findings | None) -> list[Hint]:
     )
     hints = [hint for kind in of_all_values for hint in kind(case)]
     hints += _reorderings(case, hints)
-    return hints or list(changed.wrapped_hints(case)) or [*partly.unwritten_hints(case), *partly.confined_hints(case)]
+    return (
+        hints
+        or list(changed.wrapped_hints(case))
+        or [*partly.unwritten_hints(case), *partly.confined_hints(case)]
+    )

@@ -11,9 +11,10 @@ from tensorcli.core.regions import Shape, whole, with_axis
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Transposed, reshaped, sliced
 from tensorcli.ops.compare.hints.case import Case, widened
-from tensorcli.ops.compare.hints.confirming import diff_command, number_list
+from tensorcli.ops.compare.hints.confirming import diff_command
 from tensorcli.ops.compare.pairs import Lining, squeezed
 from tensorcli.ops.reports.verdicts import Hint
+from tensorcli.ops.show.suggestions import number_list
 
 _MOST_AXES = 6
 _FARTHEST_SHIFT = 8
@@ -34,7 +35,9 @@ def _in_shape(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    return InMemory(tensor.array.transpose(axes)) if isinstance(tensor, InMemory) else Transposed(tensor, axes)
+    return (
+        InMemory(tensor.array.transpose(axes)) if isinstance(tensor, InMemory) else Transposed(tensor, axes)
+    )
 
 
 def _inverse(axes: Sequence[int]) -> tuple[int, ...]:
@@ -91,7 +94,11 @@ def transposed_hints(case: Case) -> Iterator[Hint]:
         predicted = _in_shape(stored, case.shape)
         if not case.explains_by_moving(case.actual, predicted, _unmoved(case), math.log2(len(orders))):
             continue
-        axes, is_hidden, (earlier, reshape) = _inverse(order), stored.shape != case.shape, case.pair.actual.lining
+        axes, is_hidden, (earlier, reshape) = (
+            _inverse(order),
+            stored.shape != case.shape,
+            case.pair.actual.lining,
+        )
         if earlier is not None and reshape is None and not is_hidden:
             # The option that is given already is replaced, not added to.
             axes = tuple(earlier[axis] for axis in axes)
@@ -148,8 +155,13 @@ def _lines(block: HostArray, axis: int) -> HostArray:
 
 def _matchings(actual: HostArray, expected: HostArray, *, allows_noise: bool) -> Iterator[HostArray]:
     """Guesses at which row of `expected` each row of `actual` is."""
-    columns = np.unique(np.linspace(0, actual.shape[1] - 1, max(_MATCHED_VALUES, 4096 // len(actual))).astype(int))
-    a, e = (np.nan_to_num(widened(rows[:, columns]).real.astype(float), posinf=0, neginf=0) for rows in (actual, expected))
+    columns = np.unique(
+        np.linspace(0, actual.shape[1] - 1, max(_MATCHED_VALUES, 4096 // len(actual))).astype(int)
+    )
+    a, e = (
+        np.nan_to_num(widened(rows[:, columns]).real.astype(float), posinf=0, neginf=0)
+        for rows in (actual, expected)
+    )
     # Rows that are only reordered leave each column with the same values.
     apart, reordered = (np.abs(x - y).sum() for x, y in ((a, e), (np.sort(a, 0), np.sort(e, 0))))
     if not reordered < 0.75 * apart:
@@ -190,7 +202,9 @@ def permuted_hints(case: Case, axes: Sequence[int]) -> Iterator[Hint]:
         choices = math.lgamma(case.shape[axis] + 1) / math.log(2)
         allows_noise = any(case.tolerance[:3]) or case.tolerance.judges_whole
         for order in _matchings(actual, expected, allows_noise=allows_noise):
-            if case.explains(actual.ravel(), expected[order].ravel(), (actual.ravel(), expected.ravel()), choices):
+            if case.explains(
+                actual.ravel(), expected[order].ravel(), (actual.ravel(), expected.ravel()), choices
+            ):
                 detail = f"It is EXPECTED reordered along axis {axis}: {_order_text(order)}."
                 yield case.hint("permuted", detail, axis=axis, order=order.tolist())
                 return

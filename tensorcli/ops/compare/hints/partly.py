@@ -24,7 +24,9 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
     if count < 6:
         return
     value = actual[failing][:1]
-    has_it, should_have_it = (same_values(side, np.broadcast_to(value, side.shape)) for side in (actual, expected))
+    has_it, should_have_it = (
+        same_values(side, np.broadcast_to(value, side.shape)) for side in (actual, expected)
+    )
     if not has_it[failing].all() or not case.passes(*(side[~has_it] for side in case.sample)):
         return
     kinds = np.unique(expected[failing]).size
@@ -41,7 +43,9 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
             if beyond(expected[failing], value).all() and not beyond(actual, value).any() and value != 0:
                 cause = "as if it were clamped there, or never written"
     number = value.item()
-    detail = f"It is {number if isinstance(number, int) else format(number, '.7g')} wherever it fails, {cause}."
+    detail = (
+        f"It is {number if isinstance(number, int) else format(number, '.7g')} wherever it fails, {cause}."
+    )
     yield case.hint("unwritten", detail, value=number)
 
 
@@ -79,7 +83,9 @@ def _bits_of_confinement(hits: HostArray, count: int) -> float:
     indexes, length = np.flatnonzero(hits), hits.size
     if not 0 < indexes.size <= length // 2:
         return 0
-    choices = (math.lgamma(length + 1) - math.lgamma(indexes.size + 1) - math.lgamma(length - indexes.size + 1)) / math.log(2)
+    choices = (
+        math.lgamma(length + 1) - math.lgamma(indexes.size + 1) - math.lgamma(length - indexes.size + 1)
+    ) / math.log(2)
     if np.ptp(indexes) < indexes.size:
         choices = min(choices, 2 * math.log2(length))
     elif period := _period(hits):
@@ -124,5 +130,5 @@ def confined_hints(case: Case) -> Iterator[Hint]:
         command = diff_command(case.pair, parts=[parts_along(case, axis, right)] * 2)
         hint = case.hint("confined", detail, command, axis=axis, indexes=indexes.tolist())
         # The pass that gave the verdict saw every failing value.
-        yield hint._replace(is_sampled=False) if case.fails_by_value else hint
+        yield hint._replace(detail=detail, is_sampled=False) if case.fails_by_value else hint
         return

@@ -1,0 +1,94 @@
+import os
+from typing import Annotated, NamedTuple
+
+from tensorcli.cli.declare import argument
+from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.core.errors import TensorError
+from tensorcli.ops.commands.diff import changes
+from tensorcli.render.verdicts import show_changes
+
+EXAMPLES = ("tensorcli git-diff shard.h5 samples/shard_1.h5 . 100644 samples/shard_2.h5 . 100644",)
+
+_SYMLINK = "120000"
+
+
+class _Version(NamedTuple):
+    # Where git has put the content, often a temporary file.
+    file: str
+    mode: str
+    # What to call it in a message.
+    label: str
+
+    @property
+    def address(self) -> str | None:
+        """None where there is no file. For a symbolic link, git gives only the text of its target."""
+        return None if self.file == os.devnull or self.mode == _SYMLINK else os.path.join(".", self.file)
+
+
+def _relabelled(message: str, *versions: _Version) -> str:
+    for version in versions:
+        message = message.replace(version.address, version.label) if version.address else message
+    return message
+
+
+def _title(path: str, new_path: str, old: _Version, new: _Version) -> str:
+    remarks = ["added"] * (old.file == os.devnull) + ["deleted"] * (new.file == os.devnull)
+    remarks += ["renamed"] * (new_path != path) + ["a symbolic link"] * (_SYMLINK in (old.mode, new.mode))
+    names = path if new_path == path else f"{path} → {new_path}"
+    return f"{names} ({', '.join(remarks)})" if remarks else names
+
+
+def command(
+    arguments: Annotated[
+        list[str],
+        argument(
+            "ARGUMENT...",
+            "From git: PATH OLD-FILE OLD-HEX OLD-MODE NEW-FILE NEW-HEX NEW-MODE [NEW-PATH HEADER]",
+        ),
+    ],
+    *,
+    exclude: Exclude = None,
+    setup: Common,
+) -> None:
+    """Show what changed in a tensor file, as git's external diff command.
+
+    Exits 0 whatever changed, and 2 if a version cannot be read. Set it up with:
+
+    \b
+      git config diff.tensors.command 'tensorcli git-diff --'
+      echo '*.safetensors diff=tensors' >> .gitattributes
+    """
+    call, (path, *rest) = setup.call, arguments
+    if not rest:
+        show_changes(call.terminal, f"{path} (unmerged)", [], json=call.json)
+        return
+    if len(rest) not in (6, 7, 8):
+        raise TensorError(
+            f"git gives 7 or 9 arguments, and there are {len(arguments)}",
+            "To compare two files, use: tensorcli diff",
+        )
+    new_path = rest[6] if rest[6:] else path
+    old, new = (
+        _Version(rest[0], rest[2], f"the old {path}"),
+        _Version(rest[3], rest[5], f"the new {new_path}"),
+    )
+    try:
+        found = (
+            changes(setup.start(2, exclude), new.address, old.address) if new.address or old.address else []
+        )
+    except TensorError as error:
+        raise TensorError(_relabelled(error.cause, old, new), error.hint) from error
+    # A file without names calls its tensor after the file, whose name git may have made up.
+    stems = {os.path.splitext(os.path.basename(version.file))[0] for version in (old, new)}
+    stem = os.path.splitext(os.path.basename(new_path))[0]
+    found = [
+        each._replace(
+            name=stem if len(found) == 1 and each.name in stems else each.name,
+            detail=each.detail and _relabelled(each.detail, old, new),
+        )
+        for each in found
+    ]
+    show_changes(call.terminal, _title(path, new_path, old, new), found, json=call.json)
+    if unreadable := [each.detail for each in found if each.status == "unreadable"]:
+        call.status = 2
+        call.terminal.error(str(unreadable[0]))
