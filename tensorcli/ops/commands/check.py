@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorcli.core.border import PositionMap, ZoneMap
 from tensorcli.core.dtypes import DType, dtype_name, is_number, may_be_narrow_float, require_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
-from tensorcli.core.regions import Index, shape_of, unravel, whole
+from tensorcli.core.regions import Index, Region, unravel, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
@@ -32,7 +30,7 @@ from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.order import records_order
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.select.workspace import Workspace
-from tensorcli.ops.show.spots import region_around
+from tensorcli.ops.show.spots import marked, read_windows, region_around
 from tensorcli.ops.show.suggestions import print_command_around
 
 
@@ -116,18 +114,15 @@ def _breaches(
     return breaches
 
 
-def _value_at(tensor: Tensor, index: Index) -> object:
-    return tensor.read(tuple(range(at, at + 1) for at in index)).reshape(-1).copy()[0]
+def _one(index: Index) -> Region:
+    return tuple(range(at, at + 1) for at in index)
 
 
-def _spot_in_buffer(buffer: Input, at: Index) -> Spot:
+def _spot_in_buffer(engine: Engine, buffer: Input, at: Index) -> Spot:
     values, geometry = buffer.values(), buffer.layout.geometry
     region = region_around(at, values.shape, rows=5, columns=7, has_channels=geometry.channels is not None)
-    failing = np.zeros(shape_of(region), bool)
-    failing[tuple(span.index(place) for span, place in zip(region, at, strict=True))] = True
-    return Spot(
-        at, region, (values.read(region).copy(),), failing, ZoneMap(values.shape, geometry).read(region)
-    )
+    (block,) = read_windows(engine, values, [region])
+    return Spot(at, region, (block.copy(),), marked(at, region), ZoneMap(values.shape, geometry).read(region))
 
 
 class _Checker(Walk[Checked]):
@@ -148,22 +143,22 @@ class _Checker(Walk[Checked]):
 
     def _located(self, selected: Selected, source: Input, failure: Failure, index: Index) -> Failure:
         shape = source.buffer.shape
-        at = unravel(
-            int(source.pick(PositionMap(shape)).read(tuple(range(n, n + 1) for n in index)).item()), shape
-        )
+        at = unravel(source.pick(PositionMap(shape)).read(_one(index)).item(), shape)
         if source.region != "padding":
             return failure._replace(command=print_command_around(source, index), buffer_index=at)
         unindexed = selected._replace(match=selected.match._replace(index_text=None))
         buffer = self.work.open(unindexed, source.description._replace(region="full"))
-        spot = _spot_in_buffer(buffer, at) if is_number(buffer.buffer.dtype) else None
+        spot = _spot_in_buffer(self.work.engine, buffer, at) if is_number(buffer.buffer.dtype) else None
         return failure._replace(command=print_command_around(buffer, at), buffer_index=at, spot=spot)
 
     def _value_failures(self, selected: Selected, source: Input) -> list[Failure]:
         values, failures = source.values(), []
         for (name, words), breach in _breaches(self.work.engine, source, values, self.rules).items():
             if breach:
-                detail = f"{breach.total:,} of {values.size:,} values {'is' if breach.total == 1 else 'are'} {words}"
-                failure = Failure(name, detail, *breach, _value_at(values, breach.first))
+                verb = "is" if breach.total == 1 else "are"
+                detail = f"{breach.total:,} of {values.size:,} values {verb} {words}"
+                (value,) = read_windows(self.work.engine, values, [_one(breach.first)])[0].flatten()
+                failure = Failure(name, detail, *breach, value)
                 failures.append(self._located(selected, source, failure, breach.first))
         return failures
 

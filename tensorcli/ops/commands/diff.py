@@ -7,7 +7,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
 from tensorcli.core.notes import note
 from tensorcli.kernels.differences import Findings
-from tensorcli.ops.compare.attributes import differing
+from tensorcli.ops.compare.attributes import attribute_text, differing
 from tensorcli.ops.compare.leap import first_leap
 from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
@@ -69,10 +69,8 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Compar
         return result._replace(status="unreadable", detail=f"cannot read the attribute {unreadable[0]}")
     if not (keys := differing(attrs)):
         return result
-    shown = [
-        f"{key} is {' and '.join(str(each.get(key, 'not set'))[:60] for each in attrs)} is expected"
-        for key in keys[:5]
-    ]
+    texts = {key: [attribute_text(each.get(key, "not set"))[:60] for each in attrs] for key in keys[:5]}
+    shown = [f"{key} is {first} and {second} is expected" for key, (first, second) in texts.items()]
     detail = "; ".join(
         [*filter(None, [result.detail]), f"{len(keys)} attribute(s) differ: {'; '.join(shown)}"]
     )
@@ -105,7 +103,7 @@ class _Differ(Walk[Comparison]):
         result = result._replace(hints=None)
         if self.explainable > EXPLAINED:
             return result
-        result = result._replace(spot=found and failing_spot(pair, found))
+        result = result._replace(spot=found and failing_spot(self.work.engine, pair, found))
         if not self.options.hints:
             return result
         # Imported here, since a comparison that passes should not wait for it.
@@ -182,9 +180,7 @@ def _require_values(report: DiffReport) -> None:
             "Make the names agree with --rename.",
         )
     if void:
-        note(
-            f"no value is selected in {len(void):,} of the tensors, such as {void[0].actual}, so none is compared"
-        )
+        note(f"no value is selected in {len(void):,} of the tensors, such as {void[0].actual}")
 
 
 def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
@@ -211,7 +207,7 @@ def _one_sided(work: Workspace, text: str, *, is_actual: bool) -> list[Compariso
 
 
 def changes(work: Workspace, new: str | None, old: str | None) -> list[Comparison]:
-    """What differs between two versions of a file, attributes included. None is a version without the file."""
+    """What differs between two versions of a file, attributes included. None is an absent one."""
     if new is None or old is None:
         return _one_sided(work, new or old or "", is_actual=old is None)
     options = DiffOptions(any_dtype=True, attrs=True, measure=True, hints=False)

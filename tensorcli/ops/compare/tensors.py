@@ -12,7 +12,7 @@ from tensorcli.ops.compare.pairs import Pair, paired
 from tensorcli.ops.execute.passes import fold, partial_states
 from tensorcli.ops.reports.verdicts import Comparison, Form, Spot
 from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.show.spots import region_around
+from tensorcli.ops.show.spots import marked, read_windows, region_around
 from tensorcli.ops.show.suggestions import print_command_around
 
 
@@ -132,16 +132,15 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
     return result._replace(commands=tuple(filter(None, commands)))
 
 
-def failing_spot(pair: Pair, found: Findings) -> Spot | None:
+def failing_spot(engine: Engine, pair: Pair, found: Findings) -> Spot | None:
     """The surroundings of the worst value, if they are numbers and there are any."""
     tensors = [side.values for side in pair.sides]
     if not found.worst or tensors[0].size == 1 or not all(is_number(tensor.dtype) for tensor in tensors):
         return None
     at = found.worst[0].at
     region = region_around(at, tensors[0].shape, rows=3, columns=5)
-    actual, expected = (tensor.read(region).copy() for tensor in tensors)
-    failing = differences(pair).failing(actual, expected)
-    failing[tuple(span.index(place) for span, place in zip(region, at, strict=True))] = True
+    actual, expected = (read_windows(engine, tensor, [region])[0].copy() for tensor in tensors)
+    failing = differences(pair).failing(actual, expected) | marked(at, region)
     return Spot(at, region, (actual, expected), failing)
 
 

@@ -23,6 +23,7 @@ from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WA
 from tensorcli.render.words import counted, escape
 
 _BAR_CELLS = 12
+_ROOM_FOR_REMARKS = 24
 _LEAP = "← leap"
 _HEADERS = ("rel_l2", "cosine", "sqnr_db", "max_abs", "rmse", "mean_error")
 _CHANGE_WORDS = {"extra": "added", "missing": "removed", "unreadable": "unreadable"}
@@ -84,6 +85,11 @@ class ErrorTable(Report):
         status_width = max(len(status[0].text) for status in statuses)
         name_width = max(4, *map(text_width, names))
         after = _BAR_CELLS + (len(_LEAP) + 1) * (self.leap is not None)
+        remarks = [escape(self.remark(each)) for each in self.comparisons]
+        beside_figures = (
+            len(GAP + remark) for remark, texts in zip(remarks, cells, strict=True) if remark and texts
+        )
+        after += min(_ROOM_FOR_REMARKS, max(beside_figures, default=0))
         while (
             len(widths) > 1 and status_width + name_width + sum(widths) + 2 * len(widths) + 4 + after > width
         ):
@@ -97,7 +103,7 @@ class ErrorTable(Report):
             header = [" " * status_width, "name".ljust(name_width), figures(_HEADERS), scale * any(errors)]
             yield styled(GAP.join(header), FAINT)
         for at, (comparison, texts) in enumerate(zip(self.comparisons, cells, strict=True)):
-            is_leap, remark = at == self.leap, escape(self.remark(comparison))
+            is_leap, remark = at == self.leap, remarks[at]
             parts = [
                 pad_right(statuses[at], status_width),
                 pad_right(styled(names[at], STRONG if is_leap else None), name_width),
@@ -140,6 +146,8 @@ def _change_status(comparison: Comparison) -> Line:
 
 def _change_remark(comparison: Comparison) -> str:
     new, old = map(_form_text, comparison.forms)
+    if (first := comparison.forms[0]) and (second := comparison.forms[1]) and first.shape == second.shape:
+        new, old = first.type_name, second.type_name
     remarks = [" → ".join(filter(None, (old, new))) * (old != new), _not_finite(comparison)]
     if comparison.mismatches and comparison.max_abs is None and not remarks[1]:
         remarks.append(f"{comparison.mismatches:,} of {counted(comparison.count_all or 0, 'value')}")

@@ -26,7 +26,7 @@ _IN_FULL = 5
 _LISTED = 40
 _LONGEST_VALUE = 200
 _FIELD_MARGIN = 11
-_BY_NAME = "The order is by name, since none is recorded, so the first to fail need not be the first that was computed."
+_BY_NAME = "No order is recorded, so this one is by name: the trouble may have begun elsewhere."
 _STATUS_WORDS = {"shape": "of another shape", "dtype": "of another dtype"}
 
 
@@ -198,7 +198,7 @@ class DiffVerdict(Report):
         if report.unexplained:
             others = counted(report.unexplained, "later one")
             yield from _remark(
-                f"Hints were sought for the first tensors that fail, not for {others}; name one to get its own.",
+                f"Hints were sought for the first failures, not for {others}; name one to get its own.",
                 width,
             )
         if report.order == "name" and len(report.comparisons) > 1 and has_order:

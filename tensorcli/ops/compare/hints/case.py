@@ -21,6 +21,7 @@ from tensorcli.kernels.figures import careful_sums
 from tensorcli.kernels.primitives import difference
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Hint
+from tensorcli.ops.show.spots import read_windows
 
 # A coincidence must be rarer than one in two to this power.
 EVIDENCE_BITS = 20
@@ -73,25 +74,30 @@ def _tile(shape: Shape, order: Sequence[int], index: Index, count: int, side: in
     )
 
 
-def read_flat(tensor: Tensor, regions: Sequence[Region]) -> HostArray:
-    blocks = [tensor.read(region).reshape(-1) for region in regions]
-    values: HostArray = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    return values
-
-
 class Case:
     """`found` is None if the shapes differ, so that no values were compared."""
 
     def __init__(self, engine: Engine, pair: Pair, found: Findings | None) -> None:
         self.pair, self.found, self.tolerance = pair, found, pair.options.tolerance
+        self.engine = engine
         self.most_values = max(_WINDOW, engine.host_elements)
         self.is_sampled = pair.actual.values.size > self.most_values
         self.actual, self.expected = (
-            side.values if self.is_sampled else InMemory(side.values.read(whole(side.values.shape)))
+            side.values
+            if self.is_sampled
+            else InMemory(self.read(side.values, [whole(side.values.shape)])[0])
             for side in pair.sides
         )
         self.shape = self.actual.shape
         self.focus = found.worst[0].at if found and found.worst else tuple(n // 2 for n in self.shape)
+
+    def read(self, tensor: Tensor, regions: Sequence[Region]) -> list[HostArray]:
+        if all(isinstance(source, InMemory) for source in tensor.sources()):
+            return [tensor.read(region) for region in regions]
+        return read_windows(self.engine, tensor, regions)
+
+    def read_flat(self, tensor: Tensor, regions: Sequence[Region]) -> HostArray:
+        return np.concatenate([block.reshape(-1) for block in self.read(tensor, regions)])
 
     def hint(self, kind: str, detail: str, command: str | None = None, **facts: object) -> Hint:
         return Hint(
@@ -139,7 +145,7 @@ class Case:
     def sample(self) -> tuple[HostArray, HostArray]:
         """The values of ACTUAL and EXPECTED in the windows, flat."""
         windows = self.windows(self.shape)
-        return read_flat(self.actual, windows), read_flat(self.expected, windows)
+        return self.read_flat(self.actual, windows), self.read_flat(self.expected, windows)
 
     def indexes_along(self, axis: int) -> HostArray:
         """The index on that axis of each value of the sample."""
@@ -161,7 +167,7 @@ class Case:
             return share, share * self.found.sums.expected_rms
         middle = tuple(length // 2 for length in self.expected.shape)
         window = _tile(self.expected.shape, self.expected.grain.order, middle, _WINDOW, _WINDOW_SIDE)
-        return share, share * rms(read_flat(self.expected, [window]))
+        return share, share * rms(self.read_flat(self.expected, [window]))
 
     def failing(
         self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None
@@ -233,10 +239,10 @@ class Case:
         shape = actual.shape
         probe = [_tile(shape, actual.grain.order, self._inside(self.focus, shape), _PROBE, _PROBE_SIDE)]
         # Under a rule on the whole, the worst place may be the one that has an outlier.
-        failing = self.failing(read_flat(actual, probe), read_flat(predicted, probe))
+        failing = self.failing(self.read_flat(actual, probe), self.read_flat(predicted, probe))
         if np.count_nonzero(failing) > (0 if self.fails_by_value else 1 + size_of(probe[0]) // 4):
             return False
         windows = self.windows(shape)
-        values = read_flat(actual, windows)
-        before = None if unmoved is None else (values, read_flat(unmoved, windows))
-        return self.explains(values, read_flat(predicted, windows), before, choices)
+        values = self.read_flat(actual, windows)
+        before = None if unmoved is None else (values, self.read_flat(unmoved, windows))
+        return self.explains(values, self.read_flat(predicted, windows), before, choices)

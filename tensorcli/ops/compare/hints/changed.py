@@ -203,7 +203,9 @@ def rounding_hints(case: Case) -> Iterator[Hint]:
         is_float_held = is_float(case.actual.dtype) and case.pair.step is None
         rule = case.tolerance._replace(max_rel_l2=None, min_cosine=None, judges_values=True)
         rule = rule._replace(atol=max(1.0, rule.atol)) if is_float_held else rule._replace(ulp=1)
-        detail = f"Where it differs it is off by one, always {_DIRECTIONS[direction]}: it is rounded in another way."
+        detail = (
+            f"It is rounded in another way: off by one where it differs, always {_DIRECTIONS[direction]}."
+        )
         yield case.hint("rounding", detail, diff_command(case.pair, tolerance=rule), direction=direction)
 
 

@@ -104,7 +104,7 @@ def transposed_hints(case: Case) -> Iterator[Hint]:
             axes = tuple(earlier[axis] for axis in axes)
         detail = "It holds the same values with the axes in another order"
         if axes in _LAYOUTS:
-            detail += ", as {} read as {} would".format(*_LAYOUTS[axes])
+            detail += ", like {} read as {}".format(*_LAYOUTS[axes])
         detail += f"; its true shape is {stored.shape}." if is_hidden else "."
         facts = {"axes": axes, "shape": stored.shape} if is_hidden else {"axes": axes}
         yield case.hint("transposed", detail, _transposing_command(case, axes, stored.shape), **facts)
@@ -182,7 +182,7 @@ def _matchings(actual: HostArray, expected: HostArray, *, allows_noise: bool) ->
 
 def _order_text(order: HostArray) -> str:
     if order.tolist() == [2, 1, 0]:
-        return "2, 1, 0, as RGB for BGR would be"
+        return "it has 2, 1, 0, like RGB for BGR"
     moved = np.flatnonzero(order != np.arange(order.size))
     if moved.size == 2:
         return f"indexes {moved[0]} and {moved[1]} are swapped"
@@ -196,7 +196,7 @@ def permuted_hints(case: Case, axes: Sequence[int]) -> Iterator[Hint]:
         if case.shape[axis] < 3 or not (fibres := case.fibres(axis)):
             continue
         actual, expected = (
-            np.hstack([_lines(tensor.read(region), axis) for region in fibres])
+            np.hstack([_lines(block, axis) for block in case.read(tensor, fibres)])
             for tensor in (case.actual, case.expected)
         )
         choices = math.lgamma(case.shape[axis] + 1) / math.log(2)

@@ -59,7 +59,7 @@ def _hits(case: Case, axis: int) -> tuple[HostArray, int] | None:
         return np.unpackbits(bits, count=length, bitorder="little").astype(bool), found.mismatches
     counts = np.zeros(length, int)
     for region in case.fibres(axis):
-        failing = case.failing(case.actual.read(region), case.expected.read(region))
+        failing = case.failing(*(case.read(tensor, [region])[0] for tensor in (case.actual, case.expected)))
         counts += np.moveaxis(failing, axis, 0).reshape(length, -1).sum(axis=1)
     return counts > 0, int(counts.sum())
 
