@@ -31,9 +31,21 @@ _HANDLES = "hdf5 handles"
 Kind = Literal["hdf5 datasets", "hdf5 chunks", "hdf5 names"]
 
 
+def _frugal_access() -> Id:
+    """A walk misses the library's cache at every object, which would grow it to hundreds of MiB for nothing.
+
+    It still grows to hold one large entry, such as the names of a large group.
+    """
+    access = h5p.create(h5p.FILE_ACCESS)
+    settings = access.get_mdc_config()
+    settings.incr_mode = 0
+    access.set_mdc_config(settings)
+    return access
+
+
 @cache
 def _access(lock: bool) -> Id:
-    access = h5p.create(h5p.FILE_ACCESS)
+    access = _frugal_access()
     if not lock:
         access.set_file_locking(False, True)
     return access
@@ -45,7 +57,7 @@ def _library_always_locks() -> bool:
 
 
 def _open_stream(name: bytes, stream: IO[bytes]) -> Id:
-    access = h5p.create(h5p.FILE_ACCESS)
+    access = _frugal_access()
     access.set_fileobj_driver(h5fd.fileobj_driver, stream)
     return h5f.open(name, h5f.ACC_RDONLY, access)
 
@@ -97,7 +109,9 @@ class InputFile:
 
     def _paths(self) -> Paths:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        most = min(_OPEN_FILES, descriptors // 8) if descriptors > 0 else _OPEN_FILES
+        most = min(
+            _OPEN_FILES, self.caches.memory >> 23, descriptors // 8 if descriptors > 0 else _OPEN_FILES
+        )
         paths: Paths = self.caches.of(_HANDLES).get(self.source.identity, None, self._open_paths, 1, most)
         return paths
 
