@@ -122,6 +122,15 @@ def test_equal_codes_for_other_categories_differ(cli):
     cli("diff", "a.h5ad", "b.h5ad")
 
 
+def test_categoricals_in_zarr_too(cli):
+    pytest.importorskip("zarr")
+    for name, categories in (("a", ["B", "T"]), ("b", ["T", "B"])):
+        save_cells(f"{name}.h5ad", categories)
+        cli("copy", f"{name}.h5ad", f"{name}.zarr")
+    assert "different categories" in cli.fails("concat", "a.zarr", "b.zarr", "-o", "all.h5")
+    cli("diff", "a.zarr", "a.h5ad")
+
+
 def test_shared_categories_are_kept_once(cli):
     save_cells("a.h5ad", ["B", "T"])
     save_cells("b.h5ad", ["B", "T"], (1, 1, 0))

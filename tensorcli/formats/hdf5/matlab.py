@@ -6,7 +6,7 @@ from tensorcli.core.dtypes import DType, native
 from tensorcli.core.notes import note
 
 SIGNATURE = b"MATLAB 7.3"
-CLASS, EMPTY, DECODE, SPARSE = "MATLAB_class", "MATLAB_empty", "MATLAB_int_decode", "MATLAB_sparse"
+CLASS, EMPTY, DECODE = "MATLAB_class", "MATLAB_empty", "MATLAB_int_decode"
 
 _NUMBERS: dict[str, DType] = {
     "double": np.dtype("f8"),
@@ -16,9 +16,10 @@ _NUMBERS: dict[str, DType] = {
 _STORED_AS: dict[str, DType] = {**_NUMBERS, "logical": np.dtype("u1"), "char": np.dtype("u2")}
 
 
-def dtype_of(matlab_class: str) -> DType:
+def dtype_of(matlab_class: object) -> DType:
     """For an empty array. One of cells or structs has no type, and reads as MATLAB's default."""
-    return _STORED_AS.get(matlab_class, _NUMBERS["double"])
+    name = matlab_class.decode(errors="replace") if isinstance(matlab_class, bytes) else str(matlab_class)
+    return _STORED_AS.get(name, _NUMBERS["double"])
 
 
 def class_of(dtype: DType) -> str | None:
@@ -29,4 +30,4 @@ def class_of(dtype: DType) -> str | None:
 
 
 def note_reversed_axes() -> None:
-    note("MATLAB 7.3 files hold axes reversed: the shape (3, 2) here is 2-by-3 in MATLAB")
+    note("MATLAB 7.3 files hold axes reversed: a 2-by-3 matrix has the shape (3, 2) here")

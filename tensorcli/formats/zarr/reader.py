@@ -11,6 +11,7 @@ from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart, file_stem
+from tensorcli.formats.roles import role_labels
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
@@ -71,6 +72,10 @@ class ArrayNode(TensorNode):
         with suppress(TensorError):
             size = _stored_bytes(self._folder, frozenset())
         return Storage("zarr", chunks or None, compression, size, remarks)
+
+    @property
+    def labels(self) -> tuple[object, ...]:  # type: ignore[override]
+        return role_labels(self)
 
     def open(self) -> ZarrArray:
         if isinstance(self._array, TensorError):

@@ -21,7 +21,6 @@ from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import Id, address_of
 from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribute
-from tensorcli.formats.hdf5.read.conventions import role_of, text_attribute
 from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import LINK_FOLDERS, Found
@@ -33,6 +32,7 @@ from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import describe, no_form
 from tensorcli.formats.hdf5.types.filters import Pipeline, compression_text, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Identity, StoredReference
+from tensorcli.formats.roles import role_labels
 from tensorcli.storage.file_array import FileArray
 
 # How many virtual datasets may be made of each other.
@@ -164,14 +164,12 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         lengths = read_region(item, self.element, whole(item.shape), None).tolist()
         if 0 in lengths and np.all(read_attribute(item, matlab.EMPTY, self.file)):
             self.shape, self.is_matlab_empty = tuple(reversed(lengths)), True
-            self.dtype = matlab.dtype_of(text_attribute(item, matlab.CLASS, self.file))
+            self.dtype = matlab.dtype_of(read_attribute(item, matlab.CLASS, self.file))
             self.type_name, self.chunks, self.pipeline = dtype_name(self.dtype), None, ()
 
     @cached_property
     def labels(self) -> tuple[object, ...]:  # type: ignore[override]
-        with self.file.reading(f"{self.address}: its group cannot be read"):
-            role = role_of(self, self.file, self.stored_name)
-        return self.element.labels if role is None else (*self.element.labels, role)
+        return self.element.labels + role_labels(self)
 
     @property
     def lies_outside(self) -> bool:

@@ -10,7 +10,6 @@ from h5py import h5g, h5l, h5o, h5p, h5t
 from tensorcli.core.address import join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import label_conflict, role_among
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
 from tensorcli.core.nodes import Container, TensorNode
 from tensorcli.core.notes import note
@@ -32,6 +31,7 @@ from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_writt
 from tensorcli.formats.hdf5.write.referrers import Referrers
 from tensorcli.formats.hdf5.write.scales import Replacement, Scales
 from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
+from tensorcli.formats.roles import refuse_foreign_codes
 from tensorcli.storage.transaction import Transaction
 
 
@@ -143,10 +143,10 @@ class Writer(FileSink):
                 self._plans[spec.name] = plan_storage(spec, is_alone=len(tensors) == 1)
         for remark in dict.fromkeys(plan.remark for plan in self._plans.values() if plan.remark):
             note(remark)
-        self._refuse_foreign_codes(tensors)
         self._scales = Scales(tensors, is_new_file=self.existing is None)
         wanted = self._find_groups(specs)
         if isinstance(self.existing, Hdf5File):
+            refuse_foreign_codes(self.existing, tensors)
             with failing_as(f"{self.path}: its references cannot be read"):
                 self._referrers = Referrers(self.existing, self._plans)
         self._open(sum(plan.size for plan in self._plans.values()), specs)
@@ -165,19 +165,6 @@ class Writer(FileSink):
         for item in specs:
             if isinstance(item.origin, Hdf5Group):
                 self._commit_datatypes(item.name, item.origin)
-
-    def _refuse_foreign_codes(self, tensors: Sequence[TensorSpec]) -> None:
-        """Codes that replace others must suit the categories that stay beside them."""
-        for spec in tensors:
-            categories = join_name(_group_of(spec), "categories")
-            if self.existing is None or role_among(spec.facts.labels) != "codes" or categories in self._plans:
-                continue
-            old = self.existing.find(spec.name)
-            if isinstance(old, TensorNode) and (why := label_conflict(spec.facts.labels, old.labels)):
-                raise TensorError(
-                    f"{old.address} cannot be replaced on its own: {why}",
-                    "Copy the group that holds both the codes and the categories.",
-                )
 
     def _find_groups(self, specs: Sequence[Spec]) -> list[str]:
         """The groups that are needed, outermost first. Those that the destination has are merged into."""
