@@ -16,6 +16,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
+from tensorcli.core.notes import note
 from tensorcli.core.regions import MAX_AXES, Shape, check_rank, whole
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.hdf5 import matlab
@@ -245,6 +246,8 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             raise TensorError(
                 "its virtual sources changed while they were being read", "Run the command again."
             )
+        if lagging := self._mappings.lagging:
+            note(f"{label} has fill values where {lagging[0]} ends before its other sources do")
         return VirtualSource(label, self._mappings, self.element, fill_value(self.item(), self.element))
 
     def _open_raw(self, place: Place) -> Source:

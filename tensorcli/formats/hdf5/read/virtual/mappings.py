@@ -72,7 +72,8 @@ class Mappings:
         self._home, self._describe, self._stored_shape = home, describe, shape
         self._members: dict[tuple[str, str], Member] = {}
         self.all: list[Mapping] = []
-        growing: set[int | None] = set()
+        # Each endless place, with the last of the mappings that it came to.
+        endless: list[tuple[Selection, Mapping]] = []
         for at in range(creation.get_virtual_count()):
             space = creation.get_virtual_vspace(at)
             place = read_selection(space) or Selection.whole(shape)
@@ -80,17 +81,21 @@ class Mappings:
                 continue
             names = creation.get_virtual_filename(at), creation.get_virtual_dsetname(at)
             taken = read_selection(creation.get_virtual_srcspace(at))
-            growing.add(place.endless)
             if place.endless is None:
                 self.all.append(Mapping(place, self._member(names, 0), taken))
             elif taken is None or taken.endless is None:
                 self.all.extend(self._series(space, place, names, taken))
             else:
                 self.all.append(_as_far_as_written(place, self._member(names, 0), taken))
+            if place.endless is not None:
+                endless.append((place, self.all[-1]))
+        growing = {place.endless for place, _ in endless}
         self.shape = tuple(
             max((each.place.axes[axis].stop for each in self.all), default=0) if axis in growing else length
             for axis, length in enumerate(shape)
         )
+        # The sources that end before the others do. HDF5 defines the rest of their places as unwritten.
+        self.lagging = [last.member.label for place, last in endless if _lags(place, last.place, self.shape)]
 
     def _member(self, patterns: tuple[str, str], number: int) -> Member:
         key = (_numbered(patterns[0], number), _numbered(patterns[1], number))
@@ -149,6 +154,11 @@ def _as_far_as_written(place: Selection, member: Member, taken: Selection) -> Ma
     length = taken.endless_comb.count_below(member.shape[taken.endless or 0])
     place, taken = (side.ending_as(side.endless_comb._replace(length=length)) for side in (place, taken))
     return Mapping(place, member, taken)
+
+
+def _lags(endless: Selection, filled: Selection, shape: Shape) -> bool:
+    axis, comb = endless.endless or 0, endless.endless_comb
+    return comb.count_below(shape[axis]) > comb.count_below(filled.axes[axis].stop)
 
 
 def require_rank(member: Member, taken: Selection) -> None:
