@@ -153,6 +153,8 @@ def test_numpy_prints_of_complex_and_bool():
         ("1 2\n3 4\ndone\n", "line 3: 'done'"),
         ("y[0] = 1\ny[1] = 2\ncycles = 9\n", "line 3"),
         ("out: 1 2\n3 4\n5 6\n", "line 1 may be a heading or the first row"),
+        ("1 2 3\n4,5,6\n7,8,9\n", "line 1: '1 2 3' has a second kind of separator"),
+        ("1,2,3\n4 5 6\n7 8 9\n", "line 1: '1,2,3' has a second kind"),
         ("1,2\n#DIV/0!,4\n", "line 2: '#DIV/0!'"),
         ("1,2\n####,4\n", "line 2: '####'"),
         ("1,2\n1_000,4\n", "line 2: '1_000'"),
@@ -320,3 +322,15 @@ def test_damage_gives_values_or_a_message_and_both_parsers_agree(monkeypatch):
 
 def test_text_comes_through_a_pipe(cli):
     assert cli.json("print", "-", stdin=b"1 2 3\n4 5 6\n")["values"] == INTEGERS.tolist()
+
+
+@pytest.mark.parametrize(
+    "values", [np.float32([0.1, 1e-30]), np.float16([0.1, 4112]), np.uint64([1, 2**64 - 2])]
+)
+def test_diff_reads_text_in_the_other_sides_type(cli, values):
+    np.save("a.npy", values)
+    cli("copy", "a.npy", "a.txt")
+    cli("diff", "a.txt", "a.npy")
+    cli("diff", "a.npy", "a.txt")
+    np.save("next.npy", (values.view(f"u{values.itemsize}") + 1).view(values.dtype))
+    cli("diff", "a.txt[1:]", "next.npy[1:]", code=1)

@@ -82,9 +82,9 @@ def not_a_number(number: int, cell: str) -> TensorError:
         )
     if _GROUPED.fullmatch(cell):
         return TensorError(f"{where} seems to have a thousands separator", again)
-    if DECIMAL_COMMA.fullmatch(cell):
+    if len(parts := re.findall(r"[^\s,;]+", cell[:1000])) > 1 and all(map(is_plain, parts)):
         return TensorError(
-            f"{where} has a comma, which does not separate the other rows",
+            f"{where} has a second kind of separator",
             "Use one separator throughout; decimal commas need semicolons or tabs.",
         )
     hint = again if _DRESSED.fullmatch(cell) else "Correct it, or start the line with # to leave it out."

@@ -82,7 +82,7 @@ def filled_width(cells: list[str]) -> int:
 
 def label_form(label: str) -> str:
     """What numbered labels such as "y[3] =" have in common."""
-    return re.sub(r"\s*[0-9]+", "0", label.strip())
+    return re.sub(r"\s*[0-9]+", "0", label.strip()[:300])
 
 
 class Row:
@@ -112,6 +112,10 @@ class Row:
 
     def is_spoilt(self, width: int, separator: str) -> bool:
         """Whether a line above a table of `width` cells seems to be a row with a fault, and not a heading."""
+        tokens = re.findall(r"[^\s,;]+", self.text[:1000])[:_CELLS_JUDGED]
+        if self.words and len(tokens) > 1 and all(map(is_plain, tokens)):
+            # Numbers alone, with another separator.
+            return True
         numbers = self.numbers + sum(map(looks_numeric, self.words))
         if self.cells[0].endswith((":", "=")) or not numbers:
             return False

@@ -14,7 +14,7 @@ _PAGE_LETTERS = 1 << 18
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # What a spreadsheet leaves in a cell that failed, or was too narrow, is no comment: #DIV/0!, #N/A, ####.
 _COMMENT_LINE = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|//|%)")
-_COMMENT_WITHIN = re.compile(r"/\*.{0,1000}?\*/|(?<=[0-9.,;\[\]{}fn])\s{0,100}(?://|#\s).*")
+_COMMENT_WITHIN = re.compile(r"/\*(?:(?!/\*).)*?\*/|(?<=[0-9.,;\[\]{}fn])\s{0,100}(?://|#\s).*")
 
 
 class Page(NamedTuple):
