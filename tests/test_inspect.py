@@ -103,7 +103,7 @@ def test_patterns_and_exclusions(cli):
         (["f.npz:?", "--exclude", "a/b*"], ["a/w", "c"]),
     ]:
         assert [tensor["name"] for tensor in cli.json("inspect", *words)["tensors"]] == expected
-    assert "f.npz:a/bias" in cli.fails("reduce", "f.npz")
+    assert "f.npz:a/bias" in cli.fails("print", "f.npz")
 
 
 @pytest.mark.parametrize("bins", [1, 7, 100])

@@ -10,6 +10,7 @@ import pytest
 
 from tensorcli.core.tensor import InMemory
 from tensorcli.core.views import Joined, with_leading_axes
+from tensorcli.kernels.reducers import OPS
 from tensorcli.ops.commands.reduce import ReduceOptions, reduce, reduce_tensor
 from tensorcli.ops.commands.sort.plan import SortOptions, sort
 from tensorcli.ops.context import RunContext, RunSettings
@@ -84,6 +85,15 @@ def test_quantiles_on_the_gpu_stand_in(device):
     for dtype in [*REAL, *NARROW, *ODD_FLOATS]:
         check_random_case(seeded("gpu", np.dtype(dtype).name), dtype, "--engine", "gpu")
     assert device.launches["sort"] and device.launches["bincount"]
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_device_skips_nan_as_the_cpu_does(device, op):
+    random = seeded("skipped")
+    np.save("x.npy", np.where(random.random((3, 30)) < 0.2, np.nan, random.normal(size=(3, 30))))
+    words = ["reduce", "x.npy", "--op", op, "--axis", "1", "--skip-nan", *["--q", "0.3"] * (op == "quantile")]
+    found, expected = (result(Cli("--engine", name, "--memory", "8K"), *words) for name in ("gpu", "cpu"))
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 def test_quantiles_and_coordinates_on_dask(cluster):

@@ -300,7 +300,7 @@ class Position(AxisReducer):
         best = along_rows(xp, "min" if self.lowest else "max", candidates)
         # Searching a mask finds the first of equals, and the first NaN, on every device.
         hits = rows == best[:, None]
-        if is_inexact(self.job.source) and _may_hold_any(xp, xp.isnan(best)):
+        if is_inexact(self.job.source) and not self.skips and _may_hold_any(xp, xp.isnan(best)):
             hits |= xp.isnan(rows)
         if not isinstance(count, int):
             best = xp.where(count == 0, np.nan, best)
