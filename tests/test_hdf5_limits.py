@@ -157,3 +157,14 @@ def test_unwritten_parts_reduce_as_if_they_were_stored(op, fill, options):
         memory = "64K" if name == "h5" else "1G"
         Cli("--memory", memory)("reduce", f"a.{name}", "--op", op, *options, "-o", f"{name}.npy")
     np.testing.assert_allclose(np.load("h5.npy"), np.load("npy.npy"), rtol=1e-12)
+
+
+def test_a_pattern_does_not_pass_over_a_damaged_group(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["good/w"], file["bad/w"] = [1.0], [np.nan]
+        address = h5py.h5o.get_info(file["bad"].id).addr
+    with open("a.h5", "r+b") as stream:
+        stream.seek(address)
+        stream.write(b"\xff" * 8)
+    outcome = cli("check", "a.h5:*/w", code=None)
+    assert outcome.code and "bad" in outcome.out + outcome.err

@@ -10,7 +10,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.address import join_name, natural_key
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
-from tensorcli.formats.base import FileContainer, ReadContext, UnreadableTensor
+from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.hdf5.library import (
     DAMAGE_HINT,
     LIBRARY_ERRORS,
@@ -125,7 +125,7 @@ class Hdf5File(FileContainer):
             except LIBRARY_ERRORS as error:
                 home.source.check_unchanged()
                 fault = TensorError(f"HDF5 cannot open it: {reason(error)}", DAMAGE_HINT)
-                node = UnreadableTensor(self, name, "hdf5", fault, "unreadable")
+                node = UnopenedPart(self, name, "hdf5", fault, "unreadable")
             if type(node) is Hdf5Object:
                 parent.datatypes[link.name] = node
             else:
