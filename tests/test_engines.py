@@ -6,11 +6,12 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.cli.self_test import cases
+from tensorcli.cli.self_test import suite
 from tensorcli.core.backend import Backend
 from tensorcli.engines.gpu_backend import GpuBackend
 from tensorcli.storage.file_array import FileArray
 from tests.conftest import Cli
+from tests.standin import quirks
 
 pytest_plugins = ["tests.engine_rigs"]
 
@@ -89,8 +90,16 @@ _MOVES = {
 def test_self_test_passes(engine, monkeypatch):
     if engine.name == "dask":
         # Every task is a round trip, and the workers compute as the CPU engine does.
-        monkeypatch.setattr("tensorcli.cli.self_test.cases.NUMBER_NAMES", ("uint64", "bfloat16"))
-    judge = cases._outcome
+        monkeypatch.setattr(suite, "NUMBER_NAMES", ("uint64", "bfloat16"))
+    elif engine.name == "stand-in":
+        # The other 8-bit floats take the same paths as one of these.
+        alike = ("float8_e5m2fnuz", "float8_e4m3b11fnuz", "float8_e3m4", "float8_e4m3_ieee")
+        monkeypatch.setattr(suite, "NUMBER_NAMES", [name for name in suite.NUMBER_NAMES if name not in alike])
+    if engine.name != "gpu":
+        monkeypatch.setattr(
+            suite, "LARGE_NAMES", {"cpu": ["int16"], "stand-in": ["float32"]}.get(engine.name, [])
+        )
+    judge = suite._outcome
 
     def judge_on_the_engine(operation, bench):
         # These only move bytes, which need not visit a device.
@@ -99,7 +108,7 @@ def test_self_test_passes(engine, monkeypatch):
         with nullcontext() if stays else engine.computing():
             return judge(operation, bench)
 
-    monkeypatch.setattr(cases, "_outcome", judge_on_the_engine)
+    monkeypatch.setattr(suite, "_outcome", judge_on_the_engine)
     outcome = Cli(*engine.options)("engines", "--test")
     assert all(name in outcome.out for name in ("reduce argmax", "sort --by"))
 
@@ -286,7 +295,59 @@ def test_scalars_and_empty_tensors(engine, shape):
 
 
 def test_self_test_catches_an_engine_that_flushes_subnormals(device, monkeypatch):
-    monkeypatch.setattr("tensorcli.cli.self_test.cases.NUMBER_NAMES", ("int32", "float32"))
+    monkeypatch.setattr(suite, "NUMBER_NAMES", ("int32", "float32"))
+    monkeypatch.setattr(suite, "LARGE_NAMES", ())
     monkeypatch.setattr(GpuBackend, "widen", Backend.widen)
     outcome = Cli()("engines", "--test", "--engine", "gpu", code=1)
     assert "where NumPy has" in outcome.out
+
+
+def test_self_test_catches_a_fault_in_the_kernels_of_large_blocks(device, monkeypatch):
+    for names in ("NUMBER_NAMES", "LARGE_NAMES"):
+        monkeypatch.setattr(suite, names, ("int16",))
+    sums = [operation for operation in suite.cases.operations() if operation.name == "reduce sum"]
+    monkeypatch.setattr(suite.cases, "operations", lambda: sums)
+    monkeypatch.setattr(suite.model_cases, "operations", list)
+    sound = quirks.kernel
+
+    def with_a_broken_sum(*arguments):
+        name, function = sound(*arguments)
+        return name, (
+            lambda *words, **keywords: function(*words, **keywords) + 1
+        ) if name == "cub sum" else function
+
+    monkeypatch.setattr(quirks, "kernel", with_a_broken_sum)
+    assert "in large blocks" in Cli()("engines", "--test", "--engine", "gpu", code=1).out
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    ("op", "line"),
+    [
+        ("prod", [0, *[1e200] * 7]),
+        ("prod", [1e-200, 1e200, 1e200, 1e-200] * 2),
+        ("prod", [1e200, 1e-200, 1e-200, 1e200] * 2),
+        ("prod", [1e200, 1e200, 1e-200, 1e-200] * 2),
+        ("sum", [-1e308, 1e308, 1e308, -1e308] * 2),
+    ],
+)
+def test_a_scan_whose_parts_overflow_or_vanish(engine, op, line, dtype):
+    values = np.array([line, [1] * 8], dtype)
+    np.save("x.npy", values)
+    with np.errstate(all="ignore"):
+        expected = (np.cumprod if op == "prod" else np.cumsum)(values, axis=1)
+    np.testing.assert_allclose(engine.result("scan", "x.npy", "--op", op), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "complex128"])
+def test_functions_at_zeros_infinities_and_nan(engine, dtype):
+    x = np.array([0, 1, -2, 1e-20, np.inf, np.nan, *[1e-20j, 3 - 4j] * (dtype != "float32")], dtype)
+    np.save("x.npy", x)
+    functions = {"x / y": np.divide, "x ** y": np.power, "sign(x)": np.sign, "expm1(x)": np.expm1}
+    for expression, function in functions.items():
+        inputs = ("x.npy[:, None]", "x.npy")[: function.nin]
+        found = engine.result("transform", *inputs, "--expr", expression)
+        with np.errstate(all="ignore"):
+            expected = function(*(x[:, None], x)[: function.nin])
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(found), part(expected), rtol=1e-6, err_msg=expression)

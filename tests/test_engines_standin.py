@@ -112,6 +112,26 @@ def test_gives_cupys_wrong_answers():
     assert cupy.asarray([1e30, np.nan]).astype(np.int64).tolist() == [2**63 - 1, 0]
 
 
+def test_gives_the_wrong_answers_of_cupy_14_0():
+    assert cupy.sign(cupy.asarray([np.nan])).item() == 0
+    assert np.isnan(cupy.cumprod(cupy.asarray([0, 1e200, 1e200, 1e200])).get()[-1])
+    assert np.isnan((cupy.asarray([1 + 1j]) / 0).item().real)
+    assert cupy.expm1(cupy.asarray([1e-20 + 0j])).item() == 0
+    keys = cupy.asarray([2, 1])
+    gpu.memory = gpu.used + keys.nbytes
+    keys.sort()
+    assert keys.tolist() == [2, 1] and keys.argsort().tolist() == [0, 1]
+
+
+def test_counts_waits_and_tells_large_reductions_from_small():
+    small, large = cupy.ones(127), cupy.ones(128)
+    total = small.sum().get(out=cupyx.empty_pinned(()), blocking=False)
+    assert total != 127 and gpu.waits == 0
+    assert float(large.sum()) == 128 and total == 127 and gpu.waits == 1
+    large[large > 0]
+    assert (gpu.launches["sum"], gpu.launches["cub sum"], gpu.waits) == (1, 1, 2)
+
+
 def test_notes_misuse_of_streams():
     with cupy.cuda.Stream():
         made = cupy.ones(2)

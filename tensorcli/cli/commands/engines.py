@@ -1,4 +1,6 @@
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from tensorcli.cli.declare import flag
@@ -8,8 +10,6 @@ from tensorcli.engines.registry import ENGINE_NAMES, engine_status
 from tensorcli.render.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
-# Makes blocks so small that the test's tensors take every path that merges them.
-_TEST_MEMORY = 6 << 10
 
 
 def command(
@@ -34,16 +34,23 @@ def command(
             json=call.json,
         )
         return
-    from tensorcli.cli.self_test.cases import run_self_test
+    from tensorcli.cli.self_test.inputs import Runner
+    from tensorcli.cli.self_test.suite import run_self_test
 
-    run = call.start(settings._replace(memory=_TEST_MEMORY), notes=False)
-    engine = run.engine
+    @contextmanager
+    def start(memory: int) -> Iterator[Runner]:
+        with Invocation(call.execute, call.cancellation) as outer:
+            # The error handler asks this run's engine to explain a failure.
+            run = call.run = outer.start(settings._replace(memory=memory), notes=False)
 
-    def run_command(words: list[str]) -> None:
-        with Invocation(call.execute, call.cancellation, run=run) as inner:
-            call.execute(inner, words)
+            def run_command(words: list[str]) -> None:
+                with Invocation(call.execute, call.cancellation, run=run) as inner:
+                    call.execute(inner, words)
 
-    os.mkdir(folder := run.resources.scratch.new_path())
-    result = run_self_test(run_command, folder, engine.name)
+            engine = run.engine.name
+            os.mkdir(folder := run.resources.scratch.new_path())
+            yield Runner(engine, run_command, folder)
+
+    result = run_self_test(start)
     call.status = int(not result.ok)
     show_self_test(call.terminal, result, json=call.json)

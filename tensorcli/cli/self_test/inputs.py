@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,17 @@ from tensorcli.core.floats import float_format
 SHAPE = (5, 13)
 
 
-def _tame_reals(random: np.random.Generator, dtype: DType) -> HostArray:
+class Runner(NamedTuple):
+    engine: str
+    # Executes one command line on it.
+    run: Callable[[list[str]], None]
+    # One that its workers can see.
+    folder: str
+
+
+def _tame_reals(random: np.random.Generator, dtype: DType, shape: tuple[int, int] = SHAPE) -> HostArray:
     """Small whole numbers or halves, whose sums are exact in any order. A float's first row is subnormal."""
-    values = random.integers(1, 5, SHAPE) * random.choice([1, 1 if dtype.kind in "bu" else -1], SHAPE)
+    values = random.integers(1, 5, shape) * random.choice([1, 1 if dtype.kind in "bu" else -1], shape)
     values[2, 3::4] = 0
     if not is_inexact(dtype):
         return np.asarray(values > 1 if dtype.kind == "b" else values, dtype)
@@ -67,6 +75,16 @@ def _make(reals: Callable[[np.random.Generator, DType], HostArray], seed: int, d
     return parts.view(dtype)[..., 0]
 
 
+def _lengthened(awkward: HostArray, tame: HostArray, columns: int) -> tuple[HostArray, HostArray]:
+    """With more columns in front. The tame ones are signs, so that sums and products stay exact."""
+    filler = _tame_reals(np.random.default_rng(3), awkward.dtype, (SHAPE[0], columns))
+    signs = filler.copy()
+    # A float's first row stays subnormal.
+    rows = slice(is_inexact(tame.dtype), None)
+    signs[rows] = np.where(exact(filler[rows]) < 0, -1, 1)
+    return np.concatenate([filler, awkward], axis=1), np.concatenate([signs, tame], axis=1)
+
+
 def exact(values: HostArray) -> HostArray:
     """The same values in the widest type of their kind."""
     return values.astype(accumulator(values.dtype))
@@ -75,13 +93,17 @@ def exact(values: HostArray) -> HostArray:
 class Bench:
     """One dtype's inputs: `awkward` has extremes, NaNs and signed zeros; `tame` is stored big-endian."""
 
-    def __init__(self, run: Callable[[list[str]], None], folder: str, dtype: DType) -> None:
-        self._run = run
-        self._folder = folder
+    def __init__(self, runner: Runner, dtype: DType, more_columns: int = 0) -> None:
+        self._run = runner.run
+        self._folder = runner.folder
         self.dtype = dtype
         self.view = ["--view", dtype_name(dtype)] if is_extension_float(dtype) else []
         self.awkward = _make(_awkward_reals, 1, dtype)
         self.tame = _make(_tame_reals, 2, dtype)
+        if more_columns:
+            self.awkward, self.tame = _lengthened(self.awkward, self.tame, more_columns)
+        # How far the order of summation can move a float64 total along a row, as a share of it.
+        self.summing_error = more_columns * 2.0**-53
         self.awkward_file = self.save("awkward", self.awkward)
         self.tame_file = self.save(
             "tame", self.tame if self.view else self.tame.astype(dtype.newbyteorder(">"))
