@@ -82,6 +82,7 @@ def x():
 _MOVES = {
     "bool": ["create"],
     "int64": ["create"],
+    "float8_e8m0fnu": ["create"],
     "complex128": ["cast from", "cast to"],
     "float64": ["cast to"],
 }
@@ -346,7 +347,8 @@ def test_functions_at_zeros_infinities_and_nan(engine, dtype):
     functions = {"x / y": np.divide, "x ** y": np.power, "sign(x)": np.sign, "expm1(x)": np.expm1}
     for expression, function in functions.items():
         inputs = ("x.npy[:, None]", "x.npy")[: function.nin]
-        found = engine.result("transform", *inputs, "--expr", expression)
+        engine.cli("transform", *inputs, "--expr", expression, "-o", "y.npy", "--force")
+        found = np.load("y.npy")
         with np.errstate(all="ignore"):
             expected = function(*(x[:, None], x)[: function.nin])
         for part in (np.real, np.imag):

@@ -90,6 +90,10 @@ def exact(values: HostArray) -> HostArray:
     return values.astype(accumulator(values.dtype))
 
 
+def _storable(values: HostArray) -> HostArray:
+    return values.view(bits_dtype(values.dtype)) if is_extension_float(values.dtype) else values
+
+
 class Bench:
     """One dtype's inputs: `awkward` has extremes, NaNs and signed zeros; `tame` is stored big-endian."""
 
@@ -110,13 +114,20 @@ class Bench:
         )
         self.output = self._path("output")
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self._folder, f"{name}.npy")
+    def _path(self, name: str, suffix: str = "npy") -> str:
+        return os.path.join(self._folder, f"{name}.{suffix}")
 
     def save(self, name: str, values: HostArray) -> str:
-        stored = values.view(bits_dtype(values.dtype)) if is_extension_float(values.dtype) else values
-        np.save(self._path(name), stored)
+        np.save(self._path(name), _storable(values))
         return self._path(name)
+
+    def save_many(self, name: str, **tensors: HostArray) -> str:
+        stored: dict[str, Any] = {key: _storable(values) for key, values in tensors.items()}
+        np.savez(self._path(name, "npz"), **stored)
+        return self._path(name, "npz")
+
+    def _named(self, values: HostArray) -> HostArray:
+        return values.view(self.dtype) if values.dtype.kind == "V" else values
 
     def _printed(self, *words: str) -> str:
         stream = io.TextIOWrapper(buffer := io.BytesIO(), "utf-8", write_through=True)
@@ -132,7 +143,13 @@ class Bench:
         finally:
             if os.path.exists(self.output):
                 os.unlink(self.output)
-        return values.view(self.dtype) if values.dtype.kind == "V" else values
+        return self._named(values)
+
+    def results(self, *words: str) -> dict[str, HostArray]:
+        """What a command gives for many tensors."""
+        self._printed(*words, *self.view, "-o", path := self._path("output", "npz"), "--overwrite")
+        with np.load(path) as archive:
+            return {name: self._named(archive[name]) for name in archive}
 
     def result(self, *words: str) -> HostArray:
         return self.written(*words, *self.view, "-o", self.output)
