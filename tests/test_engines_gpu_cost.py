@@ -1,5 +1,6 @@
 """What the GPU engine asks of a device, counted on the stand-in, and its kernels under CUDA's compiler."""
 
+import gc
 import re
 
 import numpy as np
@@ -84,6 +85,8 @@ def test_widening_is_one_launch_and_no_wait(device, name):
 )
 def test_a_job_keeps_within_the_budget_on_the_device(device, line):
     save_blocks(128, "f4", "plain")
+    # Earlier tests may have left arrays in cycles.
+    gc.collect()
     before = device.peak = device.used
     assert Cli("--engine=gpu", "--threads=8", "--memory=2M")(*line.split(), code=None).code in (0, 1)
     assert 0 < device.peak - before <= 2 << 20

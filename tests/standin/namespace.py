@@ -41,6 +41,7 @@ MOVING = {
     "real": "val",
     "imag": "val",
     "stack": "tup axis",
+    "take": "a indices axis",
     "take_along_axis": "a indices axis",
     "zeros": "shape dtype",
     "zeros_like": "a dtype",
