@@ -51,6 +51,8 @@ class Order(NamedTuple):
         flip = (~bits if self.descending else bits) >> (8 * self.dtype.itemsize - 1)
         keys ^= flip
         keys -= flip
+        if backend.is_device:
+            return xp.where(nans, self.nan_key, keys), nans
         if nans is not None:
             keys[nans] = self.nan_key
         return keys, nans

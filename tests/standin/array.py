@@ -234,6 +234,9 @@ class ndarray:
             self._write()[tuple(part._read() if isinstance(part, ndarray) else part for part in parts)] = (
                 value
             )
+            if any(isinstance(part, ndarray) and part.dtype == bool for part in parts):
+                # CuPy counts a mask's true elements on the host.
+                gpu.thread.stream.synchronize()
         else:
             self[key]._write()[...] = value
 

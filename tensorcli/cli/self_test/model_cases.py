@@ -1,10 +1,12 @@
 """The operations for work on whole models that `engines --test` runs, each with plain NumPy's answer."""
 
+import math
+
 import numpy as np
 
 from tensorcli.cli.self_test.inputs import Bench, exact
 from tensorcli.cli.self_test.judging import Operation, expect, is_real
-from tensorcli.core.dtypes import FLOAT64, DType, is_float, is_integer
+from tensorcli.core.dtypes import FLOAT64, DType, accumulator, is_float, is_integer
 
 
 def _absmax(bench: Bench) -> None:
@@ -81,6 +83,27 @@ def _round(bench: Bench) -> None:
         expect(bench.written(*words, "--round", name), function(steps).astype(np.int8))
 
 
+def _error_figures(bench: Bench) -> None:
+    wide = np.result_type(accumulator(bench.dtype), FLOAT64)
+    actual, expected = bench.tame[1:3].astype(wide), bench.tame[3:].astype(wide)
+    error, actual_size, size = (float(np.linalg.norm(each)) for each in (actual - expected, actual, expected))
+    words = ("diff", f"{bench.tame_file}[1:3]", f"{bench.tame_file}[3:]")
+    found = bench.report(*words)
+    expect_figures(found, rel_l2=error / size, rmse=error / actual.size**0.5)
+    expect_figures(found, sqnr_db=20 * math.log10(size / error))
+    if is_real(bench.dtype):
+        cosine = float(np.vdot(actual, expected)) / (actual_size * size)
+        expect_figures(found, cosine=cosine, mean_error=float((actual - expected).mean()))
+    for margin, status in ((1.01, "close"), (0.99, "different")):
+        expect_figures(bench.report(*words, "--max-rel-l2", str(margin * error / size)), status=status)
+
+
+def _inspect_quantiles(bench: Bench) -> None:
+    values = bench.tame.astype(FLOAT64)
+    found = bench.report("inspect", bench.tame_file, "--quantiles", "0.1,0.9")["stats"]["quantiles"]
+    expect(np.array(found, FLOAT64), np.quantile(values, [0.1, 0.9]), rounded=True)
+
+
 def operations() -> list[Operation]:
     return [
         Operation("reduce absmax", _absmax, is_real),
@@ -92,4 +115,6 @@ def operations() -> list[Operation]:
         Operation("--scale ADDRESS", _dequantize, _takes_scales),
         Operation("--to-scale ADDRESS", _quantize, is_real),
         Operation("--round", _round, is_real),
+        Operation("inspect --quantiles", _inspect_quantiles, is_real),
+        Operation("diff's figures", _error_figures),
     ]
