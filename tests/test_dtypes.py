@@ -129,7 +129,11 @@ def test_any_part_of_a_packed_tensor_is_read(cli, monkeypatch, kind):
             found.dtype == reads_as
             and found.tobytes() == eval(f"values[{index}]", {"values": values}).tobytes()
         )
-    assert cli.json("inspect", "x.bin", *described)["tensors"][0]["storage"]["encoding"] == kind
+    (listed,) = cli.json("inspect", "x.bin", *described)["tensors"]
+    assert listed["storage"]["encoding"] == kind
+    assert f"--raw-dtype {kind}" in " ".join(
+        cli("check", "x.bin", *described, "--max", "0", code=1).out.split()
+    )
 
 
 def test_the_low_half_of_a_byte_comes_first(cli):

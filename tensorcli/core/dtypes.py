@@ -233,7 +233,7 @@ def dtype_name(dtype: DType) -> str:
         return "{" + ", ".join(f"{field}: {dtype_name(dtype[field])}" for field in dtype.names) + "}"
     if dtype.subdtype is not None:
         return f"{dtype_name(dtype.base)}{list(dtype.shape)}"
-    if dtype.kind in "SU" or is_opaque(dtype):
+    if dtype.kind in "SU" or (is_opaque(dtype) and dtype.name not in PACKED_TYPES):
         return dtype.str[1:]
     return _IEEE_E4M3 if dtype.name == "float8_e4m3" else dtype.name
 

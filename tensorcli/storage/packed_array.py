@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import PACKED_TYPES
+from tensorcli.core.dtypes import PACKED_TYPES, named
 from tensorcli.core.regions import Region, Shape, shape_of
 from tensorcli.core.spans import halves, plan_spans
 from tensorcli.core.tensor import Source
@@ -31,10 +31,8 @@ def _run(kind: str) -> tuple[int, int]:
 @cache
 def _values(kind: str) -> HostArray:
     """The value of each pattern."""
-    import ml_dtypes
-
     bits, reads_as = PACKED_TYPES[kind]
-    return np.arange(1 << bits, dtype=np.uint8).view(getattr(ml_dtypes, kind)).astype(reads_as)
+    return np.asarray(np.arange(1 << bits, dtype=np.uint8).view(named(kind)), reads_as)
 
 
 def _patterns(words: HostArray, kind: str) -> HostArray:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tensorcli.cli.self_test.inputs import Bench, exact
-from tensorcli.cli.self_test.judging import Operation, expect, is_real
+from tensorcli.cli.self_test.judging import Operation, expect, expect_figures, is_real
 from tensorcli.core.dtypes import FLOAT64, DType, accumulator, is_float, is_integer
 
 
