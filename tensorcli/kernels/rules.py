@@ -60,7 +60,7 @@ def beyond(dtype: DType, bound: int | float, is_upper: bool, backend: Backend, b
 
 
 def out_of_order(order: Order, backend: Backend, later: Array, earlier: Array) -> Array:
-    return order.keys(backend, later)[0] < order.keys(backend, earlier)[0]
+    return order.keys_and_nans(backend, later)[0] < order.keys_and_nans(backend, earlier)[0]
 
 
 class Breach(NamedTuple):
