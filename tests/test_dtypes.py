@@ -131,6 +131,7 @@ def test_any_part_of_a_packed_tensor_is_read(cli, monkeypatch, kind):
         )
     (listed,) = cli.json("inspect", "x.bin", *described)["tensors"]
     assert listed["storage"]["encoding"] == kind
+    assert f"{kind}, read as {reads_as}" in cli("inspect", "x.bin", *described).out
     assert f"--raw-dtype {kind}" in " ".join(
         cli("check", "x.bin", *described, "--max", "0", code=1).out.split()
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, dtype_name, named, native
+from tensorcli.core.dtypes import ML_DTYPES_FLOATS, DType, dtype_name, named, native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import InMemory, Source
@@ -55,7 +55,7 @@ def _dtype(value: Any) -> DType | None:
                     if isinstance(unit, bytes) and _TIME_UNIT.fullmatch(text := unit.decode("latin-1")):
                         return np.dtype(f"{order}{code}[{text}]")
         case Instance("numpy.dtype", (Global(name), *_), state=(_, "<" | "|" | "=", *_)):
-            if (name := name.removeprefix("ml_dtypes.")) in EXTENSION_FLOATS:
+            if (name := name.removeprefix("ml_dtypes.")) in ML_DTYPES_FLOATS:
                 return named(name)
     return None
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from tensorcli.core.dtypes import PACKED_TYPES
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports import phrases
@@ -53,9 +54,12 @@ class Card(Report):
         count = [] if info.shape is None else [counted(info.values, "value")]
         count += [] if info.nbytes is None else [format_size(info.nbytes)]
         encoding = f"{info.storage.encoding}, read as " if info.storage.encoding else ""
+        read_as = (
+            PACKED_TYPES[info.dtype].reads_as.name if encoding and info.dtype in PACKED_TYPES else info.dtype
+        )
         rows = [
             ("shape", [styled(phrases.shape_text(info))]),
-            ("dtype", wrap(styled(escape(encoding + info.dtype), ACCENT), room)),
+            ("dtype", wrap(styled(escape(encoding + read_as), ACCENT), room)),
             ("size", flow(map(styled, count), room, ", ")),
             ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
             ("storage", flow(map(styled, [info.storage.format, *phrases.storage_phrases(info)]), room, ", ")),
