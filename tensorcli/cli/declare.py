@@ -138,12 +138,12 @@ class Command(TyperCommand):
         formatter.write("\nExamples:\n" + "".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
 
 
-def build_command(name: str, function: Callable[..., None], examples: Sequence[str]) -> Command:
+def build_command(name: str, function: Callable[..., Any], examples: Sequence[str]) -> Command:
     flat = _flattened(function, "Options")
 
-    def callback(context: typer.Context, **given: Any) -> None:
+    def callback(context: typer.Context, **given: Any) -> Any:
         context.obj.parsed = context
-        _call(function, context.obj, given)
+        return _call(function, context.obj, given)
 
     first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
     signature = inspect.Signature([first, *(parameter for parameter, _ in flat.values())])

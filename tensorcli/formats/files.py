@@ -61,6 +61,10 @@ class Files:
         # The real path of the destination, if it exists and this job has locked it.
         self._locked: str | None = None
 
+    def adopt(self, container: Container, raw: RawOptions) -> None:
+        """Have a container that lies in no file answer to its path."""
+        self._containers[container.path, raw] = container
+
     def open(self, path: str, raw: RawOptions = NO_RAW_OPTIONS) -> Container:
         key = (STDIO if path == "/dev/stdin" else path, raw)
         if key not in self._containers:

@@ -1,13 +1,10 @@
-from typing import Annotated, Any, cast
+from typing import Annotated
 
-from tensorcli.cli import values
-from tensorcli.cli.declare import OptionGroup, Repeated, argument, flag, option
-from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
+from tensorcli.cli.declare import argument
+from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.options.comparing import ComparingOptions
 from tensorcli.cli.options.verdict import VerdictOptions
-from tensorcli.core.errors import TensorError
-from tensorcli.kernels.closeness import Tolerance
 from tensorcli.ops.commands.diff import diff
-from tensorcli.ops.compare.pairs import DiffOptions, Lining
 
 EXAMPLES = (
     "tensorcli diff samples/output.npy samples/golden.npy --rtol 1e-5",
@@ -16,97 +13,12 @@ EXAMPLES = (
 )
 
 
-def _cosine(text: str) -> float:
-    if not -1 <= (value := float(values.real(text))) <= 1:
-        raise TensorError(f"'{text}' is not a cosine, from -1 to 1")
-    return value
-
-
-def _tolerance(
-    rtol: Annotated[
-        float | None,
-        option("--rtol", read=values.amount, metavar="R", help="A value passes if |a - e| <= A + R * |e|."),
-    ] = None,
-    atol: Annotated[
-        float | None,
-        option("--atol", read=values.amount, metavar="A", help="The absolute part of that tolerance."),
-    ] = None,
-    ulp: Annotated[
-        int | None,
-        option(
-            "--ulp",
-            read=values.count,
-            metavar="N",
-            help="A value also passes within N steps of ACTUAL's type.",
-        ),
-    ] = None,
-    max_rel_l2: Annotated[
-        float | None,
-        option(
-            "--max-rel-l2",
-            read=values.amount,
-            metavar="X",
-            help="Judge each tensor as a whole: the norm of a - e is at most X times that of e.",
-        ),
-    ] = None,
-    min_cosine: Annotated[
-        float | None,
-        option(
-            "--min-cosine", read=_cosine, metavar="X", help="Likewise: the cosine of a and e is at least X."
-        ),
-    ] = None,
-    no_equal_nan: Annotated[bool, flag("--no-equal-nan", help="NaN does not equal NaN.")] = False,
-) -> Tolerance:
-    return Tolerance.asked(rtol, atol, ulp, max_rel_l2, min_cosine, equal_nan=not no_equal_nan)
-
-
-def _linings(
-    transpose: Annotated[
-        Repeated,
-        option(
-            "--transpose",
-            read=values.numbered(values.integers),
-            metavar="AXES",
-            help="Reorder the axes of ACTUAL, or with 2= those of EXPECTED.",
-        ),
-    ] = None,
-    reshape: Annotated[
-        Repeated,
-        option(
-            "--reshape",
-            read=values.numbered(values.open_shape),
-            metavar="SHAPE",
-            help="Then give that side this shape; one -1 is worked out.",
-        ),
-    ] = None,
-) -> tuple[Lining, Lining]:
-    sides: list[dict[str, Any]] = [{}, {}]
-    for key, given in (("transpose", transpose), ("reshape", reshape)):
-        for number, value in cast(list[tuple[int | None, Any]], given or ()):
-            if (number or 0) > 1 or sides[number or 0].setdefault(key, value) != value:
-                raise TensorError(f"--{key} is for ACTUAL or EXPECTED, once each", "Use 2= for EXPECTED.")
-    return Lining(**sides[0]), Lining(**sides[1])
-
-
 def command(
     actual: Annotated[str, argument("ACTUAL", "A tensor, group or file.")],
     expected: Annotated[str, argument("EXPECTED", "What it should equal, in any format.")],
     *,
-    tolerance: Annotated[Tolerance, OptionGroup(_tolerance, "Options")],
-    any_dtype: Annotated[
-        bool, flag("--any-dtype", help="Compare values even if the stored types differ.")
-    ] = False,
-    attrs: Annotated[bool, flag("--attrs", help="Compare attributes too.")] = False,
-    linings: Annotated[tuple[Lining, Lining], OptionGroup(_linings, "Options")],
-    squeeze: Annotated[bool, flag("--squeeze", help="Ignore axes of length 1.")] = False,
-    common: OnlyCommon = False,
+    options: ComparingOptions,
     exclude: Exclude = None,
-    table: Annotated[
-        bool, flag("--table", help="Show the size of every tensor's error, and where it first leaps.")
-    ] = False,
-    no_hints: Annotated[
-        bool, flag("--no-hints", help="Do not look for the reason why a tensor differs.")
-    ] = False,
     verdict: VerdictOptions,
     setup: Common,
 ) -> None:
@@ -115,21 +27,12 @@ def command(
     Exact by default. Exits 0 if they match; 1 if a value, shape, dtype or name differs; and 2 if there
     is nothing to compare or data cannot be read.
     """
-    options = DiffOptions(
-        tolerance,
-        any_dtype,
-        attrs,
-        measure=setup.call.json or table,
-        linings=linings,
-        squeeze=squeeze,
-        common=common,
-        hints=not no_hints,
+    if setup.call.json:
         # Scripts may rely on JSON listing the names as ACTUAL does.
-        reorders=table or not setup.call.json,
-    )
+        options = options._replace(measure=True, reorders=options.table)
     report = diff(setup.start(2, exclude), actual, expected, options)
     if verdict.junit is not None:
         from tensorcli.render.junit import diff_junit
 
         verdict.save(diff_junit(report))
-    verdict.announce(report, table=table)
+    verdict.announce(report, table=options.table)

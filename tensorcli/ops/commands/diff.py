@@ -191,7 +191,7 @@ def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> D
     hints, differ = _name_hints(rows) if options.hints else (), _Differ(work, options)
     comparisons = differ.over(only_common(rows) if options.common else rows)
     unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
-    leap = first_leap(comparisons) if options.measure else None
+    leap = first_leap(comparisons) if options.measure or options.table else None
     report = DiffReport(
         actual, expected, str(options.tolerance), comparisons, order, hints, unexplained, leap
     )

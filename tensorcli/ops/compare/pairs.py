@@ -31,6 +31,8 @@ class DiffOptions(NamedTuple):
     attrs: bool = False
     # Whether every figure is wanted of tensors that pass, which takes longer.
     measure: bool = False
+    # Whether the report is to have a row for every tensor.
+    table: bool = False
     # For ACTUAL and for EXPECTED.
     linings: tuple[Lining, Lining] = (Lining(), Lining())
     squeeze: bool = False
@@ -105,6 +107,11 @@ def squeezed(shape: Shape) -> Shape:
 
 def paired(engine: Engine, actual: Input, expected: Input, options: DiffOptions) -> Pair:
     tolerance = options.tolerance
+    if actual.is_scaled and tolerance.ulp is not None:
+        raise TensorError(
+            f"{actual.address} has scales that are a tensor, so --ulp has no one step to count",
+            "Use --atol or --max-rel-l2, or compare the stored values with --stored.",
+        )
     is_exact = not (tolerance.rtol or tolerance.atol or tolerance.judges_whole)
     as_stored = is_exact and actual.is_finer_than_float and actual.encoding == expected.encoding
     left, right = (

@@ -53,7 +53,7 @@ class Comparer:
         actual, expected = (tensor.dtype for tensor in tensors)
         if not tensors[0].size:
             return Proof(True, True)
-        if pair.options.measure or tolerance.judges_whole:
+        if pair.options.measure or pair.options.table or tolerance.judges_whole:
             # Only equality can spare the measuring, and a file's tensors tend to be all equal or all not.
             if self._last_was_unequal:
                 return Proof(False)
@@ -117,7 +117,7 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
         mismatches=found.mismatches,
         max_abs=found.max_abs,
         max_rel=found.max_rel,
-        max_ulp=found.max_ulp,
+        max_ulp=None if pair.actual.source.is_scaled and found.is_unequal else found.max_ulp,
         figures=figures,
         worst=found.worst,
         box=found.box,

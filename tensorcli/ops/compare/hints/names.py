@@ -77,7 +77,7 @@ def renamed_hints(actual: Shapes, expected: Shapes) -> list[Hint]:
     )
     if not (extra and missing):
         return []
-    candidates = [*_prefix_rules(extra, missing), *_separator_rules(extra, missing)]
+    candidates = [*_separator_rules(extra, missing), *_prefix_rules(extra, missing)]
     counts = {rules: _paired(rules, actual, expected) for rules in candidates}
     best = max(counts, key=counts.__getitem__, default=None)
     gained = 0 if best is None else counts[best] - (len(actual) - len(extra))

@@ -34,7 +34,9 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
         is_evidence = np.unique(expected).size > 1
     else:
         share = (np.count_nonzero(should_have_it) + 1) / (expected.size + 1)
-        is_evidence = (kinds >= 4 or count >= EVIDENCE_BITS) and -count * math.log2(share) >= EVIDENCE_BITS
+        # Among few kinds of value, any failure is likely to have this one. Stretches of them are not.
+        is_in_stretches = count >= EVIDENCE_BITS and np.count_nonzero(np.diff(failing)) * 4 <= count
+        is_evidence = (kinds >= 4 or is_in_stretches) and -count * math.log2(share) >= EVIDENCE_BITS
     if not is_evidence:
         return
     cause = "as if those values were never written"

@@ -1,0 +1,102 @@
+"""`tensorcli.load` and `tensorcli.assert_close`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from tensorcli.api.jobs import address_for, job
+from tensorcli.cli.keywords import comparison_settings, job_settings
+from tensorcli.core.blocks import plan_grid
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.regions import to_slices
+from tensorcli.ops.commands.diff import diff
+from tensorcli.ops.execute.passes import block_elements, fetch, read_pass
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.workspace import Workspace
+from tensorcli.render.verdicts import diff_text
+from tensorcli.render.words import escape
+
+
+class _ArrayLike(Protocol):
+    def __array__(self) -> Any: ...
+
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Tensors: TypeAlias = str | os.PathLike[str] | _ArrayLike | complex | Sequence[Any] | Mapping[Any, Any]
+
+
+def _array(work: Workspace, selected: Selected) -> Array:
+    source = work.open(selected)
+    with concerning(source.address):
+        source.require_named_type()
+        tensor = source.values()
+        array = np.empty(tensor.shape, tensor.dtype)
+        grid = plan_grid(tensor.shape, tensor.grain, block_elements(work.engine, [tensor]))
+        sweep = read_pass("reading", [tensor], len(grid), grid.block_elements)
+        for region, block in zip(grid, work.engine.map(partial(fetch, tensor), grid, sweep), strict=True):
+            array[to_slices(region) or ...] = block
+    return array
+
+
+def load(address: str | os.PathLike[str], **options: Any) -> Array | dict[str, Array]:
+    """The values at an address, such as "model.pt:fc.weight[:4]", in an array that is the caller's own.
+
+    A file, group or pattern of several tensors gives a dict, by their names within it. `options` are those
+    that describe an input on the command line, such as `decode=True` or `raw_dtype="f32"`.
+
+    Raises TensorError if the address cannot be read.
+    """
+    with job(job_settings(options), 1) as work:
+        (operand,) = work.select_all([os.fsdecode(address)])
+        operand.require_tensors()
+        tensors = operand.with_hard_links_followed().tensors()
+        if len(tensors) == 1:
+            return _array(work, tensors[0])
+        names = [each.relative_name for each in tensors]
+        if len(set(names)) < len(names):
+            # Several files have the same name.
+            names = [each.node.address for each in tensors]
+        return {name: _array(work, each) for name, each in zip(names, tensors, strict=True)}
+
+
+def assert_close(
+    actual: Tensors,
+    expected: Tensors,
+    rtol: float | None = None,
+    atol: float | None = None,
+    *,
+    ulp: int | None = None,
+    max_rel_l2: float | None = None,
+    min_cosine: float | None = None,
+    any_dtype: bool = False,
+    equal_nan: bool = True,
+    hints: bool = True,
+    **options: Any,
+) -> None:
+    """Compare as `tensorcli diff` does: exactly, unless a tolerance is given.
+
+    Each side is an address, a path, an array (NumPy's, or a torch tensor on the CPU), or a dict of arrays.
+    `options` are the others of `diff`, such as `transpose=(1, 0)`, `exclude=["optimizer.*"]` or `table=True`.
+
+    Raises AssertionError with the report if they differ, and TensorError if they cannot be compared.
+    """
+    # For pytest, which then shows the caller's line and not this function.
+    __tracebackhide__ = True
+    rules = {"rtol": rtol, "atol": atol, "ulp": ulp, "max_rel_l2": max_rel_l2, "min_cosine": min_cosine}
+    flags = {"any_dtype": any_dtype, "no_equal_nan": not equal_nan, "no_hints": not hints}
+    settings, comparing = comparison_settings(rules | flags | options)
+    notes: dict[str, None] = {}
+    with job(settings, 2, notes) as work:
+        sides = address_for(work, 0, "<actual>", actual), address_for(work, 1, "<expected>", expected)
+        report = diff(work, *sides, comparing)
+    if report.errors:
+        raise TensorError(report.errors[0])
+    if not report.ok:
+        lines = [
+            diff_text(report, table=comparing.table).rstrip("\n"),
+            *(f"note: {escape(text)}" for text in notes),
+        ]
+        raise AssertionError("\n".join(lines))

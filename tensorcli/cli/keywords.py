@@ -1,0 +1,91 @@
+"""Python's keyword arguments, read as the options of the same names, so that both mean the same."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from types import SimpleNamespace
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import typer
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import Command, OptionGroup, build_command, option
+from tensorcli.cli.options.common import Exclude
+from tensorcli.cli.options.comparing import ComparingOptions
+from tensorcli.cli.options.describing import ReadingOptions
+from tensorcli.core.dtypes import dtype_text
+from tensorcli.core.errors import TensorError
+from tensorcli.ops.compare.pairs import DiffOptions
+from tensorcli.ops.context import RunSettings
+from tensorcli.ops.select.reading import Reading
+
+
+class JobSettings(NamedTuple):
+    run: RunSettings
+    reading: Reading
+
+
+def _job(
+    reading: ReadingOptions,
+    exclude: Exclude = None,
+    threads: Annotated[int | None, option("--threads", read=values.positive, metavar="N", help="")] = None,
+    memory: Annotated[int | None, option("--memory", read=values.budget, metavar="SIZE", help="")] = None,
+) -> JobSettings:
+    if reading.everywhere.region == "padding":
+        raise TensorError("the region padding is only for print and check", "Use valid, no-padding or full.")
+    return JobSettings(RunSettings(threads=threads, memory=memory), reading._replace(exclude=exclude or ()))
+
+
+def _comparison(
+    job: Annotated[JobSettings, OptionGroup(_job, "")], options: ComparingOptions
+) -> tuple[JobSettings, DiffOptions]:
+    return job, options
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value)) or "()"
+    if isinstance(value, np.dtype | type):
+        return dtype_text(np.dtype(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _words(flag: str, value: Any) -> Iterator[str]:
+    if isinstance(value, bool | np.bool_):
+        yield from [flag] * bool(value)
+    elif isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value):
+        yield from (f"{flag}={item}" for item in value)
+    elif value is not None and not (isinstance(value, list) and not value):
+        yield f"{flag}={_text(value)}"
+
+
+@cache
+def _command(function: Callable[..., Any]) -> Command:
+    return build_command("python", function, ())
+
+
+def _read(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
+    command = _command(function)
+    known, words = {flag for parameter in command.params for flag in parameter.opts}, []
+    for key, value in keywords.items():
+        if (flag := f"--{key.replace('_', '-')}") not in known:
+            raise TensorError(
+                f"there is no option '{key}'", "They are named as on the command line, with _ for -."
+            )
+        words += _words(flag, value)
+    try:
+        with command.make_context("python", words, obj=SimpleNamespace()) as context:
+            return command.invoke(context)
+    except typer.TyperException as error:
+        raise TensorError(error.format_message().rstrip(".")) from None
+
+
+def job_settings(keywords: Mapping[str, Any]) -> JobSettings:
+    settings: JobSettings = _read(_job, keywords)
+    return settings
+
+
+def comparison_settings(keywords: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
+    settings: tuple[JobSettings, DiffOptions] = _read(_comparison, keywords)
+    return settings
