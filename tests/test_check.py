@@ -1,3 +1,5 @@
+import shlex
+
 import h5py
 import numpy as np
 import pytest
@@ -98,3 +100,64 @@ def test_it_never_vouches_for_what_it_did_not_see(cli):
 def test_the_order_of_quantized_integers_beyond_float64(cli):
     np.save("a.npy", [2**62 + 1, 2**62])
     cli("check", "a.npy", "--sorted", "--fixed-point", 32, code=1)
+
+
+def test_floats_inside_records_and_sequences_are_read(cli):
+    records = np.zeros(3, [("id", "i4"), ("at", [("xy", "f4", 2)])])
+    with h5py.File("f.h5", "w") as file:
+        file["ok"], file["records"] = [1.0], records
+        file.create_dataset("ragged", (2,), h5py.vlen_dtype("f8"))[1] = [1.0, 2.0]
+    assert len(cli.json("check", "f.h5")["tensors"]) == 3
+    with h5py.File("f.h5", "a") as file:
+        records["at"]["xy"][2, 1] = np.nan
+        file["records"][...], file["ragged"][1] = records, [1.0, np.inf, 3.0]
+    found = cli.json("check", "f.h5", code=1)["tensors"]
+    firsts = {each["name"]: [failure["first_index"] for failure in each["failures"]] for each in found}
+    assert firsts == {"ok": [], "ragged": [[1]], "records": [[2]]}
+    assert "pass over records" in cli("check", "f.h5", "--min", 0).err
+
+
+def test_what_is_passed_over_is_named_with_the_reason(cli):
+    with h5py.File("f.h5", "w") as file:
+        file["null"], file["long"], file["short"], file["text"] = (
+            h5py.Empty("f4"),
+            [1.0, 2.0],
+            [np.nan],
+            ["a", "b"],
+        )
+    assert {each["address"]: each["reason"] for each in cli.json("check", "f.h5[1:]")["skipped"]} == {
+        "f.h5:null": "without values",
+        "f.h5:short": "with no value selected",
+        "f.h5:text": "without numbers",
+    }
+    assert "f.h5:short" in cli("diff", "f.h5[1:]", "f.h5[1:]").err
+    assert "no tensor was checked" in cli.fails("check", "f.h5:null")
+
+
+def test_bytes_that_may_be_floats_are_never_passed(cli):
+    with h5py.File("f.h5", "w") as file:
+        file["ok"], file["bf16"] = [1.0], np.uint16([0x7FC0]).view("V2")
+    assert "--view bfloat16" in cli.fails("check", "f.h5")
+    cli("check", "f.h5", "--view", "bfloat16", code=1)
+    cli.fails("diff", "f.h5", "f.h5", "--no-equal-nan")
+
+
+def test_says_when_the_order_is_only_by_name(cli):
+    np.savez("run.npz", stem=[np.nan], head=[np.nan])
+    cli("copy", "run.npz", "run.safetensors")
+    for path, order, first in (("run.npz", "recorded", "stem"), ("run.safetensors", "name", "head")):
+        text = cli("check", path, code=1).out
+        assert text.startswith(f"FAIL {path}:{first}") and ("by name" in text) == (order == "name")
+        assert cli.json("check", path, code=1)["order"] == order
+
+
+@pytest.mark.parametrize(("index", "channels"), [("", []), ("[3:]", []), ("", ["--channels", 3])])
+def test_a_stray_write_is_placed_in_its_buffer(cli, index, channels):
+    array, at = np.zeros((4, 9, 3) if channels else (2, 9, 12), "i1"), [3, 5, 1] if channels else [1, 5, 11]
+    array[tuple(at)] = 77
+    np.save("x.npy", array)
+    words = ["check", f"x.npy{index}", "--padding", 1, *channels, "--region", "padding", "--max", 0]
+    assert cli.json(*words, code=1)["tensors"][0]["failures"][0]["buffer_index"] == at
+    text = cli(*words, code=1).out
+    assert f"77 at {at} of the buffer" in text and ">(77)<" in text
+    assert "(77)" in cli(*shlex.split(text[text.index("tensorcli print") :].splitlines()[0])[1:]).out

@@ -171,6 +171,9 @@ def test_a_planted_fault_gets_its_hint(cli, fault, kind, dtypes, rank, level, nu
     if is_noisy and fault is byte_swapped:
         actual, words = with_noise(random, expected, level)
         actual = actual.byteswap()
+    elif is_noisy and fault is unwritten:
+        noisy, words = with_noise(random, expected, level)
+        actual = np.where(actual == expected, noisy, actual)
     elif is_noisy:
         actual, words = with_noise(random, actual, level)
     if fault is scaled and "--min-cosine" in words:

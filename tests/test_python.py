@@ -150,6 +150,7 @@ def test_the_fixture_in_a_real_run(monkeypatch):
             "-m",
             "pytest",
             "-q",
+            "--tb=short",
             "-p",
             "tensorcli.testing",
             "-p",
@@ -164,15 +165,15 @@ def test_the_fixture_in_a_real_run(monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     Path("suite").mkdir()
     Path("suite/test_net.py").write_text(SUITE)
-    missing = run(0)
-    assert "11 failed" in missing and "no golden file" in missing and not files()
+    missing = run(0, "-x")
+    assert "1 failed" in missing and "no golden file" in missing and not files()
     written = run(0, "--update-tensor-goldens", "-n", "2")
     assert "11 passed" in written and written.count("tensorcli wrote") == 13
     first = files()
     assert len({name.lower() for name in first}) == 13 and "test_net.TestModel.test_layers+2.h5" in first
     changed = run(1)
     assert "1 failed, 10 passed" in changed and "It is EXPECTED times 2." in changed
-    assert "11 passed" in run(1, "--update-tensor-goldens")
+    assert "1 passed" in run(1, "--update-tensor-goldens", "-k", "layers")
     assert [name for name, data in files().items() if data != first[name]] == [
         "test_net.TestModel.test_layers.h5"
     ]

@@ -1,6 +1,14 @@
 """Comparing two opened tensors."""
 
-from tensorcli.core.dtypes import DType, component, is_inexact, is_long_double, is_number
+from tensorcli.core.dtypes import (
+    DType,
+    component,
+    is_inexact,
+    is_long_double,
+    is_number,
+    may_be_narrow_float,
+    require_number,
+)
 from tensorcli.core.facts import label_conflict
 from tensorcli.core.floats import float_format
 from tensorcli.engines.base import Engine
@@ -80,9 +88,9 @@ class Comparer:
             return result, None
         if not options.any_dtype and (conflict := label_conflict(actual.node.labels, expected.node.labels)):
             return result._replace(status="dtype", detail=conflict), None
-        if not options.tolerance.equal_nan:
-            # Bytes that may be floats may be NaN.
-            actual.require_named_type()
+        if not options.tolerance.equal_nan and may_be_narrow_float(left.dtype):
+            # Equal bytes may still be NaN.
+            require_number(left.dtype, "--no-equal-nan")
         result = result._replace(
             count_all=left.size,
             mismatches=0,

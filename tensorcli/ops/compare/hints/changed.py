@@ -27,6 +27,7 @@ _NARROW = {"bfloat16": FLOAT_FORMATS["bfloat16"], "float16": FLOAT_FORMATS["floa
 _NARROW["tf32"] = FLOAT_FORMATS["float32"]._replace(mantissa_bits=10)
 _ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "rounded": np.rint,
+    "rounded, by way of float32,": np.rint,
     "rounded, with ties away from zero,": lambda steps: np.trunc(steps + np.copysign(0.5, steps)),
     "truncated": np.trunc,
 }
@@ -95,13 +96,16 @@ def precision_hints(case: Case) -> Iterator[Hint]:
     if not all(is_float(values.dtype) for values in case.sample) or (real := _real_sample(case)) is None:
         return
     actual, expected = case.sample[0], real[1]
+    as_float32 = expected.astype(np.float32).astype(FLOAT64)
     few = np.flatnonzero(case.failing_in_sample)[:64]
 
     def fits(name: str, how: str) -> bool:
         form, to_whole = _NARROW[name], _ROUNDINGS[how]
-        if few.size and not case.may_pass(actual[few], _rounded(expected[few], form, to_whole)):
+        # Hardware, and most libraries, round float64 to float32 first.
+        values = expected if how == "rounded" else as_float32
+        if few.size and not case.may_pass(actual[few], _rounded(values[few], form, to_whole)):
             return False
-        return case.explains(actual, _rounded(expected, form, to_whole), case.sample, 3)
+        return case.explains(actual, _rounded(values, form, to_whole), case.sample, 3)
 
     for how in _ROUNDINGS:
         if names := [name for name in _NARROW if fits(name, how)]:
