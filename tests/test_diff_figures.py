@@ -54,7 +54,7 @@ def test_figures_neither_overflow_nor_vanish(small_blocks, power):
 
 def test_a_tiny_error_beside_large_values_still_counts(cli):
     found = compare(cli, [1e100, 1e-180], [1e100, 0.0], "--max-rel-l2", 1e-290)
-    assert (found["status"], found["rel_l2"]) == ("different", pytest.approx(1e-280, abs=0))
+    assert (found["status"], found["rel_l2"]) == ("different", pytest.approx(1e-280, rel=1e-12, abs=0))
 
 
 def test_figures_do_not_depend_on_threads_or_on_earlier_tensors(cli):

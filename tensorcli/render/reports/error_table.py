@@ -114,7 +114,8 @@ class ErrorTable(Report):
                     styled(figures(texts)),
                     pad_right(bar, _BAR_CELLS) + styled(f" {_LEAP}" * is_leap, BAD),
                 ]
-            yield joined(spaces(len(GAP)), [*parts, styled(remark or _LEAP * (is_leap and not texts))])
+            parts += [styled(remark), styled(_LEAP * (is_leap and not texts), BAD)]
+            yield joined(spaces(len(GAP)), filter(None, parts))
 
 
 def _verdict(comparison: Comparison) -> Line:
