@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from tensorcli.formats import table
 from tensorcli.storage import renaming
 from tensorcli.storage.transaction import Transaction
 from tests.destinations import tree
+from tests.forked import forked, listing_calls, signal_at_call
 from tests.format_samples import listing
 
 pytest.importorskip("zarr")
@@ -122,3 +125,18 @@ def test_without_locks_two_writers_do_not_share_a_draft(no_locks):
         change.close()
     assert Path("x.bin").read_text() == "first"
     assert sorted(os.listdir()) == ["new.npz", "old.npz", "x.bin"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux exchanges folders in one step")
+def test_a_kill_at_any_moment_leaves_the_old_folder_or_the_new(cli):
+    words = ("copy", "new.npz", "x/", "--overwrite", "--threads", "1")
+    cli("copy", "old.npz", "x/")
+    old = tree("x")
+    calls = forked(*words, given=[listing_calls()]).out.split()
+    new, left = tree("x"), []
+    for moment in range(calls.index("mkdir"), len(calls), 3):
+        cli("copy", "old.npz", "x/", "--overwrite")
+        assert sorted(os.listdir()) == ["new.npz", "old.npz", "x"]
+        forked(*words, given=[signal_at_call(signal.SIGKILL, moment)], code=None)
+        left.append(tree("x"))
+    assert all(each in (old, new) for each in left) and old in left and new in left
