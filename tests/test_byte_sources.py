@@ -128,4 +128,4 @@ def test_a_distant_hdf5_file_cannot_reach_the_local_disk(cli, move_to_memory, na
         file.create_dataset("raw", (4,), "f8", external=[(os.path.abspath("near.bin"), 0, 32)])
     assert cli("reduce", f"far/x.h5:{name}").out == "4.0\n"
     move_to_memory()
-    assert "no local file" in cli.fails("reduce", f"far/x.h5:{name}")
+    assert "near." in cli.fails("reduce", f"far/x.h5:{name}")

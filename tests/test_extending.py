@@ -33,7 +33,7 @@ def test_the_example_format():
     assert re.search(r"optical flow +\.flo \(read only\)", run("--help"))
     assert run("__complete", "bash", "tensorcli print motion:", "").split() == ["u", "v"]
     assert "reads optical flow, but does not write it" in run("copy", "motion:u", "new.flo:u", code=2)
-    Path("unknown").write_bytes(bytes(range(128, 255)))
-    assert "optical flow" in run("inspect", "unknown", code=2)
+    Path("other.flo").write_bytes(bytes(range(128)))
+    assert "optical flow" in run("inspect", "other.flo", code=2)
     Path("cut.flo").write_bytes(Path("motion").read_bytes()[:-1])
     assert "truncated" in run("inspect", "cut.flo", code=2)
