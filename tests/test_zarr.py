@@ -13,6 +13,7 @@ import pytest
 
 from tensorcli.core.dtypes import EXTENSION_FLOATS, named
 from tensorcli.core.errors import TensorError
+from tensorcli.formats import table
 from tests.conftest import spawn
 from tests.format_samples import (
     PADDED,
@@ -270,6 +271,7 @@ def test_without_the_extra_it_says_how_to_install_it(cli, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("tensorcli.formats.zarr")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "zarr", None)
+    monkeypatch.setattr(table, "_module", table._module.__wrapped__)
     assert "[zarr]" in cli.fails("inspect", "x.zarr")
     assert "[zarr]" in cli.fails("copy", "x.npy", "y.zarr")
 
