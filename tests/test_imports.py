@@ -6,6 +6,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
+import rich.segment
 
 SLOW = {
     *("h5py", "hdf5plugin", "zarr", "ml_dtypes", "deflate", "zstandard", "cupy", "dask", "distributed"),
@@ -13,6 +14,8 @@ SLOW = {
     *("asyncio", "logging", "hashlib", "zipfile", "xml.etree.ElementTree"),
 }
 ALWAYS = {"numpy", "typer"}
+# Older versions of Rich bring logging.
+RICH = {"rich", "logging"} if hasattr(rich.segment, "getLogger") else {"rich"}
 
 
 def slow_imports(line):
@@ -47,7 +50,7 @@ def test_a_plain_npy_job(line):
 @pytest.mark.parametrize("line", ["inspect x.npy --stats", "print x.npy", "diff x.npy x.npy", "check x.npy"])
 def test_a_report_for_people_adds_only_rich(line):
     np.save("x.npy", np.ones((2, 2), np.float32))
-    assert slow_imports(line) == ALWAYS | {"rich"}
+    assert slow_imports(line) == ALWAYS | RICH
 
 
 def test_what_other_jobs_add():
@@ -56,5 +59,5 @@ def test_what_other_jobs_add():
         file["t"] = np.ones(3)
     # The pool of threads brings logging.
     assert slow_imports("reduce large.npy --threads 2") == ALWAYS | {"logging"}
-    assert slow_imports("print large.npy[:3] --color always") == ALWAYS | {"rich"}
+    assert slow_imports("print large.npy[:3] --color always") == ALWAYS | RICH
     assert slow_imports("reduce x.h5") - {"logging"} == ALWAYS | {"h5py"}

@@ -103,7 +103,10 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
     folder = resources.scratch.new_path()
     os.mkdir(folder)
     variables = {**dask.config.get(_BEFORE_SPAWNING), **_worker_settings()}
-    before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
+    before = {
+        name: os.environ.get(name)
+        for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT")
+    }
     # A worker that is started again sets them again.
     cleanup.callback(_restore_environment, before)
     settings = {**_LOCAL_SETTINGS, "temporary-directory": folder, _BEFORE_SPAWNING: variables}
