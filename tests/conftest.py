@@ -91,7 +91,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         is_setting = name.startswith("TENSORCLI_") and not name.startswith("TENSORCLI_REFERENCE")
-        if is_setting or name in ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES"):
+        if is_setting or name in ("NO_COLOR", "FORCE_COLOR", "COLORTERM", "COLUMNS", "LINES"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 

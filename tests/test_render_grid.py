@@ -1,4 +1,4 @@
-"""The pretty format and the heatmap."""
+"""The pretty format."""
 
 import re
 
@@ -95,27 +95,3 @@ def test_all_shows_each_value_once(cli, small_blocks, shape):
 def test_an_empty_tensor(cli, options):
     np.save("x.npy", np.zeros((2, 0)))
     assert cli("print", "x.npy", *options).out == "x.npy  (2, 0)  float64\n\nNo values.\n"
-
-
-def test_heatmap_cells_are_the_means_of_their_bins(cli):
-    np.save("x.npy", np.repeat([[1e308], [0.0], [-1e308]], 40, axis=0) * np.ones(8))
-    text = cli("print", "x.npy", "--heatmap", "--memory", "16K").out
-    assert re.search(r"\n +0 █{8}\n", text) and re.search(r"\n +60 ▒{8}\n", text)
-    assert re.search(r"\n117 ·{8}\n", text) and "-1e+308 ·░▒▓█ 1e+308" in text
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_heatmap_hides_no_nan_or_inf(cli, order):
-    values = np.ones((50, 9, 33, 70), np.float32, order)
-    values[27, 4, 17, 41], values[49, 8, 32, 69], values[0, 0, 0, 0] = np.nan, np.inf, -np.inf
-    np.save("x.npy", values)
-    text = cli("print", "x.npy", "--heatmap", "--memory", "8M").out
-    cells = "".join(line for line in text.splitlines() if re.match(r" *\d+ [▒N+-]", line))
-    assert [cells.count(sign) for sign in "N+-"] == [1, 1, 1]
-    assert "N 1 NaN" in text and "+ 1 +Inf" in text and "- 1 -Inf" in text
-
-
-def test_heatmap_keeps_padding_out_of_its_scale(cli):
-    np.save("x.npy", np.pad([[1.0, 2.0]], 1, constant_values=1e9))
-    text = cli("print", "x.npy", "--heatmap", "--padding", "1", "--region", "full").out
-    assert "1 //··██//" in text and "1 ··░░▒▒▓▓██ 2" in text

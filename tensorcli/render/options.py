@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from tensorcli.core.picturing import HeatOptions
 from tensorcli.render.words import Precision
 
 
@@ -10,6 +11,7 @@ class PrintOptions(NamedTuple):
     precision: Precision = None
     hex: bool = False
     heatmap: bool = False
+    heat: HeatOptions = HeatOptions()
     all: bool = False
     align: bool = True
     element_delim: str = " "

@@ -29,7 +29,7 @@ def show_tensor(terminal: Terminal, display: Display, options: PrintOptions, *, 
     elif options.heatmap and display.values.size:
         from tensorcli.render.reports.heatmap import HeatMap
 
-        terminal.show(HeatMap(display, options), _GRID_WIDTH)
+        terminal.show(HeatMap(display, options.heat, every_slice=options.all), _GRID_WIDTH)
     else:
         from tensorcli.render.reports.pretty import TensorGrid
 

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 ColorMode = Literal["auto", "always", "never"]
 # The width of a file or a pipe for a report, which then keeps each item on one line for grep.
 UNLIMITED = 1 << 16
-_ASCII_DRAWING = str.maketrans("│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇", "||`-===x.~:><~:+%#_.,:-=+")
+_ASCII_DRAWING = str.maketrans("│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇▀▄≤≥", "||`-===x.~:><~:+%#_.,:-=+#_<>")
 _ERASE_LINE = "\r\x1b[K"
 # A long report goes out in parts of about so many segments, and so needs little memory.
 _SEGMENTS_AT_A_TIME = 2048
 
 
-def make_console(width: int, *, color: bool) -> "Console":
+def make_console(width: int, *, color: bool, true_color: bool = False) -> "Console":
     """A console that reads nothing in a name as markup, and nothing from the environment."""
     from rich.console import Console
 
@@ -32,7 +32,7 @@ def make_console(width: int, *, color: bool) -> "Console":
         file=io.StringIO(),
         width=width,
         height=UNLIMITED,
-        color_system="256" if color else None,
+        color_system=("truecolor" if true_color else "256") if color else None,
         force_terminal=color,
         no_color=False,
         force_jupyter=False,
@@ -97,7 +97,9 @@ class Terminal:
         return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
     def console(self, stream: TextIO, piped_width: int) -> "Console":
-        return make_console(terminal_width(stream, piped_width), color=self.has_color(stream))
+        true_color = os.environ.get("COLORTERM", "").lower() in ("truecolor", "24bit")
+        width = terminal_width(stream, piped_width)
+        return make_console(width, color=self.has_color(stream), true_color=true_color)
 
     def write(self, data: str | bytes) -> None:
         """Results, to stdout."""

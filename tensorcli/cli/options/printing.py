@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, choice, flag, option
+from tensorcli.cli.options.heat import Heat
 from tensorcli.render.options import PrintOptions
 
 
@@ -29,7 +30,7 @@ def _printing(
     all: Annotated[bool, flag("--all", help="Leave nothing out of the grid.")] = False,
     hex: Annotated[bool, flag("--hex", help="Show the stored bits.")] = False,
     heatmap: Annotated[
-        bool, flag("--heatmap", help="Show each slice as coloured cells. No NaN or Inf is hidden.")
+        bool, flag("--heatmap", help="Show each slice as coloured cells. No outlier or NaN is hidden.")
     ] = False,
     no_align: Annotated[bool, flag("--no-align", help="In plain: do not pad values to one width.")] = False,
     element_delim: Annotated[
@@ -50,10 +51,18 @@ def _printing(
             help="In plain: what follows each row and slice; a newline by default.",
         ),
     ] = None,
+    *,
+    heat: Heat,
 ) -> PrintOptions:
     delimiters = {"element_delim": element_delim, "row_delim": row_delim}
     options = PrintOptions(
-        format=format, precision=precision, hex=hex, heatmap=heatmap, all=all, align=not no_align
+        format=format,
+        precision=precision,
+        hex=hex,
+        heatmap=heatmap or heat.is_asked,
+        heat=heat,
+        all=all,
+        align=not no_align,
     )
     return options._replace(**{key: text for key, text in delimiters.items() if text is not None})
 

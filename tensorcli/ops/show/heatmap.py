@@ -1,124 +1,115 @@
-"""Slices reduced to bins for a heatmap. Every value is read, so that no NaN or Inf can hide."""
+"""Slices pooled into the cells of a heat map. Every value is read, so that no outlier or NaN can hide."""
 
 import math
-from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import Backend, HostArray
+from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import plan_grid
-from tensorcli.core.border import Zone
-from tensorcli.core.dtypes import FLOAT64, is_complex, require_number
-from tensorcli.core.regions import Region, c_strides, flat_boxes, size_of, whole
+from tensorcli.core.dtypes import require_number
+from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.regions import Region, c_strides, flat_boxes, size_of
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
+from tensorcli.kernels.pooling import Pooled, Pooler, Pools, Runs, drawn_values
 from tensorcli.ops.execute.passes import read_pass
 from tensorcli.ops.show.display import Display, SliceAxes
 
-
-class Bin(NamedTuple):
-    """How many slices, rows and columns one bin takes. It takes all channels."""
-
-    slices: int
-    rows: int
-    columns: int
+# About so many values tell what is usual in a map.
+_SAMPLE = 1000
 
 
-class Plane(IntEnum):
-    """What is added up in each bin."""
+class Cell(NamedTuple):
+    """How many slices, rows and columns one cell takes. It takes all channels."""
 
-    # The finite values that set the colour, and their number.
-    TOTAL = 0
-    FINITE = 1
-    NAN = 2
-    POSINF = 3
-    NEGINF = 4
-    INVALID = 5
-    PADDING = 6
+    slices: int = 1
+    rows: int = 1
+    columns: int = 1
 
 
-class Heat(NamedTuple):
-    # By panel, row and column; NaN where a bin has no finite value to show.
-    means: HostArray
-    # By `Plane`, then as the means.
-    counts: HostArray
+class Box(NamedTuple):
+    """Consecutive slices, counted in C order, and consecutive rows and columns of each. None is empty."""
+
+    slices: range
+    rows: range
+    columns: range
+
+    @classmethod
+    def all_of(cls, display: Display) -> "Box":
+        return cls._make(map(range, display.axes.lengths[:3]))
+
+    def cells(self, cell: Cell) -> tuple[int, ...]:
+        return tuple(divide_up(len(span), size) for span, size in zip(self, cell, strict=True))
 
 
-class _HeatPass(NamedTuple):
+def divide_up(length: int, parts: int) -> int:
+    return -(-length // max(1, parts))
+
+
+def _sample_steps(lengths: tuple[int, ...]) -> list[int]:
+    steps = [1] * len(lengths)
+    while math.prod(counts := list(map(divide_up, lengths, steps))) > 2 * _SAMPLE:
+        axis = counts.index(max(counts))
+        # Odd steps do not fall into step with tiles.
+        steps[axis] = 2 * steps[axis] + 1
+    return steps
+
+
+class _Pooling(NamedTuple):
     values: Tensor
     zones: Tensor | None
-    border_only: bool
     axes: SliceAxes
-    size: Bin
-    first_slice: int
-
-    @property
-    def divisor(self) -> float:
-        """A power of two that keeps the totals of float64 from overflowing."""
-        count = math.prod(self.size) * self.axes.lengths.channels
-        return 2.0 ** (count - 1).bit_length()
+    box: Box
+    cell: Cell
+    pooler: Pooler
+    sample_steps: list[int]
 
 
-def _planes(heat_pass: _HeatPass, region: Region) -> dict[Plane, HostArray]:
-    block = heat_pass.values.read(region)
-    values = (np.abs(block) if is_complex(block.dtype) else block).astype(FLOAT64)
-    shown = np.isfinite(values)
-    planes = {}
-    if not shown.all():
-        planes = {
-            Plane.NAN: np.isnan(values),
-            Plane.POSINF: values == np.inf,
-            Plane.NEGINF: values == -np.inf,
-        }
-    if heat_pass.zones is not None:
-        zones = heat_pass.zones.read(region)
-        if heat_pass.border_only:
-            planes = {plane: found & (zones == Zone.PADDING) for plane, found in planes.items()}
-            shown = shown & (zones == Zone.PADDING)
-        else:
-            planes |= {Plane.INVALID: zones == Zone.INVALID, Plane.PADDING: zones == Zone.PADDING}
-            shown = shown & (zones == Zone.VALID)
-    return planes | {Plane.TOTAL: np.where(shown, values / heat_pass.divisor, 0), Plane.FINITE: shown}
+def _pool_block(job: _Pooling, backend: Backend, region: Region) -> tuple[Any, ...]:
+    """The arguments of `Pools.add`."""
+    lead, rows, columns = job.axes.split(region)
+    slices = np.zeros(1, np.int64)
+    for span, stride in zip(lead, c_strides(job.axes.lead), strict=True):
+        slices = np.add.outer(slices, np.arange(span.start, span.stop) * stride).reshape(-1)
+    places = [slices, np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)]
+    runs = [Runs.of(at - span.start, size) for at, span, size in zip(places, job.box, job.cell, strict=True)]
+    sampled = [
+        np.flatnonzero(at % step == step // 2) for at, step in zip(places, job.sample_steps, strict=True)
+    ]
+    starts = [run.starts for run in runs]
+    # Channels lie along the row.
+    channels = job.axes.lengths_of(region).channels
+    starts[2], sampled[2] = starts[2] * channels, sampled[2] * channels
+    shape = (len(slices), len(rows), -1)
+    zones = None if job.zones is None else job.zones.read(region).reshape(shape)
+    with np.errstate(all="ignore"):
+        values = drawn_values(job.values.read(region).reshape(shape))
+        return [run.cells for run in runs], *job.pooler.pool(values, zones, starts, sampled)
 
 
-def _bin_block(heat_pass: _HeatPass, backend: Backend, region: Region) -> tuple[list[HostArray], HostArray]:
-    """The bins that a block touches on each of the three axes, and its sums for them."""
-    lead, rows, columns = heat_pass.axes.split(region)
-    slices = np.array([-heat_pass.first_slice])
-    for span, stride in zip(lead, c_strides(heat_pass.axes.lead), strict=True):
-        slices = np.add.outer(slices, np.array(span) * stride).reshape(-1)
-    positions = (slices, np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop))
-    bins = [places // size for places, size in zip(positions, heat_pass.size, strict=True)]
-    starts = [np.flatnonzero(np.diff(numbers, prepend=-1)) for numbers in bins]
-    channels = heat_pass.axes.lengths_of(region).channels
-    sums = np.zeros((len(Plane), *map(len, starts)))
-    for plane, block in _planes(heat_pass, region).items():
-        part = np.add.reduceat(block.reshape(len(slices), len(rows), -1), starts[2] * channels, 2, FLOAT64)
-        sums[plane] = np.add.reduceat(np.add.reduceat(part, starts[1], 1), starts[0], 0)
-    return [numbers[first] for numbers, first in zip(bins, starts, strict=True)], sums
-
-
-def measure_heat(display: Display, slices: range, size: Bin) -> Heat:
-    """Bins for some consecutive slices, counted in C order."""
+def pool(display: Display, box: Box, cell: Cell, options: HeatOptions, within: Box | None = None) -> Pooled:
+    """Reads only the box. If it is one of several parts of a map, `within` is the whole."""
     values, axes, engine = display.values, display.axes, display.engine
-    require_number(values.dtype, "--heatmap")
-    heat_pass = _HeatPass(values, display.zones, display.region == "padding", axes, size, slices.start)
-    lengths = (len(slices), axes.lengths.rows, axes.lengths.columns)
-    totals = np.zeros((len(Plane), *(-(-length // step) for length, step in zip(lengths, size, strict=True))))
-    for lead in flat_boxes(axes.lead, slices.start, slices.stop):
-        box = (*lead, *whole(values.shape[len(lead) :]))
-        part = sliced(values, box)
+    require_number(values.dtype, "a heat map")
+    volume = math.prod(cell) * axes.lengths.channels
+    pooler = Pooler(options.averages, volume, options.spread.log, display.region == "padding")
+    job = _Pooling(
+        values, display.zones, axes, box, cell, pooler, _sample_steps(tuple(map(len, within or box)))
+    )
+    pools = Pools(pooler, box.cells(cell))
+    for lead in flat_boxes(axes.lead, box.slices.start, box.slices.stop):
+        outer = (*lead, *axes.region((), box.rows, box.columns))
+        part = sliced(values, outer)
         grid = plan_grid(part.shape, part.grain, display.block_size)
         regions = (
-            tuple(outer[span.start : span.stop] for outer, span in zip(box, block, strict=True))
+            tuple(edge[span.start : span.stop] for edge, span in zip(outer, block, strict=True))
             for block in grid
         )
-        sweep = read_pass("binning", [values], len(grid), grid.block_elements)._replace(
-            total_bytes=size_of(box) * values.dtype.itemsize, computes=False
+        sweep = read_pass("pooling", [values], len(grid), grid.block_elements)._replace(
+            total_bytes=size_of(outer) * values.dtype.itemsize, computes=False
         )
-        for bins, sums in engine.map(partial(_bin_block, heat_pass), regions, sweep):
-            totals[np.ix_(np.arange(len(Plane)), *bins)] += sums
-    with np.errstate(all="ignore"):
-        return Heat(totals[Plane.TOTAL] / totals[Plane.FINITE] * heat_pass.divisor, totals)
+        for found in engine.map(partial(_pool_block, job), regions, sweep):
+            pools.add(*found)
+    return pools.finished()

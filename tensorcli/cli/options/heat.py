@@ -1,0 +1,59 @@
+"""The options of a heat map, wherever it is drawn. Two of them set a histogram's bins too."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from tensorcli.cli import values
+from tensorcli.cli.declare import OptionGroup, choice, flag, option
+from tensorcli.core.errors import TensorError
+from tensorcli.core.picturing import HeatOptions, Spread
+
+
+def _ends(text: str) -> tuple[float | None, float | None]:
+    parts = re.split(r"\s*(?:,|:|\.\.)\s*|\s+", text.strip(" []()"))
+    if len(parts) != 2 or not any(parts):
+        raise TensorError(f"'{text}' is not a range, such as -1,1, or 0, to leave an end to the data")
+    low, high = (values.scale(part) if part else None for part in parts)
+    if not all(end is None or math.isfinite(end) for end in (low, high)):
+        raise TensorError(f"'{text}' has an end that is not finite", "Leave that end out, as in --range 0,")
+    if low is not None and high is not None and low >= high:
+        raise TensorError(f"'{text}' is not a range: LOW must be below HIGH")
+    return low, high
+
+
+def _spread(
+    value_range: Annotated[
+        Any,
+        option(
+            "--range",
+            read=_ends,
+            metavar="LOW,HIGH",
+            help="The ends of the scale. One that is left out is the data's.",
+        ),
+    ] = None,
+    log_scale: Annotated[bool, flag("--log", help="Use a log scale, on each side of zero.")] = False,
+) -> Spread:
+    low, high = value_range or (None, None)
+    return Spread(low, high, log_scale)
+
+
+HistogramSpread = Annotated[Spread, OptionGroup(_spread, "Options")]
+
+
+def _heat(
+    *,
+    pool: Annotated[
+        Any,
+        choice(
+            "--pool",
+            among=("extreme", "mean"),
+            help="What a cell of many values shows: by default the extreme, which hides no outlier.",
+        ),
+    ] = None,
+    spread: Annotated[Spread, OptionGroup(_spread, "Heat maps")],
+) -> HeatOptions:
+    return HeatOptions(spread, averages=pool == "mean")
+
+
+Heat = Annotated[HeatOptions, OptionGroup(_heat, "Heat maps")]

@@ -1,0 +1,83 @@
+"""Which colour of a palette each cell of a heat map gets, on a terminal and in a picture alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.picturing import HeatOptions
+from tensorcli.kernels import palettes
+from tensorcli.kernels.palettes import LEVELS
+from tensorcli.kernels.pooling import Mark, Pooled, Survey
+from tensorcli.kernels.spacing import Spacing
+
+MARK_COLORS = {
+    Mark.NAN: palettes.NAN,
+    Mark.POSINF: palettes.POSINF,
+    Mark.NEGINF: palettes.NEGINF,
+    Mark.INVALID: palettes.INVALID,
+    Mark.PADDING: palettes.PADDING,
+}
+# Where zero is kept apart, the least other value lies this far along its side of the scale.
+_CLEAR_OF_ZERO = 0.3
+# Usual values within this share of the scale from its middle are taken to lie at the middle.
+_NEAR_THE_MIDDLE = 0.1
+
+
+class ColorScale(NamedTuple):
+    spacing: Spacing
+    diverges: bool
+    zero_apart: bool = False
+    # A cell shows the value that is farthest from this place, from 0 to 1.
+    usual: float = 0.5
+
+    @classmethod
+    def of(cls, survey: Survey, options: HeatOptions) -> "ColorScale":
+        ends = (survey.low, survey.high) if survey.low <= survey.high else (0.0, 0.0)
+        spacing = Spacing.of(options.spread, *ends, survey.tiniest)
+        scale = cls(spacing, options.zero_apart or spacing.low < 0 < spacing.high, options.zero_apart)
+        if options.zero_apart or not survey.sample:
+            return scale
+        # Where most values lie at one end, as after a ReLU, that end is the farthest from the middle in
+        # every cell, and would hide all but the largest outlier.
+        median = sorted(survey.sample)[len(survey.sample) // 2]
+        usual = float(np.clip(scale._places(np.array(median)), 0, 1))
+        return scale if abs(usual - 0.5) <= _NEAR_THE_MIDDLE else scale._replace(usual=usual)
+
+    def _places(self, values: HostArray) -> HostArray:
+        """From 0 to 1 along the palette, and beyond for values outside the range."""
+        stretched, (low, high) = self.spacing.stretch(values), self.spacing.ends
+        with np.errstate(over="ignore"):
+            if not self.diverges:
+                return np.asarray((stretched - low) / (high - low) if low < high else 0.5 + stretched - low)
+            signed = stretched / (max(abs(low), abs(high)) or 1.0)
+        if self.zero_apart:
+            signed = np.sign(values) * _CLEAR_OF_ZERO + signed * (1 - _CLEAR_OF_ZERO)
+        return np.asarray(0.5 + signed / 2)
+
+    def levels(self, values: HostArray) -> HostArray:
+        """The colours of finite values. Those outside the range have the colour of its end."""
+        clipped = np.clip(values, self.spacing.low, self.spacing.high)
+        if self.zero_apart:
+            clipped = np.where(values == 0, 0, clipped)
+        return np.rint(np.clip(self._places(clipped), 0, 1) * (LEVELS - 1)).astype(np.uint8)
+
+    def shown(self, pooled: Pooled) -> HostArray:
+        """The value that stands for each cell; NaN where it has no finite one."""
+        takes_high = self._places(pooled.high) - self.usual >= self.usual - self._places(pooled.low) - 1e-12
+        return np.where(takes_high, pooled.high, pooled.low)
+
+    def colors(self, pooled: Pooled) -> HostArray:
+        """Each cell's entry of the palette. NaN and Inf take a cell over; padding only fills an empty one."""
+        values, marks = self.shown(pooled), pooled.marks
+        is_empty = np.isnan(values)
+        colors = self.levels(np.where(is_empty, 0, values))
+        colors[is_empty] = palettes.BLANK
+        if marks.any():
+            for mark in (Mark.PADDING, Mark.INVALID):
+                colors[is_empty & (marks & mark > 0)] = MARK_COLORS[mark]
+            for mark in (Mark.POSINF, Mark.NEGINF):
+                colors[marks & mark > 0] = MARK_COLORS[mark]
+            colors[(marks & Mark.POSINF > 0) & (marks & Mark.NEGINF > 0)] = palettes.BOTH_INFINITIES
+            colors[marks & Mark.NAN > 0] = palettes.NAN
+        return colors

@@ -1,0 +1,210 @@
+"""Pooling a block into the cells of a heat map. A cell keeps both its extremes until the scale is known."""
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import HOST, HostArray
+from tensorcli.core.border import Zone
+from tensorcli.core.dtypes import FLOAT64, is_complex, is_long_double
+from tensorcli.kernels.spacing import tiniest_magnitude
+
+# Up to this many values of a row, stepping through the cells together beats reducing each on its own.
+_SHORT_RUN = 16
+
+
+class Mark(IntEnum):
+    """What a cell holds apart from finite values. Each is one bit."""
+
+    NAN = 1
+    POSINF = 2
+    NEGINF = 4
+    INVALID = 8
+    PADDING = 16
+
+
+NONFINITE = (Mark.NAN, Mark.POSINF, Mark.NEGINF)
+
+
+class Survey(NamedTuple):
+    """What a scale and its legend need to know. The figures are those of the finite values on show."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    # The least magnitude above zero, if a log scale was asked for.
+    tiniest: float = math.inf
+    # Values from evenly spaced places, to tell what is usual.
+    sample: tuple[float, ...] = ()
+    # How many values have each `Mark`, in its order.
+    counts: tuple[int, ...] = (0,) * len(Mark)
+
+    def plus(self, other: "Survey") -> "Survey":
+        return Survey(
+            min(self.low, other.low),
+            max(self.high, other.high),
+            min(self.tiniest, other.tiniest),
+            self.sample + other.sample,
+            tuple(a + b for a, b in zip(self.counts, other.counts, strict=True)),
+        )
+
+    @property
+    def marks(self) -> dict[Mark, int]:
+        return {mark: count for mark, count in zip(Mark, self.counts, strict=True) if count}
+
+
+class Pooled(NamedTuple):
+    """Cells by panel, row and column."""
+
+    # The extremes of each cell's finite values, or its mean twice. NaN where it has none.
+    low: HostArray
+    high: HostArray
+    # The bits of `Mark`.
+    marks: HostArray
+    survey: Survey
+
+
+class Runs(NamedTuple):
+    """How one axis of a block falls into cells."""
+
+    # The number of each cell that it touches, and where in the block that cell starts.
+    cells: HostArray
+    starts: HostArray
+
+    @classmethod
+    def of(cls, places: HostArray, size: int) -> "Runs":
+        numbers = places // size
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        return cls(numbers[starts], starts)
+
+
+def _reduce_axis(ufunc: np.ufunc, block: HostArray, axis: int, starts: HostArray) -> HostArray:
+    """As `ufunc.reduceat`, which is many times slower across rows and on short runs."""
+    length = block.shape[axis]
+    if len(starts) == length:
+        return block
+    lasts = np.append(starts[1:], length) - 1
+    longest = int((lasts - starts).max()) + 1
+    if math.prod(block.shape[axis + 1 :]) <= _SHORT_RUN < longest:
+        return ufunc.reduceat(block, starts, axis)
+    if len(starts) <= max(longest, 4 * _SHORT_RUN):
+        lines = np.moveaxis(block, axis, 0)
+        runs = zip(starts.tolist(), lasts.tolist(), strict=True)
+        return np.stack([ufunc.reduce(lines[start : last + 1]) for start, last in runs], axis)
+    if ufunc is np.add:
+        return ufunc.reduceat(block, starts, axis)
+    result = block.take(starts, axis)
+    for step in range(1, longest):
+        # A short run repeats its last value, which changes no extreme and no bit.
+        ufunc(result, block.take(np.minimum(starts + step, lasts), axis), out=result)
+    return result
+
+
+def _reduce(ufunc: np.ufunc, block: HostArray, starts: list[HostArray]) -> HostArray:
+    for axis, along in enumerate(starts):
+        block = _reduce_axis(ufunc, block, axis, along)
+    return block
+
+
+def drawn_values(block: HostArray) -> HostArray:
+    """Floats that NumPy computes on quickly; magnitudes for complex numbers."""
+    if is_complex(block.dtype):
+        return np.abs(block.astype(np.complex128))
+    values: HostArray = HOST.widen(block, block.dtype)
+    if values.dtype.kind == "f" and not is_long_double(values.dtype):
+        return values
+    return values.astype(np.float32 if values.itemsize <= 2 else FLOAT64)
+
+
+class Pooler(NamedTuple):
+    """Gives two figures for each cell: its least and greatest finite value, or their total and number."""
+
+    averages: bool
+    # The most values in a cell.
+    volume: int
+    wants_tiniest: bool
+    # Whether the padding is what is on show, and the rest is left blank.
+    border_only: bool
+
+    @property
+    def divisor(self) -> float:
+        """A power of two that keeps totals from overflowing."""
+        return 2.0 ** (self.volume - 1).bit_length()
+
+    def _marked(self, values: HostArray, zones: HostArray | None) -> tuple[HostArray, dict[Mark, HostArray]]:
+        """Which values set a colour, and which have each mark."""
+        shown, found = np.isfinite(values), {}
+        if not shown.all():
+            found = {
+                Mark.NAN: np.isnan(values),
+                Mark.POSINF: values == np.inf,
+                Mark.NEGINF: values == -np.inf,
+            }
+        if zones is None:
+            return shown, found
+        padding = zones == Zone.PADDING
+        if self.border_only:
+            return shown & padding, {mark: where & padding for mark, where in found.items()}
+        found |= {Mark.INVALID: zones == Zone.INVALID, Mark.PADDING: padding}
+        return shown & (zones == Zone.VALID), found
+
+    def pool(
+        self, values: HostArray, zones: HostArray | None, starts: list[HostArray], sampled: list[HostArray]
+    ) -> tuple[HostArray, HostArray, HostArray | int, Survey]:
+        """The two figures and the marks of a block of three axes. The survey lacks the ends."""
+        shown, found = self._marked(values, zones)
+        marks: HostArray | int = 0
+        if found or zones is not None:
+            bits = np.zeros(values.shape, np.uint8)
+            for mark, where in found.items():
+                bits |= where * np.uint8(mark)
+            marks, values = _reduce(np.bitwise_or, bits, starts), np.where(shown, values, np.nan)
+        if self.averages:
+            terms = np.where(shown, values, 0).astype(FLOAT64, copy=False) / self.divisor
+            first, second = _reduce(np.add, terms, starts), _reduce(np.add, shown.astype(FLOAT64), starts)
+        else:
+            first, second = _reduce(np.fmin, values, starts), _reduce(np.fmax, values, starts)
+        sample = values[np.ix_(*sampled)]
+        survey = Survey(
+            tiniest=tiniest_magnitude(values) if self.wants_tiniest and not self.averages else math.inf,
+            sample=tuple(sample[~np.isnan(sample)].tolist()),
+            counts=tuple(int(np.count_nonzero(found.get(mark, 0))) for mark in Mark),
+        )
+        return first, second, marks, survey
+
+
+class Pools:
+    """The cells of a whole map, which blocks are added to."""
+
+    def __init__(self, pooler: Pooler, shape: tuple[int, ...]) -> None:
+        self.pooler, self.survey = pooler, Survey()
+        self.first, self.second = (np.full(shape, 0.0 if pooler.averages else np.nan) for _ in range(2))
+        self.marks = np.zeros(shape, np.uint8)
+
+    def add(
+        self,
+        cells: list[HostArray],
+        first: HostArray,
+        second: HostArray,
+        marks: HostArray | int,
+        survey: Survey,
+    ) -> None:
+        # Of the three axes only that of the panels can have gaps.
+        at = (cells[0], *(slice(numbers[0], numbers[-1] + 1) for numbers in cells[1:]))
+        lower, upper = (np.add, np.add) if self.pooler.averages else (np.fmin, np.fmax)
+        self.first[at], self.second[at] = lower(self.first[at], first), upper(self.second[at], second)
+        self.marks[at] |= marks
+        self.survey = self.survey.plus(survey)
+
+    def finished(self) -> Pooled:
+        low, high, survey = self.first, self.second, self.survey
+        if self.pooler.averages:
+            with np.errstate(all="ignore"):
+                low = high = low / high * self.pooler.divisor
+            survey = survey._replace(tiniest=tiniest_magnitude(low))
+        survey = survey._replace(
+            low=float(np.fmin.reduce(low, None, initial=np.inf)),
+            high=float(np.fmax.reduce(high, None, initial=-np.inf)),
+        )
+        return Pooled(low, high, self.marks, survey)
