@@ -145,6 +145,12 @@ class Setup(NamedTuple):
         has_scales: bool = False,
     ) -> Workspace:
         """Check the options against the number of addresses, and start the engine."""
+        reading = self.checked(addresses, exclude, takes_border=takes_border, has_scales=has_scales)
+        return self.call.enter_context(self.call.start(self.settings).workspace(reading, self.files))
+
+    def checked(
+        self, addresses: int, exclude: Repeated, *, takes_border: bool = False, has_scales: bool = False
+    ) -> Reading:
         if (highest := max(self.reading.numbered, default=0)) >= addresses:
             raise TensorError(
                 f"an option is for address {highest + 1}, and there are only {addresses}",
@@ -161,8 +167,7 @@ class Setup(NamedTuple):
             raise TensorError(
                 "--scale-axis and --scale-block are for scales that are a tensor", "Give --scale an address."
             )
-        reading = self.reading._replace(exclude=exclude or ())
-        return self.call.enter_context(self.call.start(self.settings).workspace(reading, self.files))
+        return self.reading._replace(exclude=exclude or ())
 
 
 def _setup(

@@ -82,15 +82,20 @@ def _linings(
     return Lining(**sides[0]), Lining(**sides[1])
 
 
+ToleranceOptions = Annotated[Tolerance, OptionGroup(_tolerance, "Options")]
+LiningOptions = Annotated[tuple[Lining, Lining], OptionGroup(_linings, "Options")]
+Squeeze = Annotated[bool, flag("--squeeze", help="Ignore axes of length 1.")]
+
+
 def _comparing(
     *,
-    tolerance: Annotated[Tolerance, OptionGroup(_tolerance, "Options")],
+    tolerance: ToleranceOptions,
     any_dtype: Annotated[
         bool, flag("--any-dtype", help="Compare values even if the stored types differ.")
     ] = False,
     attrs: Annotated[bool, flag("--attrs", help="Compare attributes too.")] = False,
-    linings: Annotated[tuple[Lining, Lining], OptionGroup(_linings, "Options")],
-    squeeze: Annotated[bool, flag("--squeeze", help="Ignore axes of length 1.")] = False,
+    linings: LiningOptions,
+    squeeze: Squeeze = False,
     common: OnlyCommon = False,
     table: Annotated[
         bool, flag("--table", help="Show the size of every tensor's error, and where it first leaps.")

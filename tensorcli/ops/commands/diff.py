@@ -40,7 +40,7 @@ def _stored_form(side: Selected | None) -> Form | None:
     return Form(node.shape, node.type_name) if isinstance(node, TensorNode) else None
 
 
-def _rows(actual: Operand, expected: Operand, options: DiffOptions) -> tuple[list[Row], Order]:
+def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tuple[list[Row], Order]:
     if actual.names_one_tensor or expected.names_one_tensor:
         first = actual.only_tensor()
         return [Row(first.name, (first, expected.only_tensor()))], "recorded"
@@ -77,14 +77,14 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Compar
     return result._replace(status="different" if result.ok else result.status, detail=detail)
 
 
-class _Differ(Walk[Comparison]):
+class Differ(Walk[Comparison]):
     def __init__(self, work: Workspace, options: DiffOptions) -> None:
         self.work, self.options = work, options
         self.comparer = Comparer(work.engine)
         # How many tensors failed in a way that might be explained.
         self.explainable = 0
 
-    def _open(self, *sides: Selected) -> list[Input]:
+    def open(self, *sides: Selected) -> list[Input]:
         """Text is read in the other side's type where its values fit, so that 0.1 equals float32's 0.1."""
         inputs = list(map(self.work.open, sides))
         for at, (text, other) in enumerate((inputs, inputs[::-1])):
@@ -121,7 +121,7 @@ class _Differ(Walk[Comparison]):
                 )
                 wrong_type = first.type_name != second.type_name and not self.options.any_dtype
                 return with_forms(result, first, second, wrong_type=wrong_type)
-            left, right = self._open(actual, expected)
+            left, right = self.open(actual, expected)
             pair = paired(self.work.engine, left, right, self.options)
             compared, found = self.comparer.compare(result.name, pair)
             return self._explained(compared, pair, found)
@@ -185,10 +185,10 @@ def _require_values(report: DiffReport) -> None:
 
 def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
     first, second = work.select_all([actual, expected])
-    rows, order = _rows(first, second, options)
+    rows, order = paired_rows(first, second, options)
     if actual == expected and is_stream(split_address(actual).file):
         raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
-    hints, differ = _name_hints(rows) if options.hints else (), _Differ(work, options)
+    hints, differ = _name_hints(rows) if options.hints else (), Differ(work, options)
     comparisons = differ.over(only_common(rows) if options.common else rows)
     unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
     leap = first_leap(comparisons) if options.measure or options.table else None
@@ -203,7 +203,7 @@ def _one_sided(work: Workspace, text: str, *, is_actual: bool) -> list[Compariso
     rows = (
         Row(each.name, (each, None) if is_actual else (None, each)) for each in work.select(text).selected()
     )
-    return _Differ(work, DiffOptions()).over(rows)
+    return Differ(work, DiffOptions()).over(rows)
 
 
 def changes(work: Workspace, new: str | None, old: str | None) -> list[Comparison]:
@@ -213,5 +213,5 @@ def changes(work: Workspace, new: str | None, old: str | None) -> list[Compariso
     options = DiffOptions(any_dtype=True, attrs=True, measure=True, hints=False)
     first, second = work.select_all([new, old])
     is_one = first.names_one_tensor and second.names_one_tensor
-    rows = _rows(first, second, options)[0] if is_one else paired_by_name(first, second)
-    return _Differ(work, options).over(rows)
+    rows = paired_rows(first, second, options)[0] if is_one else paired_by_name(first, second)
+    return Differ(work, options).over(rows)

@@ -59,7 +59,7 @@ def _with_figures(info: TensorInfo, size: int, figures: Figures, options: Inspec
     return info._replace(stats=stats, histogram=histogram, quantiles=quantiles)
 
 
-class _Inspector(Walk[Entry]):
+class Inspector(Walk[Entry]):
     def __init__(self, work: Workspace, options: InspectOptions) -> None:
         self.work, self.options, self.reads = work, options, options.reads
         self.errors: list[str] = []
@@ -150,7 +150,7 @@ class _Inspector(Walk[Entry]):
 
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
     require_fractions(options.quantiles, "--quantiles")
-    inspector, listings = _Inspector(work, options), []
+    inspector, listings = Inspector(work, options), []
     for operand in work.select_all(texts, lambda error: inspector.errors.append(str(error))):
         for file in operand.by_file():
             match, entries = file.matches[0], list(inspector.entries(one_by_one(file)))

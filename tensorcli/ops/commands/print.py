@@ -3,6 +3,7 @@
 from tensorcli.core.border import ZoneMap
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.indexing import selected_spans, source_axes
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.show.display import Display
 
@@ -15,11 +16,18 @@ def display_input(work: Workspace, text: str, *, as_grid: bool, bits: bool) -> D
     with concerning(source.address):
         if region == "padding" and as_grid and source.layout.geometry.padding is None:
             raise TensorError("it has no padding to show", "Describe it with --padding T,R,B,L.")
+    display = display_of(work, source, bits=bits)
+    display.region = region
+    return display
+
+
+def display_of(work: Workspace, source: Input, *, bits: bool = False) -> Display:
+    with concerning(source.address):
         if not bits:
             source.require_named_type()
         values = source.stored() if bits else source.values()
     display = Display(work.engine, source.address, values, source.type_name)
-    display.layout, display.region = source.layout, region
+    display.layout, display.region = source.layout, source.region
     display.labels = selected_spans(source.selection)
     if source.region != "padding":
         last_axis = source_axes(source.selection)[-1:]

@@ -63,7 +63,9 @@ def find_next(
         found = find_next(engine, flipped, test, after and _mirrored(after, shape))
         return found and _mirrored(found, shape)
     position = 0 if after is None else 1 + sum(map(int.__mul__, after, c_strides(shape)))
-    return _first_from(engine, tensors, test, unravel(position, shape)) if position < tensors[0].size else None
+    return (
+        _first_from(engine, tensors, test, unravel(position, shape)) if position < tensors[0].size else None
+    )
 
 
 def find_extreme(engine: Engine, tensor: Tensor, *, largest: bool) -> Index | None:
