@@ -4,6 +4,7 @@ import json
 import math
 import re
 import struct
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -129,7 +130,42 @@ def test_any_names_are_all_shown(cli, monkeypatch, seed):
     shapes = {name: (int(random.choice([1, 1, 1, 2])),) for name in names}
     save_shapes("x.safetensors", shapes)
     text = cli("inspect", "x.safetensors", *["--sort", "size"] * (seed % 2)).out
-    assert names_shown(text) == {name: str(shape) for name, shape in shapes.items()}
+    if "Similar layers" in text:
+        counts = [re.search(r"─ \S+(?: ×(\d+))? +\(", row) for row in tree_rows(text)]
+        assert sum(int(found[1] or 1) for found in counts if found) == len(shapes)
+    else:
+        assert names_shown(text) == {name: str(shape) for name, shape in shapes.items()}
+
+
+def test_layers_that_differ_a_little_fold_into_one_screen(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shapes = {}
+    for stage, count in enumerate((3, 4, 6, 3), 1):
+        width = 32 << stage
+        block = {"conv1.weight": (width, 4 * width, 1, 1), "conv2.weight": (width, width, 3, 3)}
+        block |= with_biases({"bn1": (width,), "bn2": (2 * width,), "bn3": (3 * width,)})
+        shapes |= layers(f"layer{stage}", count, block)
+        shapes[f"layer{stage}.0.downsample.weight"] = (width, 8)
+    save_shapes("x.safetensors", shapes)
+    text = cli("inspect", "x.safetensors").out
+    assert len(text.splitlines()) < 20 and max(map(len, text.splitlines())) <= 80 and "--all" in text
+    total = short_count(sum(math.prod(shape) for name, shape in shapes.items() if "conv2" in name))
+    assert re.search(rf"conv2.weight ×16 +\(\*, \*, 3, 3\) +bfloat16 +{total} ", text)
+    assert re.search(r"downsample.weight ×4 +\(\*, 8\)", text)
+    assert "*" not in cli("inspect", "x.safetensors:layer4").out
+
+
+def test_dicts_with_no_tensor_are_shown_only_on_request(cli):
+    checkpoint = Path(__file__).parent.parent / "samples/epoch_3.ckpt"
+    text = cli("inspect", checkpoint).out
+    assert "param_groups" not in text and "2 groups with no tensor" in text
+    for option in ("--attrs", "--all"):
+        assert "param_groups" in cli("inspect", checkpoint, option).out
+
+
+def test_a_scaled_tensor_has_the_size_of_its_type(cli):
+    np.savez("x.npz", w=np.ones(4, "i1"), w_scale=0.5)
+    assert cli.json("inspect", "x.npz", "--scale", "{name}_scale")["totals"]["nbytes"] == 4
 
 
 def test_only_what_is_alike_folds(cli):
@@ -199,9 +235,8 @@ def test_depth_counts_from_the_group_and_pools_statistics(cli):
 
 
 def test_a_long_listing_offers_a_depth_that_fits(cli):
-    save_shapes(
-        "x.safetensors", {f"stage.{a}.block.{b}.w": (a + 1, b + 1) for a in range(9) for b in range(9)}
-    )
+    names = {f"stage.{a}.block.{b}.w": (ord(a), ord(b)) for a in "abcdefghi" for b in "abcdefghi"}
+    save_shapes("x.safetensors", names)
     depth = re.search(r"--depth (\d+)", cli("inspect", "x.safetensors").out)[1]
     assert len(tree_rows(cli("inspect", "x.safetensors", "--depth", depth).out)) == 10
 

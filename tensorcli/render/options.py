@@ -28,3 +28,5 @@ class ListingOptions(NamedTuple):
     by_size: bool = False
     # Whether siblings of one structure share their rows.
     folds: bool = True
+    # Whether a checkpoint's dicts and lists are shown even if they hold no tensor.
+    shows_bare_groups: bool = False

@@ -70,7 +70,8 @@ def command(
     bins = min(bins or 16, 1000) if histogram or bins else None
     fractions = [float(each) for given in quantiles or () for each in given]
     options = InspectOptions(stats, bins, attrs or call.json, fractions)
-    listing = ListingOptions(attrs, depth, by_size=sort == "size", folds=not (show_all or options.reads))
+    folds = not (show_all or options.reads)
+    listing = ListingOptions(attrs, depth, sort == "size", folds, shows_bare_groups=show_all or attrs)
     inspection = inspect(setup.start(len(addresses), exclude), addresses, options)
     call.status = 2 if inspection.errors else 0
     try:

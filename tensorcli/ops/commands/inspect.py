@@ -120,7 +120,7 @@ class Inspector(Walk[Entry]):
             info = info._replace(
                 address=source.address,
                 shape=picked.shape,
-                nbytes=picked.nbytes,
+                nbytes=picked.size * source.unscaled_dtype.itemsize,
                 dtype=node.type_name if source.decoded else source.type_name,
                 buffer_shape=source.buffer.shape,
                 layout=source.layout,
@@ -155,5 +155,6 @@ def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> I
         for file in operand.by_file():
             match, entries = file.matches[0], list(inspector.entries(one_by_one(file)))
             group = (match.root, match.address) if match.kind == "group" else ()
-            listings.append(FileListing(match.container.path, match.container.has_names, entries, *group))
+            listing = FileListing(match.container.path, match.container.has_names, entries, *group)
+            listings.append(listing._replace(groups_are_wrappers=match.container.groups_are_wrappers))
     return Inspection(listings, inspector.errors)

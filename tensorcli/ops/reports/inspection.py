@@ -110,6 +110,8 @@ class FileListing(NamedTuple):
     # The group that the address names, if it names one, and that group's address.
     group: str = ""
     address: str = ""
+    # Whether its groups are a program's dicts and lists, most of which hold settings and no tensor.
+    groups_are_wrappers: bool = False
 
 
 class Inspection(NamedTuple):

@@ -98,6 +98,15 @@ def outline(listing: FileListing) -> Branch:
     return root
 
 
+def drop_bare_groups(root: Branch) -> int:
+    """Take out the branches that hold no tensor, and count the groups among them."""
+    count = 0
+    for branch, _ in list(root.descend()):
+        count += isinstance(branch.entry, GroupInfo) and not branch.totals.tensors
+        branch.children = {key: child for key, child in branch.children.items() if child.totals.tensors}
+    return count
+
+
 class Module(NamedTuple):
     path: str
     name: str

@@ -68,7 +68,7 @@ class Input:
         self._unpack = unpacking(node.packing(), recast.dtype) if description.decode else None
         # The whole tensor, as `--field`, `--view`, `--decode` and scales that are tensors read it.
         self.buffer = self._unpacked(recast)
-        self._unscaled_dtype = self.buffer.dtype
+        self.unscaled_dtype = self.buffer.dtype
         layout = node.layout().overridden_by(description.layout)
         if layout.quantization.affine and _holds_small_floats(node, self.buffer.dtype):
             # A layout describes only integers.
@@ -124,7 +124,7 @@ class Input:
 
     @property
     def type_name(self) -> str:
-        return dtype_name(self._unscaled_dtype) if self._is_recast or self.decoded else self.node.type_name
+        return dtype_name(self.unscaled_dtype) if self._is_recast or self.decoded else self.node.type_name
 
     def require_named_type(self) -> None:
         """Refuse bytes that are most likely narrow floats, which must not be passed over as no numbers."""

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 
+from tensorcli.core.layout import Layout
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo, pooled
 from tensorcli.ops.reports.outline import Totals
@@ -26,7 +27,7 @@ from tensorcli.render.reports.lines import (
     wrap,
 )
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
-from tensorcli.render.reports.tree import SCREEN_ROWS, Tree, TreeRow
+from tensorcli.render.reports.tree import LONG_ROWS, Fold, Tree, TreeRow
 from tensorcli.render.words import counted, escape
 
 _DIGITS = 4
@@ -48,17 +49,28 @@ def _stats_cells(stats: Stats) -> Cells:
     return cells
 
 
+def _tensors(fold: Fold) -> list[TensorInfo]:
+    return [branch.entry for branch in fold.branches if isinstance(branch.entry, TensorInfo)]
+
+
+def _shape_and_type(fold: Fold, info: TensorInfo) -> Cells:
+    shape, type_name = phrases.shape_text(info), escape(info.listed_type)
+    if fold.is_summary and info.shape is not None:
+        alike = _tensors(fold)
+        shape = phrases.shared_shape_text({each.shape or () for each in alike})
+        type_name = "mixed" if any(each.listed_type != info.listed_type for each in alike) else type_name
+    return {"shape": shape, "dtype": type_name if len(type_name) <= _LONGEST_TYPE else "see below"}
+
+
 def _cells(row: TreeRow) -> Cells:
-    branch, copies = row.fold.first, row.fold.copies
-    info, totals, cells = branch.entry, branch.totals, {}
+    branch, totals = row.fold.first, row.fold.totals
+    info, cells = branch.entry, {}
     if isinstance(info, TensorInfo):
-        type_name = escape(info.listed_type)
-        cells["shape"] = phrases.shape_text(info)
-        cells["dtype"] = type_name if len(type_name) <= _LONGEST_TYPE else "see below"
+        cells |= _shape_and_type(row.fold, info)
         if info.shape is not None:
-            cells["count"] = phrases.short_count(copies * totals.values)
+            cells["count"] = phrases.short_count(totals.values)
         if info.nbytes is not None:
-            cells["size"] = format_size(copies * totals.listed_bytes)
+            cells["size"] = format_size(totals.listed_bytes)
         if info.stats:
             cells |= _stats_cells(info.stats)
         for fraction, value in info.quantiles:
@@ -68,12 +80,12 @@ def _cells(row: TreeRow) -> Cells:
             if info.stats is None:
                 cells["range"] = f"{info.histogram.edges[0]:.4g} … {info.histogram.edges[-1]:.4g}"
     elif row.twig and totals.tensors:
-        cells["count"] = phrases.short_count(copies * totals.values)
-        cells["size"] = format_size(copies * totals.listed_bytes)
+        cells["count"] = phrases.short_count(totals.values)
+        cells["size"] = format_size(totals.listed_bytes)
         if row.is_cut:
             tensors = branch.tensors()
             first, *others = {escape(each.listed_type) for each in tensors}
-            cells["shape"] = counted(copies * totals.tensors, "tensor")
+            cells["shape"] = counted(totals.tensors, "tensor")
             cells["dtype"] = "mixed" if others else first if len(first) <= _LONGEST_TYPE else ""
             if measured := [each.stats for each in tensors if each.stats]:
                 cells |= _stats_cells(pooled(measured))
@@ -88,14 +100,18 @@ def _alarms(tensors: Sequence[TensorInfo]) -> list[Line]:
 
 def _in_common(row: TreeRow, info: TensorInfo) -> TensorInfo:
     """Without what is not true of every tensor that the row stands for."""
-    storages = [each.entry.storage for each in row.fold.branches[1:] if isinstance(each.entry, TensorInfo)]
-    if not storages:
+    if not (others := _tensors(row.fold)[1:]):
         return info
-    own = info.storage
+    own, storages = info.storage, [each.storage for each in others]
+    if any((each.chunks, each.compression) != (own.chunks, own.compression) for each in storages):
+        own = own._replace(chunks=None, compression=None)
+    if any((each.layout, each.buffer_shape) != (info.layout, info.buffer_shape) for each in others):
+        is_shared = all(each.layout == info.layout for each in others)
+        info = info._replace(layout=info.layout if is_shared else Layout(), buffer_shape=None)
     remarks = tuple(remark for remark in own.remarks if all(remark in each.remarks for each in storages))
     is_one_size = all(each.stored_bytes == own.stored_bytes for each in storages)
     size = own.stored_bytes * row.fold.copies if is_one_size and own.stored_bytes is not None else None
-    nbytes = None if info.nbytes is None else info.nbytes * row.fold.copies
+    nbytes = None if info.nbytes is None else row.fold.totals.nbytes
     return info._replace(nbytes=nbytes, storage=own._replace(remarks=remarks, stored_bytes=size))
 
 
@@ -284,6 +300,14 @@ def _totals(files: int, tensors: list[TensorInfo], width: int) -> Iterator[Line]
             yield spaces(2) + pad_right(styled(label, ACCENT), max(map(text_width, labels))) + styled(figures)
 
 
+def _omissions(trees: Sequence[Tree], rows: Sequence[TreeRow]) -> Iterator[str]:
+    if any(row.fold.is_summary for row in rows):
+        yield "Similar layers are folded: ×N counts all of them, and * is a length that varies."
+        yield "For each tensor, add --all, or name a group."
+    if hidden := sum(tree.hidden_groups for tree in trees):
+        yield f"Not shown: {counted(hidden, 'group')} with no tensor. For their values, add --attrs."
+
+
 class Listing(Report):
     def __init__(self, inspection: Inspection, options: ListingOptions) -> None:
         self.inspection, self.options = inspection, options
@@ -295,7 +319,9 @@ class Listing(Report):
         table = _fitted_table(trees, width, self.options)
         yield from table.lines()
         yield []
-        is_long = len(table.rows) > SCREEN_ROWS * 5 // 4 and len(trees) == 1 and self.options.depth is None
+        for remark in _omissions(trees, table.rows):
+            yield from wrap(styled(remark, FAINT), width, [], [])
+        is_long = len(table.rows) > LONG_ROWS and len(trees) == 1 and self.options.depth is None
         if is_long and self.options.folds and (depth := trees[0].depth_of_a_screen(table.name_width)):
             yield styled(f"For an overview, add --depth {depth}.", FAINT)
         yield from _totals(len(trees), self.inspection.tensors, width)

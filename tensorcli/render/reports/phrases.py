@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
+from tensorcli.core.regions import Shape
 from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports.lines import Line, spaces, styled, wrap
@@ -21,6 +22,14 @@ _MOST_CHARACTERS = 600
 
 def shape_text(info: TensorInfo) -> str:
     return str(info.shape) if info.shape is not None else "?" if info.error else "null"
+
+
+def shared_shape_text(shapes: set[Shape]) -> str:
+    """With a star for each length that they do not share."""
+    if len(set(map(len, shapes))) > 1:
+        return "mixed"
+    lengths = [str(each[0]) if len(set(each)) == 1 else "*" for each in zip(*shapes, strict=True)]
+    return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
 
 
 def short_count(count: int) -> str:

@@ -4,31 +4,52 @@ import copy
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from tensorcli.ops.reports.inspection import FileListing, LinkInfo, TensorInfo
-from tensorcli.ops.reports.outline import Branch, outline
+from tensorcli.ops.reports.outline import Branch, Totals, drop_bare_groups, outline
 from tensorcli.render.options import ListingOptions
 from tensorcli.render.reports.lines import text_width
 from tensorcli.render.words import escape
 
 # A tree of more rows than this is worth shortening in ways that make it less plain.
 SCREEN_ROWS = 40
+# One of more rows than this is worth shortening in ways that leave something out.
+LONG_ROWS = 50
 _INDENT = 3
 _LONGEST_NUMBERS = 22
 # Around the last number in a label.
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)", re.S)
 
 
+class _Folding(Enum):
+    """Which siblings share a row. Each takes in those before it."""
+
+    NUMBERED = auto()
+    ANY_NAMES = auto()
+    # Numbered ones too that differ in their lengths or types, or by a few tensors.
+    SIMILAR = auto()
+
+
 class Fold(NamedTuple):
-    """One branch, or several of one structure under one label."""
+    """One branch, or several under one label."""
 
     label: str
-    # How many of them their parent has.
+    # How many of them one parent has; in a summary, how many there are.
     copies: int
     # All of them, in every copy of their parents.
     branches: list[Branch]
     level: int
+    # Whether the branches may differ, so that none can stand for the others.
+    is_summary: bool = False
+
+    @property
+    def totals(self) -> Totals:
+        if self.is_summary:
+            return Totals.added(branch.totals for branch in self.branches)
+        own = self.first.totals
+        return own if self.copies == 1 else Totals(*(self.copies * amount for amount in own))
 
     @property
     def first(self) -> Branch:
@@ -40,7 +61,7 @@ class Fold(NamedTuple):
 
     def joined_to(self, child: "Fold") -> "Fold":
         label = self.label + self.first.separator + child.label
-        return Fold(label, self.copies * child.copies, child.branches, child.level)
+        return child._replace(label=label, copies=child.copies * (1 if child.is_summary else self.copies))
 
 
 class TreeRow(NamedTuple):
@@ -98,6 +119,21 @@ def _structures(root: Branch, attrs: bool) -> dict[Branch, int]:
     return numbers
 
 
+def _tensor_names(branches: Iterable[Branch]) -> frozenset[tuple[str, int]] | None:
+    """The tensors below, each by its name without numbers and its count of axes. None if one is irregular."""
+    names = set()
+    for top in branches:
+        for branch, _ in top.descend():
+            entry = branch.entry
+            if isinstance(entry, TensorInfo) and entry.shape is not None and not entry.error:
+                names.add((re.sub("[0-9]+", "", branch.name[len(top.name) :]), len(entry.shape)))
+            elif isinstance(entry, TensorInfo | LinkInfo):
+                return None
+    return frozenset(names)
+
+
+# The children of a fold's branches, by the key that they have in their parents.
+_Children = dict[str, list[Branch]]
 # A label, and the keys of the children that it stands for.
 _Siblings = tuple[str, list[str]]
 
@@ -105,34 +141,68 @@ _Siblings = tuple[str, list[str]]
 class Tree:
     def __init__(self, listing: FileListing, options: ListingOptions) -> None:
         self.listing, self.options, self.root = listing, options, outline(listing)
+        # How many groups are left out because they hold no tensor.
+        self.hidden_groups = 0
+        if listing.groups_are_wrappers and not options.shows_bare_groups and self.root.totals.tensors:
+            self.hidden_groups = drop_bare_groups(self.root)
         self.structures = _structures(self.root, options.attrs) if options.folds else {}
 
-    def _by_number(self, parent: Branch) -> list[_Siblings]:
+    def _structure(self, branches: Sequence[Branch]) -> Hashable:
+        return tuple(map(self.structures.__getitem__, branches))
+
+    def _similar(self, children: _Children, keys: Sequence[str]) -> list[Hashable]:
+        """A value for each key, shared by neighbours of which one has all the other's names and few more."""
+        kinds: list[Hashable] = []
+        known: dict[frozenset[tuple[str, int]], Hashable] = {}
+        last: frozenset[tuple[str, int]] = frozenset()
+        for key in keys:
+            if not (names := _tensor_names(children[key])):
+                kinds.append(self._structure(children[key]))
+                continue
+            fewer, more = sorted((names, last), key=len)
+            is_near = fewer <= more and len(more) <= 2 * len(fewer)
+            kinds.append(known.setdefault(names, known[last] if is_near else key))
+            last = names
+        return kinds
+
+    def _by_number(self, children: _Children, folding: _Folding) -> list[_Siblings]:
         """Each series stands where its first member does."""
-        series: dict[Hashable, list[tuple[str, str]]] = {}
-        for key, child in parent.children.items():
-            found = _NUMBERED.fullmatch(child.label) if self.structures else None
-            kind: Hashable = (found[1], found[3], self.structures[child]) if found else key
-            series.setdefault(kind, []).append((found[2] if found else "", key))
-        siblings = {key: (child.label, [key]) for key, child in parent.children.items()}
-        for kind, members in series.items():
-            # A pair such as fc1 and fc2 is seldom a series.
-            if isinstance(kind, tuple) and len(members) >= (3 if kind[0] or kind[1] else 2):
-                numbers = numbers_text(sorted((number for number, _ in members), key=int))
-                first, *others = keys = [key for _, key in members]
-                siblings[first] = (f"{kind[0]}{numbers}{kind[1]}", keys)
-                for key in others:
-                    del siblings[key]
+        siblings = {key: (branches[0].label, [key]) for key, branches in children.items()}
+        # For each text before and after a number: the number of each key.
+        numbered: dict[tuple[str, str], dict[str, str]] = {}
+        for key, (label, _) in siblings.items() if self.structures else ():
+            if found := _NUMBERED.fullmatch(label):
+                numbered.setdefault((found[1], found[3]), {})[key] = found[2]
+        for (before, after), numbers in numbered.items():
+            kinds = (
+                self._similar(children, list(numbers))
+                if folding is _Folding.SIMILAR
+                else [self._structure(children[key]) for key in numbers]
+            )
+            series: dict[Hashable, list[str]] = {}
+            for key, kind in zip(numbers, kinds, strict=True):
+                series.setdefault((kind, children[key][0].separator), []).append(key)
+            for keys in series.values():
+                # A pair such as fc1 and fc2 is seldom a series.
+                if len(keys) >= (3 if before or after else 2):
+                    text = numbers_text(sorted(map(numbers.__getitem__, keys), key=int))
+                    siblings[keys[0]] = (f"{before}{text}{after}", keys)
+                    for key in keys[1:]:
+                        del siblings[key]
         return list(siblings.values())
 
-    def _by_structure(self, parent: Branch, siblings: Iterable[_Siblings], room: int) -> list[_Siblings]:
+    def _by_structure(
+        self, children: _Children, siblings: Iterable[_Siblings], room: int, is_summary: bool
+    ) -> list[_Siblings]:
         """Those of one structure whatever their names, as in `{key,query,value}`, as far as they fit."""
         sets: list[tuple[list[str], list[str]]] = []
-        latest: dict[int, tuple[list[str], list[str]]] = {}
+        latest: dict[Hashable, tuple[list[str], list[str]]] = {}
         for label, keys in siblings:
-            structure = self.structures[parent.children[keys[0]]]
+            structure = self._structure(children[keys[0]])
             alike = latest.get(structure) if len(keys) == 1 else None
-            if alike and text_width(escape(",".join([*alike[0], label]))) + len("{} ×9") <= room:
+            labels = [*alike[0], label] if alike else []
+            times = len(labels) * len(children[keys[0]]) if is_summary else len(labels)
+            if alike and text_width(escape(",".join(labels))) + len(f"{{}} ×{times:,}") <= room:
                 alike[0].append(label)
                 alike[1].extend(keys)
                 continue
@@ -141,30 +211,29 @@ class Tree:
                 latest[structure] = sets[-1]
         return [(f"{{{','.join(labels)}}}" if labels[1:] else labels[0], keys) for labels, keys in sets]
 
-    def _children(self, fold: Fold, room: int, is_dense: bool) -> list[Fold]:
-        parent = fold.first
-        if not parent.children or fold.level == self.options.depth:
+    def _children(self, fold: Fold, room: int, folding: _Folding) -> list[Fold]:
+        if not fold.first.children or fold.level == self.options.depth:
             return []
-        siblings = self._by_number(parent)
-        if is_dense and parent.separator == ".":
-            siblings = self._by_structure(parent, siblings, room)
-        children = [
-            Fold(
-                escape(label),
-                len(keys),
-                [branch.children[key] for branch in fold.branches for key in keys],
-                fold.level + 1,
-            )
-            for label, keys in siblings
-        ]
+        children: _Children = {}
+        for parent in fold.branches:
+            for key, child in parent.children.items():
+                children.setdefault(key, []).append(child)
+        siblings, is_summary = self._by_number(children, folding), folding is _Folding.SIMILAR
+        if folding is not _Folding.NUMBERED and fold.first.separator == ".":
+            siblings = self._by_structure(children, siblings, room, is_summary)
+        folds = []
+        for label, keys in siblings:
+            branches = [branch for key in keys for branch in children[key]]
+            copies = len(branches if is_summary else keys)
+            folds.append(Fold(escape(label), copies, branches, fold.level + 1, is_summary))
         if self.options.by_size:
-            children.sort(key=lambda child: -child.copies * child.first.totals.listed_bytes)
-        return children
+            folds.sort(key=lambda child: -child.totals.listed_bytes)
+        return folds
 
-    def _shortened(self, fold: Fold, room: int, is_dense: bool) -> list[tuple[Fold, list[Fold]]]:
+    def _shortened(self, fold: Fold, room: int, folding: _Folding) -> list[tuple[Fold, list[Fold]]]:
         """The rows for a fold, each with its children. A shared start of few names gets no row of its own."""
         while True:
-            children = self._children(fold, room - _INDENT, is_dense)
+            children = self._children(fold, room - _INDENT, folding)
             is_pair = len(children) == 2 and not any(child.first.children for child in children)
             if fold.first.entry is not None or not (len(children) == 1 or is_pair):
                 return [(fold, children)]
@@ -175,16 +244,16 @@ class Tree:
                 return [(each, []) for each in joined]
             fold = joined[0]
 
-    def _rows(self, room: int, is_dense: bool) -> list[TreeRow]:
+    def _rows(self, room: int, folding: _Folding) -> list[TreeRow]:
         rows: list[TreeRow] = []
         top = Fold(escape(self.root.label), 1, [self.root], 0)
-        waiting = [("", "", top, self._children(top, room - _INDENT, is_dense))]
+        waiting = [("", "", top, self._children(top, room - _INDENT, folding))]
         while waiting:
             twig, trunk, fold, children = waiting.pop()
             is_cut = bool(fold.first.children) and not children
             rows.append(TreeRow(twig, trunk + "│  " if children else trunk, fold, is_cut))
             left = room - len(trunk) - _INDENT
-            below = [row for child in children for row in self._shortened(child, left, is_dense)]
+            below = [row for child in children for row in self._shortened(child, left, folding)]
             for at, row in enumerate(reversed(below)):
                 waiting.append(
                     (trunk + "├─ ", trunk + "│  ", *row) if at else (trunk + "└─ ", trunk + "   ", *row)
@@ -209,5 +278,16 @@ class Tree:
                 TreeRow("", "", Fold(escape(entry.address), 1, [branch], 0))
                 for entry, branch in zip(entries, alone, strict=True)
             ]
-        rows = self._rows(room, is_dense=False)
-        return self._rows(room, is_dense=True) if self.structures and len(rows) > SCREEN_ROWS else rows
+        rows = self._rows(room, _Folding.NUMBERED)
+        if self.structures and len(rows) > SCREEN_ROWS:
+            rows = self._rows(room, _Folding.ANY_NAMES)
+        if (
+            self.structures
+            and len(rows) > LONG_ROWS
+            and self.options.depth is None
+            and not self.options.attrs
+        ):
+            summary = self._rows(room, _Folding.SIMILAR)
+            # What it leaves out must buy a good deal of room.
+            rows = summary if len(summary) <= len(rows) * 3 // 4 else rows
+        return rows
