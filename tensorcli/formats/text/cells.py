@@ -12,7 +12,8 @@ _FLAGS = re.IGNORECASE | re.ASCII
 
 # What Python's `float` reads as it is.
 is_plain = re.compile(rf"[-+]?{_MAGNITUDE}", _FLAGS).fullmatch
-_SUFFIXED = re.compile(rf"([-+]?[0-9]+)(?:ul{{0,2}}|l{{1,2}}u?)|([-+]?{_DECIMAL})[fl]", _FLAGS)
+# C has no "1f", which is more likely hexadecimal.
+_SUFFIXED = re.compile(rf"([-+]?[0-9]+)(?:ul{{0,2}}|l{{1,2}}u?)|((?![0-9]+f)[-+]?{_DECIMAL})[fl]", _FLAGS)
 _HEX_INTEGER = re.compile(r"([-+]?0x[0-9a-f]{1,64})(?:ul{0,2}|l{1,2}u?)?", _FLAGS)
 _HEX_FLOAT = re.compile(r"([-+]?0x[0-9a-f]++\.?[0-9a-f]*+p[-+]?[0-9]{1,4})[fl]?", _FLAGS)
 _FORTRAN = re.compile(r"[-+]?[0-9]*\.[0-9]+d[-+][0-9]+", _FLAGS)
@@ -27,6 +28,11 @@ _GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3}
 # Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
 _DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.．,;'’]*+[%$€£)-]*")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
+# As printf's %02x and %08x write.
+is_bare_hex = re.compile(r"(?=.*[0-9])(?:[0-9a-f]{2}){1,8}", _FLAGS).fullmatch
+# What MATLAB and libtorch put among the numbers that they display.
+is_scale_factor = re.compile(rf"\s*{_DECIMAL} \*\s*", _FLAGS).fullmatch
+_MATLAB_HEADING = re.compile(r"Columns?|\w+\(:,:,[0-9,]+\)")
 
 
 def _from_hex_float(text: str) -> str | None:
@@ -80,6 +86,13 @@ def not_a_number(number: int, cell: str) -> TensorError:
             f"{where} stands for values that were left out when it was printed",
             "Print it whole, with np.set_printoptions(threshold=sys.maxsize), or use np.save.",
         )
+    if _MATLAB_HEADING.fullmatch(cell):
+        return TensorError(
+            f"{where} starts another part of an array that MATLAB shows in parts",
+            "Write it with save or writematrix.",
+        )
+    if is_bare_hex(cell):
+        return TensorError(f"{where} is not a number", "If the values are hexadecimal, put 0x before each.")
     if _GROUPED.fullmatch(cell):
         return TensorError(f"{where} seems to have a thousands separator", again)
     if len(parts := re.findall(r"[^\s,;]+", cell[:1000])) > 1 and all(map(is_plain, parts)):

@@ -8,7 +8,15 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.text.cells import DECIMAL_COMMA, is_plain, looks_numeric, not_a_number, respelt
+from tensorcli.formats.text.cells import (
+    DECIMAL_COMMA,
+    is_bare_hex,
+    is_plain,
+    is_scale_factor,
+    looks_numeric,
+    not_a_number,
+    respelt,
+)
 from tensorcli.formats.text.lines import Page, quoted, without_comments
 
 # Of two that explain the file equally well, the earlier is taken. A space stands for any run of blanks.
@@ -81,8 +89,8 @@ def filled_width(cells: list[str]) -> int:
 
 
 def label_form(label: str) -> str:
-    """What numbered labels such as "y[3] =" have in common."""
-    return re.sub(r"\s*[0-9]+", "0", label.strip()[:300])
+    """What numbered labels such as "y[3] =" or gdb's "0x20a4 <y+4>:" have in common."""
+    return re.sub(r"\s*(?:0x[0-9a-fA-F]+(?: <[^>]*>)?|[0-9]+)", "0", label.strip()[:300])
 
 
 class Row:
@@ -122,6 +130,9 @@ class Row:
         starts_with_word = self.cells[0] in self.words and not looks_numeric(self.cells[0])
         if self.width != width:
             return not starts_with_word and 2 * numbers > self.numbers + len(self.words) > 1
+        if separator == " " and all(word[-1].isdigit() for word in self.words):
+            # Such as the noise of a serial line, before the first value.
+            return True
         if separator == " " or (starts_with_word and self.filled < width):
             return 2 * numbers > self.numbers + len(self.words)
         return 2 * numbers >= self.numbers + len(self.words)
@@ -209,11 +220,23 @@ def _counts_from_zero(cells: list[str]) -> bool:
     return cells == [str(number) for number in range(len(cells))]
 
 
+def _are_hexadecimal(cells: list[str], is_tabular: bool) -> bool:
+    """In a spreadsheet, "a1" and "b2" are more likely names."""
+    return not is_tabular and all(map(is_bare_hex, cells)) and len(set(map(len, cells))) == 1
+
+
 def _check_nearest_heading(above: list[Row], first: Row, is_tabular: bool) -> None:
     """The line just above the numbers may be their first row, with a word that got into it."""
     row = above[-1]
+    if is_scale_factor(row.text):
+        raise TensorError(
+            f"line {row.number}: {quoted(row.text.strip())} scales the rounded values below it",
+            "Print each value in full, as MATLAB's writematrix and format longG do.",
+        )
     if row.number + 1 < first.number:
         return
+    if first.width == row.width and row.words and _are_hexadecimal(row.cells + first.cells, is_tabular):
+        raise not_a_number(row.number, row.words[0])
     is_captioned_row = row.kind == "labelled" and row.numbers == first.filled > 1 and first.kind == "numbers"
     is_second_header = is_tabular and first.width == 1 and len(above) > 1
     if (is_captioned_row and not SPEAKS_OF_SHAPE.search(row.cells[0])) or (

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from tensorcli.core.errors import TensorError
-from tensorcli.formats.text.dialect import Dialect
+from tensorcli.formats.text.dialect import Dialect, Row
 from tensorcli.formats.text.lines import quoted
 
 # A mark that cannot be separating thousands, by what follows it or what comes before.
@@ -104,7 +104,8 @@ def _numeric_header_notes(dialect: Dialect) -> list[str]:
     numbers = list(map(int, first))
     counts = numbers == list(range(len(first))) and others[0][:1] != [str(dialect.rows[0].filled)]
     stands_out = not any(cell.lstrip("-").isdigit() for cells in others for cell in cells[1:])
-    if (counts and len(first) > 2) or (stands_out and all(a < b for a, b in pairwise(numbers))):
+    are_years = all(1900 <= year == numbers[0] + at <= 2100 for at, year in enumerate(numbers))
+    if are_years or (counts and len(first) > 2) or (stands_out and all(a < b for a, b in pairwise(numbers))):
         return [
             f"line {dialect.rows[0].number} is read as values; "
             "if it names the columns, leave it out with the index [1:]"
@@ -112,9 +113,19 @@ def _numeric_header_notes(dialect: Dialect) -> list[str]:
     return []
 
 
+def _are_numbered(rows: list[Row]) -> bool:
+    firsts = [row.cells[0] for row in rows]
+    return len(rows) > 1 and any(firsts == list(map(str, range(at, at + len(rows)))) for at in (0, 1))
+
+
 def _narrow_header_notes(dialect: Dialect) -> list[str]:
     header, first = dialect.header, dialect.rows[0]
-    if dialect.separator != "," or header is None or not 1 < header.width < first.filled - dialect.has_labels:
+    if header is None:
+        return []
+    if header.width + 1 == first.filled and not dialect.has_labels and _are_numbered(dialect.rows):
+        # As pandas and R print a table.
+        return ["the first column is read as values; if it numbers the rows, leave it out with [:, 1:]"]
+    if dialect.separator != "," or not 1 < header.width < first.filled - dialect.has_labels:
         return []
     return [
         f"line {header.number} has {header.width} cells, and the rows have {first.filled}; "

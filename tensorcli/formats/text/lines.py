@@ -11,6 +11,8 @@ from tensorcli.storage.source import ByteSource
 
 LONGEST_LINE = 64 << 20
 _PAGE_LETTERS = 1 << 18
+# Boards also print \n\r, and a serial driver makes \r\r\n of \r\n. Neither holds a blank line.
+_LINE_END = re.compile(r"\r{0,2}\n\r{0,2}|\r")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # What a spreadsheet leaves in a cell that failed, or was too narrow, is no comment: #DIV/0!, #N/A, ####.
 _COMMENT_LINE = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|//|%)")
@@ -32,12 +34,17 @@ def line_limit(memory: int) -> int:
 
 
 def pages(source: ByteSource, limit: int) -> Iterator[Page]:
-    number = 1
+    number, last = 1, "\n"
     # Numbers are ASCII. A label in another encoding does no harm, since labels are left out.
-    with io.TextIOWrapper(source.stream(), encoding="utf-8-sig", errors="replace") as stream:
+    with io.TextIOWrapper(source.stream(), encoding="utf-8-sig", errors="replace", newline="") as stream:
         while text := stream.read(_PAGE_LETTERS):
             interrupts.checkpoint()
-            text = (text + stream.readline(limit + 1)).removesuffix("\n")
+            # The page before may have stopped within a line end, so its last character is looked at again.
+            text = last + text + stream.readline(limit + 1)
+            text, last = (_LINE_END.sub("\n", text) if "\r" in text else text)[1:], text[-1]
+            if not text:
+                continue
+            text = text.removesuffix("\n")
             lines = text.split("\n")
             if len(lines[-1]) > limit:
                 raise TensorError(

@@ -63,6 +63,13 @@ def _is_open(text: str) -> bool:
     return text.count("[") + text.count("{") > text.count("]") + text.count("}")
 
 
+def _matlab_rows(number: int) -> TensorError:
+    return TensorError(
+        f"line {number} has rows within one pair of brackets, as in MATLAB",
+        "Take the brackets away, and put each row on a line.",
+    )
+
+
 class LiteralParser:
     """Several literals, one after another, are the rows or slices of one tensor."""
 
@@ -77,6 +84,8 @@ class LiteralParser:
         self._rank: int | None = None
         self._label: str | None = None
         self._comments = 0
+        # Whether the numbers go on to a new line within one "[", and whether commas separate them.
+        self._is_wrapped = self._has_commas = False
 
     def batches(self) -> Iterator[Batch]:
         words: list[str] = []
@@ -121,6 +130,9 @@ class LiteralParser:
                     f"line {number}: {quoted(text.strip())} is outside the brackets",
                     "Take it out, or start its line with #.",
                 )
+            # NumPy wraps a long row in the same way, but ends it with no semicolon.
+            if ";" in text and self._is_wrapped and not self._has_commas:
+                raise _matlab_rows(self._start.number)
         elif cells := _cells(text):
             return self._numbers(number, text, cells)
         return []
@@ -128,11 +140,14 @@ class LiteralParser:
     def _numbers(self, number: int, text: str, cells: list[str]) -> list[str]:
         words = [cell if is_plain(cell) else respelt(cell) or "" for cell in cells]
         if "" in words:
-            raise not_a_number(number, cells[words.index("")])
+            raise _matlab_rows(number) if ";" in text else not_a_number(number, cells[words.index("")])
         if _EMPTY_CELL.search(text):
             raise TensorError(f"line {number} has two commas with no value between", "Write nan there.")
         self._reach_numbers(number)
         self._counts[-1] += len(words)
+        letter, opened = self._brackets[0]
+        self._is_wrapped = self._rank == 1 and letter == "[" and opened < number
+        self._has_commas |= "," in text
         return words
 
     def _reach_numbers(self, number: int) -> None:
