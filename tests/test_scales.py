@@ -58,7 +58,7 @@ def test_scales_broadcast_or_lie_along_an_axis(cli, scale, options, factor):
     ("scale_shape", "options", "words"),
     [
         ((300,), [], "--scale-axis 0"),
-        ((3, 2), [], "--scale-block 100,128"),
+        ((3, 2), [], "--scale-block 128,128 or 100,128"),
         ((7,), ["--scale-axis", "1"], "needs (256,)"),
         ((2, 2), ["--scale-block", "128,128"], "needs (3, 2)"),
         ((1,), ["--scale-axis", "0", "--scale-block", "2"], "exclude each other"),
@@ -158,3 +158,11 @@ def test_each_rounding(cli, scale, rounding, stored):
         rounding,
     )
     assert (np.load("q.npy") - 10).tolist() == stored
+
+
+def test_a_weight_whose_scale_is_in_the_next_shard_gets_a_note(cli):
+    weight, scale = np.ones(2, ml_dtypes.float8_e4m3fn), np.float32([2])
+    saved("m1.safetensors", {"a": weight, "a_scale": scale, "b": weight})
+    saved("m2.safetensors", {"b_scale": scale, "steps": np.arange(2)})
+    said = cli("copy", "m?.safetensors", "o.h5", "--scale", "{name}_scale", "--dtype", "f32").err
+    assert "read unscaled: m1.safetensors:b; if it is in another shard" in said

@@ -43,11 +43,14 @@ def _advice(shape: Shape, given: Shape) -> str:
         return f"To lay them along one axis, add --scale-axis {shape.index(lengths[0])}."
     if len(given) == len(shape) and all(0 < count <= n for count, n in zip(given, shape, strict=True)):
         # A last block that is short hides the size, which is nearly always a power of two.
-        sizes = (
-            n // count if n % count == 0 else 1 << (n // count).bit_length()
-            for count, n in zip(given, shape, strict=True)
-        )
-        return f"If each covers a block, add its shape, such as --scale-block {','.join(map(str, sizes))}."
+        pairs = list(zip(shape, given, strict=True))
+        even = [-(-n // count) for n, count in pairs]
+        powers = [
+            1 << (size - 1).bit_length() if size < n else n for size, n in zip(even, shape, strict=True)
+        ]
+        fitting = [sizes for sizes in (powers, even) if block_counts(shape, tuple(sizes)) == given]
+        if texts := dict.fromkeys(",".join(map(str, sizes)) for sizes in fitting):
+            return f"If each covers a block, add its shape, such as --scale-block {' or '.join(texts)}."
     return "Say which values each covers, with --scale-axis or --scale-block."
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from tensorcli.core.notes import note
+from tensorcli.core.scaling import is_template
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.matching import dotted_pattern, excludes
 from tensorcli.ops.select.naming import renamed
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.select.reading import Reading
-from tensorcli.ops.select.scales import companion
+from tensorcli.ops.select.scales import companion, is_scalable
 
 
 def _note_idle_excludes(patterns: Sequence[str], operands: Sequence[Operand]) -> None:
@@ -43,7 +44,30 @@ def _note_idle_templates(files: Files, reading: Reading, operands: Sequence[Oper
         note(f"no tensor has a companion called '{template}'")
 
 
+def _note_unscaled_tensors(files: Files, reading: Reading, operand: Operand) -> None:
+    """A tensor of 8 bits among quantized ones is most likely quantized too."""
+    described = reading.describe(operand.number)
+    template = described.scaling.scale if described.scaling and not described.stored else None
+    if not (isinstance(template, str) and is_template(template)):
+        return
+    tensors = operand.tensors()
+    bare = [each.tensor for each in tensors if companion(files, template, each) is None]
+    narrow = [
+        node
+        for node in bare
+        if node.dtype is not None and node.dtype.itemsize == 1 and is_scalable(node.dtype)
+    ]
+    if narrow and len(bare) < len(tensors):
+        note(
+            f"8-bit tensors with no companion '{template}' are read unscaled: {narrow[0].address}"
+            + f" and {len(narrow) - 1} more" * (len(narrow) > 1)
+            + "; if it is in another shard, name the checkpoint's index" * (len(operand.matches) > 1)
+        )
+
+
 def note_idle_options(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
     _note_idle_excludes(reading.exclude, operands)
     _note_idle_renames(operands)
     _note_idle_templates(files, reading, operands)
+    for operand in operands:
+        _note_unscaled_tensors(files, reading, operand)
