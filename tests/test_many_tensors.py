@@ -192,3 +192,15 @@ def test_the_largest_values_and_where_they_are(cli):
         "values": [9.25, 7],
         "coordinates": [[0, 1], [1, 0]],
     }
+
+
+def test_across_says_which_inputs_it_should_not_have(cli):
+    for number in (1, 2):
+        np.savez(f"run{number}.npz", a=[number], b=[0])
+    assert "needs several inputs" in cli.fails("reduce", "run1.npz", "--across")
+    assert "only one input" in cli("reduce", "run1*.npz", "--across").err
+    line = ("reduce", "run*.npz", "--across", "-o", "run_sum.npz", "--overwrite")
+    assert not cli(*line).err
+    assert "the old run_sum.npz as an input" in cli(*line).err
+    assert not cli(*line, "--exclude", "run_sum.npz").err
+    assert_holds("run_sum.npz", {"a": np.array([3]), "b": np.array([0])})

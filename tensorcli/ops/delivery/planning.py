@@ -14,11 +14,22 @@ from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 
 
-def _inputs_across(operands: Sequence[Operand]) -> list[Operand]:
+def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
     """Each file is an input. So is each tensor, if all that there is is one pattern for names."""
     files = [file for operand in operands for file in operand.by_file()]
-    if len(files) > 1 or (match := files[0].matches[0]).kind != "pattern":
+    if is_excluding:
+        # --exclude may name whole files.
+        files = [file for file in files if file.has_tensors] or files
+    if len(files) > 1:
         return files
+    if (match := files[0].matches[0]).kind != "pattern":
+        if match.has_file_pattern or len(operands) > 1:
+            note(f"--across has only one input, {files[0].text}")
+            return files
+        raise TensorError(
+            f"--across needs several inputs, and {files[0].text} is one",
+            "Name more, or a pattern of files or of tensors, such as 'FILE:*'.",
+        )
     return [
         files[0]._replace(
             text=node.address, matches=[match._replace(kind="tensor", root=node.name, nodes=[node])]
@@ -33,9 +44,13 @@ class Plan:
     def __init__(self, work: Workspace, computation: Computation, conversion: Conversion) -> None:
         self.work, self.computation, self.conversion = work, computation, conversion
         operands = work.select_all(computation.addresses)
-        operands = _inputs_across(operands) if computation.across else operands
+        operands = _inputs_across(operands, bool(work.reading.exclude)) if computation.across else operands
         for operand in operands:
             operand.require_tensors()
+        # The files that no address names itself.
+        self.files_by_pattern = [
+            match.container.path for each in operands for match in each.matches if match.has_file_pattern
+        ]
         tensors = [operand.tensors() for operand in operands]
         self.is_single = all(len(each) == 1 for each in tensors)
         # By its place among the inputs: each lone tensor, which goes with every row.

@@ -1,5 +1,6 @@
 """Writing a computation's results, under the names of its inputs."""
 
+import os
 from functools import partial
 
 from tensorcli.core.notes import note
@@ -47,6 +48,10 @@ class _ManyResults(Walk[PlannedItem]):
 def write_results(work: Workspace, computation: Computation, output: str, writing: Writing) -> list[str]:
     with destination(work, output, writing, computation.addresses) as target:
         plan = Plan(work, computation, writing.conversion)
+        if computation.across and os.path.realpath(target.path) in map(
+            os.path.realpath, plan.files_by_pattern
+        ):
+            note(f"the pattern takes in the old {target.path} as an input too; --exclude leaves it out")
         if plan.is_single:
             return target.write([_planned(plan, target, plan.rows[0], target.name_for(plan.rows[0].name))])
         walk = _ManyResults(plan, target)
