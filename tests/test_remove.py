@@ -1,5 +1,6 @@
 import os
 import signal
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -115,3 +116,41 @@ def test_a_kill_at_any_moment_leaves_the_old_file_or_the_new(suffix, weights):
             seen.add(path.read_bytes())
         assert old in seen and seen <= {old, new}
         path.write_bytes(old)
+
+
+@each_format
+@pytest.mark.parametrize("name", ["model.bin", "model.npy", "model.hdf5", "model"])
+def test_a_file_keeps_its_format_whatever_its_name(cli, suffix, name):
+    np.savez("two.npz", keep=[1], drop=[0])
+    cli("copy", "two.npz", f"c.{suffix}")
+    os.rename(f"c.{suffix}", name)
+    cli("remove", f"{name}:drop")
+    (tensor,) = cli.json("inspect", name)["tensors"]
+    assert (tensor["name"], tensor["storage"]["format"].lower()) == ("keep", suffix.replace("h5", "hdf5"))
+
+
+def test_members_of_an_npz_that_cannot_be_read_stay(cli):
+    np.savez_compressed("c.npz", drop=[0], config={"lr": 0.1}, keep=np.eye(2, 3, order="F"))
+    with zipfile.ZipFile("c.npz", "a") as archive:
+        archive.writestr("README.txt", "words")
+    cli("remove", "c.npz:drop")
+    with np.load("c.npz", allow_pickle=True) as file:
+        assert list(file) == ["config", "keep", "README.txt"] and file["README.txt"] == b"words"
+        assert file["config"].item() == {"lr": 0.1} and np.array_equal(file["keep"], np.eye(2, 3))
+
+
+def test_a_virtual_dataset_does_not_become_a_copy(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["data"], file["drop"], layout = [1], [0], h5py.VirtualLayout((1,), int)
+        layout[:] = h5py.VirtualSource(".", "data", (1,))
+        file.create_virtual_dataset("view", layout)
+    assert "cannot keep a.h5:view as it is" in cli.fails("remove", "a.h5:drop")
+    cli("remove", "a.h5:drop", "a.h5:view")
+
+
+def test_a_shard_stays_true_to_its_index(cli):
+    np.savez("two.npz", keep=[1], drop=[0])
+    cli("copy", "two.npz", index := "m.safetensors.index.json")
+    assert "--overwrite --exclude" in cli.fails("remove", "m-00001-of-00001.safetensors:drop")
+    cli("copy", index, index, "--overwrite", "--exclude", "drop")
+    assert [each["name"] for each in cli.json("inspect", index)["tensors"]] == ["keep"]

@@ -38,6 +38,8 @@ class WriteOptions(NamedTuple):
     shard_size: int = 5 << 30
     # Whether the destination is to hold only what this command writes.
     overwrite: bool = False
+    # With `overwrite`: what is written is the destination's own contents, less some. It keeps its format.
+    is_removing: bool = False
 
 
 class RawOptions(NamedTuple):

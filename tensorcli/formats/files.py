@@ -156,6 +156,8 @@ class Files:
         found = recognition.by_content(old)
         if isinstance(old, Folder):
             return _replacing_folder(old, named, found, options), None
+        if options.is_removing:
+            return _output_format(path, recognition.input_format(old, NO_RAW_OPTIONS)), None
         # A .mat, .nc or .ckpt may be HDF5, which can be written though what its suffix names cannot.
         chosen = _output_format(path, named if named and named.writer else found or named)
         if chosen.is_folder:

@@ -3,7 +3,7 @@
 import copy
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile, ZipInfo
@@ -87,19 +87,32 @@ class Writer(FileSink):
         self._end = 0
 
     def refusal(self, spec: TensorSpec) -> str | None:
+        if self.options.is_removing:
+            return None
         if "\0" in spec.name or not is_unicode(spec.name) or len(spec.name.encode()) > 65_000:
             return "a zip member cannot have that name"
         return npy_refusal(spec)
 
     def begin(self, specs: Sequence[Spec]) -> None:
         tensors = tensor_specs(specs)
+        if self.options.is_removing:
+            self._keep_only(specs)
+            return
         note_lost_attrs(specs, self.format)
         if any(spec.chunks for spec in tensors):
             note(".npz has no chunks, so --chunks does nothing")
         self._start_draft([spec.name for spec in tensors], least_room(tensors))
 
-    def _start_draft(self, names: Sequence[str], growth: int) -> None:
-        """Make the draft, with the records of every member that `names` do not replace."""
+    def _keep_only(self, specs: Sequence[Spec]) -> None:
+        """Records move as they are, so members that cannot be read, such as pickles, stay too."""
+        root = specs[0].origin
+        assert root is not None and isinstance(root.container, NpzFile)
+        self._old, kept = root.container, {spec.name for spec in specs}
+        members = (node for name, node in self._old.tensors.items() if name not in kept)
+        self._start_draft([], 0, {node.info.filename for node in members if isinstance(node, NpzTensor)})
+
+    def _start_draft(self, names: Sequence[str], growth: int, removed: Collection[str] = ()) -> None:
+        """Make the draft, with the records of every member that is neither replaced nor removed."""
         old = self._old
         for name in names:
             member = old.tensors.get(name) if old else None
@@ -108,12 +121,11 @@ class Writer(FileSink):
             )
             self._new[name].external_attr = 0o644 << 16
         new = {info.filename: info for info in self._new.values()}
+        infos = [info for info in (old.zip.infos if old else ()) if info.filename not in removed]
         kept: list[tuple[ZipInfo, int]] = []
         if old:
             kept = [
-                (info, old.zip.record_ends[info.header_offset])
-                for info in old.zip.infos
-                if info.filename not in new
+                (info, old.zip.record_ends[info.header_offset]) for info in infos if info.filename not in new
             ]
             if any(not 0 <= info.header_offset < end for info, end in kept):
                 raise TensorError(f"{self.path} has a damaged zip directory", "Write to another file.")
@@ -125,7 +137,7 @@ class Writer(FileSink):
             moved[info] = copy.copy(info)
             moved[info].header_offset = self._end
             self._end = self._file.write_pieces(self._end, old.zip.source.pieces(info.header_offset, end))
-        listed = [moved.get(info) or new[info.filename] for info in (old.zip.infos if old else ())]
+        listed = [moved.get(info) or new[info.filename] for info in infos]
         self._directory = list(dict.fromkeys([*listed, *new.values()]))
 
     @contextmanager
@@ -152,7 +164,10 @@ class Writer(FileSink):
             append(b"", _END_OF_STREAM)
 
     @contextmanager
-    def write(self, spec: TensorSpec) -> Iterator[Slot]:
+    def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
+        if self.options.is_removing:
+            yield None
+            return
         assert spec.shape is not None and spec.dtype is not None
         header, level = header_bytes(spec.shape, spec.dtype), _level(spec)
         size = len(header) + plain_bytes(spec)

@@ -1,6 +1,8 @@
 """Writing a safetensors file. The header places every tensor first, so workers fill them in any order."""
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -145,7 +147,17 @@ class Writer(FileSink):
     def refusal(self, spec: TensorSpec) -> str | None:
         return refusal(spec)
 
+    def _refuse_listed_shard(self) -> None:
+        shard = re.fullmatch(r"(.*)-\d+-of-\d+\.safetensors", self.path)
+        if shard and os.path.exists(index := f"{shard[1]}.safetensors.index.json"):
+            raise TensorError(
+                f"{self.path} is a shard, and {index} would still list what is removed",
+                f"Write the rest with: tensorcli copy {index} {index} --overwrite --exclude NAME",
+            )
+
     def begin(self, specs: Sequence[Spec]) -> None:
+        if self.options.is_removing:
+            self._refuse_listed_shard()
         metadata, tensors = carried_metadata(specs, self.format), tensor_specs(specs)
         if self.options.shard_size != WriteOptions().shard_size:
             note("--shard-size does nothing for one file; end the name in .safetensors.index.json")

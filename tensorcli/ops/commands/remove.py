@@ -18,7 +18,7 @@ from tensorcli.ops.select.matching import Match, match_file, without
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
-from tensorcli.ops.write.destination import Destination, Writing, destination
+from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing, destination
 from tensorcli.storage.locations import locate
 
 
@@ -35,7 +35,7 @@ def _require_editable(address: Address) -> None:
     if not (found.writer and found.holds.names) or found.is_folder or found.makes_folder:
         raise TensorError(
             f"{address.file} is {found.title}, which remove cannot change",
-            "Write the rest to a new file with: tensorcli copy SOURCE DESTINATION --exclude NAME",
+            COPY_THE_REST,
         )
 
 
@@ -94,7 +94,7 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
 
 def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
     """Gives the addresses of the tensors, links and empty groups that are gone."""
-    writing = writing._replace(options=writing.options._replace(overwrite=True))
+    writing = writing._replace(options=writing.options._replace(overwrite=True, is_removing=True))
     removed, targets = [], []
     with ExitStack() as drafts:
         for addresses in _by_file(texts):

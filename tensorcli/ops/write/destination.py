@@ -25,6 +25,8 @@ from tensorcli.ops.write.conversion import Conversion
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.locations import is_stream
 
+COPY_THE_REST = "Write the rest to a new file with: tensorcli copy SOURCE DESTINATION --exclude NAME"
+
 
 class Writing(NamedTuple):
     options: WriteOptions = WriteOptions()
@@ -150,6 +152,8 @@ class Destination:
         refusal = self.sink.refusal(planned.spec)
         if refusal is None:
             return True
+        if self.writing.options.is_removing:
+            raise TensorError(f"remove cannot keep {planned.source} as it is: {refusal}", COPY_THE_REST)
         unopened = isinstance(planned.content, TensorError) and planned.content.cause
         cause = (unopened or refusal).removeprefix(f"{planned.source}: ")
         hint = "Leave such tensors out with --skip-unsupported or --exclude."

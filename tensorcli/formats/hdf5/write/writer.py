@@ -90,10 +90,12 @@ class Writer(FileSink):
     def refusal(self, spec: TensorSpec) -> str | None:
         if not spec.name or "\0" in spec.name:
             return f"HDF5 cannot name a tensor {spec.name!r}"
+        origin = hdf5_origin(spec)
+        if self.options.is_removing and origin is not None and origin.lies_outside:
+            return f"it has {origin.placement} storage, and its data would be copied into the file"
         if spec.shape is not None and spec.dtype is not None:
             is_held = spec.dtype.kind in "biufc" or stored_type(spec.dtype) is not None
             return None if is_held else f"HDF5 has no type for {dtype_name(spec.dtype)}"
-        origin = hdf5_origin(spec)
         if origin is not None and not origin.lies_outside:
             if origin.element.has_references and not origin.is_null:
                 return f"references of its type, {origin.type_name}, survive only a plain whole-file copy"
