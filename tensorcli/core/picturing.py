@@ -25,3 +25,9 @@ class HeatOptions(NamedTuple):
     @property
     def is_asked(self) -> bool:
         return self != HeatOptions()
+
+
+class PictureOptions(NamedTuple):
+    heat: HeatOptions = HeatOptions()
+    # The most pixels on a side.
+    size: int = 2048

@@ -12,7 +12,7 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.facts import Facts
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, TensorNode
-from tensorcli.core.regions import Region, Shape
+from tensorcli.core.regions import Region, Shape, to_slices
 from tensorcli.core.tensor import Tensor
 
 # Picklable, and run in workers, maybe twice for one region. It gets a region of step 1 and its values,
@@ -102,6 +102,22 @@ class Slot:
         return False
 
 
+def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
+    return region, block
+
+
+class MemorySlot(Slot):
+    any_region = True
+
+    def __init__(self, array: HostArray) -> None:
+        super().__init__(Grain.of(array.ndim), _hand_back)
+        self.array = array
+
+    def store(self, payload: Any) -> None:
+        region, block = payload
+        self.array[to_slices(region) or ...] = block
+
+
 class Holds(NamedTuple):
     """What a format can hold beyond the values of one tensor."""
 
@@ -109,6 +125,8 @@ class Holds(NamedTuple):
     names: bool = False
     layouts: bool = False
     links: bool = False
+    # Whether it holds only colours, as uint8 by row, column and channel, so that a tensor is drawn for it.
+    pictures: bool = False
 
 
 class Sink(ABC):

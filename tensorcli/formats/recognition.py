@@ -11,6 +11,7 @@ from tensorcli.storage.source import ByteSource, Folder
 # Files that people take for tensor files: what each is, and what to do about it.
 _FOREIGN = {
     b"\x0e\x03\x13\x01": ("HDF4, not HDF5", "Convert it with h4toh5."),
+    b"\x89PNG": ("a PNG picture, which tensorcli only writes", "Give the tensor that it was made from."),
     b"version https://git-lfs": ("a Git LFS pointer, not the data", "Fetch the data with: git lfs pull"),
     b"\x1f\x8b": (
         "compressed with gzip",

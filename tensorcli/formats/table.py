@@ -180,6 +180,7 @@ FORMATS = (
     ),
     TEXT,
     Format("C header", (".h",), None, reader=None, writer="c_header.writer", holds=Holds(names=True)),
+    Format("PNG", (".png",), None, reader=None, writer="png", holds=Holds(pictures=True)),
     RAW,
     FOLDER,
 )

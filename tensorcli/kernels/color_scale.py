@@ -22,6 +22,8 @@ MARK_COLORS = {
 _CLEAR_OF_ZERO = 0.3
 # Usual values within this share of the scale from its middle are taken to lie at the middle.
 _NEAR_THE_MIDDLE = 0.1
+# Colouring takes several arrays of float64, which this keeps small.
+_CELLS_AT_A_TIME = 1 << 15
 
 
 class ColorScale(NamedTuple):
@@ -69,6 +71,14 @@ class ColorScale(NamedTuple):
 
     def colors(self, pooled: Pooled) -> HostArray:
         """Each cell's entry of the palette. NaN and Inf take a cell over; padding only fills an empty one."""
+        flat = [part.reshape(-1) for part in (pooled.low, pooled.high, pooled.marks)]
+        colors = np.empty(pooled.marks.size, np.uint8)
+        for start in range(0, colors.size, _CELLS_AT_A_TIME):
+            low, high, marks = (part[start : start + _CELLS_AT_A_TIME] for part in flat)
+            colors[start : start + _CELLS_AT_A_TIME] = self._colors(Pooled(low, high, marks, pooled.survey))
+        return colors.reshape(pooled.marks.shape)
+
+    def _colors(self, pooled: Pooled) -> HostArray:
         values, marks = self.shown(pooled), pooled.marks
         is_empty = np.isnan(values)
         colors = self.levels(np.where(is_empty, 0, values))

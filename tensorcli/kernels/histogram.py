@@ -9,6 +9,7 @@ from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensorcli.core.regions import Region
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import flat_view
+from tensorcli.kernels.spacing import Spacing, tiniest_magnitude
 from tensorcli.kernels.statistics import real_values
 
 # Up to this many edges, comparing every value with each costs less than sorting the values.
@@ -24,6 +25,27 @@ def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
     if math.isfinite(high - low):
         return np.linspace(float(low), float(high), bins + 1)
     return 2 * np.linspace(low / 2, high / 2, bins + 1)
+
+
+def spread_edges(spacing: Spacing, bins: int) -> HostArray:
+    """The bins of `--range` and `--log`."""
+    if spacing.low == spacing.high:
+        return np.array([spacing.low, spacing.high])
+    return bin_edges(spacing.low, spacing.high, bins) if spacing.floor is None else spacing.log_edges(bins)
+
+
+class Tiniest(Reducer[Array]):
+    """The least magnitude above zero, where a log scale through zero starts; infinite if there is none."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> Array:
+        values = real_values(backend, blocks[0], self.dtype).astype(FLOAT64, copy=False)
+        return tiniest_magnitude(backend.xp, values)
+
+    def merge(self, backend: Backend, first: Array, second: Array) -> Array:
+        return backend.xp.minimum(first, second)
 
 
 def _rounded_up(edges: HostArray, dtype: DType) -> HostArray:

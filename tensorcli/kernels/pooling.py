@@ -8,8 +8,9 @@ import numpy as np
 
 from tensorcli.core.backend import HOST, HostArray
 from tensorcli.core.border import Zone
-from tensorcli.core.dtypes import FLOAT64, is_complex, is_long_double
+from tensorcli.core.dtypes import FLOAT64
 from tensorcli.kernels.spacing import tiniest_magnitude
+from tensorcli.kernels.statistics import real_values
 
 # Up to this many values of a row, stepping through the cells together beats reducing each on its own.
 _SHORT_RUN = 16
@@ -109,10 +110,8 @@ def _reduce(ufunc: np.ufunc, block: HostArray, starts: list[HostArray]) -> HostA
 
 def drawn_values(block: HostArray) -> HostArray:
     """Floats that NumPy computes on quickly; magnitudes for complex numbers."""
-    if is_complex(block.dtype):
-        return np.abs(block.astype(np.complex128))
-    values: HostArray = HOST.widen(block, block.dtype)
-    if values.dtype.kind == "f" and not is_long_double(values.dtype):
+    values: HostArray = real_values(HOST, block, block.dtype)
+    if values.dtype.kind == "f":
         return values
     return values.astype(np.float32 if values.itemsize <= 2 else FLOAT64)
 
@@ -167,7 +166,9 @@ class Pooler(NamedTuple):
             first, second = _reduce(np.fmin, values, starts), _reduce(np.fmax, values, starts)
         sample = values[np.ix_(*sampled)]
         survey = Survey(
-            tiniest=tiniest_magnitude(values) if self.wants_tiniest and not self.averages else math.inf,
+            tiniest=float(tiniest_magnitude(np, values))
+            if self.wants_tiniest and not self.averages
+            else math.inf,
             sample=tuple(sample[~np.isnan(sample)].tolist()),
             counts=tuple(int(np.count_nonzero(found.get(mark, 0))) for mark in Mark),
         )
@@ -202,7 +203,7 @@ class Pools:
         if self.pooler.averages:
             with np.errstate(all="ignore"):
                 low = high = low / high * self.pooler.divisor
-            survey = survey._replace(tiniest=tiniest_magnitude(low))
+            survey = survey._replace(tiniest=float(tiniest_magnitude(np, low)))
         survey = survey._replace(
             low=float(np.fmin.reduce(low, None, initial=np.inf)),
             high=float(np.fmax.reduce(high, None, initial=-np.inf)),

@@ -1,11 +1,11 @@
 """How values are spaced along a colour scale or a histogram: evenly, or by their logarithm."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import HostArray
+from tensorcli.core.backend import Array, HostArray
 from tensorcli.core.picturing import Spread
 
 
@@ -52,7 +52,7 @@ class Spacing(NamedTuple):
         return np.clip([self.low, *rounded, self.high], self.low, self.high)
 
 
-def tiniest_magnitude(values: HostArray) -> float:
-    """Of floats that are not zero or NaN; infinite if there are none."""
-    sizes = np.abs(values)
-    return float(np.where(sizes > 0, sizes, np.inf).min(initial=np.inf))
+def tiniest_magnitude(xp: Any, values: Array) -> Array:
+    """Of the floats that are neither zero nor NaN; infinite if there are none."""
+    sizes = xp.abs(values)
+    return xp.where(sizes > 0, sizes, np.inf).min()

@@ -21,7 +21,9 @@ def _tensor_object(info: TensorInfo) -> dict[str, Any]:
     if info.quantiles:
         found["stats"]["quantiles"] = [value for _, value in info.quantiles]
     if info.histogram is not None:
-        found["histogram"] = info.histogram._asdict()
+        found["histogram"] = {"edges": info.histogram.edges, "counts": info.histogram.counts}
+        if info.histogram.outside is not None:
+            found["histogram"]["below"], found["histogram"]["above"] = info.histogram.outside
     return found
 
 

@@ -3,6 +3,7 @@ from typing import Annotated
 from tensorcli.cli import values
 from tensorcli.cli.declare import argument, choice, flag, option
 from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.options.heat import HistogramSpread
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.render.inspection import show_inspection
 from tensorcli.render.options import ListingOptions
@@ -34,6 +35,7 @@ def command(
             help="The histogram's bins: 16 by default, 1000 at most.",
         ),
     ] = None,
+    binning: HistogramSpread,
     quantiles: Annotated[
         list[str] | None,
         option(
@@ -67,9 +69,9 @@ def command(
     No data is read without --stats, --quantiles or --histogram.
     """
     call = setup.call
-    bins = min(bins or 16, 1000) if histogram or bins else None
+    bins = min(bins or 16, 1000) if histogram or bins or binning.is_asked else None
     fractions = [float(each) for given in quantiles or () for each in given]
-    options = InspectOptions(stats, bins, attrs or call.json, fractions)
+    options = InspectOptions(stats, bins, attrs or call.json, fractions, binning)
     folds = not (show_all or options.reads)
     listing = ListingOptions(attrs, depth, sort == "size", folds, shows_bare_groups=show_all or attrs)
     inspection = inspect(setup.start(len(addresses), exclude), addresses, options)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, choice, flag, option
 from tensorcli.core.errors import TensorError
-from tensorcli.core.picturing import HeatOptions, Spread
+from tensorcli.core.picturing import HeatOptions, PictureOptions, Spread
 
 
 def _ends(text: str) -> tuple[float | None, float | None]:
@@ -57,3 +57,22 @@ def _heat(
 
 
 Heat = Annotated[HeatOptions, OptionGroup(_heat, "Heat maps")]
+
+
+def _picture(
+    *,
+    heat: Heat,
+    picture_size: Annotated[
+        int | None,
+        option(
+            "--size",
+            read=values.positive,
+            metavar="PIXELS",
+            help="The longest side of a .png, beyond which values are pooled; 2048 by default.",
+        ),
+    ] = None,
+) -> PictureOptions:
+    return PictureOptions(heat, picture_size or PictureOptions().size)
+
+
+Picture = Annotated[PictureOptions, OptionGroup(_picture, "Heat maps")]

@@ -7,6 +7,7 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, flag, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import dtype_option
+from tensorcli.cli.options.heat import Picture
 from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import WriteOptions
@@ -78,6 +79,8 @@ def _writing(
         ),
     ] = False,
     lock_timeout: LockTimeout = 10.0,
+    *,
+    picture: Picture,
 ) -> Writing:
     if overwrite and in_place:
         raise TensorError(
@@ -89,6 +92,7 @@ def _writing(
         chunks,
         compression,
         skip_unsupported,
+        picture,
     )
 
 

@@ -9,6 +9,7 @@ from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
+from tensorcli.core.picturing import Spread
 from tensorcli.core.tensor import Tensor
 from tensorcli.kernels.quantiles import require_fractions
 from tensorcli.ops.execute.figures import Figures, measure
@@ -37,6 +38,7 @@ class InspectOptions(NamedTuple):
     attrs: bool = False
     # The fractions whose quantiles are wanted.
     quantiles: Sequence[float] = ()
+    binning: Spread = Spread()
 
     @property
     def has_stats(self) -> bool:
@@ -48,13 +50,14 @@ class InspectOptions(NamedTuple):
 
 
 def _with_figures(info: TensorInfo, size: int, figures: Figures, options: InspectOptions) -> TensorInfo:
-    (moments, *counts), edges, binned, found = figures
+    (moments, *counts), edges, binned, found, outside = figures
     stats = histogram = None
     if options.has_stats:
         shown = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
         stats = Stats._make([size, *shown, *counts])
     if options.bins is not None:
         histogram = Histogram(*([] if part is None else part.tolist() for part in (edges, binned)))
+        histogram = histogram._replace(outside=outside)
     quantiles = list(itertools.zip_longest(options.quantiles, () if found is None else found.tolist()))
     return info._replace(stats=stats, histogram=histogram, quantiles=quantiles)
 
@@ -72,7 +75,12 @@ class Inspector(Walk[Entry]):
             waiting, self._unmeasured = self._unmeasured, {}
             options, tensors = self.options, list(waiting.values())
             found = measure(
-                self.work.engine, tensors, options.bins, options.quantiles, with_spread=options.has_stats
+                self.work.engine,
+                tensors,
+                options.bins,
+                options.quantiles,
+                with_spread=options.has_stats,
+                binning=options.binning,
             )
             measured = dict(zip(waiting, found, strict=True))
             for entry in listed:

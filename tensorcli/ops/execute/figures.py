@@ -7,13 +7,17 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError
+from tensorcli.core.picturing import Spread
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.histogram import CountsBelow, bin_edges
+from tensorcli.kernels.histogram import CountsBelow, Tiniest, bin_edges, spread_edges
 from tensorcli.kernels.quantiles import Quantiles
-from tensorcli.kernels.statistics import Statistics, Summary
+from tensorcli.kernels.spacing import Spacing
+from tensorcli.kernels.statistics import Moments, Statistics, Summary
 from tensorcli.ops.execute.batches import fold_each
 from tensorcli.ops.execute.selection import Ranking, rankable
+
+_OVER_THE_DATA = Spread()
 
 
 class Figures(NamedTuple):
@@ -23,24 +27,68 @@ class Figures(NamedTuple):
     edges: HostArray | None = None
     counts: HostArray | None = None
     quantiles: HostArray | None = None
+    # With `--range`: how many finite values lie below the bins, and above.
+    outside: tuple[int, int] | None = None
+
+
+def _edges(
+    engine: Engine, tensors: Sequence[Tensor], found: list[Figures | TensorError], bins: int, spread: Spread
+) -> dict[int, tuple[Figures, Moments, HostArray]]:
+    """For each tensor that has finite values."""
+    wanted = {
+        at: (figures, moments)
+        for at, figures in enumerate(found)
+        if isinstance(figures, Figures) and (moments := figures.summary.moments)
+    }
+    spacings = {
+        at: Spacing.of(spread, float(each.low), float(each.high), np.inf) for at, (_, each) in wanted.items()
+    }
+    through_zero = [at for at, (low, high, floor) in spacings.items() if floor and low <= 0 <= high]
+    folds = [(tensors[at], Tiniest(tensors[at].dtype)) for at in through_zero]
+    for at, tiniest in zip(through_zero, fold_each(engine, "measuring", folds), strict=True):
+        if isinstance(tiniest, TensorError):
+            found[at] = tiniest
+            del wanted[at]
+        else:
+            low, high, _ = spacings[at]
+            spacings[at] = Spacing.of(spread, low, high, float(engine.backend.download(tiniest)))
+    return {
+        at: (
+            figures,
+            moments,
+            spread_edges(spacings[at], bins)
+            if spread.is_asked
+            else bin_edges(moments.low, moments.high, bins),
+        )
+        for at, (figures, moments) in wanted.items()
+    }
 
 
 def _add_histograms(
-    engine: Engine, tensors: Sequence[Tensor], found: list[Figures | TensorError], bins: int
+    engine: Engine, tensors: Sequence[Tensor], found: list[Figures | TensorError], bins: int, spread: Spread
 ) -> None:
-    wanted = [
-        (at, figures, moments, bin_edges(moments.low, moments.high, bins))
-        for at, figures in enumerate(found)
-        if isinstance(figures, Figures) and (moments := figures.summary.moments)
-    ]
-    folds = [(tensors[at], CountsBelow(tensors[at].dtype, edges[1:-1])) for at, *_, edges in wanted]
-    for (at, figures, moments, edges), below in zip(wanted, fold_each(engine, "binning", folds), strict=True):
+    wanted, folds, before = _edges(engine, tensors, found, bins, spread), [], []
+    for at, (_, moments, edges) in wanted.items():
+        # The last bin holds its upper edge too. Only the cuts among the values need counting.
+        with np.errstate(over="ignore"):
+            cuts = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
+        first, last = cuts.searchsorted([float(moments.low), float(moments.high)], "right")
+        folds.append((tensors[at], CountsBelow(tensors[at].dtype, cuts[first:last])))
+        before.append(first)
+    for at, first, below in zip(wanted, before, fold_each(engine, "binning", folds), strict=True):
+        figures, moments, edges = wanted[at]
         if isinstance(below, TensorError):
             found[at] = below
+            continue
+        counted, totals = engine.backend.download(below), np.full(len(edges), moments.finite)
+        totals[:first], totals[first : first + len(counted)] = 0, counted - figures.summary.neginf
+        outside = None
+        if spread.low is None and spread.high is None:
+            # Integers beyond 2^53 may lie just outside their rounded ends.
+            totals[0], totals[-1] = 0, moments.finite
         else:
-            finite_below = engine.backend.download(below) - figures.summary.neginf
-            counts = np.diff(finite_below, prepend=0, append=moments.finite)
-            found[at] = figures._replace(edges=edges, counts=counts)
+            outside = int(totals[0]), moments.finite - int(totals[-1])
+        found[at] = figures._replace(edges=edges, counts=np.diff(totals), outside=outside)
 
 
 def _with_quantiles(
@@ -65,13 +113,14 @@ def measure(
     fractions: Sequence[float],
     *,
     with_spread: bool,
+    binning: Spread = _OVER_THE_DATA,
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
     folds = [(tensor, Statistics(tensor.dtype, with_spread=with_spread)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:
-        _add_histograms(engine, tensors, found, bins)
+        _add_histograms(engine, tensors, found, bins, binning)
     for at, figures in enumerate(found if fractions else ()):
         if isinstance(figures, Figures):
             found[at] = _with_quantiles(engine, tensors[at], figures, Quantiles(tuple(fractions)))

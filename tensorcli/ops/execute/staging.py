@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
-from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, best_order, plan_transfer, slab_elements, suits
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Region, Shape, normal_axis, to_slices
-from tensorcli.core.sink import Slot
+from tensorcli.core.regions import Shape, normal_axis
+from tensorcli.core.sink import MemorySlot, Slot
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import reshaped
 from tensorcli.engines.base import Engine
@@ -31,22 +29,6 @@ from tensorcli.storage.local import allocate
 
 # The scratch files of the innermost `releasing_scratch`.
 _staged_files: ContextVar[list[WritableArray] | None] = ContextVar("staged_files", default=None)
-
-
-def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
-    return region, block
-
-
-class _MemorySlot(Slot):
-    any_region = True
-
-    def __init__(self, array: HostArray) -> None:
-        super().__init__(Grain.of(array.ndim), _hand_back)
-        self.array = array
-
-    def store(self, payload: Any) -> None:
-        region, block = payload
-        self.array[to_slices(region) or ...] = block
 
 
 def scratch_array(engine: Engine, shape: Shape, dtype: DType, order: Shape | None = None) -> WritableArray:
@@ -77,7 +59,7 @@ def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tupl
     size = math.prod(content.shape) * content.dtype.itemsize
     if size <= 32 * engine.host_elements or content.dtype.hasobject:
         require_memory(engine, size, "rearranging variable-length values")
-        return InMemory(array := np.empty(content.shape, content.dtype)), _MemorySlot(array)
+        return InMemory(array := np.empty(content.shape, content.dtype)), MemorySlot(array)
     file = scratch_array(engine, content.shape, content.dtype, order)
     if (files := _staged_files.get()) is not None:
         files.append(file)

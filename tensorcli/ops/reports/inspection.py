@@ -47,6 +47,8 @@ def pooled(parts: Sequence[Stats]) -> Stats:
 class Histogram(NamedTuple):
     edges: list[float]
     counts: list[int]
+    # With `--range`: how many finite values lie below the bins, and above.
+    outside: tuple[int, int] | None = None
 
 
 class TensorInfo(NamedTuple):

@@ -12,6 +12,7 @@ from tensorcli.core.facts import Facts
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.core.picturing import PictureOptions
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
 from tensorcli.formats.base import RawOptions, WriteOptions
@@ -34,6 +35,7 @@ class Writing(NamedTuple):
     chunks: Shape | None = None
     compression: Compression | None = None
     skip_unsupported: bool = False
+    picture: PictureOptions = PictureOptions()
 
     def spec(
         self, name: str, content: Content, layout: Layout, origin: TensorNode | None = None
@@ -148,6 +150,26 @@ class Destination:
         facts = planned.spec.facts._replace(layout=Layout())
         return planned._replace(spec=planned.spec._replace(facts=facts))
 
+    def _as_picture(self, planned: Planned) -> Planned:
+        # Imported here to spare every other write its start-up time.
+        from tensorcli.ops.write.picture import Subject, picture_of
+
+        content, layout = planned.content, planned.spec.facts.layout
+        if isinstance(content, TensorError):
+            raise content
+        layout = Layout(layout.geometry) if planned.encoding_given else layout
+        with concerning(planned.source):
+            subject = Subject(content() if callable(content) else content, layout, planned.region_given)
+            picture = picture_of(self.work.engine, subject, self.writing.picture)
+        return Planned(self.writing.spec(planned.spec.name, picture, Layout()), picture, planned.source)
+
+    def _storable(self, planned: Planned) -> Planned:
+        if self.sink.holds.pictures:
+            return self._as_picture(planned)
+        if self.writing.picture != PictureOptions():
+            note(f"{self.sink.format} is no picture, so --size, --pool, --range and --log do nothing")
+        return self._with_storable_layout(planned)
+
     def _is_supported(self, planned: Planned) -> bool:
         refusal = self.sink.refusal(planned.spec)
         if refusal is None:
@@ -231,7 +253,7 @@ class Destination:
             )
         items = list(map(_with_stored_origin, items))
         kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
-        kept = [self._with_storable_layout(item) if isinstance(item, Planned) else item for item in kept]
+        kept = [self._storable(item) if isinstance(item, Planned) else item for item in kept]
         tensors = [item for item in kept if isinstance(item, Planned)]
         if not (tensors or may_be_empty) and (len(kept) < len(items) or not self.sink.holds.links):
             raise TensorError(

@@ -19,7 +19,7 @@ _LONGEST_BAR = 50
 
 
 def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list[Line]:
-    if not any(histogram.counts):
+    if not histogram.counts:
         return [styled("no finite values")]
     for digits in range(4, 18):
         edges = [f"{edge:.{digits}g}" for edge in histogram.edges]
@@ -30,9 +30,10 @@ def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list
         for low, high, count in zip(edges, edges[1:], histogram.counts, strict=False)
     ]
     lines = table_lines(console, width, [list(map(Text, row)) for row in rows], ">>>")
-    longest, tallest = max(4, min(_LONGEST_BAR, width - width_of(lines[0]) - 2)), max(histogram.counts)
+    longest, tallest = max(4, min(_LONGEST_BAR, width - width_of(lines[0]) - 2)), max(1, *histogram.counts)
     bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
-    return [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]
+    lines = [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]
+    return lines + [styled(text) for text in [phrases.outside_text(histogram)] if text]
 
 
 def _stats_rows(info: TensorInfo, stats: Stats) -> Iterator[tuple[str, list[Line]]]:

@@ -75,10 +75,12 @@ def _cells(row: TreeRow) -> Cells:
             cells |= _stats_cells(info.stats)
         for fraction, value in info.quantiles:
             cells[phrases.quantile_name(fraction)] = phrases.figure(value, _DIGITS)
-        if info.histogram and any(info.histogram.counts):
+        if info.histogram and info.histogram.counts:
             cells["histogram"] = phrases.sparkline(info.histogram)
             if info.stats is None:
                 cells["range"] = f"{info.histogram.edges[0]:.4g} … {info.histogram.edges[-1]:.4g}"
+            if outside := phrases.outside_text(info.histogram):
+                cells["range"] = f"{cells.get('range', '')} ({outside})".lstrip()
     elif row.twig and totals.tensors:
         cells["count"] = phrases.short_count(totals.values)
         cells["size"] = format_size(totals.listed_bytes)

@@ -77,6 +77,12 @@ def nonfinite_text(stats: Stats) -> Line:
     return styled(text if first is None else f"{text}; first at {index_text(first)}", BAD)
 
 
+def outside_text(histogram: Histogram) -> str:
+    """What `--range` leaves out."""
+    sides = zip(histogram.outside or (), ("below", "above"), strict=False)
+    return ", ".join(f"{count:,} {side}" for count, side in sides if count)
+
+
 def sparkline(histogram: Histogram) -> str:
     """A bin that is not empty always shows."""
     tallest = max(histogram.counts)
