@@ -7,7 +7,7 @@ from tensorcli.render.terminal import Terminal
 from tensorcli.render.words import number_words, speller
 
 # The width of a grid that goes to a file or a pipe.
-_GRID_WIDTH = 100
+GRID_WIDTH = 100
 
 
 def _bare_word(display: Display, options: PrintOptions) -> str:
@@ -29,8 +29,8 @@ def show_tensor(terminal: Terminal, display: Display, options: PrintOptions, *, 
     elif options.heatmap and display.values.size:
         from tensorcli.render.reports.heatmap import HeatMap
 
-        terminal.show(HeatMap(display, options.heat, every_slice=options.all), _GRID_WIDTH)
+        terminal.show(HeatMap(display, options.heat, every_slice=options.all), GRID_WIDTH)
     else:
         from tensorcli.render.reports.pretty import TensorGrid
 
-        terminal.show(TensorGrid(display, options), _GRID_WIDTH)
+        terminal.show(TensorGrid(display, options), GRID_WIDTH)

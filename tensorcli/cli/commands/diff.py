@@ -1,9 +1,11 @@
 from typing import Annotated
 
-from tensorcli.cli.declare import argument
+from tensorcli.cli.declare import argument, flag
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.comparing import ComparingOptions
+from tensorcli.cli.options.heat import Heat
 from tensorcli.cli.options.verdict import VerdictOptions
+from tensorcli.core.notes import note
 from tensorcli.ops.commands.diff import diff
 
 EXAMPLES = (
@@ -19,6 +21,10 @@ def command(
     *,
     options: ComparingOptions,
     exclude: Exclude = None,
+    heatmap: Annotated[
+        bool, flag("--heatmap", help="Draw ACTUAL - EXPECTED, so that the values that fail stand out.")
+    ] = False,
+    heat: Heat,
     verdict: VerdictOptions,
     setup: Common,
 ) -> None:
@@ -30,9 +36,20 @@ def command(
     if setup.call.json:
         # Scripts may rely on JSON listing the names as ACTUAL does.
         options = options._replace(measure=True, reorders=options.table)
-    report = diff(setup.start(2, exclude), actual, expected, options)
+    work, maps = setup.start(2, exclude), None
+    if (heatmap or heat.is_asked) and setup.call.json:
+        note("--json has no heat maps")
+    elif heatmap or heat.is_asked:
+        from tensorcli.ops.compare.error_map import ErrorMaps
+
+        maps = ErrorMaps(work.engine)
+    report = diff(work, actual, expected, options, maps.add if maps else None)
     if verdict.junit is not None:
         from tensorcli.render.junit import diff_junit
 
         verdict.save(diff_junit(report))
     verdict.announce(report, table=options.table)
+    if maps is not None:
+        from tensorcli.render.error_maps import show_error_maps
+
+        show_error_maps(setup.call.terminal, maps.chosen(), heat)

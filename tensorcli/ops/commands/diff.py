@@ -1,6 +1,7 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
 import math
+from collections.abc import Callable
 
 from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
@@ -22,6 +23,8 @@ from tensorcli.storage.locations import is_stream
 
 # So many failing tensors get their hints and their grid.
 EXPLAINED = 5
+# Told of each pair of tensors once their values are compared.
+Watch = Callable[[Comparison, Pair], None]
 
 
 def _kind(side: Selected) -> str:
@@ -78,8 +81,8 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Compar
 
 
 class Differ(Walk[Comparison]):
-    def __init__(self, work: Workspace, options: DiffOptions) -> None:
-        self.work, self.options = work, options
+    def __init__(self, work: Workspace, options: DiffOptions, watch: Watch | None = None) -> None:
+        self.work, self.options, self.watch = work, options, watch
         self.comparer = Comparer(work.engine)
         # How many tensors failed in a way that might be explained.
         self.explainable = 0
@@ -124,6 +127,8 @@ class Differ(Walk[Comparison]):
             left, right = self.open(actual, expected)
             pair = paired(self.work.engine, left, right, self.options)
             compared, found = self.comparer.compare(result.name, pair)
+            if self.watch is not None:
+                self.watch(compared, pair)
             return self._explained(compared, pair, found)
         except TensorError as error:
             return result._replace(status="unreadable", detail=str(error))
@@ -183,12 +188,14 @@ def _require_values(report: DiffReport) -> None:
         note(f"no value is selected in {len(void):,} of the tensors, such as {void[0].actual}")
 
 
-def diff(work: Workspace, actual: str, expected: str, options: DiffOptions) -> DiffReport:
+def diff(
+    work: Workspace, actual: str, expected: str, options: DiffOptions, watch: Watch | None = None
+) -> DiffReport:
     first, second = work.select_all([actual, expected])
     rows, order = paired_rows(first, second, options)
     if actual == expected and is_stream(split_address(actual).file):
         raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
-    hints, differ = _name_hints(rows) if options.hints else (), Differ(work, options)
+    hints, differ = _name_hints(rows) if options.hints else (), Differ(work, options, watch)
     comparisons = differ.over(only_common(rows) if options.common else rows)
     unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
     leap = first_leap(comparisons) if options.measure or options.table else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorcli.core.backend import HOST, Array, Backend
 from tensorcli.core.dtypes import FLOAT64, is_number
+from tensorcli.core.notes import note
 from tensorcli.core.regions import Region
 from tensorcli.core.views import Mapped
 from tensorcli.engines.base import Engine
@@ -13,7 +14,10 @@ from tensorcli.kernels.closeness import Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.primitives import difference
 from tensorcli.ops.compare.pairs import Pair
+from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.show.display import Display
+
+_MOST_MAPS = 5
 
 
 class _Errors(NamedTuple):
@@ -53,3 +57,36 @@ def error_display(engine: Engine, pair: Pair, *, only_failures: bool = True) -> 
     channels = source.layout.geometry.channels
     display.has_channels = actual.ndim == source.buffer.ndim and actual.shape[-1:] == (channels,)
     return display
+
+
+class ErrorMap(NamedTuple):
+    display: Display
+    # Whether values that pass are drawn as zero.
+    only_failures: bool
+
+
+class ErrorMaps:
+    """Keeps the first few tensors that fail or, where none does, that differ within the tolerance."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        # By whether they pass.
+        self._kept: tuple[list[ErrorMap], ...] = ([], [])
+        self._counts = [0, 0]
+
+    def add(self, result: Comparison, pair: Pair) -> None:
+        if result.status not in ("different", "close"):
+            return
+        self._counts[result.ok] += 1
+        if self._counts[result.ok] <= _MOST_MAPS:
+            only_failures = not result.ok and pair.options.tolerance.judges_values
+            display = error_display(self.engine, pair, only_failures=only_failures)
+            self._kept[result.ok].append(ErrorMap(display, only_failures))
+
+    def chosen(self) -> list[ErrorMap]:
+        maps, count = self._kept[0] or self._kept[1], self._counts[0] or self._counts[1]
+        if count > len(maps):
+            note(
+                f"only the first {len(maps)} of {count:,} tensors get a heat map; name another to see its own"
+            )
+        return maps
