@@ -34,7 +34,7 @@ def test_one_failing_value_survives_pooling(cli):
 @pytest.mark.parametrize(("rule", "code"), [("--atol 5", 0), ("--max-rel-l2 0.01", 1)])
 def test_every_error_is_drawn_where_no_value_fails_on_its_own(cli, rule, code):
     expected = np.array([[1, 1, 1, np.nan, np.inf]])
-    text = diff(cli, expected + [0, 1, 2, 0, 0], expected, *rule.split(), code=code)
+    text = diff(cli, np.add(expected, [0, 1, 2, 0, 0]), expected, *rule.split(), code=code)
     assert rows_of(text) == ["··▒▒██····"] and "·· passes" not in text
 
 

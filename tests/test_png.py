@@ -139,7 +139,7 @@ def test_options_for_pictures_are_not_silently_dropped(cli):
 @pytest.mark.parametrize("name", ["dask", "gpu"])
 def test_every_engine_draws_the_same(cli, request, name):
     rig = request.getfixturevalue("cluster" if name == "dask" else "device")
-    engine = ["--engine", name, *(["--scheduler", rig.address] if name == "dask" else []), "--memory", "1M"]
+    engine = ["--engine", name, *(["--scheduler", rig.address] if name == "dask" else []), "--memory", "8M"]
     values = np.random.default_rng(0).normal(size=(3, 40, 50)).astype(np.float16)
     values[1, 2, 3] = np.nan
     np.save("x.npy", values)

@@ -34,7 +34,7 @@ class _Panels:
         self.display, self.axes, self.console, self.width = display, display.axes, console, width
         self.row_labels = [""] if self.axes.row is None else display.labels[self.axes.row]
         self.margin = max(len(str(self.row_labels[end])) for end in (0, -1)) + 1
-        self.rows_per_line = rows_per_line(console)
+        self.rows_per_line, self.cell, self.cell_width = rows_per_line(console), Cell(), 1
         slices = self.axes.lengths.slices
         for lines, characters in [_ONE_PANEL] if slices == 1 else _MANY_PANELS[: 2 if every_slice else None]:
             if self._fit(lines, characters) >= slices:
