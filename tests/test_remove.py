@@ -154,3 +154,10 @@ def test_a_shard_stays_true_to_its_index(cli):
     assert "--overwrite --exclude" in cli.fails("remove", "m-00001-of-00001.safetensors:drop")
     cli("copy", index, index, "--overwrite", "--exclude", "drop")
     assert [each["name"] for each in cli.json("inspect", index)["tensors"]] == ["keep"]
+
+
+def test_names_that_addresses_cannot_spell_stay_as_they_are(cli):
+    kept = {"/encoder//out": np.ones(1)}
+    saved("c.safetensors", kept | {"drop": np.ones(1)})
+    cli("remove", "c.safetensors:drop")
+    assert b'"/encoder//out"' in Path("c.safetensors").read_bytes()

@@ -142,6 +142,8 @@ class Writer(FileSink):
         self._shard = existing.only_shard if existing else None
         nodes = existing.tensors.values() if existing else ()
         self._old = {node.name: node for node in nodes if isinstance(node, StoredTensor)}
+        # The name in the file, which differs where that could not be part of an address.
+        self._keys = {name: node.key for name, node in self._old.items()}
         self._draft: Draft
 
     def refusal(self, spec: TensorSpec) -> str | None:
@@ -158,6 +160,8 @@ class Writer(FileSink):
     def begin(self, specs: Sequence[Spec]) -> None:
         if self.options.is_removing:
             self._refuse_listed_shard()
+            origins = (spec.origin for spec in specs)
+            self._keys = {node.name: node.key for node in origins if isinstance(node, StoredTensor)}
         metadata, tensors = carried_metadata(specs, self.format), tensor_specs(specs)
         if self.options.shard_size != WriteOptions().shard_size:
             note("--shard-size does nothing for one file; end the name in .safetensors.index.json")
@@ -170,7 +174,7 @@ class Writer(FileSink):
         self._start_draft(entries, {spec.name: spec.facts.layout for spec in tensors}, metadata)
 
     def _key(self, name: str) -> str:
-        return self._old[name].key if name in self._old else name
+        return self._keys.get(name, name)
 
     def _all_metadata(self, layouts: Mapping[str, Layout], added: Mapping[str, str]) -> dict[str, str]:
         try:
