@@ -166,3 +166,9 @@ def test_a_weight_whose_scale_is_in_the_next_shard_gets_a_note(cli):
     saved("m2.safetensors", {"b_scale": scale, "steps": np.arange(2)})
     said = cli("copy", "m?.safetensors", "o.h5", "--scale", "{name}_scale", "--dtype", "f32").err
     assert "read unscaled: m1.safetensors:b; if it is in another shard" in said
+
+
+def test_companions_are_known_however_their_file_is_spelt(cli):
+    np.savez("q.npz", w=np.int8([3]), w_scale=0.5)
+    cli("copy", "q.npz", "o.npz", "--scale", "./q.npz:{name}_scale")
+    assert_holds("o.npz", {"w": np.array([1.5])})

@@ -1,5 +1,6 @@
 """Finding the tensors that hold a tensor's scales and zero points, and laying them over its values."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,9 @@ def companion(files: Files, template: str, owner: Selected) -> Selected | None:
 def _is_companion(container: Container, template: str, node: Node) -> bool:
     file, name = split_template(template)
     before, _, after = name.partition(NAME_FIELD)
-    if file not in (None, container.path) or not (node.name.startswith(before) and node.name.endswith(after)):
+    if not (node.name.startswith(before) and node.name.endswith(after)):
+        return False
+    if file is not None and os.path.realpath(file) != os.path.realpath(container.path):
         return False
     owner = node.name[len(before) : len(node.name) - len(after)]
     return owner not in ("", node.name) and isinstance(container.find(owner), TensorNode)
