@@ -204,3 +204,11 @@ def test_across_says_which_inputs_it_should_not_have(cli):
     assert "the old run_sum.npz as an input" in cli(*line).err
     assert not cli(*line, "--exclude", "run_sum.npz").err
     assert_holds("run_sum.npz", {"a": np.array([3]), "b": np.array([0])})
+
+
+def test_coordinates_in_tensors_of_any_rank_make_a_table(cli):
+    np.savez("x.npz", bias=[0, 1, 9], weight=[[0, 1], [9, 0]], step=3)
+    line = ("reduce", "x.npz", "--op", "argmax", "--coordinates")
+    rows = [["bias", "2"], ["weight", "1", "0"], ["step"]]
+    assert list(map(str.split, cli(*line).out.splitlines())) == [["name", "argmax"], *rows]
+    assert list(csv.reader(io.StringIO(cli(*line, "--format", "csv").out))) == rows

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensorcli.core.backend import HostArray
@@ -98,12 +97,7 @@ def show_results(
 
         for chunk in complete_line(_json_texts(results, options.hex), results.scratch_folder):
             terminal.write(chunk)
-    elif (
-        (shape := results.shape) is not None
-        and len(shape) <= 1
-        and math.prod(shape) <= _MOST_COLUMNS
-        and not options.heatmap
-    ):
+    elif results.longest_row is not None and results.longest_row <= _MOST_COLUMNS and not options.heatmap:
         _show_table(terminal, results, options)
     else:
         for at, (display, label) in enumerate(zip(results.displays(), results.labels, strict=True)):

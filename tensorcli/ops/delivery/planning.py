@@ -137,7 +137,8 @@ class Plan:
         except TensorError as error:
             if self.is_single:
                 raise
-            raise TensorError(error.cause, f"{error.hint} --exclude leaves tensors out.".strip()) from error
+            hint = f"{error.hint.removesuffix('.')}. Or leave" if error.hint else "Leave"
+            raise TensorError(error.cause, f"{hint} the tensor out with --exclude.") from error
         return leading, result._replace(content=content, layout=layout)
 
 

@@ -1,5 +1,6 @@
 """Making a computation's results ready to show."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -75,12 +76,13 @@ def display_results(
     names = [row.first.name for row in rows]
     # A pattern of files can give one name many times.
     labels = names if len(set(names)) == len(names) else [row.first.node.address for row in rows]
-    shapes = {shape for _, shape in found}
+    shapes = [shape for _, shape in found]
+    are_lines = all(len(shape) <= 1 for shape in shapes) and not walk.has_places
     return NamedDisplays(
         computation.label,
         names,
         labels,
-        shapes.pop() if len(shapes) == 1 and not walk.has_places else None,
+        max(map(math.prod, shapes)) if are_lines else None,
         partial(_in_turn, plan, rows, bits),
         work.engine.resources.scratch.parent,
     )

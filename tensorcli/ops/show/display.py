@@ -110,8 +110,8 @@ class NamedDisplays(NamedTuple):
     names: Sequence[str]
     # The same, or addresses if the names repeat.
     labels: Sequence[str]
-    # Set if all the results have one shape, and so could be the rows of a table.
-    shape: Shape | None
+    # The most values in a result, if none has several axes, so that they could be the rows of a table.
+    longest_row: int | None
     # Computes them one at a time. Each is valid until the next.
     displays: Callable[[], Iterator[Display]]
     # Where output that is not yet complete may wait.

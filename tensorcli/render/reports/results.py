@@ -1,6 +1,7 @@
 """Tables of computed values: a row for each tensor, or for each value with its place."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from rich.console import Console
 
@@ -22,7 +23,7 @@ class ResultTable(Report):
         self.title, self.rows = escape(title), rows
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
-        _, *widths = (max(map(text_width, column)) for column in zip(*self.rows, strict=True))
+        _, *widths = (max(map(text_width, column)) for column in zip_longest(*self.rows, fillvalue=""))
         values_width = sum(widths) + len(GAP) * (len(widths) - 1)
         if widths:
             widths[0] += max(0, text_width(self.title) - values_width)
