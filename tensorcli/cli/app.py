@@ -13,6 +13,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.interrupts import Cancellation
 from tensorcli.core.notes import notes_to
+from tensorcli.core.urls import conceal_word
 from tensorcli.ops.context import explain
 
 
@@ -58,6 +59,7 @@ def _run(words: Sequence[str], cancellation: Cancellation) -> int:
     call = Invocation(execute, cancellation, json="--json" in words)
     try:
         with call, notes_to(call.note), suppress(typer.Exit):
+            words = list(map(conceal_word, words))
             execute(call, words)
         sys.stdout.flush()
     except Exception as error:

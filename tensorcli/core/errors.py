@@ -1,4 +1,4 @@
-"""The one error class."""
+"""The errors that users see."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +18,18 @@ class TensorError(Exception):
     def about(self, subject: str) -> "TensorError":
         """The same error, said of `subject` unless it names it already."""
         return self if subject in self.cause else type(self)(f"{subject}: {self.cause}", self.hint)
+
+
+class TransferError(Exception):
+    """A server failed or refused. That says nothing of the data, so it is no TensorError: a reader would
+    take one of those for damage to a single tensor, and go on. It ends the job wherever it strikes."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint)
+        self.explained = TensorError(cause, hint)
+
+    def __str__(self) -> str:
+        return str(self.explained)
 
 
 def missing_extra(what: str, extra: str) -> TensorError:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import INDEX_HINT
+from tensorcli.core.urls import is_url
 
 # difflib is slow, so it ranks only this many names, and only by their ends.
 _MOST_RANKED = 200
@@ -46,6 +47,8 @@ def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
 
 
 def no_such_path(path: str) -> TensorError:
+    if is_url(path):
+        return TensorError("no such file on the server", bracket_hint(path) or "Check the address.")
     try:
         os.stat(path)
     except NotADirectoryError:

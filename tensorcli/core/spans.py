@@ -39,6 +39,21 @@ def plan_strided_spans(storage: Shape, region: Region, gap: int) -> Spans:
     return Spans(starts, length, counts[split:], steps[split:])
 
 
+def dense_stretch(shape: Shape, region: Region) -> range | None:
+    """The elements from the first of a region to its last, if it has nearly all of them."""
+    strides = c_strides(shape)
+    first, last = (sum(map(int.__mul__, strides, map(end, region))) for end in (_lowest, _highest))
+    return range(first, last + 1) if 8 * math.prod(shape_of(region)) >= 7 * (last + 1 - first) else None
+
+
+def _lowest(span: range) -> int:
+    return min(span[0], span[-1])
+
+
+def _highest(span: range) -> int:
+    return max(span[0], span[-1])
+
+
 def halves(region: Region) -> tuple[int, Region, Region]:
     """Cut a region of several elements across its slowest axis, which is given too."""
     axis = next(axis for axis, span in enumerate(region) if len(span) > 1)

@@ -71,6 +71,9 @@ class Source(Tensor):
     @abstractmethod
     def load(self, region: Region) -> HostArray: ...
 
+    def expect(self, region: Region) -> None:
+        """Advice that the job may read all of this region, after those that were named before it."""
+
     def load_into(self, region: Region, out: HostArray) -> None:
         """Fill a C-contiguous array that the caller reuses."""
         out[...] = self.load(region)

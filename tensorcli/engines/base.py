@@ -45,6 +45,9 @@ class Progress:
         """Gives the function to call with each number of bytes done."""
         yield lambda done: None
 
+    def received(self, count: int) -> None:
+        """Told, on any thread, of bytes that have come from a server."""
+
 
 class Engine(ABC):
     name: str

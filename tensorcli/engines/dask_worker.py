@@ -18,7 +18,7 @@ import numpy as np
 from tensorcli import __version__
 from tensorcli.core.address import absolute
 from tensorcli.core.backend import HOST
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, TransferError
 from tensorcli.engines.base import Task
 from tensorcli.engines.threads import keep_freed_blocks
 
@@ -71,7 +71,7 @@ def _run(conditions: bytes, task: bytes, item: bytes) -> bytes:
     except FileNotFoundError as error:
         # The caller made every output before the pass began.
         return _dumps((None, _unseen(error.filename) if error.filename else error))
-    except (TensorError, OSError) as error:
+    except (TensorError, TransferError, OSError) as error:
         # These are answers for the user, which Dask would log as crashes.
         return _dumps((None, error))
 

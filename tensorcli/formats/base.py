@@ -13,6 +13,7 @@ from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import GroupSpec, Holds, Sink, Spec, TensorSpec
 from tensorcli.core.tensor import Source
+from tensorcli.core.urls import plain_path
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.source import ByteSource, Folder
@@ -128,7 +129,7 @@ class UnreadableTensor(TensorNode):
 
 def file_stem(path: str) -> str:
     """The name of a tensor that is all of its file."""
-    return "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(path))[0]
+    return "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(plain_path(path)))[0]
 
 
 class UnopenedPart(UnreadableTensor):

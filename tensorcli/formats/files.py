@@ -1,15 +1,16 @@
 """The open files of one job: it opens each input once, and hands out the locked sink."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 from tensorcli.core.address import STDIO
 from tensorcli.core.disk import Scratch
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, TransferError
 from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Sink
+from tensorcli.core.urls import is_url, refuse_url
 from tensorcli.formats import recognition, table
 from tensorcli.formats.base import (
     NO_RAW_OPTIONS,
@@ -23,7 +24,7 @@ from tensorcli.formats.table import Format
 from tensorcli.storage import locations
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile, LocalFolder
-from tensorcli.storage.source import ByteSource, Folder
+from tensorcli.storage.source import ByteSource, Folder, together
 from tensorcli.storage.transaction import Transaction
 
 
@@ -72,9 +73,23 @@ class Files:
                 self._containers[key] = self._open(*key)
             except TensorError as error:
                 raise error.about("stdin" if key[0] == STDIO else path) from error
+            except TransferError as error:
+                # Nothing of it has been read, so a command may go on to its other inputs.
+                raise error.explained from error
             except PermissionError as error:
                 raise recognition.unreadable(error).about(path) from error
         return self._containers[key]
+
+    def open_together(self, paths: Sequence[str], raw: RawOptions) -> None:
+        """Advice that these are about to be opened, which saves time if they are many and remote."""
+
+        def try_to_open(path: str) -> None:
+            # `open` gives the cause again, for that file.
+            with suppress(TensorError):
+                self.open(path, raw)
+
+        if len(paths) > 1 and is_url(paths[0]):
+            list(together(True, try_to_open, paths))
 
     def peek(self, path: str, name: str) -> bool:
         """Whether a file that is about to be locked has this name now."""
@@ -122,6 +137,7 @@ class Files:
 
             yield StdoutSink()
             return
+        refuse_url(path)
         makes_folder = not os.path.exists(path) and _output_format(path, table.by_suffix(path)).makes_folder
         change = Transaction(
             path,

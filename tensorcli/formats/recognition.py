@@ -1,6 +1,7 @@
 """Which format an input is, or why it is none."""
 
 from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import plain_path
 from tensorcli.formats import table
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.signatures import NPY_MAGIC, ZIP_MAGICS, Sample, is_shard_index
@@ -47,7 +48,7 @@ def is_named_as_tensors(filename: str) -> bool:
 def is_tensor_file(source: ByteSource, raw: RawOptions) -> bool:
     """Whether a file in a folder counts. A damaged one must, so either its name or its content will do."""
     named = table.by_suffix(source.label)
-    if is_named_as_tensors(source.label) or (named is table.RAW and raw.are_given):
+    if is_named_as_tensors(plain_path(source.label)) or (named is table.RAW and raw.are_given):
         return True
     if named is table.TEXT:
         return False

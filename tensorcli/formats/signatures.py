@@ -5,8 +5,8 @@ import struct
 from collections.abc import Callable
 from functools import cached_property
 
-from tensorcli.storage.locations import STORE_MARKERS
-from tensorcli.storage.source import ByteSource
+from tensorcli.core.urls import plain_path
+from tensorcli.storage.source import STORE_MARKERS, ByteSource
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
@@ -22,7 +22,7 @@ class Sample:
     """A file, with the parts of it that several signatures look at."""
 
     def __init__(self, source: ByteSource) -> None:
-        self.source = source
+        self.source, self.name = source, plain_path(source.label).lower()
         self.head = source.read(0, HEAD_BYTES)
 
     @cached_property
@@ -71,7 +71,7 @@ def is_safetensors(sample: Sample) -> bool:
 
 def is_shard_index(sample: Sample) -> bool:
     return is_json_object(sample.head) and (
-        b'"weight_map"' in sample.head or sample.source.label.lower().endswith(".index.json")
+        b'"weight_map"' in sample.head or sample.name.endswith(".index.json")
     )
 
 
@@ -86,7 +86,7 @@ def is_legacy_pytorch(head: bytes) -> bool:
 def is_pytorch(sample: Sample) -> bool:
     if is_shard_index(sample):
         has_torch_shard = re.search(rb':\s*"[^"]*\.(bin|pt|pth)"', sample.head.partition(b'"weight_map"')[2])
-        return bool(has_torch_shard) or sample.source.label.lower().endswith(".bin.index.json")
+        return bool(has_torch_shard) or sample.name.endswith(".bin.index.json")
     return is_pytorch_zip(sample) or is_legacy_pytorch(sample.head)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Holds, Sink
+from tensorcli.core.urls import plain_path
 from tensorcli.formats import signatures
 from tensorcli.formats.base import FileSink, ReadContext, WriteOptions
 from tensorcli.formats.signatures import Signature, starts_with
@@ -192,7 +193,7 @@ def known_suffixes() -> tuple[str, ...]:
 
 def by_suffix(path: str) -> Format | None:
     """A slash at the end counts only where there is no other suffix before it."""
-    name = path.rstrip("/").lower()
+    name = plain_path(path).rstrip("/").lower()
     named = next((each for each in FORMATS if name.endswith(each.suffixes)), None)
     return FOLDER if named is None and path.endswith("/") and not name.endswith(known_suffixes()) else named
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorcli.core import interrupts
 from tensorcli.core.disk import Scratch
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, TransferError
 from tensorcli.core.notes import notes_to
 from tensorcli.core.resources import Resources, available_memory, usable_cpus
 from tensorcli.engines.base import Engine, Progress
@@ -19,6 +19,7 @@ from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.workspace import Workspace
+from tensorcli.storage.network import network_access
 
 _SYSTEM_HINTS = {
     errno.ENOSPC: "Free some space, or choose another destination or --scratch.",
@@ -85,7 +86,14 @@ class RunContext:
     ) -> Iterator[Workspace]:
         """One job, in the calling thread. Its files close after it, so the next job reads them afresh."""
         opened = Files(files or ReadOptions(), self.resources.memory, self.resources.scratch)
-        with self.cancellation.active(), notes_to(self._on_note), np.errstate(all="ignore"), closing(opened):
+        network = network_access(self.resources.memory, self.resources.scratch, self._progress.received)
+        with (
+            self.cancellation.active(),
+            notes_to(self._on_note),
+            np.errstate(all="ignore"),
+            network,
+            closing(opened),
+        ):
             try:
                 yield Workspace(self.engine, opened, reading or Reading())
             finally:
@@ -105,6 +113,8 @@ def explain(error: Exception) -> TensorError | None:
     if isinstance(error, OSError) and error.errno:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
         return TensorError(cause, _SYSTEM_HINTS.get(error.errno, ""))
+    if isinstance(error, TransferError):
+        return error.explained
     if isinstance(error, MemoryError):
         return TensorError("out of memory", "Lower --memory or --threads.")
     return error if isinstance(error, TensorError) else None

@@ -30,7 +30,8 @@ class TerminalProgress(Progress):
         self._tasks: dict[str, _Task] = {}
         self._running: list[_Task] = []
         self._shown: _Task | None = None
-        self._closed = threading.Event()
+        self._received = 0
+        self._closed, self._is_drawing, self._lock = threading.Event(), False, threading.Lock()
         terminal.shows_status = is_terminal(terminal.err)
 
     @contextmanager
@@ -47,11 +48,9 @@ class TerminalProgress(Progress):
             remaining -= done
             task.done += done
 
-        first = self._shown is None
         self._running.append(task)
         self._shown = self._running[0]
-        if first:
-            threading.Thread(target=self._keep_drawing, name="progress", daemon=True).start()
+        self._start_drawing()
         try:
             yield advance
         finally:
@@ -59,13 +58,30 @@ class TerminalProgress(Progress):
             self._running.remove(task)
             self._shown = self._running[0] if self._running else task
 
+    def received(self, count: int) -> None:
+        if self._terminal.shows_status:
+            with self._lock:
+                self._received += count
+            self._start_drawing()
+
+    def _start_drawing(self) -> None:
+        with self._lock:
+            was_drawing, self._is_drawing = self._is_drawing, True
+        if not was_drawing:
+            threading.Thread(target=self._keep_drawing, name="progress", daemon=True).start()
+
     def _keep_drawing(self) -> None:
         pause = max(REDRAW_SECONDS, self._started + QUIET_SECONDS - time.monotonic())
-        while not self._closed.wait(pause) and (task := self._shown) is not None:
+        while not self._closed.wait(pause):
             # Imported only now, because most jobs are over before there is a bar to draw.
-            from tensorcli.render.reports.progress_bar import ProgressLine
+            from tensorcli.render.reports.progress_bar import DownloadLine, ProgressLine
 
-            line = ProgressLine(task.label, task.done, task.total, time.monotonic() - task.started)
+            now, task = time.monotonic(), self._shown
+            line = (
+                DownloadLine(self._received, now - self._started)
+                if task is None
+                else ProgressLine(task.label, task.done, task.total, now - task.started, self._received)
+            )
             console = self._terminal.console(self._terminal.err, 80)
             self._terminal.draw_status(rendered(console, line).rstrip("\n"))
             pause = REDRAW_SECONDS

@@ -1,10 +1,12 @@
 """Which reading of an address is meant. That depends on the files that exist."""
 
 import os
+from itertools import chain
 
 from tensorcli.core.address import STDIO, Address, colon_splits, is_pattern, readings, split_index
 from tensorcli.core.errors import TensorError
-from tensorcli.storage.locations import is_file_or_store, is_folder
+from tensorcli.core.urls import conceal, is_url, url_readings
+from tensorcli.storage.locations import is_file_or_store, is_folder, locate
 from tensorcli.storage.patterns import matching_files
 
 
@@ -14,10 +16,23 @@ def _is_pattern_of_files(address: Address, suffixes: tuple[str, ...]) -> bool:
     return any(map(is_meant, matching_files(address.file)))
 
 
+def _resolve_url(text: str, suffixes: tuple[str, ...]) -> Address:
+    """The keys of a bucket may have colons. The server is asked only if no suffix settles the matter."""
+    first, *others = candidates = url_readings(conceal(text))
+    if not others:
+        return first
+    named = (each for each in candidates if each.file.lower().endswith((*suffixes, "/")))
+    existing = (each for each in candidates if is_pattern(each.file) or locate(each.file) is not None)
+    # A repository's name has no colon, and NAME may well end in a suffix.
+    return next(existing if first.file.lower().startswith("hf:") else chain(named, existing), first)
+
+
 def resolve_address(text: str, suffixes: tuple[str, ...] = ()) -> Address:
     """`suffixes`, in lower case, show where the name of a file ends if the file does not exist yet."""
     if not text:
         raise TensorError("an address is empty", "Check the variable that should give it.")
+    if is_url(text):
+        return _resolve_url(text, suffixes)
     if not os.path.lexists(text):
         # The quotes that an index needs also keep the shell from expanding a tilde.
         text = os.path.expanduser(text)
@@ -44,5 +59,7 @@ def format_address(file: str, name: str | None) -> str:
     # On a command line, `-:name` would pass for an option.
     file = "/dev/stdin" if file == STDIO else file
     text = f"{file}:{name}"
+    if is_url(file):
+        return text
     may_mislead = ":" in name or "[" in name or os.path.lexists(text)
     return f"{file}:/{name}" if may_mislead and resolve_address(text) != Address(file, name) else text

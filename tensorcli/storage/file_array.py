@@ -11,7 +11,7 @@ from tensorcli.core.dtypes import DType, native
 from tensorcli.core.regions import Region, Shape, c_strides, shape_of, size_of
 from tensorcli.core.resources import available_memory
 from tensorcli.core.sink import Slot
-from tensorcli.core.spans import Spans, halves, plan_spans
+from tensorcli.core.spans import Spans, dense_stretch, halves, plan_spans
 from tensorcli.core.tensor import Source
 from tensorcli.storage.local import CAN_ADVISE, WritableFile, write_all
 from tensorcli.storage.source import ByteRange, ByteSource
@@ -80,6 +80,11 @@ class FileArray(Source):
             strides = [step * itemsize for step in (spans.length, *spans.strides)]
             wanted = np.ndarray((count, *spans.shape), self.stored, bytes_of(buffer), strides=strides)
             out.reshape(wanted.shape)[...] = wanted
+
+    def expect(self, region: Region) -> None:
+        if stretch := dense_stretch(self._stored_shape, self._in_storage_order(region)):
+            size = self.stored.itemsize
+            self.file.expect(self.offset + stretch.start * size, self.offset + stretch.stop * size)
 
     def load(self, region: Region) -> HostArray:
         region = self._in_storage_order(region)

@@ -5,16 +5,15 @@ import stat
 
 from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import is_url
 from tensorcli.storage.local import find_local
-from tensorcli.storage.source import ByteSource, Folder
-
-# A folder with one of these is a Zarr store.
-STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+from tensorcli.storage.network import find_remote
+from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
 
 
 def locate(path: str) -> ByteSource | Folder | None:
     """None if nothing is there; a TensorError if that cannot be told."""
-    return find_local(path, path)
+    return find_remote(path) if is_url(path) else find_local(path, path)
 
 
 def is_store(folder: Folder) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import PACKED_TYPES, named
 from tensorcli.core.regions import Region, Shape, shape_of
-from tensorcli.core.spans import halves, plan_spans
+from tensorcli.core.spans import dense_stretch, halves, plan_spans
 from tensorcli.core.tensor import Source
 from tensorcli.storage.source import ByteSource
 
@@ -60,6 +60,11 @@ class PackedArray(Source):
         self.file, self.path, self.offset, self.kind = file, file.path, offset, kind
         # The indexes into the table, and the values before and after they are picked out.
         self.element_bytes = 4 * _run(kind)[1] + 2 * self.dtype.itemsize
+
+    def expect(self, region: Region) -> None:
+        if stretch := dense_stretch(self.shape, region):
+            start, stop = (packed_bytes((count,), self.kind) for count in (stretch.start, stretch.stop))
+            self.file.expect(self.offset + start, self.offset + stop)
 
     def load(self, region: Region) -> HostArray:
         if not math.prod(shape_of(region)):

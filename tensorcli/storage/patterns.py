@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tensorcli.core.address import is_pattern, name_matcher, natural_key
 from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import is_http, is_url
 from tensorcli.storage import locations
 from tensorcli.storage.source import Folder
 
@@ -52,11 +53,27 @@ def _expand(base: str, parts: Sequence[str], above: frozenset[Hashable] = frozen
             yield from _expand(os.path.join(base, name), rest)
 
 
+def _root_of(pattern: str) -> str:
+    """The start of a pattern that is no folder to look in."""
+    if not is_url(pattern):
+        return "/" * pattern.startswith("/")
+    start = re.split(r"[*?]", pattern)[0]
+    if start.count("/") < 3:
+        raise TensorError(f"{pattern}: a bucket or a repository cannot be a pattern", "Give its name.")
+    return start[: start.rindex("/") + 1]
+
+
+def names_many_files(path: str) -> bool:
+    """In an HTTP URL nothing is a wildcard, and nor is anything in the name of a file that exists."""
+    return is_pattern(path) and not is_http(path) and not os.path.exists(path)
+
+
 def matching_files(pattern: str) -> list[str]:
     """The files and stores that match; or, if there are none, the other folders that do."""
-    parts = re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern).split("/")
+    root = _root_of(pattern)
+    parts = re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern[len(root) :]).split("/")
     files, folders = [], []
-    for path in set(_expand("/" * pattern.startswith("/"), parts)):
+    for path in set(_expand(root, parts)):
         # What cannot be looked at counts as a file, and opening it then gives the cause.
         with suppress(TensorError):
             if (found := locations.locate(path)) is None:

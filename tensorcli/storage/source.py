@@ -4,15 +4,22 @@ import errno
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextvars import copy_context
+from typing import IO, Any, TypeVar
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 
 # An offset, and the buffer to fill from there.
 ByteRange = tuple[int, memoryview]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# A folder with one of these is a Zarr store.
+STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PIECE_BYTES = 1 << 20
+_OPENED_TOGETHER = 32
 
 
 class ByteSource(ABC):
@@ -25,6 +32,9 @@ class ByteSource(ABC):
     identity: Hashable
     # The file on disk that reading needs, and that a worker must therefore see.
     path: str | None = None
+    # Whether each request takes a round trip over a network.
+    is_distant = False
+    stream_buffer_bytes = io.DEFAULT_BUFFER_SIZE
 
     @abstractmethod
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
@@ -35,6 +45,12 @@ class ByteSource(ABC):
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise if the contents have changed. For readers whose library reads the file by itself."""
+
+    def expect(self, start: int, stop: int) -> None:  # noqa: B027
+        """Advice that the job may read all of these values. A distant source fetches ahead once it does."""
+
+    def prefetch(self, spans: Iterable[range]) -> None:  # noqa: B027
+        """Advice that these short ranges are about to be read. A distant source fetches them together."""
 
     def sibling(self, name: str) -> "ByteSource | Folder | None":
         """What has this relative name beside the file, or None if nothing has."""
@@ -58,7 +74,7 @@ class ByteSource(ABC):
 
     def stream(self, offset: int = 0) -> IO[bytes]:
         """A buffered, seekable file object, for parsers and libraries that want one."""
-        return io.BufferedReader(_Cursor(self, offset))
+        return io.BufferedReader(_Cursor(self, offset), self.stream_buffer_bytes)
 
     def truncated(self, size: int, needed: int) -> TensorError:
         return TensorError(
@@ -74,6 +90,9 @@ class Folder(ABC):
     # Equal for two ways to one folder, which is how a cycle of links shows.
     identity: Hashable
     path: str | None = None
+    is_distant = False
+    # Without a listing `names` is an error, and what is in it can only be found by name.
+    can_list = True
 
     @abstractmethod
     def find(self, name: str) -> "ByteSource | Folder | None":
@@ -89,6 +108,33 @@ class Folder(ABC):
     @abstractmethod
     def names(self) -> list[str]:
         """The names of the files and folders directly in it, in any order."""
+
+    def sizes_below(self) -> dict[str, int] | None:
+        """For a distant folder: the size of each file in and below it, if a few requests tell them."""
+        return None
+
+    def prefetch_parts(self, names: Iterable[str], size: int) -> int:
+        """Advice that `find_unchanged` will be asked for these, and about `size` bytes of each be read.
+
+        Gives how many of them, from the first, there was room to fetch.
+        """
+        return 0
+
+
+def together(is_distant: bool, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `map`, for opening many files. Distant ones are opened at once, so their round trips overlap."""
+    if not is_distant:
+        yield from map(work, items)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = ThreadPoolExecutor(_OPENED_TOGETHER, "tensorcli-open")
+    try:
+        with interrupts.deferred():
+            futures = [threads.submit(copy_context().run, work, item) for item in items]
+        yield from (future.result() for future in futures)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 class _Cursor(io.RawIOBase):

@@ -1,6 +1,7 @@
 """A zip file as byte sources, one for each member, which can be read by range."""
 
 import struct
+from collections.abc import Iterable
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from tensorcli.core.errors import TensorError
@@ -9,6 +10,8 @@ from tensorcli.storage.source import ByteSource
 from tensorcli.storage.zip_members import DeflatedMember, StoredMember, ZipMember, damaged_member
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+# A local header, and the least that zipfile reads after it.
+_START_BYTES = 5 << 10
 _ENCRYPTED = 0x41
 _METHODS = {ZIP_STORED: None, ZIP_DEFLATED: "gzip", 9: "deflate64", 12: "bzip2", 14: "lzma", 93: "zstd"}
 _MAX_DEFLATE_RATIO = 1032
@@ -62,6 +65,13 @@ class ZipArchive:
         if stored:
             return StoredMember(self.source, info, start, label)
         return DeflatedMember(self.source, info, start, label, self._caches)
+
+    def record(self, info: ZipInfo) -> range:
+        return range(info.header_offset, self.record_ends[info.header_offset])
+
+    def prefetch_starts(self, infos: Iterable[ZipInfo]) -> None:
+        """Advice that these members are about to be opened, and their first bytes read."""
+        self.source.prefetch(self.record(info)[: _START_BYTES + len(info.filename)] for info in infos)
 
     def _data_start(self, info: ZipInfo) -> int:
         offset = info.header_offset

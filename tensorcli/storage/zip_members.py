@@ -61,7 +61,7 @@ class ZipMember(ByteSource):
 
     def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str) -> None:
         self.path, self.label, self.size = archive.path, label, info.file_size
-        self.identity = (archive.identity, start)
+        self.identity, self.is_distant = (archive.identity, start), archive.is_distant
         self.archive, self.info, self.start = archive, info, start
         # The bytes that readers want. Reading all of them checks the whole member.
         self.payload = range(info.file_size)
@@ -118,6 +118,9 @@ class StoredMember(ZipMember):
         if meets_end or self._bytes_read >= len(self.payload):
             self.verify()
 
+    def expect(self, start: int, stop: int) -> None:
+        self.archive.expect(self.start + start, self.start + stop)
+
     def actual_crc(self, archive: ByteSource) -> int:
         return crc_of(archive.pieces(self.start, self.start + self.info.file_size))
 
@@ -143,6 +146,11 @@ class DeflatedMember(ZipMember):
     def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str, caches: RunCaches) -> None:
         super().__init__(archive, info, start, label)
         self.caches = caches
+
+    def expect(self, start: int, stop: int) -> None:
+        """Inflating begins at the first byte. Where it will end is known only for the whole."""
+        if stop == self.payload.stop:
+            self.archive.expect(self.start, self.start + self.info.compress_size)
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         inflaters = self.caches.of("zip inflaters")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tensorcli.core.address import natural_key, normal_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.urls import is_url
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.recognition import by_content
 from tensorcli.ops.context import RunContext
@@ -79,6 +80,9 @@ def _names(word: str) -> Iterator[Candidate]:
 
 
 def addresses(word: str) -> list[Candidate]:
+    if is_url(word):
+        # Pressing Tab asks no server.
+        return []
     found = paths(word)
     with suppress(TensorError, OSError):
         if len(found) == 1 and not found[0].text.endswith("/") and _has_names(_expanded(found[0].text)):

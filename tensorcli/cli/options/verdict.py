@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 from tensorcli.cli.declare import OptionGroup, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import refuse_url
 from tensorcli.formats.table import by_suffix
 from tensorcli.ops.reports.verdicts import CheckReport, DiffReport
 from tensorcli.render.verdicts import show_verdict
@@ -45,6 +46,7 @@ def _verdict(
         str | None, option("--junit", metavar="FILE", help="Also write a JUnit XML report, replacing FILE.")
     ] = None,
 ) -> Verdict:
+    refuse_url(junit or "")
     if junit is not None and by_suffix(junit):
         raise TensorError(
             f"--junit would write XML over the tensor file {junit}", "Give it a name such as report.xml."

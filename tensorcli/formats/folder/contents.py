@@ -12,7 +12,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.formats import recognition, table
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.safetensors.shard_index import read_weight_map
-from tensorcli.storage.source import ByteSource, Folder
+from tensorcli.storage.source import ByteSource, Folder, together
 from tensorcli.storage.transaction import is_draft
 
 # In the order in which they are preferred.
@@ -39,7 +39,7 @@ def checkpoint_name(folder: Folder) -> str | None:
     """The file that stands for the whole folder, if it holds a model."""
     if usual := next(filter(folder.find, _INDEXES), None):
         return usual
-    for suffix in _INDEX_SUFFIXES:
+    for suffix in _INDEX_SUFFIXES if folder.can_list else ():
         if indexes := [name for name in folder.names() if name.endswith(suffix) and name[0] != "."]:
             # Several are several models, of which none stands for the folder.
             return indexes[0] if len(indexes) == 1 else None
@@ -83,9 +83,11 @@ def _entry(folder: Folder, filename: str, raw: RawOptions) -> Entry | None:
 
 def contents_of(folder: Folder, raw: RawOptions) -> Contents:
     entries, passed_over = [], []
-    for filename in sorted(folder.names(), key=natural_key):
+    filenames = sorted(folder.names(), key=natural_key)
+    found = together(folder.is_distant, lambda filename: _entry(folder, filename, raw), filenames)
+    for filename, entry in zip(filenames, found, strict=True):
         interrupts.checkpoint()
-        if entry := _entry(folder, filename, raw):
+        if entry:
             entries.append(entry)
         elif not is_draft(filename):
             passed_over.append(filename)

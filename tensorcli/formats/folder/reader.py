@@ -12,7 +12,7 @@ from tensorcli.formats import recognition, table
 from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.folder.contents import Contents, Entry, checkpoint_name, contents_of, shard_names
 from tensorcli.formats.folder.mounts import Mount
-from tensorcli.storage.source import Folder
+from tensorcli.storage.source import Folder, together
 
 
 def _some(names: list[str]) -> str:
@@ -121,7 +121,7 @@ class TensorFolder(FileContainer):
 
     def _walk(self, group: _Subfolder, passed_over: list[str]) -> Iterator[Node]:
         passed_over += [join_name(group.name, filename) for filename in group.contents.passed_over]
-        for node in filter(None, map(group.child, group.contents.entries)):
+        for node in filter(None, together(group.folder.is_distant, group.child, group.contents.entries)):
             if isinstance(node, _Subfolder):
                 inside = self._walk(node, passed_over)
                 # A subfolder with no tensor file below it is no group.
@@ -148,7 +148,7 @@ def open_container(folder: Folder, context: ReadContext) -> Container:
         checkpoint = context.open(file)
     except TensorError as error:
         raise error.about(file.label) from error
-    others = set(folder.names()) - {name, *shard_names(file)}
+    others = set(folder.names()) - {name, *shard_names(file)} if folder.can_list else set()
     if unread := sorted(filter(recognition.is_named_as_tensors, others), key=natural_key):
         note(f"{folder.label} is read as its checkpoint, {name}, and so without {_some(unread)}")
     return checkpoint

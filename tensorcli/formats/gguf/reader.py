@@ -8,13 +8,14 @@ from tensorcli.core.dtypes import FLOAT32, DType, named
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
 from tensorcli.core.tensor import Source
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.gguf.header import Entry, Header, damaged
 from tensorcli.formats.gguf.sources import BigEndianBfloat16, Dequantized
 from tensorcli.formats.gguf.types import PLAIN_TYPES, block_type
 from tensorcli.formats.members import addressable_names
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, together
 
 # How llama.cpp names the parts of a model. In a URL, a query may follow.
 _PART_NAME = re.compile(r"([^/]*)-(\d{5})-of-(\d{5})(\.gguf)(?:\?.*)?$", re.IGNORECASE)
@@ -109,18 +110,21 @@ def _all_parts(given: Header) -> list[Header]:
     if (count := given.integer("split.count") or 1) <= 1:
         return [given]
     own = (given.integer("split.no") or 0) + 1
-    match = _PART_NAME.search(given.file.label)
+    match = _PART_NAME.search(plain_path(given.file.label))
     if match is None or (int(match[2]), int(match[3])) != (own, count) or not 1 <= own <= count:
         raise TensorError(
             f"it is part {own} of {count} of a split model, and its name does not lead to the others",
             f"Name it NAME-{own:05}-of-{count:05}.gguf, with the other parts beside it.",
         )
-    parts = []
-    for number in range(1, count + 1):
+
+    def numbered(number: int) -> Header:
         name = f"{match[1]}-{number:05}-of-{count:05}{match[4]}"
-        parts.append(given if number == own else _open_part(given.file, name))
-        if (parts[-1].integer("split.no") or 0, parts[-1].integer("split.count")) != (number - 1, count):
+        part = given if number == own else _open_part(given.file, name)
+        if (part.integer("split.no") or 0, part.integer("split.count")) != (number - 1, count):
             raise _mixed_parts(f"{name} does not say that it is part {number} of {count}")
+        return part
+
+    parts = list(together(given.file.is_distant, numbered, range(1, count + 1)))
     found = sum(len(part.entries) for part in parts)
     for stated in (part.integer("split.tensors.count") for part in parts):
         if stated not in (None, found):

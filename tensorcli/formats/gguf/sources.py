@@ -59,6 +59,11 @@ class Dequantized(Source):
         in_blocks = (*shape[:-1], shape[-1] // kind.values)
         self._blocks = FileArray(file, offset, in_blocks, np.dtype(f"V{kind.size}"))
 
+    def expect(self, region: Region) -> None:
+        *rows, columns = region
+        first, last = sorted(at // self.kind.values for at in (columns[0], columns[-1]))
+        self._blocks.expect((*rows, range(first, last + 1)))
+
     def _decode(self, blocks: Region) -> HostArray:
         stored = self._blocks.load(blocks).reshape(-1, 1).view(np.uint8)
         for at in self._swapped_at:

@@ -1,13 +1,15 @@
 """The members of a `.npz` file. Each one's header is read when it is first needed."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import dropwhile, islice
 from zipfile import ZipInfo
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, plan_grid
 from tensorcli.core.dtypes import DType, dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import Storage, TensorNode
+from tensorcli.core.nodes import GroupNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import Source
 from tensorcli.formats.base import FlatContainer, ReadContext
@@ -17,6 +19,8 @@ from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource
 from tensorcli.storage.zip_archive import ZipArchive, method_name
 from tensorcli.storage.zip_members import PAGE_BYTES, DeflatedMember, ZipMember
+
+_HEADERS_AT_ONCE = 512
 
 
 def member_key(info: ZipInfo) -> str:
@@ -35,6 +39,9 @@ class MemberArray(Source):
         super().__init__(array.shape, array.dtype, grain)
         self.array, self.path = array, array.path
 
+    def expect(self, region: Region) -> None:
+        self.array.expect(region)
+
     def load(self, region: Region) -> HostArray:
         return self.array.load(region)
 
@@ -51,6 +58,7 @@ class NpzTensor(TensorNode):
 
     @cached_property
     def content(self) -> ZipMember:
+        self.container.prefetch_headers(self)
         return self.container.zip.member(self.info, f"{self.container.path}:{self.name}")
 
     @cached_property
@@ -109,6 +117,22 @@ class NpzFile(FlatContainer):
         names = addressable_names(by_key, self.path)
         members = {names[key]: NpzTensor(self, names[key], info) for key, info in by_key.items()}
         self.list_tensors(members, in_creation_order=True)
+        # The members that have been walked, and whose headers a distant file has not been asked for.
+        self._walked: dict[NpzTensor, None] = {}
+
+    def walk(self, group: GroupNode) -> Iterator[Node]:
+        for node in super().walk(group):
+            if self.zip.source.is_distant and isinstance(node, NpzTensor):
+                self._walked[node] = None
+            yield node
+
+    def prefetch_headers(self, wanted: NpzTensor) -> None:
+        """Whoever walks the members and opens one will open the next, so those are fetched with it."""
+        if wanted in self._walked:
+            batch = list(islice(dropwhile(lambda each: each is not wanted, self._walked), _HEADERS_AT_ONCE))
+            self.zip.prefetch_starts(member.info for member in batch)
+            for member in batch:
+                del self._walked[member]
 
 
 open_container = NpzFile

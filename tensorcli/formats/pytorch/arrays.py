@@ -78,6 +78,9 @@ class Changed(Source):
         super().__init__(base.shape, dtype, base.grain)
         self.base, self.change, self.path = base, change, base.path
 
+    def expect(self, region: Region) -> None:
+        self.base.expect(region)
+
     def load(self, region: Region) -> HostArray:
         return np.asarray(self.change(self.base.load(region)))
 

@@ -13,6 +13,7 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.tensor import Source
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FileContainer, ReadContext, file_stem
 from tensorcli.formats.pytorch.storages import read_saved
 from tensorcli.formats.pytorch.tensors import Described
@@ -154,7 +155,7 @@ class _Checkpoint(_PyTorchFile):
 def _shard_members(source: ByteSource, context: ReadContext) -> dict[str, Part]:
     root = interpreted(read_saved(source, context.caches))
     members = dict(root.members) if isinstance(root, Branch) else {}
-    remark = f"in {os.path.basename(source.label)}"
+    remark = f"in {os.path.basename(plain_path(source.label))}"
     for key, part in members.items():
         if isinstance(part.value, Described):
             members[key] = part._replace(value=part.value._replace(remarks=(*part.value.remarks, remark)))

@@ -22,6 +22,9 @@ class Window(ByteSource):
         self.identity = (base.identity, start, size)
         self._base, self._start = base, start
 
+    def expect(self, start: int, stop: int) -> None:
+        self._base.expect(self._start + start, self._start + stop)
+
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         self._base.read_ranges([(self._start + offset, buffer) for offset, buffer in ranges])
 
@@ -33,10 +36,22 @@ def _itself(source: ByteSource) -> ByteSource:
 class Deferred(ByteSource):
     """Bytes of `file` that it takes a read to find, which is put off so that listing does without it."""
 
-    def __init__(self, file: ByteSource, key: str | int, size: int, find: Callable[[], ByteSource]) -> None:
+    def __init__(
+        self,
+        file: ByteSource,
+        key: str | int,
+        size: int,
+        find: Callable[[], ByteSource],
+        within: range | None = None,
+    ) -> None:
+        """`within` is a stretch of the file that has these bytes, as they are, and little else."""
         self.label, self.path, self.size = file.label, file.path, size
         self.identity = (file.identity, key)
-        self._find = find
+        self._file, self._find, self._within = file, find, within
+
+    def expect(self, start: int, stop: int) -> None:
+        if self._within is not None:
+            self._file.expect(self._within.start + start, self._within.stop - (self.size - stop))
 
     @cached_property
     def _found(self) -> ByteSource:

@@ -143,7 +143,8 @@ class _Zip:
             raise damaged(f"the storage {name!r} is missing from the zip")
         if info.file_size // buffer.itemsize != buffer.count:
             raise damaged(f"the storage {name!r} has {info.file_size} bytes, and should have {buffer.size}")
-        data = Deferred(self._archive.source, name, info.file_size, partial(self._member, info))
+        within = None if method_name(info) else self._archive.record(info)
+        data = Deferred(self._archive.source, name, info.file_size, partial(self._member, info), within)
         return data, method_name(info)
 
     def saved(self) -> Saved:
@@ -170,8 +171,11 @@ def _legacy(source: ByteSource) -> Saved:
     data = {}
     for key in keys:
         buffer = buffers.whole[key]
-        data[key] = Deferred(source, key, buffer.size, partial(_behind_length, source, offset, buffer))
-        offset += _LENGTH_BYTES + buffer.size
+        record = range(offset, offset + _LENGTH_BYTES + buffer.size)
+        data[key] = Deferred(
+            source, key, buffer.size, partial(_behind_length, source, offset, buffer), record
+        )
+        offset = record.stop
     if offset > source.size:
         raise source.truncated(source.size, offset)
     if offset < source.size:

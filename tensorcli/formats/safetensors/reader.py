@@ -17,6 +17,7 @@ from tensorcli.core.layout import (
 )
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
 from tensorcli.core.regions import check_rank
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.safetensors.header import (
@@ -70,7 +71,7 @@ class StoredTensor(TensorNode):
 
     def storage(self) -> Storage:
         label = self.shard.file.label
-        remarks = () if label == self.container.path else (f"in {os.path.basename(label)}",)
+        remarks = () if label == self.container.path else (f"in {os.path.basename(plain_path(label))}",)
         return Storage("safetensors", stored_bytes=self.entry.size, remarks=remarks, encoding=self.encoding)
 
     def open(self) -> FileArray | PackedArray:

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.safetensors.header import MAX_HEADER_BYTES, json_object
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, together
 
 Shard = TypeVar("Shard")
 
@@ -34,7 +35,7 @@ def _find_shard(index: ByteSource, kind: str, filename: str) -> ByteSource:
         raise _damaged(kind, f"the shard {filename} lies outside its folder")
     source = index.sibling(filename)
     if not isinstance(source, ByteSource):
-        path = os.path.join(os.path.dirname(index.label), filename)
+        path = os.path.join(os.path.dirname(plain_path(index.label)), filename)
         raise TensorError(f"its shard {path} is missing", "Put all the shards beside the index.")
     return source
 
@@ -46,13 +47,14 @@ def read_shards(
     keys_of: Callable[[Shard], Collection[str]],
 ) -> dict[str, Shard]:
     """The opened shard that holds each key of the index."""
-    filenames, shards = read_weight_map(index, kind), {}
-    for filename in dict.fromkeys(filenames.values()):
+
+    def opened(filename: str) -> tuple[str, Shard]:
         source = _find_shard(index, kind, filename)
-        try:
-            shards[filename] = open_shard(source)
-        except TensorError as error:
-            raise error.about(source.label) from error
+        with concerning(source.label):
+            return filename, open_shard(source)
+
+    filenames = read_weight_map(index, kind)
+    shards = dict(together(index.is_distant, opened, dict.fromkeys(filenames.values())))
     for key, filename in filenames.items():
         if key not in keys_of(shards[filename]):
             raise TensorError(

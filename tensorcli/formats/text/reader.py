@@ -13,6 +13,7 @@ from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import InMemory, Source
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import OneTensorFile, PlainTensorNode, ReadContext
 from tensorcli.formats.text.batches import Batch, Parser
 from tensorcli.formats.text.dialect import find_dialect, first_lines
@@ -110,7 +111,7 @@ def _parser_for(source: ByteSource, memory: int) -> Callable[[], Parser]:
     lines = first_lines(read_pages())
     if (at := literal_start(lines)) is not None:
         return partial(LiteralParser, read_pages, lines[at], lines[at - 1] if at else None)
-    is_tabular = source.label.lower().partition("?")[0].endswith((".csv", ".tsv"))
+    is_tabular = plain_path(source.label).lower().endswith((".csv", ".tsv"))
     return partial(RowParser, read_pages, find_dialect(lines, is_tabular), is_tabular)
 
 

@@ -16,11 +16,12 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.chunks import chunk_parts, count_chunks
 from tensorcli.core.dtypes import DType, native
-from tensorcli.core.errors import TensorError, pickled
+from tensorcli.core.errors import TensorError, TransferError, pickled
 from tensorcli.core.regions import Region, check_rank, shape_of, shifted, size_of, to_slices, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.zarr.chunk_store import ChunkStore
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of
+from tensorcli.formats.zarr.read_ahead import ReadAhead
 from tensorcli.storage.source import Folder
 
 # Marked as h5py marks it, which is how the other formats know text of any length.
@@ -70,6 +71,17 @@ class ZarrArray(Source):
         super().__init__(shape, native(self.stored), grain)
         # The stored bytes, and what they decode to.
         self.decode_bytes = 2 * math.prod(self.chunks) * self.stored.itemsize
+        self._read_ahead = self._plan_read_ahead(folder) if folder.is_distant and shape else None
+
+    def _plan_read_ahead(self, folder: Folder) -> ReadAhead:
+        # A chunk is fetched whole. Of a shard, only some chunks may be wanted.
+        size = 0 if self._array.shards else math.prod(self.chunks) * self.stored.itemsize
+        files = self._array.shards or self.grain.chunks
+        return ReadAhead(folder, self._array.metadata.encode_chunk_key, files, size)
+
+    def expect(self, region: Region) -> None:
+        if self._read_ahead is not None:
+            self._read_ahead.expect(region)
 
     def measure_strings(self) -> None:
         """Size blocks by the strings of the first chunk, since the type says nothing of their length."""
@@ -83,6 +95,8 @@ class ZarrArray(Source):
                 )
 
     def load(self, region: Region) -> HostArray:
+        if self._read_ahead is not None and size_of(region):
+            self._read_ahead.before_reading(region)
         # zarr decodes several chunks at a time, and the memory budget allows a task only one large one.
         if (
             self.decode_bytes < _LARGE_CHUNK_BYTES
@@ -104,7 +118,7 @@ class ZarrArray(Source):
             if error.errno is None:
                 raise self._undecodable(error) from error
             raise
-        except (MemoryError, TensorError):
+        except (MemoryError, TensorError, TransferError):
             raise
         except Exception as error:
             raise self._undecodable(error) from error

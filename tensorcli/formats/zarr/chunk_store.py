@@ -96,7 +96,7 @@ class ChunkStore(Store):
             self._has_met_a_chunk = True
         elif not self._has_met_a_chunk:
             for other in _other_spellings(key):
-                if isinstance(self._folder.find(other), ByteSource):
+                if isinstance(self._folder.find_unchanged(other), ByteSource):
                     raise TensorError(
                         f"{self._folder.label} has the chunk {other}, which its metadata would call {key}",
                         "Mend the dimension_separator or chunk_key_encoding in its metadata.",

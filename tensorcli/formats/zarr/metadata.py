@@ -8,8 +8,7 @@ import numpy as np
 
 from tensorcli.core.dtypes import ML_DTYPES_FLOATS, DType, bits_dtype, named
 from tensorcli.core.errors import TensorError
-from tensorcli.storage.locations import STORE_MARKERS
-from tensorcli.storage.source import ByteSource, Folder
+from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
 
 Document = dict[str, Any]
 
@@ -23,7 +22,7 @@ def _as_object(value: Any, path: str) -> Document:
     return value
 
 
-def _load(file: ByteSource) -> Document:
+def load_document(file: ByteSource) -> Document:
     path = file.label
     try:
         document = json.loads(file.read(0, file.size))
@@ -43,14 +42,14 @@ def read_document(folder: Folder) -> Document | None:
             break
     else:
         return None
-    document = _load(file)
+    document = load_document(file)
     if marker == "zarr.json":
         return {**document, "attributes": _as_object(document.get("attributes") or {}, file.label)}
     attrs = folder.find(".zattrs")
     return {
         **document,
         "node_type": "array" if marker == ".zarray" else "group",
-        "attributes": _load(attrs) if isinstance(attrs, ByteSource) else {},
+        "attributes": load_document(attrs) if isinstance(attrs, ByteSource) else {},
     }
 
 

@@ -1,18 +1,21 @@
 """The groups and arrays of a Zarr store."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 
-from tensorcli.core.address import STDIO, absolute, join_name, natural_key
+from tensorcli.core.address import STDIO, absolute, is_pattern, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import AxisNames
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart, file_stem
 from tensorcli.formats.roles import role_labels
 from tensorcli.formats.zarr.array import ZarrArray
+from tensorcli.formats.zarr.consolidated import consolidated_names
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
     Document,
@@ -20,8 +23,7 @@ from tensorcli.formats.zarr.metadata import (
     read_document,
     type_key,
 )
-from tensorcli.storage.locations import STORE_MARKERS
-from tensorcli.storage.source import ByteSource, Folder
+from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder, together
 
 _CHUNK_KEY = re.compile(r"(c[./])?[0-9]+([./][0-9]+)*|c")
 
@@ -34,6 +36,12 @@ class ZarrGroup(GroupNode):
 
     def attrs(self) -> Attrs:
         return self._attrs
+
+
+def _distant_stored_bytes(folder: Folder) -> int | None:
+    if (sizes := folder.sizes_below()) is None:
+        return None
+    return sum(size for name, size in sizes.items() if name not in (*STORE_MARKERS, ".zattrs"))
 
 
 def _stored_bytes(folder: Folder, above: frozenset[Hashable]) -> int:
@@ -70,7 +78,8 @@ class ArrayNode(TensorNode):
         size = None
         # A part of the sum would be a wrong figure.
         with suppress(TensorError):
-            size = _stored_bytes(self._folder, frozenset())
+            folder = self._folder
+            size = _distant_stored_bytes(folder) if folder.is_distant else _stored_bytes(folder, frozenset())
         return Storage("zarr", chunks or None, compression, size, remarks)
 
     @property
@@ -134,9 +143,11 @@ class ZarrStore(FileContainer):
             raise TensorError(
                 "it is no Zarr store: it has no zarr.json, .zarray or .zgroup", "Copy or write it again."
             )
-        self._folder = folder
+        self._folder, self._document = folder, document
         self.has_names = document.get("node_type") == "group"
-        stem = file_stem(self.path if self.path == STDIO else absolute(self.path).removesuffix(".zip"))
+        stem = file_stem(
+            self.path if self.path == STDIO else absolute(plain_path(self.path)).removesuffix(".zip")
+        )
         self._root = self._node("" if self.has_names else stem, folder, document)
 
     def _node(self, name: str, folder: Folder, document: Document) -> ZarrGroup | ArrayNode:
@@ -148,6 +159,9 @@ class ZarrStore(FileContainer):
         if name in ("", self._root.name):
             return self._root
         if not self.has_names or "\0" in name or ".." in name.split("/"):
+            return None
+        if (name.endswith("]") or is_pattern(name)) and not self._folder.can_list:
+            # It is an index or a pattern, and a server may refuse an absent name in place of denying it.
             return None
         try:
             folder = self._folder.find(name)
@@ -164,7 +178,14 @@ class ZarrStore(FileContainer):
     def _may_be_implied(self, name: str) -> bool:
         """Not a hidden folder, nor one of an array's own."""
         parent, _, last = name.rpartition("/")
-        return not last.startswith(".") and isinstance(self.find(parent), GroupNode)
+        return self._folder.can_list and not last.startswith(".") and isinstance(self.find(parent), GroupNode)
+
+    @cached_property
+    def _consolidated(self) -> dict[str, set[str]] | None:
+        return None if self._folder.can_list else consolidated_names(self._folder, self._document)
+
+    def _members(self, group: ZarrGroup) -> Iterable[str]:
+        return group.folder.names() if self._consolidated is None else self._consolidated.get(group.name, ())
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         yield from self._walk(group, {}) if isinstance(group, ZarrGroup) else [self._root]
@@ -172,8 +193,8 @@ class ZarrStore(FileContainer):
     def _walk(self, group: ZarrGroup, above: dict[Hashable, str]) -> Iterator[Node]:
         """`above` has the name of each enclosing group by its folder, to stop at a cycle of symlinks."""
         above = {**above, group.folder.identity: group.name}
-        for entry in sorted(group.folder.names(), key=natural_key):
-            node = self.find(join_name(group.name, entry))
+        names = [join_name(group.name, entry) for entry in sorted(self._members(group), key=natural_key)]
+        for node in together(self._folder.is_distant, self.find, names):
             if not isinstance(node, ZarrGroup):
                 yield from filter(None, [node])
             elif node.folder.identity in above:

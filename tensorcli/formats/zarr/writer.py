@@ -32,8 +32,8 @@ from tensorcli.formats.members import is_unicode, least_room
 from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document, read_document
 from tensorcli.formats.zarr.reader import ArrayNode
 from tensorcli.storage.file_array import bytes_of, packed
-from tensorcli.storage.locations import STORE_MARKERS, locate
-from tensorcli.storage.source import Folder
+from tensorcli.storage.locations import locate
+from tensorcli.storage.source import STORE_MARKERS, Folder
 
 _METADATA_FILES = {*STORE_MARKERS, ".zattrs", ".zmetadata", ".DS_Store"}
 

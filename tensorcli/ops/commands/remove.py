@@ -11,6 +11,7 @@ from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import LinkNode, Node
 from tensorcli.core.notes import note
+from tensorcli.core.urls import refuse_url
 from tensorcli.formats import recognition
 from tensorcli.formats.base import NO_RAW_OPTIONS
 from tensorcli.ops.select.addresses import addresses_of
@@ -43,6 +44,7 @@ def _by_file(texts: Sequence[str]) -> list[list[Address]]:
     """The files come in one order for every run, so that two runs never wait for each other's locks."""
     files: dict[str, list[Address]] = {}
     for text in texts:
+        refuse_url(text)
         for address in addresses_of(text):
             _require_editable(address)
             files.setdefault(os.path.realpath(address.file), []).append(address)

@@ -1,12 +1,10 @@
 """An address as the file, or the files, that it names."""
 
-import os
-
-from tensorcli.core.address import Address, is_pattern
+from tensorcli.core.address import Address
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
 from tensorcli.storage.addresses import resolve_address
-from tensorcli.storage.patterns import matching_files
+from tensorcli.storage.patterns import matching_files, names_many_files
 
 
 def split_address(text: str) -> Address:
@@ -19,7 +17,7 @@ def addresses_of(text: str) -> list[Address]:
 
 def in_each_file(address: Address) -> list[Address]:
     """The address, once for each file that it names."""
-    if os.path.exists(address.file) or not is_pattern(address.file):
+    if not names_many_files(address.file):
         return [address]
     paths = matching_files(address.file)
     if not paths:

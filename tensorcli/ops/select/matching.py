@@ -17,6 +17,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.files import Files
 
@@ -132,7 +133,7 @@ def _match_name(container: Container, address: Address) -> Match:
 
 def excludes(pattern: str, match: Match, node: Node) -> bool:
     path, matches = node.container.path, name_matcher(pattern)
-    names = (node.name, match.relative(node.name), path, os.path.basename(path), node.address)
+    names = (node.name, match.relative(node.name), path, os.path.basename(plain_path(path)), node.address)
     return any(matches(normal_name(name)) for name in names if name)
 
 

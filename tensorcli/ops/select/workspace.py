@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.scaling import Scaling, is_template
+from tensorcli.core.urls import conceal
 from tensorcli.engines.base import Engine
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.addresses import in_each_file, split_address
+from tensorcli.ops.select.expectation import expect_values
 from tensorcli.ops.select.idle_options import note_idle_options
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import match_file, with_matches
@@ -31,13 +33,14 @@ class Workspace(NamedTuple):
         self, text: str, number: int = 0, on_error: Callable[[TensorError], None] = _reraise
     ) -> Operand:
         """`number` is the address's place on the command line. If `on_error` returns, other files go on."""
-        described, exclude = self.reading.describe(number), self.reading.exclude
+        text, described, exclude = conceal(text), self.reading.describe(number), self.reading.exclude
         addresses, matches = [], []
         try:
             typed = split_address(text)
             addresses = with_matches(self.files, text, in_each_file(typed), described.raw)
         except TensorError as error:
             on_error(error)
+        self.files.open_together([address.file for address in addresses], described.raw)
         for address in addresses:
             try:
                 match = match_file(self.files, address, described.raw, exclude)
@@ -46,6 +49,8 @@ class Workspace(NamedTuple):
             else:
                 match = without_companions(match, described.scaling)
                 matches.append(match if address.file == typed.file else match._replace(has_file_pattern=True))
+        for match in matches:
+            expect_values(match)
         return Operand(text, number, matches, described.renames)
 
     def select_all(

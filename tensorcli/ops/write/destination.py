@@ -15,6 +15,7 @@ from tensorcli.core.notes import note
 from tensorcli.core.picturing import PictureOptions
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
+from tensorcli.core.urls import refuse_url
 from tensorcli.formats.base import RawOptions, WriteOptions
 from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
@@ -298,6 +299,7 @@ def destination(
     is_input: bool = False,
 ) -> Iterator[Destination]:
     """Lock the output. The inputs are opened inside this, since one of them may be the same file."""
+    refuse_url(text)
     output = split_address(text).file
     for number, path in enumerate(split_address(each).file for each in inputs):
         if is_pattern(output) and is_pattern(path) and not (os.path.lexists(output) or os.path.lexists(path)):

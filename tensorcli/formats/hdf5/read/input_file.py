@@ -14,6 +14,7 @@ import h5py
 from h5py import h5f, h5fd, h5p
 
 from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region
 from tensorcli.formats.base import InUseError, ReadOptions
 from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, failing_as, reason
@@ -99,13 +100,15 @@ class InputFile:
         # The file that the user named, if this is one that it leads to.
         self.named = named
         self.label = source.label
+        # What the job has selected of each chunked dataset, for when the places of its chunks are known.
+        self.expected: dict[str, Region] = {}
         # The library opens a local file by its path. Any other it reads through a file object.
         self.is_local = isinstance(source, LocalFile)
         self.path = source.path if isinstance(source, LocalFile) else source.label
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A worker leaves locking to the process that runs the command."""
-        vars(self).update(state, options=state["options"]._replace(lock=False))
+        vars(self).update(state, options=state["options"]._replace(lock=False), expected={})
 
     def _paths(self) -> Paths:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

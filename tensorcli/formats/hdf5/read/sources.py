@@ -179,8 +179,22 @@ class ChunkedSource(DatasetSource):
             if opened.may_list and self._has_read_enough(opened.touched):
                 if self.is_direct or self._is_sparse(opened.dataset):
                     opened.index = ChunkIndex(opened.dataset, self.shape, self.chunks)
+                    self._expect_chunks(opened.index)
                 opened.may_list = False
             return opened.index
+
+    def expect(self, region: Region) -> None:
+        if all(0 < span.step <= size for span, size in zip(region, self.chunks, strict=True)):
+            self.file.expected[self.name] = region
+
+    def _expect_chunks(self, index: ChunkIndex) -> None:
+        if (region := self.file.expected.pop(self.name, None)) is None:
+            return
+        for corner, chunk in index.within(region):
+            # Of a chunk that has no filters, only the wanted part is read.
+            edges = zip(corner, clipped(corner, self.chunks, self.shape), region, strict=True)
+            if self.pipeline or all(at in span and at + size - 1 in span for at, size, span in edges):
+                self.data.expect(chunk.offset, chunk.offset + chunk.size)
 
     def _is_unwritten(self, region: Region) -> bool:
         index = self._index(region)

@@ -1,0 +1,24 @@
+"""Telling distant files which values a job has selected, so that they can be fetched ahead of its reads."""
+
+from contextlib import suppress
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.indexing import parse_index, select, selected_spans
+from tensorcli.core.regions import size_of, whole
+from tensorcli.core.urls import is_url
+from tensorcli.ops.select.matching import Match
+
+
+def expect_values(match: Match) -> None:
+    """It is only advice: a job that reads no values fetches none, and one that reads others gets those."""
+    if not is_url(match.container.path):
+        return
+    for node in match.tensors():
+        # The command meets the same fault, and knows what it means.
+        with suppress(TensorError):
+            source, index = node.open(), match.index_text
+            region = (
+                selected_spans(select(parse_index(index), source.shape)) if index else whole(source.shape)
+            )
+            if size_of(region):
+                source.expect(region)

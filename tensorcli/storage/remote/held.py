@@ -1,0 +1,109 @@
+"""The stretches of remote files that are in memory, or on their way there. The session's lock guards it."""
+
+from bisect import bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
+from operator import attrgetter
+from typing import Any, Protocol
+
+import numpy as np
+
+_START = attrgetter("start")
+# However small the budget, a header that is being parsed must stay at hand.
+_LEAST_KEPT_BYTES = 4 << 20
+
+
+class Fetcher(Protocol):
+    identity: Hashable
+
+    def start_fetch(self, offset: int, buffer: memoryview) -> Future[None]: ...
+
+
+class Stretch:
+    def __init__(self, owner: Hashable, start: int, data: memoryview, arrival: Future[Any] | None) -> None:
+        self.owner, self.start, self.stop = owner, start, start + len(data)
+        # `data` is valid once `arrival` is done, or at once if that is None.
+        self.data, self.arrival = data, arrival
+        # How many bytes up to its end were read one after another.
+        self.run = len(data)
+
+    @property
+    def has_failed(self) -> bool:
+        arrival = self.arrival
+        return arrival is not None and arrival.done() and arrival.exception() is not None
+
+
+class _Shelf:
+    """Stretches in the order of their last use."""
+
+    def __init__(self, limit: int) -> None:
+        self.stretches: OrderedDict[Stretch, None] = OrderedDict()
+        self.limit, self.size = limit, 0
+
+
+class HeldBytes:
+    """No two stretches overlap, so a byte that is held is never asked for again."""
+
+    def __init__(self, limit: int) -> None:
+        self._by_file: dict[Hashable, list[Stretch]] = {}
+        # Headers and the like, and values that have been read. A sweep over values must not displace headers.
+        self._small = _Shelf(max(limit, _LEAST_KEPT_BYTES))
+        self._spent = _Shelf(limit // 2)
+
+    def clear(self) -> None:
+        self._by_file.clear()
+        for shelf in (self._small, self._spent):
+            shelf.stretches.clear()
+
+    def split(self, owner: Hashable, start: int, stop: int) -> Iterator[tuple[int, int, Stretch | None]]:
+        """A range in parts, each with the stretch that holds it, or None."""
+        held = self._by_file.get(owner, [])
+        at = max(0, bisect_right(held, start, key=_START) - 1)
+        while start < stop and at < len(held) and (stretch := held[at]).start < stop:
+            at += 1
+            if stretch.stop > start:
+                if stretch.start > start:
+                    yield start, stretch.start, None
+                yield max(start, stretch.start), min(stop, stretch.stop), stretch
+                start = stretch.stop
+        if start < stop:
+            yield start, stop, None
+
+    def run_before(self, owner: Hashable, offset: int) -> int:
+        """How many bytes were read one after another up to exactly there."""
+        before = next(self.split(owner, offset - 1, offset))[2]
+        return before.run if before is not None and before.stop == offset else 0
+
+    def add(self, stretch: Stretch) -> Stretch:
+        insort(self._by_file.setdefault(stretch.owner, []), stretch, key=_START)
+        return stretch
+
+    def fetch(self, file: Fetcher, start: int, stop: int) -> list[Stretch]:
+        """Ask for what is missing of a range. The new stretches stay until they are shelved or dropped."""
+        gaps = [(low, high) for low, high, stretch in self.split(file.identity, start, stop) if not stretch]
+        buffers = ((low, np.empty(high - low, np.uint8).data) for low, high in gaps)
+        return [
+            self.add(Stretch(file.identity, low, data, file.start_fetch(low, data))) for low, data in buffers
+        ]
+
+    def shelve(self, stretch: Stretch, *, is_spent: bool = False) -> None:
+        """Keep it for as long as there is room."""
+        shelf = self._spent if is_spent else self._small
+        shelf.stretches[stretch] = None
+        shelf.size += len(stretch.data)
+        while shelf.size > shelf.limit and len(shelf.stretches) > 1:
+            self.drop(next(iter(shelf.stretches)))
+
+    def touch(self, stretch: Stretch) -> None:
+        if stretch in self._small.stretches:
+            self._small.stretches.move_to_end(stretch)
+
+    def drop(self, stretch: Stretch) -> None:
+        for shelf in (self._small, self._spent):
+            if stretch in shelf.stretches:
+                del shelf.stretches[stretch]
+                shelf.size -= len(stretch.data)
+        held = self._by_file.get(stretch.owner, [])
+        if held and held[at := bisect_right(held, stretch.start, key=_START) - 1] is stretch:
+            del held[at]

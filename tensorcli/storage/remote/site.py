@@ -1,0 +1,101 @@
+"""What differs between kinds of server: the URL of an object, its credentials, and how to list."""
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+
+from tensorcli.core.urls import reveal
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
+
+# Seconds of silence from a server that count as a stall.
+DEFAULT_TIMEOUT = 30.0
+
+
+class Listing(NamedTuple):
+    """One page of what is in a folder."""
+
+    # The size of each file, where the server tells it.
+    files: Mapping[str, int | None]
+    folders: frozenset[str] = frozenset()
+    # What asks for the next page, if there is one.
+    next_page: str | None = None
+
+
+class Download(Protocol):
+    def __call__(self, url: str, /) -> bytes | None:
+        """A small document of a site, or None if it is forbidden."""
+
+
+class Site(ABC):
+    """A server, a bucket or a repository. A key is a path in it, with no slash at either end. It pickles."""
+
+    timeout = DEFAULT_TIMEOUT
+    # A file of certificates to trust in place of the system's.
+    certificates: str | None = None
+    # What to do about a 401 or a 403.
+    access_hint: str
+    # Why a folder has no listing.
+    listing_hint = ""
+
+    @abstractmethod
+    def label(self, key: str) -> str:
+        """The address to show, which has no secret."""
+
+    @abstractmethod
+    def url(self, key: str) -> str:
+        """The URL to ask for. It may have secrets."""
+
+    @abstractmethod
+    def credentials(self, url: str) -> dict[str, str]:
+        """The headers that authorize a GET. They are asked for only where `url` is on the site's own host."""
+
+    def child(self, key: str, name: str) -> str:
+        return f"{key}/{name}" if key and name else key or name
+
+    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
+        """None if the site cannot list. A deep listing has the files of all levels, and no folders."""
+        return None
+
+    def corrected(self, url: str, reply: "BaseHTTPResponse") -> str | None:
+        """The URL to ask instead, if a refusal has told the site how to ask better."""
+        return None
+
+
+def basic_authorization(user: str | None, password: str | None) -> str:
+    pair = b":".join(unquote_to_bytes(part or "") for part in (user, password))
+    return f"Basic {base64.b64encode(pair).decode()}"
+
+
+class WebSite(Site):
+    """Keys keep their escapes. What lies beside a file is asked for with the same password and query."""
+
+    access_hint = "Check the URL and its password. A signed URL may have expired."
+    listing_hint = "HTTP has no listings. Name a file or an array in it, or consolidate a Zarr store."
+
+    def __init__(self, address: str) -> None:
+        shown, real = urlsplit(address), urlsplit(reveal(address))
+        self._shown = (f"{shown.scheme}://{shown.netloc}/", f"?{shown.query}" * bool(shown.query))
+        host = real.netloc.rpartition("@")[2]
+        self._real = (f"{real.scheme}://{host}/", f"?{real.query}" * bool(real.query))
+        self._login = basic_authorization(real.username, real.password) if "@" in real.netloc else None
+
+    def label(self, key: str) -> str:
+        return key.join(self._shown)
+
+    def url(self, key: str) -> str:
+        return key.join(self._real)
+
+    def credentials(self, url: str) -> dict[str, str]:
+        return {"Authorization": self._login} if self._login else {}
+
+    def child(self, key: str, name: str) -> str:
+        return super().child(key, quote(name, errors="surrogateescape"))
+
+
+def leads_into_folder(url: str, target: str) -> bool:
+    """Whether a redirect only adds a slash, which is how web servers say that a path is a folder."""
+    return unquote(urlsplit(target).path) == unquote(urlsplit(url).path) + "/"
