@@ -4,18 +4,21 @@ A block's sums become exact fractions. So adding those up neither overflows nor 
 the same bits however the blocks were shared out among threads or workers.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core.backend import HOST, HostArray
-from tensorcli.core.dtypes import FLOAT64, DType
+from tensorcli.core.dtypes import FLOAT64, DType, is_narrow_float
 from tensorcli.kernels.primitives import difference
 
 # BLAS would share a longer dot product among its own threads, and the sum would depend on their number.
-_ROW = 4096
+_ROW = 8192
+_ONES = np.ones(_ROW)
 # So many values are widened at a time, into buffers that stay in the processor's cache.
 _PIECE = 8 * _ROW
 # A smaller sum of squares may have lost its terms to underflow.
@@ -99,42 +102,65 @@ def _fits_float64(dtype: DType) -> bool:
     return dtype.itemsize <= 4 or dtype == FLOAT64
 
 
-def _pieces(size: int) -> list[slice]:
-    """Each is whole rows, or shorter than one."""
-    even = size - size % _ROW
-    pieces = [slice(start, min(start + _PIECE, even)) for start in range(0, even, _PIECE)]
-    return pieces + [slice(even, size)] * (even < size)
+def _aligned(rows: int, columns: int) -> HostArray:
+    """A buffer that starts on a cache line, so that no vector load straddles two."""
+    spare = np.empty(rows * columns + 8)
+    start = -spare.__array_interface__["data"][0] % 64 // 8
+    return spare[start : start + rows * columns].reshape(rows, columns)
+
+
+def _pieces(*blocks: HostArray) -> Iterator[tuple[int, HostArray]]:
+    """Each piece's start, and its values as float64 by block, row and column, always in one buffer."""
+    size = blocks[0].size
+    even, buffer = size - size % _ROW, _aligned(len(blocks), min(_PIECE, size))
+    # NumPy's own cast is slow for the narrow floats, but for bfloat16.
+    is_slow = [is_narrow_float(block.dtype) and block.dtype.type.__name__ != "bfloat16" for block in blocks]
+    for start, stop in itertools.pairwise(dict.fromkeys([*range(0, even, _PIECE), even, size])):
+        piece = buffer[:, : stop - start]
+        for at, block in enumerate(blocks):
+            piece[at] = HOST.widen(block[start:stop], block.dtype) if is_slow[at] else block[start:stop]
+        yield start, piece.reshape(len(blocks), -1, min(_ROW, stop - start))
+
+
+def _total(parts: list[HostArray]) -> list[float]:
+    totals: list[float] = np.concatenate(parts, axis=1).sum(axis=1).tolist()
+    return totals
 
 
 def quick_sums(actual: HostArray, expected: HostArray) -> Summed | None:
     """Of flat blocks as they were read. None unless all is finite, and plain float64 is enough for it."""
     if not (_fits_float64(actual.dtype) and _fits_float64(expected.dtype)):
         return None
-    buffers = np.empty((2, min(_PIECE, actual.size)))
-    ones = np.ones(min(_ROW, actual.size))
-    partial = np.empty((5, -(-actual.size // _ROW)))
-    largest, position = 0.0, 0
-    for piece in _pieces(actual.size):
-        both = buffers[:, : piece.stop - piece.start]
-        a, e = both
-        a[...], e[...] = HOST.widen(actual[piece], actual.dtype), HOST.widen(expected[piece], expected.dtype)
-        rows = both.reshape(2, -1, min(_ROW, a.size))
-        sums = partial[:, piece.start // _ROW : -(-piece.stop // _ROW)]
-        np.vecdot(rows, rows, out=sums[:2])
-        np.vecdot(rows[0], rows[1], out=sums[2])
-        a -= e
-        np.vecdot(rows[0], rows[0], out=sums[3])
-        np.vecdot(rows[0], ones[: rows.shape[2]], out=sums[4])
-        at = int(np.abs(a, out=a).argmax())
-        if a[at] > largest:
-            largest, position = float(a[at]), piece.start + at
-    totals = partial.sum(axis=1).tolist()
-    if not math.isfinite(sum(map(abs, totals))) or (largest and totals[3] < _LEAST_SAFE_SUM):
+    parts, largest, position = [], 0.0, 0
+    for start, piece in _pieces(actual, expected):
+        d, e = piece
+        d -= e
+        parts.append(sums := np.empty((4, len(d))))
+        np.vecdot(piece, d, out=sums[:2])
+        np.vecdot(e, e, out=sums[2])
+        np.vecdot(d, _ONES[: d.shape[1]], out=sums[3])
+        if (error := float(max(d.max(), -d.min()))) > largest:
+            largest, position = error, start + int(np.abs(d).argmax())
+    totals = _total(parts)
+    if not math.isfinite(sum(map(abs, totals))) or (largest and totals[0] < _LEAST_SAFE_SUM):
         return None
-    for squares, values in zip(totals, (actual, expected), strict=False):
-        if squares < _LEAST_SAFE_SUM and values.dtype == FLOAT64 and values.any():
+    if _may_have_vanished(totals[2], expected):
+        return None
+    squares, mixed, expected_squares, errors = map(Fraction, totals)
+    if 4 * totals[0] <= totals[2]:
+        # Where the error is small, these follow from it, and more exactly than they could be summed.
+        actual_squares, products = expected_squares + 2 * mixed + squares, expected_squares + mixed
+    else:
+        totals = _total([np.vecdot(piece, piece[0]) for _, piece in _pieces(actual, expected)])
+        if not math.isfinite(sum(map(abs, totals))) or _may_have_vanished(totals[0], actual):
             return None
-    return Summed(ErrorSums(actual.size, *map(Fraction, totals)), largest, position)
+        actual_squares, products = map(Fraction, totals)
+    found = ErrorSums(actual.size, actual_squares, expected_squares, products, squares, errors)
+    return Summed(found, largest, position)
+
+
+def _may_have_vanished(squares: float, values: HostArray) -> bool:
+    return squares < _LEAST_SAFE_SUM and values.dtype == FLOAT64 and bool(values.any())
 
 
 def _normalized(values: HostArray) -> tuple[HostArray, Fraction]:
