@@ -76,10 +76,23 @@ def training_checkpoint(folder, random):
     save(folder / "epoch_3.ckpt", {"epoch": 3, "state_dict": state, "optimizer": optimizer})
 
 
+def reference_and_port(folder, random):
+    """Each layer's output in float32, and from a float16 port that forgets to transpose one weight."""
+    start, weights = random.normal(size=(4, 16)), random.normal(0, 0.25, (6, 16, 16))
+    for name, dtype in (("reference", np.float32), ("port", np.float16)):
+        values = start.astype(dtype)
+        with h5py.File(folder / f"{name}.h5", "w", track_order=True) as file:
+            for layer, weight in enumerate(weights):
+                applied = (weight if (name, layer) == ("port", 3) else weight.T).astype(dtype)
+                values = (values + np.tanh(values.astype(float) @ applied) / 4).astype(dtype)
+                file[f"block{layer}"] = values
+
+
 def main(folder):
     for seed, make in enumerate((activations, weights, shards, golden_and_near_miss)):
         make(folder, np.random.default_rng(seed))
     kernel_buffers(folder)
+    reference_and_port(folder, np.random.default_rng(4))
     training_checkpoint(folder, np.random.default_rng(3))
 
 

@@ -1,6 +1,7 @@
 """The size of the error, the rules on a whole tensor, the table, and lining up."""
 
 import math
+import os
 import shlex
 from fractions import Fraction
 from pathlib import Path
@@ -236,3 +237,19 @@ def test_only_the_common_names(cli):
     np.savez("e.npz", both=[1], yours=[1])
     assert "2 of 3 names" in cli("diff", "a.npz", "e.npz", "--common").err
     cli.fails("diff", "a.npz", "e.npz", "--common", "--exclude", "both")
+
+
+@pytest.mark.skipif(not os.environ.get("TENSORCLI_REFERENCE_MODELS"), reason="downloads a model")
+def test_the_table_finds_a_bug_in_a_published_model(cli):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokens = transformers.AutoTokenizer.from_pretrained(name)("A fox naps in the sun.", return_tensors="pt")
+    for path, dtype in (("right.pt", torch.float32), ("port.pt", torch.bfloat16)):
+        model = transformers.AutoModel.from_pretrained(name).to(dtype)
+        if path == "port.pt":
+            model.encoder.layer[3].intermediate.intermediate_act_fn = torch.nn.ReLU()
+        with torch.no_grad():
+            embedded, *layers = model(**tokens, output_hidden_states=True).hidden_states
+        torch.save({"embeddings": embedded, **{f"layer{at}": out for at, out in enumerate(layers)}}, path)
+    rows = cli("diff", "port.pt", "right.pt", "--any-dtype", "--table", code=1).out.splitlines()
+    assert [row.split()[1] for row in rows if "← leap" in row] == ["layer3"]

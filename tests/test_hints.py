@@ -337,3 +337,38 @@ def test_no_rename_is_offered_for_tensors_that_do_not_fit(cli):
     np.savez("a.npz", **{"x.w": np.ones(2), "x.b": np.ones(3)})
     np.savez("e.npz", w=np.ones(5), b=np.ones(6))
     assert cli.json("diff", "a.npz", "e.npz", code=1)["hints"] == []
+
+
+def test_the_tensor_at_the_leap_is_explained_however_late(cli):
+    random = seeded()
+    values = random.normal(size=(9, 20))
+    np.savez("a.npz", *(values[:8] + 1e-5 * random.normal(size=(8, 20))), -values[8])
+    np.savez("e.npz", *values)
+    report = cli("diff", "a.npz", "e.npz", "--table", code=1).out
+    assert "FAIL arr_8: 20 of 20" in report and "EXPECTED times -1" in report and "3 later ones" in report
+
+
+def test_any_types_and_values_are_safe_to_examine(cli):
+    random, numbers = (
+        seeded(),
+        [0, 1, -1, 3, 127, 255, 1e-310, 1e-40, 6e4, 1e38, 1.7e308, -1.7e308, np.inf, np.nan],
+    )
+    dtypes = [*FLOATS, *INTEGERS, "u8", "?", "c8", "g", ">f4"]
+    faults = [lambda x: x, np.flip, lambda x: np.roll(x, 1), lambda x: x * 2, np.zeros_like, np.transpose]
+    faults.append(lambda x: random.permutation(x.ravel()).reshape(x.shape))
+    rules = [
+        [],
+        ["--ulp", 1],
+        ["--rtol", 0.1],
+        ["--max-rel-l2", 0.01],
+        ["--min-cosine", 0.99],
+        ["--no-equal-nan"],
+    ]
+    for _ in range(8 * CASES):
+        values = random.choice(random.choice(numbers, 5), pick(random, [(7,), (6, 9), (3, 3, 8)]))
+        types = [pick(random, dtypes)] * 2 if random.random() < 0.6 else random.choice(dtypes, 2)
+        with np.errstate(all="ignore"):
+            np.save("a.npy", pick(random, faults)(values).astype(types[0]))
+            np.save("e.npy", values.astype(types[1]))
+        words = ["diff", "a.npy", "e.npy", "--any-dtype", "--table", *pick(random, rules)]
+        assert cli(*words, code=None).code == (not cli.json(*words, "--no-hints", code=None)["ok"])

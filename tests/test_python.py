@@ -1,5 +1,7 @@
 """`load`, `assert_close` and the pytest fixture."""
 
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -177,3 +179,10 @@ def test_the_fixture_in_a_real_run(monkeypatch):
     assert [name for name, data in files().items() if data != first[name]] == [
         "test_net.TestModel.test_layers.h5"
     ]
+
+
+def test_the_examples_of_the_manual_run():
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S)
+    shutil.copytree(ROOT / "samples", "samples")
+    exec("".join(blocks), names := {})
+    assert {"rows", "test_layer"} <= set(names)

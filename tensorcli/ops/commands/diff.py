@@ -112,7 +112,12 @@ class Differ(Walk[Comparison]):
         # Imported here, since a comparison that passes should not wait for it.
         from tensorcli.ops.compare.hints.diagnosis import hints_for
 
-        return result._replace(hints=tuple(hints_for(self.work.engine, pair, found)))
+        try:
+            return result._replace(hints=tuple(hints_for(self.work.engine, pair, found)))
+        except TensorError as error:
+            # Where the shapes differ the verdict needed no values, and looking at them must not change it.
+            note(f"there are no hints for {result.actual}: {error.cause}")
+            return result
 
     def _values(self, result: Comparison, actual: Selected, expected: Selected) -> Comparison:
         try:
@@ -199,6 +204,10 @@ def diff(
     comparisons = differ.over(only_common(rows) if options.common else rows)
     unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
     leap = first_leap(comparisons) if options.measure or options.table else None
+    if unexplained and leap is not None and comparisons[leap].hints is None:
+        # However late it comes, this is the one whose cause matters.
+        row = next(row for row in rows if row.name == comparisons[leap].name)
+        comparisons[leap], unexplained = _Differ(work, options).tensor(row), unexplained - 1
     report = DiffReport(
         actual, expected, str(options.tolerance), comparisons, order, hints, unexplained, leap
     )

@@ -183,10 +183,12 @@ class DiffVerdict(Report):
         has_order = self.table or any(each.mismatches or each.figures.rmse for each in failed)
         if self.table:
             yield from [*ErrorTable(report.comparisons, report.leap).lines(console, width), []]
-            leaping = [] if report.leap is None else [report.comparisons[report.leap]]
-            # The table has said the rest.
+            leaping = [each for each in failed if report.leap and each is report.comparisons[report.leap]]
+            # The leap comes first. Of plain errors, the table has said enough.
+            told = [each for each in failed if each.hints or not each.figures.rmse]
             failed = [
-                each for each in failed if each.hints or each in leaping or not each.figures.rmse
+                *leaping,
+                *(each for each in told if not any(each is one for one in leaping)),
             ] or failed[:1]
         failures = (
             (comparison_name(each), comparison_cause(each), ComparisonDetails(each).lines(console, width))
