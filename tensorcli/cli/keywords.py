@@ -67,7 +67,8 @@ def _command(function: Callable[..., Any]) -> Command:
 
 def _read(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
     command = _command(function)
-    known, words = {flag for parameter in command.params for flag in parameter.opts}, []
+    known = {flag for parameter in command.params for flag in parameter.opts}
+    words: list[str] = []
     for key, value in keywords.items():
         if (flag := f"--{key.replace('_', '-')}") not in known:
             raise TensorError(

@@ -99,7 +99,8 @@ def _located(findings: Findings, region: Region, failing: HostArray) -> Findings
     box, hits, mask = [], [], failing.reshape(shape_of(region))
     for span in region:
         # Dropping an axis at each step leaves little to look at for the later ones.
-        hit, mask = mask.reshape(len(span), -1).any(axis=1), mask.any(axis=0)
+        hit = np.asarray(mask.reshape(len(span), -1).any(axis=1))
+        mask = np.asarray(mask.any(axis=0)) if mask.ndim > 1 else mask
         box.append(span[int(hit.argmax()) : len(span) - int(hit[::-1].argmax())])
         is_recorded = span.stop <= LONGEST_RECORDED_AXIS
         hits.append(

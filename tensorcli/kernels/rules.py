@@ -24,7 +24,7 @@ def holds_floats(dtype: DType) -> bool:
     """Whether there are floats inside its records, or its sequences of varying length."""
     if dtype.names is not None:
         return any(holds_floats(dtype[field].base) or is_inexact(dtype[field].base) for field in dtype.names)
-    items = (dtype.metadata or {}).get("vlen")
+    items = dtype.metadata and dtype.metadata.get("vlen")
     return isinstance(items, np.dtype) and (is_inexact(items) or holds_floats(items))
 
 
@@ -34,7 +34,9 @@ def _not_finite_inside(values: HostArray) -> HostArray:
         inner = _not_finite_inside(values[field])
         bad |= inner.any(axis=tuple(range(values.ndim, inner.ndim)))
     if values.dtype.kind == "O":
-        bad.flat = [isinstance(item, np.ndarray) and _not_finite_inside(item).any() for item in values.flat]
+        bad.flat[:] = [
+            isinstance(item, np.ndarray) and _not_finite_inside(item).any() for item in values.flat
+        ]
     return ~np.isfinite(HOST.widen(values, values.dtype)) if is_inexact(values.dtype) else bad
 
 

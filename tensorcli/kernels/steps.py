@@ -65,7 +65,8 @@ def count_steps(
     if is_complex(expected.dtype) and not is_complex(dtype):
         return np.where(errors > 0, np.inf, 0.0)
     if is_long_double(dtype):
-        return np.asarray(np.ceil(errors / np.spacing(np.abs(actual))))
+        # From zero, the count would have thousands of digits.
+        return np.asarray(np.ceil(errors / np.spacing(np.abs(actual))), FLOAT64)
     if is_complex(dtype):
         parts = ((actual.real, expected.real), (actual.imag, expected.imag))
         return np.asarray(np.maximum(*(_float_steps(a, e, component(dtype)) for a, e in parts)))

@@ -207,7 +207,7 @@ def diff(
     if unexplained and leap is not None and comparisons[leap].hints is None:
         # However late it comes, this is the one whose cause matters.
         row = next(row for row in rows if row.name == comparisons[leap].name)
-        comparisons[leap], unexplained = _Differ(work, options).tensor(row), unexplained - 1
+        comparisons[leap], unexplained = Differ(work, options).tensor(row), unexplained - 1
     report = DiffReport(
         actual, expected, str(options.tolerance), comparisons, order, hints, unexplained, leap
     )

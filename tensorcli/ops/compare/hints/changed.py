@@ -77,7 +77,7 @@ def byte_swapped_hints(case: Case) -> Iterator[Hint]:
 def _rounded(values: HostArray, form: FloatFormat, to_whole: Callable[[HostArray], HostArray]) -> HostArray:
     step = np.ldexp(1.0, np.maximum(np.frexp(values)[1] - 1, form.min_exponent) - form.mantissa_bits)
     rounded = to_whole(values / step) * step
-    return np.where(np.abs(rounded) > form.largest, rounded * np.inf, rounded)
+    return np.asarray(np.where(np.abs(rounded) > form.largest, rounded * np.inf, rounded))
 
 
 def _precision_command(case: Case, name: str, how: str) -> str | None:

@@ -27,7 +27,7 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
     has_it, should_have_it = (
         same_values(side, np.broadcast_to(value, side.shape)) for side in (actual, expected)
     )
-    if not has_it[failing].all() or not case.passes(*(side[~has_it] for side in case.sample)):
+    if not has_it[failing].all() or not case.passes(case.sample[0][~has_it], case.sample[1][~has_it]):
         return
     kinds = np.unique(expected[failing]).size
     if has_it.all():
@@ -35,7 +35,7 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
     else:
         share = (np.count_nonzero(should_have_it) + 1) / (expected.size + 1)
         # Among few kinds of value, any failure is likely to have this one. Stretches of them are not.
-        is_in_stretches = count >= EVIDENCE_BITS and np.count_nonzero(np.diff(failing)) * 4 <= count
+        is_in_stretches = count >= EVIDENCE_BITS and int(np.diff(failing).sum()) * 4 <= count
         is_evidence = (kinds >= 4 or is_in_stretches) and -count * math.log2(share) >= EVIDENCE_BITS
     if not is_evidence:
         return
@@ -61,7 +61,8 @@ def _hits(case: Case, axis: int) -> tuple[HostArray, int] | None:
         return np.unpackbits(bits, count=length, bitorder="little").astype(bool), found.mismatches
     counts = np.zeros(length, int)
     for region in case.fibres(axis):
-        failing = case.failing(*(case.read(tensor, [region])[0] for tensor in (case.actual, case.expected)))
+        actual, expected = (case.read(tensor, [region])[0] for tensor in (case.actual, case.expected))
+        failing = case.failing(actual, expected)
         counts += np.moveaxis(failing, axis, 0).reshape(length, -1).sum(axis=1)
     return counts > 0, int(counts.sum())
 
@@ -113,8 +114,8 @@ def _listed(indexes: HostArray) -> str:
 
 
 def confined_hints(case: Case) -> Iterator[Hint]:
-    found = {axis: hits for axis in range(len(case.shape)) if (hits := _hits(case, axis))}
-    ranked = sorted(((_bits_of_confinement(*hits), axis) for axis, hits in found.items()), reverse=True)
+    found = {axis: each for axis in range(len(case.shape)) if (each := _hits(case, axis))}
+    ranked = sorted(((_bits_of_confinement(*each), axis) for axis, each in found.items()), reverse=True)
     for bits, axis in ranked:
         hits = found[axis][0]
         if bits < EVIDENCE_BITS or not _stands_out(case, hits[case.indexes_along(axis)]):
