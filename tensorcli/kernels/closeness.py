@@ -119,7 +119,7 @@ class Screen(Reducer[Proof]):
         actual, expected = (backend.widen(*pair) for pair in zip(blocks, self.dtypes, strict=True))
         same = actual == expected
         is_settled = not backend.is_device and bool(same.all())
-        if is_settled and ((start := actual.flat[:64]).any() and np.isfinite(start).all()):
+        if is_settled and any(value and np.isfinite(value) for value in actual.flat[:16]):
             return Proof(True, True, True, True)
         close = errors = None
         if is_float(dtype) and (tolerance.rtol or tolerance.atol) and not is_settled:

@@ -20,6 +20,8 @@ from tensorcli.kernels.steps import NEVER, count_steps
 WORST_KEPT = 5
 # Along a longer axis, the indexes that have a mismatch are not recorded.
 LONGEST_RECORDED_AXIS = 1 << 20
+# The error that ranks worst: of NaN or an infinity against another value, or of what is no number.
+_NOT_FINITE = math.inf
 
 
 class Findings(NamedTuple):
@@ -87,12 +89,11 @@ def _largest(first: Any, second: Any) -> Any:
     return second if first is None else first if second is None else max(first, second)
 
 
-def _worst_positions(errors: HostArray, count: int) -> list[int]:
-    positions = []
-    for _ in range(count):
-        positions.append(int(errors.argmax()))
-        errors[positions[-1]] = -1
-    return positions
+def _take_worst(errors: HostArray) -> tuple[int, float | None]:
+    """The position and size of the largest error, which is then struck out."""
+    position = int(errors.argmax())
+    error, errors[position] = float(errors[position]), -1
+    return position, error if error < _NOT_FINITE else None
 
 
 def _located(findings: Findings, region: Region, failing: HostArray) -> Findings:
@@ -119,7 +120,7 @@ class Differences(Reducer[Findings]):
         self.tolerance = tolerance if tolerance.judges_values else tolerance._replace(atol=math.inf)
         self.numbers = is_number(actual) and is_number(expected)
         self.integers = self.numbers and not (is_inexact(actual) or is_inexact(expected))
-        self.shrink = 8 if tolerance.judges_values else 1
+        self.shrink = 4 if tolerance.judges_values else 1
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
         actual, expected = (
@@ -136,19 +137,12 @@ class Differences(Reducer[Findings]):
         elif self.tolerance.judges_values or not findings.max_abs:
             return findings
         worst = []
-        for position in _worst_positions(errors, min(max(1, count), WORST_KEPT)):
-            pair = actual[position], expected[position]
-            worst.append(Offender(index_in(region, position), *pair, self._error(*pair)))
-        return findings._replace(worst=tuple(sorted(worst, key=_rank)))
-
-    def _error(self, actual: Any, expected: Any) -> int | float | None:
-        if not self.numbers:
-            return None
-        if self.integers:
-            return abs(int(actual) - int(expected))
-        pair = [HOST.widen(np.array([value]), value.dtype) for value in (actual, expected)]
-        error = float(abs(difference(np, pair[0], pair[1], np.result_type(*pair, FLOAT64))[0]))
-        return error if math.isfinite(error) else None
+        for _ in range(min(max(1, count), WORST_KEPT)):
+            at, error = _take_worst(errors)
+            pair = actual[at], expected[at]
+            exact = abs(int(pair[0]) - int(pair[1])) if self.integers else error
+            worst.append(Offender(index_in(region, at), *pair, exact))
+        return findings._replace(worst=tuple(worst))
 
     def _from_sums(self, region: Region, actual: HostArray, expected: HostArray, summed: Summed) -> Findings:
         """For finite blocks in which no value can fail on its own."""
@@ -167,15 +161,15 @@ class Differences(Reducer[Findings]):
     def _judge(
         self, actual: HostArray, expected: HostArray, summed: Summed | None, *, measures: bool = True
     ) -> tuple[Findings, HostArray, HostArray]:
-        """The figures, which values fail, and finite errors to rank them by."""
+        """The figures, which values fail, and the errors to rank them by."""
         if not self.numbers:
             failing = ~same_values(actual, expected, self.tolerance.equal_nan)
-            return Findings(bool(failing.any())), failing, np.ones(failing.shape)
+            return Findings(bool(failing.any())), failing, np.full(failing.shape, _NOT_FINITE)
         actual, expected = HOST.widen(actual, actual.dtype), HOST.widen(expected, expected.dtype)
         if summed is not None or (finite := np.isfinite(actual) & np.isfinite(expected)).all():
             return self._judge_finite(actual, expected, summed, measures)
         failing = ~same_values(actual, expected, self.tolerance.equal_nan)
-        findings, errors = Findings(), np.where(failing, np.finfo(FLOAT64).max, 0.0)
+        findings, errors = Findings(), np.where(failing, _NOT_FINITE, 0.0)
         is_unequal = bool(failing.any())
         if finite.any():
             actual, expected = actual[finite], expected[finite]
@@ -219,11 +213,7 @@ class Differences(Reducer[Findings]):
                 max_ulp=most_steps,
                 sums=summed.sums if summed else careful_sums(actual, expected),
             )
-        return (
-            findings,
-            ~passing,
-            errors if math.isfinite(largest) else np.minimum(errors, np.finfo(FLOAT64).max),
-        )
+        return findings, ~passing, errors
 
     def merge(self, backend: Backend, first: Findings, second: Findings) -> Findings:
         box, hits = (first.box, first.hits) if second.box is None else (second.box, second.hits)

@@ -48,12 +48,18 @@ def _rounding(*dtypes: DType) -> float | None:
     return max((2.0 ** -(float_format(dtype).mantissa_bits + 1) for dtype in floats), default=None)
 
 
+def _needs_figures(options: DiffOptions) -> bool:
+    """Then only a proof of equality can spare the measuring."""
+    return options.measure or options.table or options.tolerance.judges_whole
+
+
 class Comparer:
     """Compares one pair after another."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._last_was_unequal = False
+        # The tensors of a file tend to be alike in this, and a quick test that fails is wasted.
+        self._last_needed_measuring = False
 
     def _prove(self, label: str, pair: Pair) -> Proof:
         """The quick test, which gives up at the first block that it cannot vouch for."""
@@ -61,12 +67,9 @@ class Comparer:
         actual, expected = (tensor.dtype for tensor in tensors)
         if not tensors[0].size:
             return Proof(True, True)
-        if pair.options.measure or pair.options.table or tolerance.judges_whole:
-            # Only equality can spare the measuring, and a file's tensors tend to be all equal or all not.
-            if self._last_was_unequal:
-                return Proof(False)
+        if _needs_figures(pair.options):
             tolerance = Tolerance(equal_nan=tolerance.equal_nan)
-        if not can_screen(actual, expected):
+        if self._last_needed_measuring or not can_screen(actual, expected):
             return Proof(False)
         screen, proof = Screen(actual, expected, tolerance), Proof(True, True)
         for more in partial_states(self.engine, label, tensors, screen):
@@ -102,7 +105,7 @@ class Comparer:
             return _proved(result, proof, left.dtype, right.dtype), None
         found = fold(self.engine, name, [left, right], differences(pair), computes=False)
         assert found is not None
-        self._last_was_unequal = found.is_unequal
+        self._last_needed_measuring = found.is_unequal if _needs_figures(options) else found.mismatches > 0
         return _measured(result, pair, found), found
 
 
