@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.dtypes import DType
@@ -64,10 +63,14 @@ class Node:
     def __init__(self, container: "Container", name: str) -> None:
         self.container = container
         self.name = name
+        # Not a cached_property, which would cost each of many thousands of nodes a dict of its own.
+        self._address: str | None = None
 
-    @cached_property
+    @property
     def address(self) -> str:
-        return self.container.address_of(self.name)
+        if self._address is None:
+            self._address = self.container.address_of(self.name)
+        return self._address
 
     def attrs(self) -> Attrs:
         """The attributes, without the stored layout. One that cannot be read is `Unreadable`."""

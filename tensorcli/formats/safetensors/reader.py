@@ -59,7 +59,7 @@ class StoredTensor(TensorNode):
         self.offset = shard.header.size + self.entry.start
         self.shape, self.type_name = self.entry.shape, type_name(self.entry.code)
 
-    @cached_property
+    @property
     def dtype(self) -> DType | None:  # type: ignore[override]
         # On need, because the narrow floats cost an import.
         return PACKED_TYPES[self.encoding].reads_as if self.encoding else stored_dtype(self.entry.code)

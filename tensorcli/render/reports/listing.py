@@ -64,7 +64,8 @@ def _shape_and_type(fold: Fold, info: TensorInfo) -> Cells:
 
 def _cells(row: TreeRow) -> Cells:
     branch, totals = row.fold.first, row.fold.totals
-    info, cells = branch.entry, {}
+    info = branch.entry
+    cells: Cells = {}
     if isinstance(info, TensorInfo):
         cells |= _shape_and_type(row.fold, info)
         if info.shape is not None:
