@@ -59,3 +59,7 @@ def test_the_first_failing_tensors_are_drawn(cli):
     outcome = cli("diff", "a.npz", "e.npz", "--atol", 1, "--heatmap", code=1)
     drawn = [line.split()[0] for line in outcome.out.splitlines() if line.endswith("actual - expected")]
     assert drawn == [f"a.npz:t{at}" for at in range(5)] and "5 of 7" in outcome.err
+
+
+def test_a_range_makes_no_failing_value_look_as_if_it_passed(cli):
+    assert rows_of(diff(cli, [[-5, 0, 5]], [[0, 0, 0]], "--range", "0,1")) == ["~~··██"]

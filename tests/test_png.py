@@ -84,7 +84,7 @@ def test_one_nan_and_one_outlier_among_a_hundred_million(cli):
     values = np.lib.format.open_memmap("x.npy", "w+", np.float32, (10_000, 10_000))
     values[1234, 5678], values[9001, 17] = np.nan, 1e-3
     values.flush()
-    cli("copy", "x.npy", "x.png")
+    assert "NaN (1, from the pixel x=1135, y=246)" in cli("copy", "x.npy", "x.png").err
     assert places_of(found := pixels(), MAGENTA) == [[1234 // 5, 5678 // 5]]
     assert places_of(found, palette(False)[LEVELS - 1]) == [[9001 // 5, 17 // 5]]
     assert "".join(rows_of(cli("print", "x.npy", "--heatmap").out)).replace("·", "") == "N█"

@@ -13,7 +13,7 @@ from tensorcli.core.nodes import TensorNode
 from tensorcli.core.sink import MemorySlot, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_unused_storage_options
 
-# zlib's usual level takes several times as long on noisy data, to save about a tenth.
+# Higher levels are slower, and gain little on data as noisy as most tensors.
 _COMPRESS_LEVEL = 3
 
 

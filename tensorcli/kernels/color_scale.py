@@ -1,5 +1,6 @@
 """Which colour of a palette each cell of a heat map gets, on a terminal and in a picture alike."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,8 @@ class ColorScale(NamedTuple):
         """The colours of finite values. Those outside the range have the colour of its end."""
         clipped = np.clip(values, self.spacing.low, self.spacing.high)
         if self.zero_apart:
-            clipped = np.where(values == 0, 0, clipped)
+            # The range must neither move zero, nor turn another value into it.
+            clipped = np.where((values == 0) | (clipped == 0), np.sign(values) * math.ulp(0.0), clipped)
         return np.rint(np.clip(self._places(clipped), 0, 1) * (LEVELS - 1)).astype(np.uint8)
 
     def shown(self, pooled: Pooled) -> HostArray:

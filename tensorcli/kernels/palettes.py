@@ -40,7 +40,7 @@ _TO_OKLAB = np.array(
 )
 # Among a terminal's 256 colours, the nearest one to each level would jump from hue to hue. These walks
 # through them keep close to the ramps, and never turn back in lightness.
-_RISING = (18, 19, 24, 25, 30, 31, 36, 72, 78, 114, 150, 186, 227)
+_RISING = (17, 18, 24, 25, 30, 31, 36, 72, 78, 114, 150, 186, 227)
 _NEGATIVE = (255, 153, 117, 75, 74, 32, 25, 24)
 _POSITIVE = (255, 223, 216, 209, 173, 166, 130, 88)
 

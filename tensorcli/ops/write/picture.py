@@ -18,10 +18,10 @@ from tensorcli.core.sizes import format_size
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.color_scale import ColorScale
+from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
 from tensorcli.kernels.convert import Dequantize
 from tensorcli.kernels.palettes import palette
-from tensorcli.kernels.pooling import Mark, Survey
+from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
 from tensorcli.ops.execute.passes import Content, Job, Target, mapped
 from tensorcli.ops.execute.staging import readable
 from tensorcli.ops.show.display import Display, SliceAxes
@@ -71,7 +71,7 @@ def _cell_words(cell: Cell, channels: int) -> str:
     return " × ".join(f"{size:,} {noun}" for size, noun in sizes if size > 1)
 
 
-def _legend(scale: ColorScale, survey: Survey) -> str:
+def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
     """The picture holds nothing but the map, so this is said beside it."""
     (low, high, floor), parts = scale.spacing, []
     if low < high:
@@ -80,7 +80,13 @@ def _legend(scale: ColorScale, survey: Survey) -> str:
         parts.append(f"the colours run from {ends}{' on a log scale' * (floor is not None)}")
     elif survey.low == survey.high:
         parts.append(f"every finite value is {survey.low:.6g}")
-    parts += [f"{_MARK_WORDS[mark]} ({count:,})" for mark, count in survey.marks.items()]
+    for mark, count in survey.marks.items():
+        parts.append(_MARK_WORDS[mark])
+        if mark in NONFINITE:
+            # One pixel among millions is hard to find by eye.
+            has_mark = entries == MARK_COLORS[mark]
+            y, x = divmod(int(has_mark.argmax()), entries.shape[1])
+            parts[-1] += f" ({count:,}{f', from the pixel x={x}, y={y}' * bool(has_mark[y, x])})"
     return "; ".join(parts)
 
 
@@ -114,7 +120,7 @@ def _heat_map(engine: Engine, subject: Subject, sheet: Sheet, options: PictureOp
         if subject.with_border and geometry.crops:
             display.zones = ZoneMap(subject.content.shape, geometry)
         entries, scale, survey = paint(display, sheet, options.heat)
-        if legend := _legend(scale, survey):
+        if legend := _legend(scale, survey, entries):
             note(legend)
         if words := _cell_words(sheet.cell, display.axes.lengths.channels):
             note(f"a pixel is the {'mean' if options.heat.averages else 'most extreme'} of {words}")
