@@ -64,7 +64,7 @@ class ColorScale(NamedTuple):
         if self.zero_apart:
             # The range must neither move zero, nor turn another value into it.
             clipped = np.where((values == 0) | (clipped == 0), np.sign(values) * math.ulp(0.0), clipped)
-        return np.rint(np.clip(self._places(clipped), 0, 1) * (LEVELS - 1)).astype(np.uint8)
+        return np.asarray(np.rint(np.clip(self._places(clipped), 0, 1) * (LEVELS - 1)), np.uint8)
 
     def shown(self, pooled: Pooled) -> HostArray:
         """The value that stands for each cell; NaN where it has no finite one."""

@@ -2,7 +2,7 @@
 
 import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -192,7 +192,7 @@ class Pools:
         survey: Survey,
     ) -> None:
         # Of the three axes only that of the panels can have gaps.
-        at = (cells[0], *(slice(numbers[0], numbers[-1] + 1) for numbers in cells[1:]))
+        at: tuple[Any, ...] = (cells[0], *(slice(numbers[0], numbers[-1] + 1) for numbers in cells[1:]))
         lower, upper = (np.add, np.add) if self.pooler.averages else (np.fmin, np.fmax)
         self.first[at], self.second[at] = lower(self.first[at], first), upper(self.second[at], second)
         self.marks[at] |= marks

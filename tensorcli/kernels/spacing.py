@@ -45,7 +45,7 @@ class Spacing(NamedTuple):
     def log_edges(self, steps: int) -> HostArray:
         """The values that cut a log scale into equal steps, with both ends."""
         assert self.floor is not None
-        inner = np.linspace(*self.ends, steps + 1)[1:-1]
+        inner = np.linspace(self.ends[0], self.ends[1], steps + 1)[1:-1]
         values = np.sign(inner) * np.exp(np.abs(inner) + np.log(self.floor))
         # Rounding errors would put a power of ten just below the edge that it should be.
         rounded = [float(f"{value:.12g}") for value in values.tolist()]

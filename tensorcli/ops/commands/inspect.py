@@ -56,8 +56,9 @@ def _with_figures(info: TensorInfo, size: int, figures: Figures, options: Inspec
         shown = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
         stats = Stats._make([size, *shown, *counts])
     if options.bins is not None:
-        edge_list, count_list = ([] if part is None else part.tolist() for part in (edges, binned))
-        histogram = Histogram(edge_list, count_list, outside)
+        histogram = Histogram([], [])
+        if edges is not None and binned is not None:
+            histogram = Histogram(edges.tolist(), binned.tolist(), outside)
     quantiles = list(itertools.zip_longest(options.quantiles, () if found is None else found.tolist()))
     return info._replace(stats=stats, histogram=histogram, quantiles=quantiles)
 
