@@ -10,7 +10,7 @@ _INTRODUCTION = """\
 
 <!-- Made from the code by: python -m docs.refresh -->
 
-Options go after the command. `tensorcli COMMAND --help` prints the same text as this page, and
+Options go after the command. `tensorcli COMMAND --help-all` prints the same text as this page, and
 `tensorcli --version` the version. See [Addresses](addresses.md) for what ADDRESS, SOURCE and DESTINATION
 may be, and for the ways to write a dtype, a shape or a size.
 """

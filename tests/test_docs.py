@@ -51,6 +51,16 @@ def test_the_examples_in_help_run(name):
     assert_all_run(import_module(f"tensorcli.cli.commands.{name.replace('-', '_')}").EXAMPLES)
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_fits_two_screens_and_names_every_option(cli, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "80")
+    short, full = (cli(name, option).out for option in ("--help", "--help-all"))
+    assert len(short.splitlines()) <= 60
+    for parameter in load_command(name).params:
+        assert not parameter.opts[0].startswith("--") or parameter.opts[0] in short
+        assert "".join((parameter.help or "").split()) in "".join(full.split())
+
+
 def test_the_examples_in_tables_and_sentences_run():
     found = [re.findall(r"`(tensorcli [^`]*samples/[^`]*)`", outside_blocks(page)) for page in pages()]
     assert any(found)
@@ -61,7 +71,11 @@ def test_the_examples_in_tables_and_sentences_run():
 @each_page
 def test_commands_that_cannot_run_here_have_real_options(page):
     for name, rest in re.findall(rf"tensorcli ({'|'.join(COMMANDS)}) ([^`|#\n]*)", read(page)):
-        known = {"--help", *(key for parameter in load_command(name).params for key in parameter.opts)}
+        known = {
+            "--help",
+            "--help-all",
+            *(key for parameter in load_command(name).params for key in parameter.opts),
+        }
         assert set(re.findall(r"(?<!\S)--[a-z][a-z-]*", rest)) <= known, f"tensorcli {name} {rest}"
 
 

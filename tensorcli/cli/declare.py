@@ -7,6 +7,7 @@ current invocation with `Invocation`.
 
 import inspect
 import os
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
@@ -16,6 +17,8 @@ from typer.core import TyperCommand, TyperOption
 from tensorcli.cli import values
 from tensorcli.cli.invocation import Invocation
 from tensorcli.core.errors import TensorError
+
+HELP_ALL = "--help-all"
 
 
 class OptionGroup(NamedTuple):
@@ -110,6 +113,8 @@ class Command(TyperCommand):
     """Its help has options under headings, and text exactly as written: brackets are not markup."""
 
     titles: dict[str | None, str]
+    # The headings of the groups that other commands have too. Only --help-all explains those.
+    shared_titles: set[str]
 
     def sections(self, context: Any) -> dict[str, list[tuple[str, str]]]:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}
@@ -129,10 +134,30 @@ class Command(TyperCommand):
         arguments = [each.metavar or "" for each in self.params if not isinstance(each, TyperOption)]
         return [*arguments, "[OPTIONS]"]
 
+    def _shared_names(self, title: str) -> str:
+        options = (each for each in self.params if self.titles[each.name] == title)
+        return " ".join(next(name for name in each.opts if name.startswith("--")) for each in options)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        for title, rows in self.sections(ctx).items():
+        sections = self.sections(ctx)
+        # What comes first after the arguments is what the command is about, even if it is shared.
+        later = [title for title in sections if title != "Arguments"][1:]
+        abridged = [] if ctx.meta.get(HELP_ALL) else [title for title in later if title in self.shared_titles]
+        for title in (title for title in sections if title not in abridged):
             with formatter.section(title):
-                formatter.write_dl(rows, col_max=24)
+                formatter.write_dl(sections[title], col_max=24)
+        if abridged:
+            with formatter.section(f"Shared options, which {HELP_ALL} explains"):
+                for title in abridged:
+                    text = f"{title.partition(' (')[0]}: {self._shared_names(title)}"
+                    lines = textwrap.wrap(
+                        text, formatter.width - 2, subsequent_indent="  ", break_on_hyphens=False
+                    )
+                    formatter.write("".join(f"  {line}\n" for line in lines))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[HELP_ALL] = HELP_ALL in args
+        return super().parse_args(ctx, args)
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         formatter.write("\nExamples:\n" + "".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
@@ -150,7 +175,7 @@ def build_command(name: str, function: Callable[..., Any], examples: Sequence[st
     vars(callback)["__signature__"] = signature
     callback.__annotations__ = {each.name: each.annotation for each in signature.parameters.values()}
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    settings = {"help_option_names": ["-h", "--help", HELP_ALL], "max_content_width": 110}
     app.command(
         name,
         cls=Command,
@@ -161,4 +186,7 @@ def build_command(name: str, function: Callable[..., Any], examples: Sequence[st
     command = typer.main.get_command(app)
     assert isinstance(command, Command)
     command.titles = {key: title for key, (_, title) in flat.items()}
+    groups = filter(None, map(_group_of, inspect.signature(function).parameters.values()))
+    own = {"Options", *(group.title for group in groups if group.build.__module__ == function.__module__)}
+    command.shared_titles = set(command.titles.values()) - own
     return command
