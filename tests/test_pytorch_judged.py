@@ -181,3 +181,18 @@ def test_a_published_model_there_and_back(cli):
     )
     assert not any(report.values())
     assert_all_same(arrays_in(loaded.state_dict()), arrays_in(model.bfloat16().state_dict()))
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Parameter, torch.Tensor.clone])
+def test_a_tensor_that_another_keeps_as_a_field_is_not_passed_over(kind):
+    weight = kind(torch.ones(2))
+    weight.main_grad, weight.label = torch.arange(3.0), "first"
+    save({"layer": {"w": weight}})
+    assert_read_as("x.pt", {"layer/w": weight, "layer/w.main_grad": weight.main_grad})
+    save(weight)
+    assert_read_as("x.pt", {"value": weight, "value.main_grad": weight.main_grad})
+
+
+def test_a_masked_array_is_not_passed_over(cli):
+    save({"ok": torch.ones(2), "masked": np.ma.array([np.nan, 1], mask=[0, 1])})
+    assert "masked: it is a masked array" in cli.fails("check", "x.pt")

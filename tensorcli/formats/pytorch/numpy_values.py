@@ -98,6 +98,9 @@ def described_array(call: Instance) -> Described | list[Any] | None:
         case "_reconstruct", _, (*_, size, dtype, is_fortran, data):
             shape = shape_from(size)
             return _array(shape, dtype, data, _order(shape, bool(is_fortran)))
+        case "_mareconstruct", (_, _, _, _), (_, size, *_):
+            cause = "it is a masked array, which is not read from a pickle"
+            return Described(shape_from(size), "unknown", TensorError(cause, "In Python, save its filled()."))
         case "_frombuffer", (data, dtype, size, "K", tuple(axes)), _:
             # The shape is that of the stored bytes, and the array is their transpose.
             stored, axes = shape_from(size), counts(axes)

@@ -100,6 +100,8 @@ class _Checkpoint(_PyTorchFile):
                 self._add_tensor(self._name(group, key), value)
             elif not isinstance(value, Branch):
                 group.values[self._unused(key, group.values)] = value
+            elif value.is_tensor:
+                self._add(group, key, value)
             elif branch.is_module and value.is_module:
                 self._add(group, f"{key}.", value)
             else:

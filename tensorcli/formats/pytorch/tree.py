@@ -37,7 +37,6 @@ _WRAPPERS = frozenset(
         "torch.Size",
         "torch.nn.parameter.Parameter",
         "torch._utils._rebuild_parameter",
-        "torch._utils._rebuild_parameter_with_state",
         "torch._utils._rebuild_device_tensor_from_cpu_tensor",
         "torch._utils._rebuild_device_tensor_from_numpy",
         "torch._utils._rebuild_xla_tensor",
@@ -70,6 +69,8 @@ class Branch(NamedTuple):
     members: Members
     # The modules inside a module are no groups: their names join with dots, as in its `state_dict`.
     is_module: bool = False
+    # Nor is a tensor that has others as its fields. It comes first, and their names join with dots too.
+    is_tensor: bool = False
 
 
 def _branch(members: Members, *, is_module: bool = False) -> Part:
@@ -178,6 +179,8 @@ class _Interpreter:
         """A tensor, an array, or a plain value that is pickled as a call."""
         maker, args = call.maker, call.args
         self._spend(len(args) * _VALUE_BYTES)
+        if maker == "torch._utils._rebuild_parameter_with_state" and args:
+            return self._with_fields(self.part(args[0]), args[-1])
         if maker in _WRAPPERS and args:
             return self.part(args[0])
         if (tensor := described_tensor(call)) is not None:
@@ -228,7 +231,14 @@ class _Interpreter:
             inner = _branch(self._members(_fields(state)))
             if inner.has_tensors:
                 return inner
-        return self.part(call)
+        return self._with_fields(self.part(call), state)
+
+    def _with_fields(self, tensor: Part, state: Any) -> Part:
+        fields = _with_tensors(self._members(_fields(state)), ())
+        if not fields:
+            return tensor
+        members = [("", tensor), *((f".{name}", part) for name, part in fields)]
+        return _branch(members)._replace(value=Branch(members, is_tensor=True))
 
     def _object(self, call: Instance) -> Part:
         """A container, a module, or an unknown object, of which only the tensors can be read."""
@@ -306,7 +316,9 @@ def interpreted(saved: Saved) -> Described | Branch:
     root, constants = interpreter.part(saved.value), interpreter.part(saved.constants).value
     if isinstance(root.value, Described):
         return root.value
-    branch = root.value if isinstance(root.value, Branch) else Branch([("value", root)])
+    branch = root.value
+    if not isinstance(branch, Branch) or branch.is_tensor:
+        branch = Branch([("value", root)])
     if not isinstance(constants, Branch):
         return branch
     # As the archive's code calls them.
