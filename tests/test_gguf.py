@@ -265,6 +265,25 @@ def test_any_part_of_a_split_model_opens_the_whole(parts):
             assert_same(read_whole(source), VALUES + number)
 
 
+def test_a_pattern_over_the_parts_is_the_model_once(cli, parts):
+    cli("reduce", "*.gguf:w1", "--across", "-o", "sum.npy")
+    np.testing.assert_array_equal(np.load("sum.npy"), VALUES + 1)
+    assert "OK 5 tensors" in cli("check", "*.gguf").out
+    assert f"{parts[1]} repeats an earlier input" in cli("check", *parts).err
+
+
+@pytest.mark.parametrize("address", ["*.gguf", "./"])
+def test_files_that_are_only_named_like_parts_are_all_read(cli, address):
+    for number, values in enumerate([VALUES, VALUES * np.nan], 1):
+        writer = gguf.GGUFWriter(f"m-0000{number}-of-00002.gguf", "llama")
+        writer.add_tensor("w", values.astype("f4"))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+    assert "FAILED 1 of 2" in cli("check", address, code=1).out
+
+
 def test_parts_that_make_no_whole_are_refused(cli, parts):
     first, second, third = parts
     data = second.read_bytes()

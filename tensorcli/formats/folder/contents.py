@@ -1,7 +1,6 @@
 """What in one folder holds tensors, and what each such entry is called."""
 
 import os
-import re
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from tensorcli.core.address import natural_key
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import recognition, table
 from tensorcli.formats.base import RawOptions
+from tensorcli.formats.gguf.parts import later_parts
 from tensorcli.formats.safetensors.shard_index import read_weight_map
 from tensorcli.storage.source import ByteSource, Folder, together
 from tensorcli.storage.transaction import is_draft
@@ -19,7 +19,6 @@ from tensorcli.storage.transaction import is_draft
 _INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 _INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
 _WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
-_GGUF_PART = re.compile(r"(.*)-\d{5}(-of-\d{5}\.gguf)")
 
 
 class Entry(NamedTuple):
@@ -56,14 +55,8 @@ def shard_names(index: ByteSource | Folder | TensorError | None) -> set[str]:
 
 def _parts_of_others(entries: list[Entry]) -> set[str]:
     """The files that are read through another: shards, and all but one part of a split GGUF model."""
-    parts = {name for entry in entries for name in shard_names(entry.found)}
-    first_parts: dict[tuple[str, ...], str] = {}
-    for filename, *_ in entries:
-        if (part := _GGUF_PART.fullmatch(filename)) and first_parts.setdefault(
-            part.groups(), filename
-        ) != filename:
-            parts.add(filename)
-    return parts
+    found = {entry.filename: entry.found for entry in entries}
+    return later_parts(found, found.get).union(*map(shard_names, found.values()))
 
 
 def _entry(folder: Folder, filename: str, raw: RawOptions) -> Entry | None:

@@ -1,6 +1,5 @@
 """A GGUF file, or all the parts of a split model, as one container."""
 
-import re
 from collections import Counter
 from functools import cached_property
 
@@ -11,14 +10,12 @@ from tensorcli.core.tensor import Source
 from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.gguf.header import Entry, Header, damaged
+from tensorcli.formats.gguf.parts import PART_NAME
 from tensorcli.formats.gguf.sources import BigEndianBfloat16, Dequantized
 from tensorcli.formats.gguf.types import PLAIN_TYPES, block_type
 from tensorcli.formats.members import addressable_names
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource, together
-
-# How llama.cpp names the parts of a model. In a URL, a query may follow.
-_PART_NAME = re.compile(r"([^/]*)-(\d{5})-of-(\d{5})(\.gguf)(?:\?.*)?$", re.IGNORECASE)
 
 
 class _Tensor(TensorNode):
@@ -110,7 +107,7 @@ def _all_parts(given: Header) -> list[Header]:
     if (count := given.integer("split.count") or 1) <= 1:
         return [given]
     own = (given.integer("split.no") or 0) + 1
-    match = _PART_NAME.search(plain_path(given.file.label))
+    match = PART_NAME.search(plain_path(given.file.label))
     if match is None or (int(match[2]), int(match[3])) != (own, count) or not 1 <= own <= count:
         raise TensorError(
             f"it is part {own} of {count} of a split model, and its name does not lead to the others",

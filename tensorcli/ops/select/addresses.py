@@ -2,8 +2,11 @@
 
 from tensorcli.core.address import Address
 from tensorcli.core.errors import TensorError
+from tensorcli.core.notes import note
 from tensorcli.formats import table
+from tensorcli.formats.gguf.parts import later_parts
 from tensorcli.storage.addresses import resolve_address
+from tensorcli.storage.locations import locate
 from tensorcli.storage.patterns import matching_files, names_many_files
 
 
@@ -22,4 +25,11 @@ def in_each_file(address: Address) -> list[Address]:
     paths = matching_files(address.file)
     if not paths:
         raise TensorError(f"no file matches {address.file}", "Check the pattern; * and ? stop at a slash.")
-    return [address._replace(file=path) for path in paths]
+    repeats = later_parts(paths, locate)
+    return [address._replace(file=path) for path in paths if path not in repeats]
+
+
+def note_repeated_models(paths: list[str]) -> None:
+    """A shell expands a pattern over the parts of a split model before tensorcli can keep just one."""
+    if repeats := later_parts(paths, locate):
+        note(f"each part of a split model opens the whole, so {min(repeats)} repeats an earlier input")

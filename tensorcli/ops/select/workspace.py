@@ -8,7 +8,7 @@ from tensorcli.core.scaling import Scaling, is_template
 from tensorcli.core.urls import conceal
 from tensorcli.engines.base import Engine
 from tensorcli.formats.files import Files
-from tensorcli.ops.select.addresses import in_each_file, split_address
+from tensorcli.ops.select.addresses import in_each_file, note_repeated_models, split_address
 from tensorcli.ops.select.expectation import expect_values
 from tensorcli.ops.select.idle_options import note_idle_options
 from tensorcli.ops.select.inputs import Input
@@ -59,6 +59,7 @@ class Workspace(NamedTuple):
         """All the addresses of a command, with a note for each option that applies to none of them."""
         operands = [self.select(text, number, on_error) for number, text in enumerate(texts)]
         note_idle_options(self.files, self.reading, operands)
+        note_repeated_models([match.container.path for each in operands for match in each.matches])
         return operands
 
     def _scale_part(self, given: float | str | None, owner: Selected) -> ScaleTensor | float | None:
