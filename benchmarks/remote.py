@@ -57,7 +57,7 @@ def listings(server, runs):
     make(*LISTINGS, "shards", "big.h5")
     for name, most in LISTINGS.items():
         size, trips = counted(server, "inspect", f"{server.url}/{name}", quiet=QUIET_SECONDS if most else 0)
-        count = f"{trips} round trips" if most else f"{len(server.requests)} requests"
+        count = f"{trips} round trip" + "s" * (trips != 1) if most else f"{len(server.requests)} requests"
         holds = size <= 2 * MIB and trips <= (most or 0)
         bound = "2 MiB" + f", {most} round trips" * bool(most)
         yield row(holds, f"List `{name}`, 200 tensors", f"{size / MIB:.2f} MiB, {count}", bound)
@@ -104,7 +104,7 @@ def sweeps(server, runs):
         yield row(
             agreed and our.seconds <= 1.25 * theirs and times <= 1 and our.mebibytes <= 200,
             f"`inspect {name} --stats`, 1 GiB" + " (WRONG ANSWER)" * (not agreed),
-            f"{our.seconds:.2f} s against {theirs:.2f} s, {times:.4f} times its bytes, {our.mebibytes:.0f} MiB",
+            f"{our.seconds:.2f} s against {theirs:.2f} s, {times:.4f} of its bytes, {our.mebibytes:.0f} MiB",
             "1.25 times `curl` and the local job, each byte once, 200 MiB",
         )
         os.remove(name)

@@ -93,7 +93,7 @@ def test_shards_are_opened_together(cli, web):
     assert web.round_trips <= 6
 
 
-@pytest.mark.parametrize("shards", [None, (2048, 256)])
+@pytest.mark.parametrize("shards", [None, (2048, 256), (6144, 256)])
 def test_chunks_are_fetched_together_and_once(cli, web, shards):
     save_zarr("site/m.zarr", tensors(1, 8 * MIB), shards=shards)
     web.quiet = 0.1
@@ -105,8 +105,10 @@ def test_chunks_are_fetched_together_and_once(cli, web, shards):
 
 
 def test_connections_are_kept_alive(cli, web):
-    save_hdf5("site/m.h5", tensors(60, 64 << 10), chunks=(16, 256))
-    cli("inspect", f"{web.url}/m.h5")
+    onnx = pytest.importorskip("onnx")
+    weights = [onnx.numpy_helper.from_array(array, name) for name, array in tensors(30, 64 << 10).items()]
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], weights)), "site/m.onnx")
+    cli("inspect", f"{web.url}/m.onnx")
     assert len(web.requests) > 20 and len({request.client_port for request in web.requests}) <= 3
 
 

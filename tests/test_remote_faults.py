@@ -123,7 +123,10 @@ def test_a_part_that_is_not_marked_as_one_is_never_the_whole_file(cli, site):
 
     site.fault = unmarked
     Path("site/x.raw").write_bytes(VALUES.tobytes())
-    assert int(cli("reduce", f"{site.url}/x.raw", "--raw-dtype", "int32").out) == VALUES.sum()
+    assert (
+        int(cli("reduce", f"{site.url}/x.raw", "--raw-dtype", "int32", "--raw-shape", "-1").out)
+        == VALUES.sum()
+    )
 
 
 def test_a_server_that_sends_less_than_was_asked(cli, site):
@@ -288,6 +291,8 @@ def test_a_listing_of_several_pages_in_another_region(cli, site, monkeypatch):
         if "/eu-west-3/" not in request.headers["Authorization"]:
             return Reply(301, {"x-amz-bucket-region": "eu-west-3"})
         if "list-type" in request.query:
+            if "prefix=d%2F&" not in request.query:
+                return listing()
             return second_page[0] if "token=2" in request.query else listing("d/", "d/a.npy", next_page="2")
         return None
 

@@ -4,13 +4,16 @@ import base64
 import json
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+import tensorcli
 from tensorcli.core.address import Address
+from tensorcli.core.errors import TensorError
 from tensorcli.storage.addresses import resolve_address
 from tests import servers
 from tests.remote_rigs import SECRET_KEY, use_hub, use_s3
@@ -106,8 +109,18 @@ def test_a_redacted_address_cannot_be_given_back(cli, site):
     (tensor,) = cli.json("inspect", signed(site, "x.npy"))["tensors"]
     assert tensor["name"] == "x" and "REDACTED@" in tensor["address"]
     assert "Give the full URL" in cli.fails("inspect", f"{site.url}/x.npz?REDACTED")
-    assert "tensorcli print" not in cli("diff", signed(site, "x.npy"), "local.npy", code=1).out
+    assert "tensorcli print 'http" not in cli("diff", signed(site, "x.npy"), "local.npy", code=1).out
     assert f"tensorcli print '{site.url}/x.npy[" in cli("diff", f"{site.url}/x.npy", "local.npy", code=1).out
+
+
+def test_the_python_functions_show_no_secret(site):
+    np.testing.assert_array_equal(tensorcli.load(signed(site, "x.npy", "[:3]")), VALUES[:3])
+    with pytest.raises(AssertionError, match="REDACTED") as differs:
+        tensorcli.assert_close(signed(site, "x.npy"), "local.npy")
+    site.fault = lambda request, respond: Reply(403) if "=0-" not in request.headers["Range"] else None
+    with pytest.raises(TensorError, match="403") as refused:
+        tensorcli.load(signed(site, "x.npy"))
+    assert "hush" not in "".join(traceback.format_exception(refused.value)) + str(differs.value)
 
 
 def test_urls_that_differ_only_in_their_queries_are_two_files(cli, site):

@@ -8,6 +8,7 @@ from typing import Any
 from tensorcli.api.arrays import container_of
 from tensorcli.cli.keywords import JobSettings
 from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import conceal
 from tensorcli.ops.context import RunContext
 from tensorcli.ops.select.workspace import Workspace
 
@@ -30,6 +31,6 @@ def job(settings: JobSettings, inputs: int, notes: dict[str, None] | None = None
 def address_for(work: Workspace, number: int, label: str, value: Any) -> str:
     """Text and paths are addresses already. Arrays get `label` as theirs, for this job."""
     if isinstance(value, str | os.PathLike):
-        return os.fsdecode(value)
+        return conceal(os.fsdecode(value))
     work.files.adopt(container_of(label, value), work.reading.describe(number).raw)
     return label

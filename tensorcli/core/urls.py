@@ -83,8 +83,12 @@ def conceal_word(word: str) -> str:
     return start[0] + conceal(word[start.end() :])
 
 
+def is_redacted(url: str) -> bool:
+    return is_http(url) and re.search(rf"://{REDACTED}(-[0-9]+)?@|\?{REDACTED}(-[0-9]+)?$", url) is not None
+
+
 def reveal(url: str) -> str:
-    if url not in _concealed and re.search(rf"://{REDACTED}(-[0-9]+)?@|\?{REDACTED}(-[0-9]+)?$", url):
+    if is_redacted(url) and url not in _concealed:
         raise TensorError(f"{url} is redacted: its password or query was left out", "Give the full URL.")
     return _concealed.get(url, url)
 

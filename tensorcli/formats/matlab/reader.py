@@ -47,6 +47,10 @@ class _InPlace(Source):
         self._parts = [FileArray(file, offset, array.shape, stored, order) for offset, stored in array.parts]
         self.path = file.path
 
+    def expect(self, region: Region) -> None:
+        for part in self._parts:
+            part.expect(region)
+
     def load(self, region: Region) -> HostArray:
         if not self._parts:
             return np.empty(shape_of(region), self.dtype)

@@ -77,7 +77,7 @@ class ZarrArray(Source):
         # A chunk is fetched whole. Of a shard, only some chunks may be wanted.
         size = 0 if self._array.shards else math.prod(self.chunks) * self.stored.itemsize
         files = self._array.shards or self.grain.chunks
-        return ReadAhead(folder, self._array.metadata.encode_chunk_key, files, size)
+        return ReadAhead(folder, self._array.metadata.encode_chunk_key, self.shape, files, size)
 
     def expect(self, region: Region) -> None:
         if self._read_ahead is not None:

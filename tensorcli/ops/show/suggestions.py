@@ -7,6 +7,7 @@ from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.geometry import TO_THE_END
 from tensorcli.core.indexing import format_selection
 from tensorcli.core.regions import Index
+from tensorcli.core.urls import is_redacted
 from tensorcli.ops.select.inputs import Input
 from tensorcli.storage.locations import is_stream
 
@@ -18,9 +19,9 @@ def number_list(numbers: Sequence[int]) -> str:
 
 
 def can_be_named(source: Input) -> bool:
-    """Whether another command could read it. A pipe is used up, and an array has no address."""
+    """Whether another command could read it. Not a pipe, an array, or a URL that had secrets."""
     container = source.node.container
-    return not (container.is_in_memory or is_stream(container.path))
+    return not (container.is_in_memory or is_stream(container.path) or is_redacted(container.path))
 
 
 def own_options(source: Input) -> dict[str, str]:

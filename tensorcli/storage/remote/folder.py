@@ -178,6 +178,8 @@ class RemoteFolder(Folder):
             self._check_witness(opened.own_time)
             return None
         file = self.file(self._site.child(self._key, name), opened)
+        # A part may be opened again later, and must not then get the bytes that are held of an older one.
+        file.identity = (file.identity, opened.version)
         since = self._witness and self._witness[1].server_time
         # A time in the future is only a wrong clock's.
         if since and since < (file.version.modified or 0) <= (opened.server_time or 0):

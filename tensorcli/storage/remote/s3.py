@@ -119,7 +119,8 @@ def _parse_listing(root: ElementTree.Element, prefix: str) -> Listing:
     decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
 
     def name(entry: ElementTree.Element, tag: str) -> str:
-        return decode(entry.findtext(tag, "")).removeprefix(prefix)
+        key: str = decode(entry.findtext(tag, ""))
+        return key[len(prefix) :] if key.startswith(prefix) else ""
 
     files = {name(each, "{*}Key"): int(each.findtext("{*}Size", "")) for each in root.findall("{*}Contents")}
     folders = {name(each, "{*}Prefix").removesuffix("/") for each in root.findall("{*}CommonPrefixes")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from h5py import h5d, h5g, h5l, h5o, h5p
@@ -25,6 +26,8 @@ from tensorcli.formats.hdf5.read.links import DanglingError, Found, Location, ro
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.storage.source import ByteSource
 
+_HEADERS_AT_ONCE, _HEADER_BYTES = 512, 4 << 10
+
 
 class _Link(NamedTuple):
     name: str
@@ -44,6 +47,22 @@ def _links(group: Id) -> list[_Link]:
     if all(link.created is not None for link in links):
         return sorted(links, key=lambda link: link.created or 0)
     return sorted(links, key=lambda link: natural_key(link.name))
+
+
+def _members(group: Id, file: InputFile) -> Iterator[_Link]:
+    """The links of a group. A distant file is asked for the headers of their objects, many at a time."""
+    links = _links(group)
+    if not file.source.is_distant:
+        return iter(links)
+    base = file.handle().get_create_plist().get_userblock()
+
+    def prefetched(first: int) -> list[_Link]:
+        batch = links[first : first + _HEADERS_AT_ONCE]
+        starts = (base + link.address for link in batch if link.kind == h5l.TYPE_HARD)
+        file.source.prefetch(range(start, start + _HEADER_BYTES) for start in starts)
+        return batch
+
+    return chain.from_iterable(map(prefetched, range(0, len(links), _HEADERS_AT_ONCE)))
 
 
 class Hdf5File(FileContainer):
@@ -99,7 +118,7 @@ class Hdf5File(FileContainer):
         with home.reading(f"{group.address} cannot be listed"):
             item = group.item()
             # A stack, because groups can nest more deeply than Python recurses.
-            stack = [(group, item, iter(_links(item)))]
+            stack = [(group, item, _members(item, home))]
         while stack:
             interrupts.checkpoint()
             parent, holder, links = stack[-1]
@@ -120,7 +139,7 @@ class Hdf5File(FileContainer):
                     location = Location(home, name if is_direct else join_name(parent.stored_name, link.name))
                     node = self._node(name, Found(location, item), link.address)
                     if isinstance(node, Hdf5Group):
-                        stack.append((node, item, iter(_links(item))))
+                        stack.append((node, item, _members(item, home)))
                     seen[link.address] = node
             except LIBRARY_ERRORS as error:
                 home.source.check_unchanged()

@@ -35,6 +35,7 @@ MAX_INDEXED = 1 << 20
 _MAX_SPARSE = 1 << 16
 # The most elements, and bytes, that are read to learn how long a dataset's strings are.
 _SAMPLES, _SAMPLED_BYTES = 256, 8 << 20
+_BULK_VALUES = 1 << 16
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -179,7 +180,6 @@ class ChunkedSource(DatasetSource):
             if opened.may_list and self._has_read_enough(opened.touched):
                 if self.is_direct or self._is_sparse(opened.dataset):
                     opened.index = ChunkIndex(opened.dataset, self.shape, self.chunks)
-                    self._expect_chunks(opened.index)
                 opened.may_list = False
             return opened.index
 
@@ -221,6 +221,9 @@ class ChunkedSource(DatasetSource):
         if index is None or not self.is_direct:
             is_written = index is None or any(index.within(region))
             return self._load_by_library(region) if is_written else self._filled(region).copy()
+        # A look at the corners touches whole chunks too, and is no reason to fetch the others.
+        if self.file.expected and size_of(region) >= min(math.prod(self.chunks), _BULK_VALUES):
+            self._expect_chunks(index)
         if count_chunks(region, self.chunks) == 1:
             values = self._load_part(index, next(chunk_parts(region, self.chunks)), None)
             return values.astype(self.dtype, copy=False)

@@ -13,6 +13,7 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Region, Shape, shape_of, size_of, to_slice, whole
 from tensorcli.core.tensor import Tensor
+from tensorcli.core.urls import refuse_url
 from tensorcli.core.views import Mapped, Patched, sliced
 from tensorcli.kernels.convert import SameBits
 from tensorcli.kernels.exact import Add
@@ -41,6 +42,7 @@ class Placement(NamedTuple):
 
 def names_a_part(work: Workspace, text: str) -> bool:
     """Whether a destination has an index. A name may end in brackets, if the file has it already."""
+    refuse_url(text)
     address = split_address(text)
     if address.name is None or split_index(address.name)[1] is None:
         return address.index_text is not None
