@@ -123,6 +123,11 @@ def test_one_table_however_it_was_saved(any_page, name, text):
         ),
         ("int w[2][3] = {{1, 2, 3}, {4, 5, 6},};", INTEGERS),
         ("a = [1 2 3];\na = [4 5 6];\n", INTEGERS),
+        ("torch.Size([1])\ntensor([5.])\n", [5.0]),
+        ("torch.Size([2, 3])\ntensor([[1, 2, 3],\n        [4, 5, 6]])\n", INTEGERS),
+        ("(2, 3)\n[[1 2 3]\n [4 5 6]]\n", INTEGERS),
+        ("12:01:02.100 -> boot\n12:01:02.123 -> 1, 2, 3\n12:01:02.223 -> 4, 5, 6\n", INTEGERS),
+        ("12:01:02.123 -> 1.5\n12:01:02.223 -> 2\n", [1.5, 2]),
         ("[1, null, NaN]", [1, NAN, NAN]),
     ],
 )

@@ -27,8 +27,8 @@ _SAMPLE_ROWS = 50
 _CELLS_JUDGED = 32
 _ENDS_LIKE_A_ROW = re.compile(r"[0-9.,;\]}]\"?\s*$")
 _BLANKS = re.compile(r"[ \t]+")
-# As in "row 3: 1 2" and "y[3] = 1.5".
-_CAPTION = re.compile(r"[^,;\t:=\"]{1,200}(?::(?=\s)|=)")
+# As in "row 3: 1 2", "y[3] = 1.5", and the "12:01:02.123 -> 1.5" of Arduino's serial monitor.
+_CAPTION = re.compile(r"[0-9:.]{8,15} ->(?= )|[^,;\t:=\"]{1,200}(?::(?=\s)|=)")
 SPEAKS_OF_SHAPE = re.compile("shape|size|dim", re.IGNORECASE)
 # Numbers that are grouped by spaces, between tabs.
 _SPACED_THOUSANDS = re.compile(r"(?<![0-9.])[0-9]{1,3} [0-9]{3}(?![0-9])")

@@ -16,6 +16,7 @@ _BRACKET = re.compile(r"([\[\]{}])")
 _OPENING = re.compile(r"\s*+(?P<label>[^=:{\"]{1,200}[=:]\s*+)?(?:[A-Za-z][\w.]{0,40}\()?(?=[\[{])")
 # And after it: ";", or ", dtype=float32)".
 _CLOSING = re.compile(r"[\s,;)]*+(?:(?:dtype|device|grad_fn|requires_grad|shape)=[^\[\]{}]*)?")
+_MAY_BE_HEADING = re.compile(r"[\]}]$|^torch\.Size\(")
 _EMPTY_CELL = re.compile(r",\s*,")
 # NumPy pads the real part of a complex number: "1. +2.j".
 _PADDED_COMPLEX = re.compile(r"(?<=[0-9.nf]) {1,40}(?=[-+][0-9.e+-]{0,40}(?:nan|inf)?j)")
@@ -49,7 +50,7 @@ def literal_start(lines: list[Line]) -> int | None:
     for at, line in enumerate(lines):
         if _starts_a_literal(line.text):
             start = at if start is None else start
-            if line.text.startswith(("[", "{")) or not line.text.rstrip().endswith(("]", "}")):
+            if line.text.startswith(("[", "{")) or not _MAY_BE_HEADING.search(line.text.rstrip()[-200:]):
                 # Unlike "shape: [2, 3]", it cannot be a mere heading. What looks like one may be.
                 return at if SPEAKS_OF_SHAPE.search(lines[start].text[:200]) else start
         elif (cells := _cells(line.text[:1000].replace(";", " "))) and all(
