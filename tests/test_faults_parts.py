@@ -221,6 +221,12 @@ def test_a_folder_that_cannot_be_read_is_named(cli, address, part):
             assert part in outcome.err + outcome.out and "Permission denied" in outcome.err + outcome.out
 
 
+def test_a_closed_folder_is_not_blamed_on_a_file_that_it_lacks(cli):
+    make_pattern()
+    with forbidden("in/a"):
+        assert "cannot read in/a: Permission denied" in cli("check", "in/", code=2).err
+
+
 def test_a_pattern_does_not_pass_over_a_broken_link_or_go_round_a_cycle(cli):
     make_pattern()
     os.symlink("..", "in/a/up")

@@ -85,7 +85,12 @@ class LocalFolder(Folder):
         self._opened = time.time_ns()
 
     def find(self, name: str) -> "LocalFile | LocalFolder | None":
-        found = find_local(os.path.join(self.path, name), os.path.join(self.label, name))
+        try:
+            found = find_local(os.path.join(self.path, name), os.path.join(self.label, name))
+        except TensorError:
+            # If the folder itself is closed, that is the cause, and no such name need exist in it.
+            find_local(os.path.join(self.path, "."), self.label)
+            raise
         if found is not None:
             found.may_change = self.may_change
         elif not os.path.isdir(self.path):
