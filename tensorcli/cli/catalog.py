@@ -8,6 +8,7 @@ from tensorcli.cli.declare import Command, build_command
 COMMANDS = (
     "inspect",
     "print",
+    "view",
     "copy",
     "concat",
     "reduce",

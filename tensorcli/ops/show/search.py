@@ -6,13 +6,14 @@ from functools import partial
 from tensorcli.core import interrupts
 from tensorcli.core.backend import Backend, HostArray
 from tensorcli.core.blocks import plan_grid
-from tensorcli.core.dtypes import require_number
+from tensorcli.core.dtypes import is_inexact, require_number
 from tensorcli.core.regions import Index, Region, Shape, c_strides, unravel
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import shared_grain, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.locating import Extreme, first_marked
+from tensorcli.kernels.locating import Extreme, first_marked, is_infinite, is_nan
 from tensorcli.ops.execute.passes import block_elements, fetch, fold, read_pass
+from tensorcli.ops.show.display import Display
 
 # Takes a flat block of each tensor, and marks the values that are sought. It pickles.
 Test = Callable[..., HostArray]
@@ -73,3 +74,12 @@ def find_extreme(engine: Engine, tensor: Tensor, *, largest: bool) -> Index | No
     require_number(tensor.dtype, "looking for the smallest or largest")
     found = fold(engine, "searching", [tensor], Extreme(tensor.dtype, largest=largest), computes=False)
     return None if found is None else found.at
+
+
+def find_shown(display: Display, region: Region, *, largest: bool) -> Index:
+    """The value that colours a heat map's cell: a NaN, else an infinity, else one of its extremes."""
+    engine, part = display.engine, sliced(display.values, region)
+    tests = (is_nan, is_infinite) if is_inexact(part.dtype) else ()
+    odd = (at for test in tests if (at := find_next(engine, [part], test, None)) is not None)
+    found = next(odd, None) or find_extreme(engine, part, largest=largest) or (0,) * part.ndim
+    return tuple(span[at] for span, at in zip(region, found, strict=True))

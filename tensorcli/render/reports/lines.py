@@ -44,6 +44,28 @@ def pad_left(line: Line, width: int) -> Line:
     return spaces(width - width_of(line)) + line
 
 
+def clipped(line: Line, width: int) -> Line:
+    if width_of(line) <= width:
+        return line
+    return Segment.adjust_line_length(line, max(0, width - 1)) + styled("…", line[-1].style)
+
+
+def folded(line: Line, width: int) -> list[Line]:
+    """Cut into lines of at most `width`, wherever that falls."""
+    length, width = width_of(line), max(1, width)
+    return [line] if length <= width else list(Segment.divide(line, [*range(width, length, width), length]))
+
+
+def restyled(line: Line, style: Style) -> Line:
+    return list(Segment.apply_style(line, post_style=style))
+
+
+def overlaid(line: Line, at: int, cover: Line) -> Line:
+    """With the characters from column `at` on replaced."""
+    before, _, *after = Segment.divide(line, [at, at + width_of(cover), width_of(line)])
+    return before + cover + [segment for part in after for segment in part]
+
+
 def joined(gap: Line, parts: Iterable[Line]) -> Line:
     return [segment for part in parts for segment in (*gap, *part)][len(gap) :]
 

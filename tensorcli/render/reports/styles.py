@@ -9,3 +9,6 @@ GROUP = Style(color="blue", bold=True)
 GOOD = Style(color="green", bold=True)
 WARN = Style(color="yellow")
 BAD = Style(color="red", bold=True)
+CURSOR = Style(reverse=True, dim=False)
+# Of a pane that keys do not go to.
+RESTING_CURSOR = Style(underline=True, bold=True)

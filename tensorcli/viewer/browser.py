@@ -1,0 +1,186 @@
+"""What is open and what is known: the state of the viewer, and the jobs that keep it up with the cursor."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from rich.console import Console
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Index
+from tensorcli.ops.reports.inspection import Entry, GroupInfo, TensorInfo
+from tensorcli.ops.reports.outline import Branch
+from tensorcli.render.reports.lines import Line, styled
+from tensorcli.render.reports.styles import BAD, WARN
+from tensorcli.render.words import counted, escape
+from tensorcli.viewer import facts
+from tensorcli.viewer.catalog import Catalog, Finding, Subject
+from tensorcli.viewer.jobs import BRIEFLY, Jobs, announce
+from tensorcli.viewer.names import NameTree
+from tensorcli.viewer.pane import Looks, TensorPane
+
+# Tensors of up to so many values get their marks as soon as their names are on the screen.
+_SMALL = 1 << 16
+# A larger one is measured only once the cursor has rested on it for so many seconds.
+_RESTING = 0.1
+_LANES_OF_A_ROW = ("open", "values", "figures", "facts", "search")
+
+
+def _is_small(branch: Branch) -> bool:
+    return isinstance(branch.entry, TensorInfo) and branch.entry.values <= _SMALL
+
+
+class Browser:
+    def __init__(self, catalog: Catalog, jobs: Jobs, console: Console) -> None:
+        self.catalog, self.jobs, self.console = catalog, jobs, console
+        request = catalog.request
+        self.looks = Looks(request.starts_as_map, request.precision, request.heat)
+        # None while the files are being listed, or if that failed.
+        self.tree: NameTree | None = None
+        # The branch that is open, and what it has: a pane, else an error, else the entries of a group.
+        self.branch: Branch | None = None
+        self.pane: TensorPane | None = None
+        self.error: TensorError | None = None
+        self.entries: Sequence[Entry] = ()
+        self.findings: dict[Branch, Finding] = {}
+        # The groups that hold a tensor with something wrong, and the word for it.
+        self.troubled: dict[Branch, str] = {}
+        # What the last key led to, or else the notes on what is open.
+        self.message: Line = []
+        self.listing_notes: dict[str, None] = {}
+        self.is_in_tree = self.shows_tree = False
+        # Where a search stopped last, so that the next goes on from there.
+        self.caught: Branch | None = None
+        self.has_listed = False
+        self._last_pane: TensorPane | None = None
+        self._marking: list[Branch] = []
+
+    def say(self, text: str, *, is_bad: bool = False) -> None:
+        self.message = styled(escape(text), BAD if is_bad else WARN)
+
+    def list(self, wait: float = 0) -> None:
+        """Read the files anew, and come back to the same name."""
+        self.jobs.cancel(*self.jobs.running)
+        name, text = self.branch and self.branch.name, self.tree.filter if self.tree else ""
+        self.tree = self.branch = self.pane = self.error = None
+
+        def listed(tree: NameTree | TensorError) -> None:
+            if isinstance(tree, TensorError):
+                self.error = tree
+                return
+            if not self.has_listed:
+                self.is_in_tree = self.shows_tree = len(tree.all_leaves) > 1
+            self.tree, self.has_listed = tree, True
+            if text:
+                tree.set_filter(text)
+            if same := next((branch for branch in tree.parents if branch.name == name), None):
+                tree.reveal(same)
+            self.reopen()
+            if self.listing_notes:
+                self.say(f"note: {next(iter(self.listing_notes))}")
+
+        work = lambda: NameTree(self.catalog.list())  # noqa: E731
+        self.jobs.start("list", work, listed, wait=wait, on_note=self.listing_notes.setdefault)
+
+    def reopen(self) -> None:
+        """After a change in how the files are read."""
+        self.jobs.cancel("marks", "all")
+        self.findings, self.troubled, self._marking = {}, {}, []
+        self.branch = None
+        self.follow_cursor()
+
+    def follow_cursor(self, at: Index | None = None) -> None:
+        """Open what the cursor of the tree is on, and stop the work on what it has left."""
+        branch = self.tree and self.tree.selected
+        if branch is self.branch and self.pane and at is not None:
+            self.pane.place.go(at)
+        if branch is self.branch and (self.pane or at is None):
+            return
+        self.jobs.cancel(*_LANES_OF_A_ROW)
+        self._last_pane = self.pane or self._last_pane
+        self.branch, self.pane, self.error, self.entries, self.caught = branch, None, None, (), None
+        if branch is None or (row := self.catalog.row_of(branch)) is None:
+            return
+        if isinstance(branch.entry, GroupInfo):
+            self.describe()
+            return
+        notes: list[str] = []
+        opened = partial(self._opened, branch, at, notes)
+        self.jobs.start("open", partial(self.catalog.open, row), opened, wait=BRIEFLY, on_note=notes.append)
+
+    def _opened(self, branch: Branch, at: Index | None, notes: Sequence[str], subject: Subject | TensorError) -> None:
+        if isinstance(subject, TensorError):
+            self.error = subject
+            self._record(self.findings, self.troubled, branch, subject)
+            return
+        if not subject.sides:
+            self.describe()
+            return
+        self.pane = TensorPane(subject, self.looks, self.jobs, self.console)
+        if self._last_pane is not None:
+            self.pane.continue_from(self._last_pane)
+        if at is not None:
+            self.pane.place.go(at)
+        if notes and not self.message:
+            self.say(f"note: {notes[0]}")
+        if branch not in self.findings or facts.trouble(self.findings[branch]) == "error":
+            self._measure("figures", [branch], pause=0 if _is_small(branch) else _RESTING)
+
+    def describe(self) -> None:
+        """Fetch the attributes and the other stated facts of what is open."""
+
+        def described(entries: Sequence[Entry] | TensorError) -> None:
+            if isinstance(entries, TensorError):
+                self.error = entries
+            else:
+                self.entries = entries
+
+        if row := self.branch and self.catalog.row_of(self.branch):
+            self.jobs.start("facts", partial(self.catalog.describe, row), described, wait=BRIEFLY)
+
+    def _record(
+        self, findings: dict[Branch, Finding], troubled: dict[Branch, str], branch: Branch, finding: Finding
+    ) -> None:
+        findings[branch] = finding
+        if self.tree is not None and (word := facts.trouble(finding)):
+            troubled.update(dict.fromkeys(self.tree.ancestors(branch), word))
+
+    def _measure(self, lane: str, branches: Sequence[Branch], pause: float = 0) -> None:
+        # A job that is cancelled by `reopen` must not write into what takes the place of these.
+        findings, troubled = self.findings, self.troubled
+
+        def measure() -> None:
+            time.sleep(pause)
+            for number, branch in enumerate(branches, 1):
+                interrupts.checkpoint()
+                announce(f"tensor {number:,} of {len(branches):,}" * (len(branches) > 1))
+                if (lane == "figures" or branch not in findings) and (row := self.catalog.row_of(branch)):
+                    finding = self.jobs.attempt(partial(self.catalog.measure, row))
+                    interrupts.checkpoint()
+                    self._record(findings, troubled, branch, finding)
+
+        def measured(_: object) -> None:
+            if lane == "all":
+                bad = sum(bool(facts.trouble(findings.get(branch))) for branch in branches)
+                verdict = f"{bad:,} of them {'is' if bad == 1 else 'are'} marked in red" if bad else "all is well"
+                self.say(f"Checked {counted(len(branches), 'tensor')}: {verdict}.", is_bad=bad > 0)
+
+        is_quick = lane == "figures" and not pause
+        self.jobs.start(lane, measure, measured, wait=BRIEFLY * is_quick)
+
+    def check_all(self) -> None:
+        if self.tree is not None:
+            self._measure("all", [leaf for leaf in self.tree.leaves if isinstance(leaf.entry, TensorInfo)])
+
+    def mark_what_is_visible(self) -> None:
+        visible = [twig.branch for twig in self.tree.visible] if self.tree and self.shows_tree else []
+        if (small := list(filter(_is_small, visible))) != self._marking:
+            self._marking = small
+            if unknown := [branch for branch in small if branch not in self.findings]:
+                self._measure("marks", unknown, pause=_RESTING)
+
+    def mark_of(self, branch: Branch) -> Line:
+        if self.tree is not None and self.tree.is_folded(branch):
+            return styled(self.troubled.get(branch, ""), BAD)
+        return facts.mark(self.findings.get(branch))

@@ -1,0 +1,200 @@
+"""The tensors that the addresses name, and the operations on each. All of it may be slow, so jobs call it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from contextvars import copy_context
+from typing import Any, NamedTuple
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import is_number
+from tensorcli.core.errors import TensorError
+from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import LinkNode, Storage, TensorNode
+from tensorcli.core.picturing import HeatOptions
+from tensorcli.formats.base import ReadOptions
+from tensorcli.ops.commands.diff import Differ, paired_rows
+from tensorcli.ops.commands.inspect import InspectOptions, Inspector
+from tensorcli.ops.commands.print import display_of
+from tensorcli.ops.compare.error_map import error_display
+from tensorcli.ops.compare.pairs import DiffOptions, Pair, Side, paired
+from tensorcli.ops.compare.tensors import differences
+from tensorcli.ops.context import RunContext
+from tensorcli.ops.reports.inspection import Entry, FileListing, GroupInfo, LinkInfo, TensorInfo
+from tensorcli.ops.reports.outline import Branch, outline
+from tensorcli.ops.reports.verdicts import Comparison
+from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.walk import Row, one_by_one, only_common
+from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.show.display import Display
+from tensorcli.render.words import Precision
+from tensorcli.storage.locations import is_stream
+
+# What is known of a row once its values have been read.
+Finding = Entry | Comparison | TensorError
+_BINS = 20
+_UNKNOWN_STORAGE = Storage("")
+
+
+class Request(NamedTuple):
+    """What the command line asks for."""
+
+    # One, or ACTUAL and EXPECTED.
+    addresses: Sequence[str]
+    reading: Reading = Reading()
+    files: ReadOptions = ReadOptions()
+    comparing: DiffOptions = DiffOptions()
+    heat: HeatOptions = HeatOptions()
+    precision: Precision = None
+    starts_as_map: bool = False
+
+    @property
+    def compares(self) -> bool:
+        return len(self.addresses) > 1
+
+    @property
+    def streams(self) -> list[str]:
+        """The inputs that can be read only once."""
+        return [file for text in self.addresses if is_stream(file := split_address(text).file)]
+
+
+class Subject(NamedTuple):
+    """A row, opened."""
+
+    row: Row
+    # By the name of the side: "values"; or "actual" and "expected", either of which may be absent.
+    sides: dict[str, Side]
+    displays: dict[str, Display]
+    # Set if there are two sides of one shape.
+    pair: Pair | None = None
+    # Whether attributes say that the stored values stand for others, which `--decode` gives.
+    is_packed: bool = False
+
+    @property
+    def judge(self) -> Callable[[HostArray, HostArray], HostArray] | None:
+        return self.pair and differences(self.pair).failing
+
+
+def _entry(row: Row) -> Entry:
+    """Only what is at hand, since a file may list a hundred thousand."""
+    node = next((side.node for side in row.present if isinstance(side.node, TensorNode)), row.first.node)
+    if isinstance(node, LinkNode):
+        return LinkInfo("", row.name, node.kind, node.target)
+    if not isinstance(node, TensorNode):
+        return GroupInfo("", row.name, {})
+    return TensorInfo("", row.name, node.shape, None, node.type_name, None, {}, Layout(), _UNKNOWN_STORAGE)
+
+
+def _followed(side: Selected) -> Selected:
+    node = side.node
+    return side._replace(node=node.container.find(node.name) or node) if isinstance(node, LinkNode) else side
+
+
+class Catalog:
+    def __init__(self, run: RunContext, request: Request) -> None:
+        self.run, self.request = run, request
+        # What keys have changed in the description of every input: its region, and whether it is dequantized.
+        self.changes: dict[str, Any] = {}
+        self._work: Workspace | None = None
+        self._rows: dict[int, Row] = {}
+        # The workspace outlives the thread that enters it, and must be left in the context that it entered.
+        self._held, self._context = ExitStack(), copy_context()
+        self._entering = threading.Lock()
+        # Reading is safe from many threads, but opening is not.
+        self._opening = threading.Lock()
+
+    def close(self) -> None:
+        with self._entering:
+            self._context.run(self._held.close)
+
+    @property
+    def work(self) -> Workspace:
+        assert self._work is not None
+        reading = self._work.reading
+        changed = reading._replace(
+            everywhere=reading.everywhere._replace(**self.changes),
+            numbered={number: each._replace(**self.changes) for number, each in reading.numbered.items()},
+        )
+        return self._work._replace(reading=changed)
+
+    def _listings(self, work: Workspace) -> list[tuple[FileListing, list[Row]]]:
+        operands, options = work.select_all(self.request.addresses), self.request.comparing
+        if self.request.compares:
+            rows = paired_rows(operands[0], operands[1], options)[0]
+            return [(FileListing(operands[0].text, True, []), only_common(rows) if options.common else rows)]
+        operands[0].require_tensors()
+        return [
+            (
+                FileListing(match.container.path, True, [], match.root * (match.kind == "group"), match.address),
+                one_by_one(file),
+            )
+            for file in operands[0].by_file()
+            for match in file.matches
+        ]
+
+    def list(self) -> list[Branch]:
+        """Opens the files afresh, and gives a tree for each."""
+        self.close()
+        with self._entering:
+            workspace = self.run.workspace(self.request.reading, self.request.files)
+            self._work = work = self._context.run(self._held.enter_context, workspace)
+        roots, by_entry = [], {}
+        for listing, rows in self._listings(work):
+            entries = list(map(_entry, rows))
+            by_entry |= dict(zip(map(id, entries), rows, strict=True))
+            roots.append(outline(listing._replace(entries=entries)))
+        self._rows = by_entry
+        return roots
+
+    def row_of(self, branch: Branch) -> Row | None:
+        """None for a branch that is only the start that some names share."""
+        return self._rows.get(id(branch.entry))
+
+    def _through_links(self, row: Row) -> Row:
+        return Row(row.name, tuple(side and _followed(side) for side in row.sides))
+
+    def _side_display(self, work: Workspace, side: Side) -> Display:
+        if not side.lining.is_asked:
+            return display_of(work, side.source)
+        return Display(work.engine, side.source.address, side.values, side.source.type_name)
+
+    def open(self, row: Row) -> Subject:
+        """Reads no values. It has no sides if the row leads to no tensor."""
+        work, options = self.work, self.request.comparing
+        names = ("actual", "expected") if self.request.compares else ("values",)
+        with self._opening:
+            found = dict(zip(names, self._through_links(row).sides, strict=True))
+            tensors = {name: each for name, each in found.items() if each and isinstance(each.node, TensorNode)}
+            inputs: list[Input] = (
+                Differ(work, options).open(*tensors.values())
+                if len(tensors) == 2
+                else list(map(work.open, tensors.values()))
+            )
+            is_packed = any(source.decoded or source.node.packing().to_attrs() for source in inputs)
+        pair = paired(work.engine, inputs[0], inputs[1], options) if len(inputs) == 2 else None
+        lined = pair.sides if pair else [Side(source, source.values()) for source in inputs]
+        sides = dict(zip(tensors, lined, strict=True))
+        displays = {name: self._side_display(work, side) for name, side in sides.items()}
+        if pair is None or pair.actual.values.shape != pair.expected.values.shape:
+            return Subject(row, sides, displays, None, is_packed)
+        if all(is_number(side.values.dtype) for side in pair.sides):
+            displays["error"] = error_display(work.engine, pair)
+        return Subject(row, sides, displays, pair, is_packed)
+
+    def describe(self, row: Row) -> Sequence[Entry]:
+        """The facts and attributes of each side, which take no reading of values."""
+        with self._opening:
+            sides = [Row(row.name, (side,)) for side in self._through_links(row).present]
+            return list(Inspector(self.work, InspectOptions(attrs=True)).entries(sides))
+
+    def measure(self, row: Row) -> Finding:
+        """Reads every value: what `inspect --stats --histogram` or `diff` says of the row."""
+        # With the row opened once in turn, opening it again changes nothing that threads share.
+        self.open(row)
+        row = self._through_links(row)
+        if self.request.compares:
+            return next(iter(Differ(self.work, self.request.comparing).over([row])), _entry(row))
+        return next(Inspector(self.work, InspectOptions(stats=True, bins=_BINS, attrs=True)).entries([row]))

@@ -1,0 +1,141 @@
+"""The cursor's slice as a heat map, pooled to fit the screen or zoomed in."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from rich.console import Console
+
+from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.regions import Index, shifted
+from tensorcli.kernels.color_scale import ColorScale
+from tensorcli.kernels.pooling import Pooled
+from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.search import find_shown
+from tensorcli.ops.show.windows import part_of
+from tensorcli.render.reports.heat_cells import Painter, rows_per_line
+from tensorcli.render.reports.lines import Line, overlaid, spaces, styled
+from tensorcli.render.reports.styles import CURSOR, FAINT, STRONG
+from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.place import Place, scrolled
+from tensorcli.viewer.view import View
+
+# The ruler, the cursor's mark below the map, and two lines of legend.
+_OTHER_LINES = 4
+# The most characters across one cell.
+_WIDEST_CELL = 8
+# Cells that are nearly square are made square, so that a picture keeps its proportions.
+_NEARLY_SQUARE = 3
+
+
+class HeatView(View[Pooled]):
+    """Pairs of numbers here are for rows and columns. A vector is one row."""
+
+    def __init__(self, subject: Subject, side: str, place: Place, console: Console) -> None:
+        super().__init__(subject, "error" if side == "both" else side, place)
+        self.console, self.options = console, HeatOptions()
+        self.zoom = 0
+        self._per_line = rows_per_line(console)
+        # The values in a cell, the cells on show, and how often each cell is repeated to enlarge it.
+        self.cell, self._cells, self._repeats = (1, 1), (range(1), range(1)), (1, 1)
+        self._margin = 0
+
+    @property
+    def _lengths(self) -> tuple[int, ...]:
+        return (1, 1, *(self.place.shape[axis] for axis in self.place.plane))[-2:]
+
+    @property
+    def _cursor(self) -> tuple[int, ...]:
+        """Its cell."""
+        at = (0, 0, *(self.place.at[axis] for axis in self.place.plane))[-2:]
+        return at[0] // self.cell[0], at[1] // self.cell[1]
+
+    def _spans(self, cells: tuple[range, ...]) -> tuple[range, ...]:
+        parts = zip(self._lengths, cells, self.cell, strict=True)
+        spans = tuple(range(length)[span.start * size : span.stop * size] for length, span, size in parts)
+        return spans[2 - len(self.place.plane) :]
+
+    def _row_label(self, cell: int) -> str:
+        return self.label(self.place.plane[0], cell * self.cell[0]) if len(self.place.plane) == 2 else ""
+
+    def _choose_cell(self, room: tuple[int, int]) -> None:
+        rows, columns = map(divide_up, self._lengths, room)
+        # Without colour a cell takes a whole line, and so is twice as high as it is wide.
+        high = 2 // self._per_line
+        if 1 / _NEARLY_SQUARE <= rows / (high * columns) <= _NEARLY_SQUARE and max(rows, columns) > 1:
+            rows = max(rows, high * columns if columns > 1 else 1)
+            columns = max(columns, rows // high)
+        self.zoom = max(0, min(self.zoom, (max(rows, columns) - 1).bit_length()))
+        self.cell = divide_up(rows, 1 << self.zoom), divide_up(columns, 1 << self.zoom)
+
+    def _choose_repeats(self, room: tuple[int, int]) -> None:
+        rows, columns = map(len, self._cells)
+        down, across = room[0] // rows, room[1] // columns
+        lines = min(down // self._per_line, across // 2, _WIDEST_CELL // 2)
+        # A map that is only a few cells thick is stretched until it can be seen.
+        self._repeats = (
+            max(1, lines * self._per_line, min(down, 2 * self._per_line // rows)),
+            max(1, lines * 2, min(across, _WIDEST_CELL // columns)),
+        )
+
+    def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Pooled]]:
+        ends = (0, self._lengths[0] - 1) if len(self.place.plane) == 2 else ()
+        self._margin = max((len(self.label(self.place.plane[0], at)) for at in ends), default=0) + 2
+        room = max(1, height - _OTHER_LINES) * self._per_line, max(1, width - self._margin - 1)
+        before = self.cell
+        self._choose_cell(room)
+        self._cells = tuple(  # type: ignore[assignment]
+            scrolled(span.start if self.cell == before else at - size // 2, at, size, divide_up(length, step))
+            for span, at, size, length, step in zip(self._cells, self._cursor, room, self._lengths, self.cell, strict=True)
+        )
+        self._choose_repeats(room)
+        self.spans, self.page = self._spans(self._cells), len(self._cells[0])
+        if self.side == "error":
+            self.options = self.options._replace(zero_apart=True)
+        selection = self.place.selection(*self.spans)
+        part, cell = part_of(self.display, selection), Cell(1, *self.cell)
+        return (selection, cell, self.options), partial(pool, part, Box.all_of(part), cell, self.options)
+
+    def _ruler(self) -> str:
+        """Column numbers, each starting over its cell."""
+        ruler = ""
+        for number, cell in enumerate(self._cells[1] if self.place.plane else ()):
+            if (x := number * self._repeats[1]) >= len(ruler) + 2 * bool(ruler):
+                ruler = ruler.ljust(x) + self.label(self.place.plane[-1], cell * self.cell[1])
+                ruler += " " * 3 * (self._repeats[1] < 4)
+        return ruler
+
+    def draw(self, data: Pooled, width: int) -> list[Line]:
+        scale, (down, across), (rows, columns) = ColorScale.of(data.survey, self.options), self._repeats, self._cells
+        painter = Painter(self.console, scale, across)
+        painted = painter.lines(scale.colors(data)[0].repeat(down, axis=0))
+        y = ((self._cursor[0] - rows.start) * down + (down - 1) // 2) // self._per_line
+        x = (self._cursor[1] - columns.start) * across + (across - 1) // 2
+        if across > 1:
+            # In a smaller cell the mark would hide the very value that it points at.
+            painted[y] = overlaid(painted[y], x, styled("+", CURSOR))
+        lines, labelled = [spaces(self._margin) + styled(self._ruler(), FAINT)], None
+        for number, line in enumerate(painted):
+            row = rows[number * self._per_line // down]
+            label = self._row_label(row) * (row != labelled and (number % 2 == 0 or down >= self._per_line))
+            left, right = ("▶", "◀") if number == y else (" ", "")
+            lines.append(styled(label.rjust(self._margin - 2) + " ", FAINT) + styled(left, STRONG) + line + styled(right, STRONG))
+            labelled = row
+        zero_means = "passes" if self.side == "error" else ""
+        legend = Painter(self.console, scale).legend(data.survey, width, zero_means)
+        return [*lines, spaces(self._margin + x) + styled("▲", STRONG), *legend]
+
+    def move(self, down: int, right: int) -> None:
+        for axis, by, size in zip(self.place.plane[::-1], (right, down), self.cell[::-1], strict=False):
+            self.place.move(axis, by * size)
+
+    def point(self, x: int, y: int) -> None:
+        row, column = (y - 1) * self._per_line // self._repeats[0], (x - self._margin) // self._repeats[1]
+        if 0 <= row < len(self._cells[0]) and 0 <= column < len(self._cells[1]):
+            self.move(self._cells[0][row] - self._cursor[0], self._cells[1][column] - self._cursor[1])
+
+    def finder(self, data: Pooled) -> Callable[[], Index]:
+        """The job that finds the value which gives the cursor's cell its colour."""
+        cell = (0, *(at - span.start for at, span in zip(self._cursor, self._cells, strict=True)))
+        is_high = ColorScale.of(data.survey, self.options).shown(data)[cell] == data.high[cell]
+        region = self.place.region(*self._spans(tuple(shifted(range(1), at) for at in self._cursor)))
+        return partial(find_shown, self.display, region, largest=bool(is_high))

@@ -1,0 +1,89 @@
+"""A search for the next NaN, infinity or failing value, which goes on from one tensor to the next."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from tensorcli.core import interrupts
+from tensorcli.core.dtypes import is_inexact
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Index
+from tensorcli.kernels.locating import is_infinite, is_nan
+from tensorcli.ops.reports.inspection import TensorInfo
+from tensorcli.ops.reports.outline import Branch
+from tensorcli.ops.reports.verdicts import Comparison
+from tensorcli.ops.show.search import find_next
+from tensorcli.viewer.catalog import Catalog, Finding
+from tensorcli.viewer.jobs import announce
+
+Quarry = Literal["NaN", "infinity", "failing value"]
+
+
+class Leg(NamedTuple):
+    """One tensor to search."""
+
+    branch: Branch
+    # What is known of it already.
+    finding: Finding | None
+    # Whether only what follows `after` is wanted. Then the tensor's failing as a whole is no news.
+    resumes: bool = False
+    after: Index | None = None
+    # Whether the search has passed the end of the list, and started again.
+    has_wrapped: bool = False
+
+
+class Catch(NamedTuple):
+    # None if nothing was found.
+    leg: Leg | None
+    # None for a tensor that fails as a whole, such as by its shape.
+    at: Index | None
+    unreadable: int
+
+
+def _is_known_to_lack(finding: Finding | None, quarry: Quarry) -> bool:
+    if isinstance(finding, TensorInfo) and (stats := finding.stats):
+        return not (stats.nan if quarry == "NaN" else stats.posinf + stats.neginf)
+    return isinstance(finding, Comparison) and finding.ok and quarry == "failing value"
+
+
+class Hunt(NamedTuple):
+    catalog: Catalog
+    quarry: Quarry
+    backwards: bool
+    # Where two are compared, the side in which NaN and infinities are sought.
+    side: str
+
+    def _search(self, leg: Leg) -> tuple[bool, Index | None]:
+        """Whether it is there, and where."""
+        row = self.catalog.row_of(leg.branch)
+        assert row is not None
+        subject, engine, found = self.catalog.open(row), self.catalog.work.engine, None
+        if self.quarry != "failing value":
+            side = subject.sides.get(self.side) or next(iter(subject.sides.values()), None)
+            if side is not None and is_inexact(side.values.dtype):
+                test = is_nan if self.quarry == "NaN" else is_infinite
+                found = find_next(engine, [side.values], test, leg.after, backwards=self.backwards)
+            return found is not None, found
+        if subject.judge is not None:
+            tensors = [side.values for side in subject.sides.values()]
+            found = find_next(engine, tensors, subject.judge, leg.after, backwards=self.backwards)
+        is_settled = subject.pair is not None and not subject.pair.options.tolerance.judges_whole
+        if found is not None or leg.resumes or is_settled:
+            return found is not None, found
+        verdict = leg.finding or self.catalog.measure(row)
+        if not isinstance(verdict, Comparison) or verdict.ok:
+            return False, None
+        return True, verdict.worst[0].at if verdict.worst else None
+
+    def through(self, legs: Sequence[Leg]) -> Catch:
+        unreadable = set()
+        for number, leg in enumerate(legs, 1):
+            interrupts.checkpoint()
+            announce(f"tensor {number:,} of {len(legs):,}" if len(legs) > 2 else "")
+            try:
+                is_there, at = (False, None) if _is_known_to_lack(leg.finding, self.quarry) else self._search(leg)
+            except (TensorError, OSError):
+                unreadable.add(leg.branch)
+                continue
+            if is_there:
+                return Catch(leg, at, len(unreadable))
+        return Catch(None, None, len(unreadable))

@@ -1,0 +1,119 @@
+"""Moving the cursor to a value that is asked for: by its index, by its size, or by what is wrong with it."""
+
+from functools import partial
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.indexing import parse_index, select
+from tensorcli.core.regions import Index
+from tensorcli.ops.reports.inspection import TensorInfo
+from tensorcli.ops.show.search import find_extreme
+from tensorcli.render.words import counted
+from tensorcli.viewer.browser import Browser
+from tensorcli.viewer.heat import HeatView
+from tensorcli.viewer.hunt import Catch, Hunt, Leg, Quarry
+from tensorcli.viewer.jobs import BRIEFLY
+from tensorcli.viewer.pane import TensorPane
+
+
+def to_index(pane: TensorPane, text: str) -> None:
+    """By the numbers that the grid shows. An axis that is left out, or is `:`, stays where it is."""
+    labels, place = pane.view.display.labels, pane.place
+    items = parse_index(",".join(text.strip(" []()").replace(",", " ").split()))
+    if None in items:
+        raise TensorError("None names no place", "Give a number for each axis, such as 0, 3, 5.")
+    if ... not in items and len(items) <= len(place.plane) < len(labels):
+        items = (..., *items)
+    index = list(place.at)
+    for axis, item in enumerate(select(items, tuple(max(span[0], span[-1]) + 1 for span in labels))):
+        if isinstance(item, range) and item[:1] == range(1):
+            continue
+        if (number := item[0] if isinstance(item, range) and item else item) not in labels[axis]:
+            raise TensorError(f"axis {axis} has no {number} among the positions that are selected")
+        index[axis] = labels[axis].index(number)
+    place.go(tuple(index))
+
+
+def _arrive(browser: Browser, pane: TensorPane, what: str, found: Index | TensorError | None) -> None:
+    if found is None or isinstance(found, TensorError):
+        browser.say(str(found or "No value is finite."), is_bad=True)
+        return
+    pane.place.go(found)
+    browser.is_in_tree = False
+    browser.say(what)
+
+
+def to_extreme(browser: Browser, pane: TensorPane, *, largest: bool) -> None:
+    """With both sides on show, the largest is the largest error."""
+    if largest and pane.side == "both":
+        finding = browser.branch and browser.findings.get(browser.branch)
+        if worst := getattr(finding, "worst", ()):
+            _arrive(browser, pane, "the worst", worst[0].at)
+        else:
+            browser.say("No value fails." if finding else "The comparison is still under way.")
+        return
+    display = pane.subject.displays["actual" if pane.side == "both" else pane.side]
+    find = partial(find_extreme, display.engine, display.values, largest=largest)
+    arrive = partial(_arrive, browser, pane, "the largest" if largest else "the smallest")
+    browser.jobs.start("search", find, arrive, wait=BRIEFLY)
+
+
+def into_cell(browser: Browser, pane: TensorPane) -> None:
+    """From a heat map to the grid, at the value that gives the cursor's cell its colour."""
+
+    def arrive(found: Index | TensorError) -> None:
+        _arrive(browser, pane, "", found)
+        browser.looks.is_map = False
+
+    if isinstance(pane.view, HeatView) and pane.data is not None and not isinstance(pane.data, TensorError):
+        browser.jobs.start("search", pane.view.finder(pane.data), arrive, wait=BRIEFLY)
+
+
+def _legs(browser: Browser, backwards: bool) -> list[Leg]:
+    """From the cursor to the end of the list, and round to the cursor again. Links would repeat tensors."""
+    tree, current, pane = browser.tree, browser.branch, browser.pane
+    if tree is None or current is None:
+        return []
+    kept = set(tree.leaves)
+    order = [
+        branch
+        for root in tree.roots
+        for branch, _ in root.descend()
+        if branch is current or (branch in kept and isinstance(branch.entry, TensorInfo))
+    ][:: -1 if backwards else 1]
+    at, known = order.index(current), browser.findings.get
+    legs = [Leg(branch, known(branch)) for branch in order[at + 1 :]]
+    legs += [Leg(branch, known(branch), has_wrapped=True) for branch in order[:at]]
+    if current not in kept:
+        return legs
+    if pane is not None and pane.place.is_chosen:
+        rest = [Leg(current, known(current), True, pane.place.at)]
+    elif browser.caught is current:
+        rest = []
+    else:
+        return [Leg(current, known(current)), *legs]
+    return [*rest, *legs, Leg(current, known(current), has_wrapped=True)]
+
+
+def _caught(browser: Browser, hunt: Hunt, count: int, catch: Catch | TensorError) -> None:
+    tree = browser.tree
+    if isinstance(catch, TensorError) or tree is None:
+        browser.say(str(catch), is_bad=True)
+        return
+    unread = f"{catch.unreadable:,} could not be read" if catch.unreadable else ""
+    if catch.leg is None:
+        where = f" in {counted(count - catch.unreadable, 'tensor')}" if count > 1 else ""
+        where += " that the filter leaves" * bool(tree.filter and where)
+        text = f"No {hunt.quarry}{where}{'; ' * bool(unread)}{unread}."
+        browser.say("It could not be read." if unread and count == 1 else text, is_bad=bool(unread))
+        return
+    end = "start" if hunt.backwards else "end"
+    browser.say("; ".join(filter(None, (f"passed the {end}, and went round" * catch.leg.has_wrapped, unread))))
+    tree.reveal(catch.leg.branch)
+    browser.follow_cursor(catch.at)
+    browser.caught, browser.is_in_tree = catch.leg.branch, catch.at is None and browser.shows_tree
+
+
+def to_next(browser: Browser, quarry: Quarry, *, backwards: bool) -> None:
+    hunt, legs = Hunt(browser.catalog, quarry, backwards, browser.looks.side), _legs(browser, backwards)
+    caught = partial(_caught, browser, hunt, len({leg.branch for leg in legs}))
+    browser.jobs.start("search", partial(hunt.through, legs), caught, wait=BRIEFLY)

@@ -1,0 +1,206 @@
+"""The pane of one opened tensor, or of two that are compared: its heading, its figures and its values."""
+
+from collections.abc import Hashable
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+
+from tensorcli.core.dtypes import is_number
+from tensorcli.core.errors import TensorError
+from tensorcli.core.indexing import format_selection
+from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.regions import Index, to_slice
+from tensorcli.ops.compare.pairs import Side
+from tensorcli.ops.show.suggestions import address_of_part
+from tensorcli.ops.show.windows import Window
+from tensorcli.render.reports.heading import heading
+from tensorcli.render.reports.lines import Line, clipped, flow, folded, styled
+from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
+from tensorcli.render.words import Precision, escape, word
+from tensorcli.viewer import facts
+from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.grid import GridView
+from tensorcli.viewer.heat import HeatView
+from tensorcli.viewer.jobs import BRIEFLY, Jobs
+from tensorcli.viewer.place import Place
+from tensorcli.viewer.view import View
+
+SIDES = ("both", "error", "actual", "expected")
+# While a read takes less than this, the last values stay on the screen.
+_STALE_SECONDS = 0.15
+# So many lines are kept for the figures, so that the values do not jump when those arrive.
+_FIGURE_LINES, _WIDE = 3, 100
+
+
+@dataclass
+class Looks:
+    """How values are shown. It carries over from one tensor to the next."""
+
+    is_map: bool
+    precision: Precision
+    heat: HeatOptions
+    side: str = "both"
+
+
+class TensorPane:
+    def __init__(self, subject: Subject, looks: Looks, jobs: Jobs, console: Console) -> None:
+        self.subject, self.looks, self.jobs, self.console = subject, looks, jobs, console
+        self._places: dict[tuple[int, ...], Place] = {}
+        self._views: dict[tuple[bool, str], View[Any]] = {}
+        # What was asked for, what has come, and what was drawn of the read before.
+        self._wanted: tuple[View[Any], Hashable] | None = None
+        self.data: Any = None
+        self._drawn: list[Line] = []
+        # The line of the pane on which the values start.
+        self.first_line = 0
+
+    @property
+    def sides(self) -> list[str]:
+        """What can be shown."""
+        names = [*self.subject.displays, *["both"] * (self.subject.pair is not None)]
+        return [side for side in SIDES if side in names] or names
+
+    @property
+    def side(self) -> str:
+        return self.looks.side if self.looks.side in self.sides else self.sides[0]
+
+    @property
+    def source_side(self) -> Side:
+        """The one whose address is that of what is shown."""
+        return self.subject.sides.get(self.side) or self.subject.sides["actual"]
+
+    @property
+    def place(self) -> Place:
+        shape = self.source_side.values.shape
+        if shape not in self._places:
+            self._places[shape] = Place(shape)
+        return self._places[shape]
+
+    @property
+    def has_numbers(self) -> bool:
+        return all(is_number(side.values.dtype) for side in self.subject.sides.values())
+
+    @property
+    def is_map(self) -> bool:
+        return self.looks.is_map and self.has_numbers
+
+    @property
+    def view(self) -> View[Any]:
+        if (key := (self.is_map, self.side)) not in self._views:
+            parts = self.subject, self.side, self.place
+            self._views[key] = HeatView(*parts, self.console) if self.is_map else GridView(*parts)
+        return self._views[key]
+
+    def _origin(self) -> Index:
+        """Where the first value lies in the buffer."""
+        source = self.source_side.source
+        box = source.layout.geometry.box(source.region, source.buffer.shape)
+        is_whole = source.index_text is None and not self.source_side.lining.is_asked
+        return tuple(span.start for span in box) if is_whole else (0,) * len(self.place.shape)
+
+    def continue_from(self, earlier: "TensorPane") -> None:
+        """Keep the cursor's place in the same tensor read anew, and in another of the same shape."""
+        place, before = self.place, earlier.place
+        is_same = earlier.subject.row.name == self.subject.row.name and len(place.shape) == len(before.shape)
+        if is_same or place.shape == before.shape:
+            shifts = zip(before.at, earlier._origin(), self._origin(), strict=True)
+            place.go(tuple(at + old - new for at, old, new in shifts) if is_same else before.at)
+            place.is_chosen = is_same and before.is_chosen
+            place.plane = before.plane if before.plane in place.planes else place.plane
+
+    def index_text(self, index: Index) -> str:
+        """By the numbers that the grid shows."""
+        labels = self.view.display.labels
+        return f"[{', '.join(str(span[at]) for span, at in zip(labels, index, strict=True))}]"
+
+    def address(self) -> str:
+        """Of the values in view."""
+        side = self.source_side
+        if not side.values.size:
+            return side.source.address
+        if side.lining.is_asked:
+            # What is in view need be no box of the stored tensor.
+            return address_of_part(side.source, side.source_index(self.place.at))
+        selection = self.place.selection(*self.view.spans)
+        return address_of_part(side.source, [to_slice(at) if isinstance(at, range) else at or 0 for at in selection])
+
+    def _heading(self, width: int) -> list[Line]:
+        displays, index = self.subject.displays, self.source_side.source.index_text
+        shows_pair = self.side in ("both", "error")
+        display = copy(displays["actual" if shows_pair else self.side])
+        display.title = self.subject.row.name + ("" if index is None else f"[{index}]")
+        if shows_pair:
+            types = dict.fromkeys(displays[name].type_name for name in ("actual", "expected"))
+            display.type_name = " against ".join(types)
+        return [part for line in heading(display, width) for part in folded(line, width)]
+
+    def _whereabouts(self, width: int) -> Line:
+        place, view = self.place, self.view
+        spans = dict(zip(place.plane, view.spans, strict=True))
+        parts = [
+            view.label(axis, at)
+            if axis not in spans
+            else ":"
+            if len(spans[axis]) == length
+            else format_selection((view.display.labels[axis][to_slice(spans[axis])],))
+            for axis, (at, length) in enumerate(zip(place.at, place.shape, strict=True))
+        ]
+        words = [styled(f"[{', '.join(parts)}]" if parts else "", ACCENT)]
+        if place.slices > 1:
+            words.append(styled(f"slice {place.slice_number + 1:,} of {place.slices:,}", FAINT))
+        if view.side not in ("values", "both"):
+            words.append(styled("error where it fails" if view.side == "error" else view.side, STRONG))
+        if isinstance(view, HeatView) and view.cell != (1, 1):
+            size = " × ".join(f"{length:,}" for length in view.cell[2 - len(spans) :])
+            words.append(styled(f"{'mean' if view.options.averages else 'extreme'} of {size}", FAINT))
+        return clipped(next(iter(flow(words, 1 << 16)), []), width)
+
+    def _take(self, data: Any) -> None:
+        self.data = data
+
+    def _values(self, width: int, height: int, has_focus: bool) -> list[Line]:
+        view = self.view
+        if isinstance(view, GridView):
+            view.precision, view.has_focus = self.looks.precision, has_focus
+        elif isinstance(view, HeatView):
+            view.options = self.looks.heat
+        key, read = view.plan(width, height)
+        if (view, key) != self._wanted:
+            self._wanted, self.data = (view, key), None
+            self.jobs.start("values", read, self._take, wait=BRIEFLY)
+        if isinstance(self.data, TensorError):
+            return [[], *facts.error_lines(self.data, width), [], styled("r reads the file anew.", FAINT)]
+        if self.data is not None:
+            self._drawn = view.draw(self.data, width)
+        elif (job := self.jobs.running.get("values")) and job.age > _STALE_SECONDS:
+            self._drawn = [[], facts.progress_line(self.console, job, width)]
+        return self._drawn
+
+    def lines(self, figures: list[Line], width: int, height: int, has_focus: bool) -> list[Line]:
+        room = _FIGURE_LINES - (width >= _WIDE) - 2 * (not self.has_numbers and not self.subject.pair)
+        if len(figures) > room:
+            figures = [*figures[: room - 1], clipped(figures[room - 1] + styled(" " * width), width)]
+        above = [*self._heading(width), *figures, *[[]] * (room - len(figures))]
+        if not self.source_side.values.size:
+            return [*above, styled("No values.")]
+        above += [[]] * (height > 30)
+        self.first_line = len(above) + 1
+        values = self._values(width, max(3, height - self.first_line), has_focus)
+        return [*above, self._whereabouts(width), *values]
+
+    def at_cursor(self) -> Line:
+        """Its index, and its value in full."""
+        if not self.source_side.values.size:
+            return []
+        line = styled(self.index_text(self.place.at), ACCENT)
+        if isinstance(self.data, Window) and self._wanted and self._wanted[0] is self.view:
+            values = self.data.part(tuple(range(at, at + 1) for at in self.place.at)).sides
+        else:
+            values = {}
+        for name, value in values.items():
+            if name != "error" or value.any():
+                text = word(value.reshape(-1)[0], "shortest" if name != "error" else 4)
+                line += styled(" = " if name == "values" else f"  {name} ", FAINT) + styled(escape(text), STRONG)
+        return line

@@ -1,0 +1,95 @@
+"""One run of the viewer, from taking the terminal over to giving it back."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from rich.console import Console
+
+from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
+from tensorcli.core.interrupts import Cancellation
+from tensorcli.core.resources import usable_cpus
+from tensorcli.ops.context import RunContext, RunSettings
+from tensorcli.ops.show.suggestions import describing_flags
+from tensorcli.render.terminal import Terminal, is_terminal
+from tensorcli.render.words import escape
+from tensorcli.viewer.browser import Browser
+from tensorcli.viewer.catalog import Catalog, Request
+from tensorcli.viewer.jobs import JobProgress, Jobs
+from tensorcli.viewer.screen import Screen
+
+# Each thread holds blocks of its own, and more would take the processor from the screen.
+_MOST_THREADS = 4
+# A file that is listed, or found to be wrong, within so many seconds never shows an empty screen.
+_LISTING_WAIT = 0.3
+_STDIN = ("-", "/dev/stdin")
+
+
+@contextmanager
+def browsing(
+    request: Request, settings: RunSettings, console: Console, cancellation: Cancellation | None = None
+) -> Iterator[Browser]:
+    """A browser that has not listed its files yet. Its jobs end, and its files close, with the block."""
+    settings = settings._replace(threads=settings.threads or min(_MOST_THREADS, usable_cpus()))
+    with (
+        RunContext(settings, progress=JobProgress(), cancellation=cancellation) as run,
+        closing(Catalog(run, request)) as catalog,
+        closing(Jobs(run)) as jobs,
+    ):
+        yield Browser(catalog, jobs, console)
+
+
+def _require_terminal(request: Request, terminal: Terminal) -> None:
+    if not (is_terminal(terminal.err) and (sys.stdin.isatty() or any(map(_STDIN.__contains__, request.streams)))):
+        raise TensorError("view needs a terminal", "In a script or a pipe, use inspect, print or diff.")
+
+
+@contextmanager
+def _on_the_terminal(terminal: Terminal) -> Iterator[None]:
+    """Textual draws on stderr, but takes keys from stdin and the size from stdout, which may be pipes."""
+    kept = os.dup(1)
+    if not sys.stdin.isatty():
+        os.dup2(os.open(os.ttyname(terminal.err.fileno()), os.O_RDWR), 0)
+    os.dup2(terminal.err.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _leave(browser: Browser, terminal: Terminal) -> None:
+    for text in list(browser.listing_notes):
+        terminal.note(text)
+    if (pane := browser.pane) is not None:
+        terminal.write(f"{escape(pane.address())}\n")
+        if flags := describing_flags(pane.source_side.source):
+            terminal.note(f"it was read with {shlex.join(flags)}")
+    elif browser.branch is not None and (address := browser.catalog.address_of(browser.branch)):
+        terminal.write(f"{escape(address)}\n")
+
+
+def view(request: Request, settings: RunSettings, terminal: Terminal, cancellation: Cancellation) -> None:
+    _require_terminal(request, terminal)
+    with browsing(request, settings, terminal.console(terminal.err, 80), cancellation) as browser:
+        browser.list(wait=_LISTING_WAIT)
+        # A pipe may be stdin, from which keys come next.
+        while request.streams and (job := browser.jobs.running.get("list")):
+            job.finished.wait()
+            browser.jobs.collect()
+        if browser.has_listed or browser.error is None:
+            from tensorcli.viewer.app import Viewer
+
+            app = Viewer(Screen(browser), lambda: bool(cancellation.signal))
+            # A signal must not cut Textual short, or the terminal would be left as it is.
+            with _on_the_terminal(terminal), interrupts.deferred():
+                app.run()
+            cancellation.checkpoint()
+            if app.return_code:
+                raise TensorError("internal error in the viewer", "Please report it, with the traceback above.")
+        if browser.error is not None and not browser.has_listed:
+            raise browser.error
+        _leave(browser, terminal)

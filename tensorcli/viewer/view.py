@@ -1,0 +1,45 @@
+"""What the grid and the heat map have in common: each plans a read, has it done, and draws the result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from tensorcli.ops.show.display import Display
+from tensorcli.render.reports.lines import Line
+from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.place import Place
+
+Data = TypeVar("Data")
+
+
+class View(ABC, Generic[Data]):
+    def __init__(self, subject: Subject, side: str, place: Place) -> None:
+        self.subject, self.side, self.place = subject, side, place
+        # What is on show of each axis of the plane.
+        self.spans: tuple[range, ...] = tuple(range(1) for _ in place.plane)
+        # How many steps of the cursor make a page.
+        self.page = 1
+
+    @property
+    def display(self) -> Display:
+        """The one that gives the shape and the labels."""
+        return self.subject.displays["actual" if self.side == "both" else self.side]
+
+    def label(self, axis: int, at: int) -> str:
+        return str(self.display.labels[axis][at])
+
+    @abstractmethod
+    def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Data]]:
+        """Scroll to the cursor. Gives what must be read, as a key, and the function that reads it."""
+
+    @abstractmethod
+    def draw(self, data: Data, width: int) -> list[Line]:
+        """Follows `plan`, and reads nothing."""
+
+    @abstractmethod
+    def move(self, down: int, right: int) -> None:
+        """Move the cursor by so many cells."""
+
+    @abstractmethod
+    def point(self, x: int, y: int) -> None:
+        """Put the cursor on the cell that was last drawn there."""
