@@ -32,6 +32,10 @@ def assert_all_run(lines):
         for line in lines:
             code, output = run(line)
             may_say_no = line.startswith(("tensorcli diff", "tensorcli check"))
+            if line.startswith("tensorcli view"):
+                # It has read its options, and only lacks a terminal.
+                assert "view needs a terminal" in output, f"{line}\n{output}"
+                continue
             assert code == 0 or (code == 1 and may_say_no), f"{line}\n{output}"
 
 

@@ -10,7 +10,7 @@ import rich.segment
 
 SLOW = {
     *("h5py", "hdf5plugin", "zarr", "ml_dtypes", "deflate", "zstandard", "cupy", "dask", "distributed"),
-    *("numpy", "numpy.random", "numpy.ma", "numpy.typing", "typer", "rich", "pydantic"),
+    *("numpy", "numpy.random", "numpy.ma", "numpy.typing", "typer", "rich", "textual", "pydantic"),
     *("asyncio", "logging", "hashlib", "zipfile", "xml.etree.ElementTree"),
 }
 ALWAYS = {"numpy", "typer"}

@@ -34,7 +34,10 @@ class Pane(Widget):
         width, height = self.size
         lines = self.draw(width, height)[:height] if width and height else []
         lines += [[]] * (height - len(lines))
-        before, self.lines = self.lines, lines if color else [list(Segment.remove_color(line)) for line in lines]
+        before, self.lines = (
+            self.lines,
+            lines if color else [list(Segment.remove_color(line)) for line in lines],
+        )
         for y, line in enumerate(self.lines):
             if before[y : y + 1] != [line]:
                 self.refresh(Region(0, y, width, 1))

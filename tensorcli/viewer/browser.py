@@ -24,7 +24,7 @@ from tensorcli.viewer.pane import Looks, TensorPane
 _SMALL = 1 << 16
 # A larger one is measured only once the cursor has rested on it for so many seconds.
 _RESTING = 0.1
-_LANES_OF_A_ROW = ("open", "values", "figures", "facts", "search")
+_LANES_OF_A_ROW = ("open", "values", "cursor", "figures", "facts", "search")
 
 
 def _is_small(branch: Branch) -> bool:
@@ -109,7 +109,9 @@ class Browser:
         opened = partial(self._opened, branch, at, notes)
         self.jobs.start("open", partial(self.catalog.open, row), opened, wait=BRIEFLY, on_note=notes.append)
 
-    def _opened(self, branch: Branch, at: Index | None, notes: Sequence[str], subject: Subject | TensorError) -> None:
+    def _opened(
+        self, branch: Branch, at: Index | None, notes: Sequence[str], subject: Subject | TensorError
+    ) -> None:
         if isinstance(subject, TensorError):
             self.error = subject
             self._record(self.findings, self.troubled, branch, subject)
@@ -163,7 +165,9 @@ class Browser:
         def measured(_: object) -> None:
             if lane == "all":
                 bad = sum(bool(facts.trouble(findings.get(branch))) for branch in branches)
-                verdict = f"{bad:,} of them {'is' if bad == 1 else 'are'} marked in red" if bad else "all is well"
+                verdict = (
+                    f"{bad:,} of them {'is' if bad == 1 else 'are'} marked in red" if bad else "all is well"
+                )
                 self.say(f"Checked {counted(len(branches), 'tensor')}: {verdict}.", is_bad=bad > 0)
 
         is_quick = lane == "figures" and not pause

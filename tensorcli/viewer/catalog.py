@@ -7,11 +7,11 @@ from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import LinkNode, Storage, TensorNode
 from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.urls import is_url
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.commands.diff import Differ, paired_rows
 from tensorcli.ops.commands.inspect import InspectOptions, Inspector
@@ -55,11 +55,6 @@ class Request(NamedTuple):
     def compares(self) -> bool:
         return len(self.addresses) > 1
 
-    @property
-    def streams(self) -> list[str]:
-        """The inputs that can be read only once."""
-        return [file for text in self.addresses if is_stream(file := split_address(text).file)]
-
 
 class Subject(NamedTuple):
     """A row, opened."""
@@ -67,6 +62,7 @@ class Subject(NamedTuple):
     row: Row
     # By the name of the side: "values"; or "actual" and "expected", either of which may be absent.
     sides: dict[str, Side]
+    # The same, and "error" if there is a pair.
     displays: dict[str, Display]
     # Set if there are two sides of one shape.
     pair: Pair | None = None
@@ -96,6 +92,9 @@ def _followed(side: Selected) -> Selected:
 class Catalog:
     def __init__(self, run: RunContext, request: Request) -> None:
         self.run, self.request = run, request
+        files = (split_address(text).file for text in request.addresses if not is_url(text))
+        # The inputs that can be read only once.
+        self.streams = list(filter(is_stream, files))
         # What keys have changed in the description of every input: its region, and whether it is dequantized.
         self.changes: dict[str, Any] = {}
         self._work: Workspace | None = None
@@ -128,7 +127,9 @@ class Catalog:
         operands[0].require_tensors()
         return [
             (
-                FileListing(match.container.path, True, [], match.root * (match.kind == "group"), match.address),
+                FileListing(
+                    match.container.path, True, [], match.root * (match.kind == "group"), match.address
+                ),
                 one_by_one(file),
             )
             for file in operands[0].by_file()
@@ -153,6 +154,15 @@ class Catalog:
         """None for a branch that is only the start that some names share."""
         return self._rows.get(id(branch.entry))
 
+    def address_of(self, branch: Branch) -> str | None:
+        """From any row at or below it, since a branch that only some names share has none of its own."""
+        for below, _ in branch.descend():
+            if (row := self.row_of(below)) is not None:
+                node = row.first.node
+                rest = below.name.removeprefix(branch.name)
+                return node.container.address_of(node.name.removesuffix(rest))
+        return None
+
     def _through_links(self, row: Row) -> Row:
         return Row(row.name, tuple(side and _followed(side) for side in row.sides))
 
@@ -167,7 +177,9 @@ class Catalog:
         names = ("actual", "expected") if self.request.compares else ("values",)
         with self._opening:
             found = dict(zip(names, self._through_links(row).sides, strict=True))
-            tensors = {name: each for name, each in found.items() if each and isinstance(each.node, TensorNode)}
+            tensors = {
+                name: each for name, each in found.items() if each and isinstance(each.node, TensorNode)
+            }
             inputs: list[Input] = (
                 Differ(work, options).open(*tensors.values())
                 if len(tensors) == 2
@@ -180,8 +192,7 @@ class Catalog:
         displays = {name: self._side_display(work, side) for name, side in sides.items()}
         if pair is None or pair.actual.values.shape != pair.expected.values.shape:
             return Subject(row, sides, displays, None, is_packed)
-        if all(is_number(side.values.dtype) for side in pair.sides):
-            displays["error"] = error_display(work.engine, pair)
+        displays["error"] = error_display(work.engine, pair, only_failures=False)
         return Subject(row, sides, displays, pair, is_packed)
 
     def describe(self, row: Row) -> Sequence[Entry]:

@@ -11,7 +11,16 @@ from tensorcli.core.regions import Region
 from tensorcli.ops.show.heatmap import divide_up
 from tensorcli.ops.show.windows import Window, read_window
 from tensorcli.render.options import PrintOptions
-from tensorcli.render.reports.grid import FAILING, Cell, CellMaker, Column, Frame, gap_column, legend, make_column
+from tensorcli.render.reports.grid import (
+    FAILING,
+    Cell,
+    CellMaker,
+    Column,
+    Frame,
+    gap_column,
+    legend,
+    make_column,
+)
 from tensorcli.render.reports.lines import GAP, Line, flow, restyled
 from tensorcli.render.reports.styles import CURSOR, RESTING_CURSOR
 from tensorcli.render.words import Precision
@@ -28,7 +37,9 @@ _USUAL_COLUMN = 13
 
 
 def _rounded_out(span: range, length: int) -> range:
-    return range(span.start // _READ_STEP * _READ_STEP, min(length, divide_up(span.stop, _READ_STEP) * _READ_STEP))
+    return range(
+        span.start // _READ_STEP * _READ_STEP, min(length, divide_up(span.stop, _READ_STEP) * _READ_STEP)
+    )
 
 
 class GridView(View[Window]):
@@ -43,13 +54,16 @@ class GridView(View[Window]):
         self._fold = 1
         # The rows and columns that are read. Only drawing tells how many of those columns fit.
         self._rows, self._columns = range(1), range(1)
+        self._leftmost = 0
         # Where each column that was drawn ends.
         self._edges: list[int] = []
 
     @property
     def _lengths(self) -> tuple[int, int]:
         *_, rows, columns = 1, 1, *(self.place.shape[axis] for axis in self.place.plane)
-        return (divide_up(columns, self._fold), min(columns, self._fold)) if self._is_vector else (rows, columns)
+        return (
+            (divide_up(columns, self._fold), min(columns, self._fold)) if self._is_vector else (rows, columns)
+        )
 
     @property
     def _cursor(self) -> tuple[int, int]:
@@ -59,7 +73,9 @@ class GridView(View[Window]):
     def _spans(self, rows: range, columns: range) -> tuple[range, ...]:
         if not self._is_vector:
             return (rows, columns)[: len(self.place.plane)]
-        return (range(self.place.shape[self.place.plane[0]])[rows.start * self._fold : rows.stop * self._fold],)
+        return (
+            range(self.place.shape[self.place.plane[0]])[rows.start * self._fold : rows.stop * self._fold],
+        )
 
     def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Window]]:
         self._fold = next((count for count in (10, 5, 4, 2) if count * _USUAL_COLUMN + 6 <= width), 1)
@@ -73,11 +89,13 @@ class GridView(View[Window]):
         left = max(min(left, column), column - most + 1)
         self._columns = range(columns)[left : left + most]
         self.spans = self._spans(self._rows, self._columns)
+        # At the right edge, earlier columns may fill the room that is left.
+        self._leftmost = max(0, min(left, columns - most))
+        across = range(self._leftmost, self._columns.stop)
         region = self.place.region(
-            *self._spans(_rounded_out(self._rows, rows), _rounded_out(self._columns, columns))
+            *self._spans(_rounded_out(self._rows, rows), _rounded_out(across, columns))
         )
-        displays = self.subject.displays if self.subject.pair else {self.side: self.display}
-        return region, partial(read_window, displays, region, self.subject.judge)
+        return region, partial(read_window, self.displays, region, self.subject.judge)
 
     def _cells(self, window: Window, region: Region, longest: int) -> HostArray:
         """By line and channel."""
@@ -114,14 +132,19 @@ class GridView(View[Window]):
         """The columns that fit, the cursor's among them, and a mark if more follow."""
         columns: list[Column] = []
         first, last, gap = self._columns.start, self._lengths[1] - 1, gap_column(len(frame.labels))
+        column_at = partial(self._column, window, longest=max(8, (width - 14) // min(2, last + 1)))
         for at in self._columns:
-            columns.append(self._column(window, at, max(8, (width - 14) // min(2, last + 1))))
+            columns.append(column_at(at))
             while len(columns) > 1 and not frame.fits(columns + [gap] * (at < last)):
                 if at > self._cursor[1]:
                     self._columns = range(first, at)
                     return [*columns[:-1], gap]
                 del columns[0]
                 first += 1
+        while self._columns[-1] == last and first > self._leftmost:
+            if not frame.fits(more := [column_at(first - 1), *columns]):
+                break
+            columns, first = more, first - 1
         self._columns = range(first, self._columns.stop)
         return columns + [gap] * (self._columns[-1] < last)
 
@@ -131,7 +154,10 @@ class GridView(View[Window]):
         self.spans = self._spans(self._rows, self._columns)
         widths = (each.width + len(GAP) for each in columns[: len(self._columns)])
         self._edges = list(accumulate(widths, initial=width - frame.room - 1))[1:]
-        lines, first = columns[column - self._columns.start].lines, (row - self._rows.start) * len(self._names)
+        lines, first = (
+            columns[column - self._columns.start].lines,
+            (row - self._rows.start) * len(self._names),
+        )
         for line in range(first, first + len(self._names)):
             lines[line] = restyled(lines[line], CURSOR if self.has_focus else RESTING_CURSOR)
         marks = legend({mark for each in columns for mark in each.marks})

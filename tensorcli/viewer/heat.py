@@ -9,6 +9,7 @@ from tensorcli.core.picturing import HeatOptions
 from tensorcli.core.regions import Index, shifted
 from tensorcli.kernels.color_scale import ColorScale
 from tensorcli.kernels.pooling import Pooled
+from tensorcli.ops.compare.error_map import error_display
 from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
 from tensorcli.ops.show.search import find_shown
 from tensorcli.ops.show.windows import part_of
@@ -25,13 +26,17 @@ _OTHER_LINES = 4
 _WIDEST_CELL = 8
 # Cells that are nearly square are made square, so that a picture keeps its proportions.
 _NEARLY_SQUARE = 3
+_ZERO_MEANS = {"both": "passes", "error": "equal"}
 
 
 class HeatView(View[Pooled]):
     """Pairs of numbers here are for rows and columns. A vector is one row."""
 
     def __init__(self, subject: Subject, side: str, place: Place, console: Console) -> None:
-        super().__init__(subject, "error" if side == "both" else side, place)
+        super().__init__(subject, side, place)
+        # Of both sides, the errors of the values that fail are drawn.
+        pair = subject.pair if side == "both" else None
+        self._drawn = error_display(self.display.engine, pair) if pair else subject.displays[side]
         self.console, self.options = console, HeatOptions()
         self.zoom = 0
         self._per_line = rows_per_line(console)
@@ -85,14 +90,16 @@ class HeatView(View[Pooled]):
         self._choose_cell(room)
         self._cells = tuple(  # type: ignore[assignment]
             scrolled(span.start if self.cell == before else at - size // 2, at, size, divide_up(length, step))
-            for span, at, size, length, step in zip(self._cells, self._cursor, room, self._lengths, self.cell, strict=True)
+            for span, at, size, length, step in zip(
+                self._cells, self._cursor, room, self._lengths, self.cell, strict=True
+            )
         )
         self._choose_repeats(room)
         self.spans, self.page = self._spans(self._cells), len(self._cells[0])
-        if self.side == "error":
+        if self.side in _ZERO_MEANS:
             self.options = self.options._replace(zero_apart=True)
         selection = self.place.selection(*self.spans)
-        part, cell = part_of(self.display, selection), Cell(1, *self.cell)
+        part, cell = part_of(self._drawn, selection), Cell(1, *self.cell)
         return (selection, cell, self.options), partial(pool, part, Box.all_of(part), cell, self.options)
 
     def _ruler(self) -> str:
@@ -105,23 +112,31 @@ class HeatView(View[Pooled]):
         return ruler
 
     def draw(self, data: Pooled, width: int) -> list[Line]:
-        scale, (down, across), (rows, columns) = ColorScale.of(data.survey, self.options), self._repeats, self._cells
+        scale, (down, across), (rows, columns) = (
+            ColorScale.of(data.survey, self.options),
+            self._repeats,
+            self._cells,
+        )
         painter = Painter(self.console, scale, across)
         painted = painter.lines(scale.colors(data)[0].repeat(down, axis=0))
         y = ((self._cursor[0] - rows.start) * down + (down - 1) // 2) // self._per_line
         x = (self._cursor[1] - columns.start) * across + (across - 1) // 2
         if across > 1:
             # In a smaller cell the mark would hide the very value that it points at.
-            painted[y] = overlaid(painted[y], x, styled("+", CURSOR))
+            painted[y] = overlaid(painted[y], x, styled("◆", CURSOR))
         lines, labelled = [spaces(self._margin) + styled(self._ruler(), FAINT)], None
         for number, line in enumerate(painted):
             row = rows[number * self._per_line // down]
             label = self._row_label(row) * (row != labelled and (number % 2 == 0 or down >= self._per_line))
             left, right = ("▶", "◀") if number == y else (" ", "")
-            lines.append(styled(label.rjust(self._margin - 2) + " ", FAINT) + styled(left, STRONG) + line + styled(right, STRONG))
+            lines.append(
+                styled(label.rjust(self._margin - 2) + " ", FAINT)
+                + styled(left, STRONG)
+                + line
+                + styled(right, STRONG)
+            )
             labelled = row
-        zero_means = "passes" if self.side == "error" else ""
-        legend = Painter(self.console, scale).legend(data.survey, width, zero_means)
+        legend = Painter(self.console, scale).legend(data.survey, width, _ZERO_MEANS.get(self.side, ""))
         return [*lines, spaces(self._margin + x) + styled("▲", STRONG), *legend]
 
     def move(self, down: int, right: int) -> None:
@@ -138,4 +153,4 @@ class HeatView(View[Pooled]):
         cell = (0, *(at - span.start for at, span in zip(self._cursor, self._cells, strict=True)))
         is_high = ColorScale.of(data.survey, self.options).shown(data)[cell] == data.high[cell]
         region = self.place.region(*self._spans(tuple(shifted(range(1), at) for at in self._cursor)))
-        return partial(find_shown, self.display, region, largest=bool(is_high))
+        return partial(find_shown, self._drawn, region, largest=bool(is_high))

@@ -80,7 +80,9 @@ class Hunt(NamedTuple):
             interrupts.checkpoint()
             announce(f"tensor {number:,} of {len(legs):,}" if len(legs) > 2 else "")
             try:
-                is_there, at = (False, None) if _is_known_to_lack(leg.finding, self.quarry) else self._search(leg)
+                is_there, at = (
+                    (False, None) if _is_known_to_lack(leg.finding, self.quarry) else self._search(leg)
+                )
             except (TensorError, OSError):
                 unreadable.add(leg.branch)
                 continue

@@ -84,7 +84,7 @@ class Jobs:
         wait: float = 0,
         on_note: Callable[[str], None] | None = None,
     ) -> None:
-        """`then` is not called if the job is cancelled. It is called at once if the job ends within `wait`."""
+        """`then` is called at once if the job ends within `wait` seconds, and never if it is cancelled."""
         self.cancel(lane)
         job = self.running[lane] = Job(then, on_note)
         thread = threading.Thread(target=self._work, args=(job, work, self._room[lane]), daemon=True)

@@ -107,7 +107,9 @@ def _caught(browser: Browser, hunt: Hunt, count: int, catch: Catch | TensorError
         browser.say("It could not be read." if unread and count == 1 else text, is_bad=bool(unread))
         return
     end = "start" if hunt.backwards else "end"
-    browser.say("; ".join(filter(None, (f"passed the {end}, and went round" * catch.leg.has_wrapped, unread))))
+    browser.say(
+        "; ".join(filter(None, (f"passed the {end}, and went round" * catch.leg.has_wrapped, unread)))
+    )
     tree.reveal(catch.leg.branch)
     browser.follow_cursor(catch.at)
     browser.caught, browser.is_in_tree = catch.leg.branch, catch.at is None and browser.shows_tree

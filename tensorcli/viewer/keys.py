@@ -60,13 +60,11 @@ def _switch_map(browser: Browser, pane: TensorPane, _: bool) -> None:
 
 
 def _next_side(pane: TensorPane) -> str:
-    # A map of both sides is that of the error.
-    sides = [side for side in pane.sides if side != "error" or not pane.is_map]
-    return sides[(sides.index(pane.side if pane.side in sides else "both") + 1) % len(sides)]
+    return pane.sides[(pane.sides.index(pane.side) + 1) % len(pane.sides)]
 
 
 def _side_words(pane: TensorPane) -> str:
-    side = "error" if pane.is_map and _next_side(pane) == "both" else _next_side(pane)
+    side = "failures" if pane.is_map and _next_side(pane) == "both" else _next_side(pane)
     return f"show {side}" * (len(pane.sides) > 1)
 
 
@@ -102,7 +100,11 @@ def _encoding(pane: TensorPane) -> tuple[str, bool, str]:
     described = source.description
     if source.layout.quantization or described.scaling:
         return "stored", described.stored, "real values" if described.stored else "stored values"
-    return "decode", described.decode, ("stored values" if described.decode else "decode") * pane.subject.is_packed
+    return (
+        "decode",
+        described.decode,
+        ("stored values" if described.decode else "decode") * pane.subject.is_packed,
+    )
 
 
 def _switch_encoding(browser: Browser, pane: TensorPane, _: bool) -> None:
@@ -135,7 +137,7 @@ def _switch_tree(browser: Browser, _: bool) -> None:
 
 
 def _read_anew(browser: Browser, _: bool) -> None:
-    if browser.catalog.request.streams:
+    if browser.catalog.streams:
         browser.say("A pipe is read only once.")
     else:
         browser.list()
@@ -145,12 +147,18 @@ def _read_anew(browser: Browser, _: bool) -> None:
 KEYS = (
     Key(
         "fF",
-        "The next or the previous value that fails, in this tensor or the others",
+        "With EXPECTED: the next or the previous value that fails",
         lambda browser: "next failure" * browser.catalog.request.compares,
         partial(_hunt, "failing value"),
         "f",
     ),
-    Key("nN", "The next or the previous NaN, likewise", lambda _: "next NaN", partial(_hunt, "NaN"), "n"),
+    Key(
+        "nN",
+        "The next or the previous NaN, in this tensor or the others",
+        lambda _: "next NaN",
+        partial(_hunt, "NaN"),
+        "n",
+    ),
     Key("iI", "The next or the previous infinity, likewise", _infinities, partial(_hunt, "infinity"), "i"),
     Key(
         "m",
@@ -158,7 +166,12 @@ KEYS = (
         _when(lambda pane: ("grid" if pane.is_map else "heat map") * pane.has_numbers),
         _on_pane(_switch_map),
     ),
-    Key("e", "Both sides, the error, ACTUAL or EXPECTED", _when(_side_words), _on_pane(_switch_side)),
+    Key(
+        "e",
+        "With EXPECTED: both sides, the error, or one side",
+        _when(_side_words),
+        _on_pane(_switch_side),
+    ),
     Key(
         "[]",
         "The previous or the next slice",
@@ -200,14 +213,19 @@ KEYS = (
         _when(lambda pane: "outer slice" * (len(pane.place.others) > 1)),
         _on_pane(lambda _, pane, forward: pane.place.step(1 if forward else -1, outer=True)),
     ),
-    Key("L", "A log scale for the heat map, or an even one", _when(lambda pane: "log" * pane.is_map), _switch_log),
+    Key(
+        "L",
+        "A log scale for the heat map, or an even one",
+        _when(lambda pane: "log" * pane.is_map),
+        _switch_log,
+    ),
     Key(",.", "Fewer or more digits", _when(_digit_words), _digits),
     Key("t", "Hide or show the tree", lambda browser: "tree" * _has_many(browser), _switch_tree),
     Key("r", "Read the files anew", lambda _: "reload", _read_anew),
 )
 MOVING_HELP = (
     ("arrows", "Move; so do h j k l, PgUp, PgDn, Home, End and the mouse"),
-    ("Enter", "Open a tensor, or unfold a group; in a heat map, the value in the cell"),
+    ("Enter", "Open a tensor or a group; in a heat map, go to the cell's value"),
     ("Tab", "Between the tree and the values"),
     ("Esc", "Stop a search, go back to the tree, or drop the filter"),
 )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from rich.style import Style
+
 from tensorcli.ops.reports.inspection import LinkInfo, TensorInfo
 from tensorcli.ops.reports.outline import Branch
 from tensorcli.render.reports.lines import Line, clipped, pad_right, restyled, styled, text_width, width_of
@@ -148,7 +150,7 @@ class NameTree:
                 selected = next(iter(self.leaves), None)
         self.reveal(selected)
 
-    def _line(self, twig: Twig, width: int, mark: Line) -> Line:
+    def _line(self, twig: Twig, width: int, mark: Line, cursor: Style | None) -> Line:
         branch, entry = twig.branch, twig.branch.entry
         sign = "▸ " if self.is_folded(branch) else "▾ " if branch.children else "  "
         indent = " " * min(2 * twig.level, width // 3) + sign
@@ -163,13 +165,17 @@ class NameTree:
             extra = f" → {escape(entry.target)}"
         elif isinstance(entry, TensorInfo) and entry.shape is not None:
             extra = f" {entry.shape}" * (width_of(line) + len(str(entry.shape)) < room)
-        return pad_right(clipped(line + styled(extra, FAINT), room), room + 1) + mark
+        line = pad_right(clipped(line + styled(extra, FAINT), room), room)
+        return (restyled(line, cursor) if cursor else line) + styled(" ") + mark
 
-    def lines(self, width: int, height: int, mark_of: Callable[[Branch], Line], has_focus: bool) -> list[Line]:
+    def lines(
+        self, width: int, height: int, mark_of: Callable[[Branch], Line], has_focus: bool
+    ) -> list[Line]:
         self.height = max(1, height)
         self.top = max(0, self.cursor - self.height + 1, min(self.top, self.cursor, len(self.twigs) - height))
-        lines = [self._line(twig, width, mark_of(twig.branch)) for twig in self.visible]
-        if lines:
-            at = self.cursor - self.top
-            lines[at] = restyled(lines[at], CURSOR if has_focus else RESTING_CURSOR)
+        cursor = CURSOR if has_focus else RESTING_CURSOR
+        lines = [
+            self._line(twig, width, mark_of(twig.branch), cursor if at == self.cursor else None)
+            for at, twig in enumerate(self.visible, self.top)
+        ]
         return lines or [styled(" No name matches.", FAINT)]

@@ -3,10 +3,12 @@
 from collections.abc import Hashable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rich.console import Console
 
+from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import format_selection
@@ -14,11 +16,11 @@ from tensorcli.core.picturing import HeatOptions
 from tensorcli.core.regions import Index, to_slice
 from tensorcli.ops.compare.pairs import Side
 from tensorcli.ops.show.suggestions import address_of_part
-from tensorcli.ops.show.windows import Window
+from tensorcli.ops.show.windows import Window, read_window
 from tensorcli.render.reports.heading import heading
 from tensorcli.render.reports.lines import Line, clipped, flow, folded, styled
 from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
-from tensorcli.render.words import Precision, escape, word
+from tensorcli.render.words import Precision, word
 from tensorcli.viewer import facts
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.grid import GridView
@@ -53,6 +55,9 @@ class TensorPane:
         self._wanted: tuple[View[Any], Hashable] | None = None
         self.data: Any = None
         self._drawn: list[Line] = []
+        # Likewise for the value at the cursor, which a heat map does not hold.
+        self._probed: Hashable = None
+        self._probe: dict[str, HostArray] = {}
         # The line of the pane on which the values start.
         self.first_line = 0
 
@@ -124,7 +129,9 @@ class TensorPane:
             # What is in view need be no box of the stored tensor.
             return address_of_part(side.source, side.source_index(self.place.at))
         selection = self.place.selection(*self.view.spans)
-        return address_of_part(side.source, [to_slice(at) if isinstance(at, range) else at or 0 for at in selection])
+        return address_of_part(
+            side.source, [to_slice(at) if isinstance(at, range) else at or 0 for at in selection]
+        )
 
     def _heading(self, width: int) -> list[Line]:
         displays, index = self.subject.displays, self.source_side.source.index_text
@@ -150,8 +157,11 @@ class TensorPane:
         words = [styled(f"[{', '.join(parts)}]" if parts else "", ACCENT)]
         if place.slices > 1:
             words.append(styled(f"slice {place.slice_number + 1:,} of {place.slices:,}", FAINT))
-        if view.side not in ("values", "both"):
-            words.append(styled("error where it fails" if view.side == "error" else view.side, STRONG))
+        if view.side == "error" or (view.side == "both" and self.is_map):
+            error = self.subject.displays["error"].type_name
+            words.append(styled(error + " where it fails" * (view.side == "both"), STRONG))
+        elif view.side in ("actual", "expected"):
+            words.append(styled(view.side, STRONG))
         if isinstance(view, HeatView) and view.cell != (1, 1):
             size = " × ".join(f"{length:,}" for length in view.cell[2 - len(spans) :])
             words.append(styled(f"{'mean' if view.options.averages else 'extreme'} of {size}", FAINT))
@@ -190,17 +200,27 @@ class TensorPane:
         values = self._values(width, max(3, height - self.first_line), has_focus)
         return [*above, self._whereabouts(width), *values]
 
+    def _cursor_values(self) -> dict[str, HostArray]:
+        """From the grid's window, or else read on their own."""
+        region = tuple(range(at, at + 1) for at in self.place.at)
+        if not self.is_map:
+            is_current = self._wanted is not None and self._wanted[0] is self.view
+            return self.data.part(region).sides if is_current and isinstance(self.data, Window) else {}
+        if self._probed != (self.side, region):
+            self._probed, self._probe = (self.side, region), {}
+            read = partial(read_window, self.view.displays, region, None)
+            self.jobs.start("cursor", read, self._take_probe, wait=BRIEFLY)
+        return self._probe
+
+    def _take_probe(self, window: Window | TensorError) -> None:
+        self._probe = window.sides if isinstance(window, Window) else {}
+
     def at_cursor(self) -> Line:
         """Its index, and its value in full."""
         if not self.source_side.values.size:
             return []
         line = styled(self.index_text(self.place.at), ACCENT)
-        if isinstance(self.data, Window) and self._wanted and self._wanted[0] is self.view:
-            values = self.data.part(tuple(range(at, at + 1) for at in self.place.at)).sides
-        else:
-            values = {}
-        for name, value in values.items():
-            if name != "error" or value.any():
-                text = word(value.reshape(-1)[0], "shortest" if name != "error" else 4)
-                line += styled(" = " if name == "values" else f"  {name} ", FAINT) + styled(escape(text), STRONG)
+        for name, values in self._cursor_values().items():
+            text = word(values.reshape(-1)[0], 4 if name == "error" else "shortest")
+            line += styled(" = " if name == "values" else f"  {name} ", FAINT) + styled(text, STRONG)
         return line

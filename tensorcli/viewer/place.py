@@ -45,7 +45,9 @@ class Place:
 
     @property
     def slice_number(self) -> int:
-        return sum(self.at[axis] * step for axis, step in zip(self.others, c_strides(self._stack), strict=True))
+        return sum(
+            self.at[axis] * step for axis, step in zip(self.others, c_strides(self._stack), strict=True)
+        )
 
     def step(self, by: int, *, outer: bool = False) -> None:
         """To a neighbouring slice in C order. `outer` leaves the last of their axes where it is."""
@@ -61,7 +63,9 @@ class Place:
 
     def region(self, *spans: range) -> Region:
         """As `selection`, keeping every axis."""
-        return tuple(range(at, at + 1) if isinstance(at, int) else at or range(0) for at in self.selection(*spans))
+        return tuple(
+            range(at, at + 1) if isinstance(at, int) else at or range(0) for at in self.selection(*spans)
+        )
 
 
 def scrolled(first: int, cursor: int, room: int, length: int) -> range:

@@ -27,7 +27,9 @@ def _help(width: int) -> list[Line]:
     return [
         line
         for name, text in rows
-        for line in wrap(styled(text), width, pad_right(styled(name, ACCENT + STRONG), _HELP_MARGIN), spaces(_HELP_MARGIN))
+        for line in wrap(
+            styled(text), width, pad_right(styled(name, ACCENT + STRONG), _HELP_MARGIN), spaces(_HELP_MARGIN)
+        )
     ]
 
 
@@ -137,7 +139,7 @@ class Screen:
 
     def title(self, width: int, height: int) -> list[Line]:
         request, tree = self.browser.catalog.request, self.browser.tree
-        parts = [f"{' against '.join(map(shown_address, request.addresses))}"]
+        parts = [" against ".join(request.addresses)]
         parts += [str(request.comparing.tolerance)] * request.compares
         if tree is not None and len(tree.all_leaves) > 1:
             count = counted(sum(root.totals.tensors for root in tree.roots), "tensor")
@@ -145,7 +147,7 @@ class Screen:
         right = escape("  ".join(parts[1:]))
         name, room = escape(parts[0]), max(8, width - len(right) - 4)
         name = name if len(name) <= room else f"…{name[1 - room :]}"
-        line = pad_right(styled(f" {name}", CURSOR + STRONG), 0)
+        line = styled(f" {name}", CURSOR + STRONG)
         return [line + styled(f"{right} ".rjust(width - width_of(line)), CURSOR)]
 
     def tree(self, width: int, height: int) -> list[Line]:
@@ -178,7 +180,12 @@ class Screen:
             return self._page(width, height)
         title = [styled(escape(branch.name), STRONG), []] if branch else []
         if browser.error is not None:
-            return [*title, *facts.error_lines(browser.error, width), [], styled("r reads the file anew.", FAINT)]
+            return [
+                *title,
+                *facts.error_lines(browser.error, width),
+                [],
+                styled("r reads the file anew.", FAINT),
+            ]
         if browser.pane is not None:
             finding = branch and browser.findings.get(branch)
             figures = self._progress(width, "figures") if finding is None else facts.summary(finding, width)
@@ -207,13 +214,22 @@ class Screen:
             return [], [_hint("Enter", "go"), _hint("Esc", "cancel"), styled("Such as 0, 3, -1", FAINT)]
         if self.page:
             more = _hint("↓", "more" * self._page_goes_on)
-            return [], [more, _hint("↑", "up" * bool(self._page_top)), _hint("Esc", "back"), _hint("q", "quit")]
+            return [], [
+                more,
+                _hint("↑", "up" * bool(self._page_top)),
+                _hint("Esc", "back"),
+                _hint("q", "quit"),
+            ]
         hints = [_hint(key.listed or " ".join(key.characters), key.offer(browser)) for key in keys.KEYS]
         if browser.is_in_tree:
             moving = [_hint("↑↓", "choose"), _hint("Enter", "open")]
         else:
             in_map = browser.pane is not None and browser.pane.is_map
-            moving = [_hint("←↑↓→", "move"), _hint("Enter", "value" * in_map), _hint("Tab", "tree" * browser.shows_tree)]
+            moving = [
+                _hint("←↑↓→", "move"),
+                _hint("Enter", "value" * in_map),
+                _hint("Tab", "tree" * browser.shows_tree),
+            ]
         is_busy = bool(self._progress(80, "search", "all"))
         hints = [_hint("Esc", "stop" * is_busy), *hints[:3], *moving, *hints[3:]]
         return list(filter(None, hints)), [_hint("?", "help"), _hint("q", "quit")]

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from rich.console import Console
@@ -25,7 +25,7 @@ from tensorcli.viewer.screen import Screen
 _MOST_THREADS = 4
 # A file that is listed, or found to be wrong, within so many seconds never shows an empty screen.
 _LISTING_WAIT = 0.3
-_STDIN = ("-", "/dev/stdin")
+_STDIN = {"-", "/dev/stdin"}
 
 
 @contextmanager
@@ -42,8 +42,9 @@ def browsing(
         yield Browser(catalog, jobs, console)
 
 
-def _require_terminal(request: Request, terminal: Terminal) -> None:
-    if not (is_terminal(terminal.err) and (sys.stdin.isatty() or any(map(_STDIN.__contains__, request.streams)))):
+def _require_terminal(streams: Sequence[str], terminal: Terminal) -> None:
+    has_keys = sys.stdin.isatty() or not _STDIN.isdisjoint(streams)
+    if not (has_keys and is_terminal(terminal.err)):
         raise TensorError("view needs a terminal", "In a script or a pipe, use inspect, print or diff.")
 
 
@@ -73,11 +74,11 @@ def _leave(browser: Browser, terminal: Terminal) -> None:
 
 
 def view(request: Request, settings: RunSettings, terminal: Terminal, cancellation: Cancellation) -> None:
-    _require_terminal(request, terminal)
     with browsing(request, settings, terminal.console(terminal.err, 80), cancellation) as browser:
+        _require_terminal(browser.catalog.streams, terminal)
         browser.list(wait=_LISTING_WAIT)
         # A pipe may be stdin, from which keys come next.
-        while request.streams and (job := browser.jobs.running.get("list")):
+        while browser.catalog.streams and (job := browser.jobs.running.get("list")):
             job.finished.wait()
             browser.jobs.collect()
         if browser.has_listed or browser.error is None:
@@ -89,7 +90,9 @@ def view(request: Request, settings: RunSettings, terminal: Terminal, cancellati
                 app.run()
             cancellation.checkpoint()
             if app.return_code:
-                raise TensorError("internal error in the viewer", "Please report it, with the traceback above.")
+                raise TensorError(
+                    "internal error in the viewer", "Please report it, with the traceback above."
+                )
         if browser.error is not None and not browser.has_listed:
             raise browser.error
         _leave(browser, terminal)

@@ -23,7 +23,12 @@ class View(ABC, Generic[Data]):
     @property
     def display(self) -> Display:
         """The one that gives the shape and the labels."""
-        return self.subject.displays["actual" if self.side == "both" else self.side]
+        return self.subject.displays[self.side if self.side in self.subject.sides else "actual"]
+
+    @property
+    def displays(self) -> dict[str, Display]:
+        """All that have a value at the cursor."""
+        return self.subject.displays if self.subject.pair else {self.side: self.display}
 
     def label(self, axis: int, at: int) -> str:
         return str(self.display.labels[axis][at])

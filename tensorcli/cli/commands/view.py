@@ -36,7 +36,9 @@ def command(
     """
     comparing = DiffOptions(tolerance, linings=linings, squeeze=squeeze, common=common)
     if expected is None and comparing != DiffOptions():
-        raise TensorError("an option for comparing is given, and nothing to compare with", "Name EXPECTED too.")
+        raise TensorError(
+            "an option for comparing is given, and nothing to compare with", "Name EXPECTED too."
+        )
     if setup.call.json:
         raise TensorError("view has no JSON", "Use inspect, print or diff.")
     addresses = [address] if expected is None else [address, expected]

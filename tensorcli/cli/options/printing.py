@@ -7,6 +7,17 @@ from tensorcli.cli.declare import OptionGroup, choice, flag, option
 from tensorcli.cli.options.heat import Heat
 from tensorcli.render.options import PrintOptions
 
+Digits = Annotated[
+    Any,
+    option(
+        "--precision",
+        read=values.precision,
+        metavar="N|full|shortest",
+        suggest=["full", "shortest"],
+        help="Significant digits: 6 by default, full for csv. Shortest is the fewest that read back.",
+    ),
+]
+
 
 def _printing(
     format: Annotated[
@@ -17,16 +28,7 @@ def _printing(
             help="A grid that fits the terminal (the default), or every value.",
         ),
     ] = "pretty",
-    precision: Annotated[
-        Any,
-        option(
-            "--precision",
-            read=values.precision,
-            metavar="N|full|shortest",
-            suggest=["full", "shortest"],
-            help="Significant digits: 6 by default, full for csv. Shortest is the fewest that read back.",
-        ),
-    ] = None,
+    precision: Digits = None,
     all: Annotated[bool, flag("--all", help="Leave nothing out of the grid.")] = False,
     hex: Annotated[bool, flag("--hex", help="Show the stored bits.")] = False,
     heatmap: Annotated[
