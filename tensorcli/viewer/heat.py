@@ -25,7 +25,7 @@ _OTHER_LINES = 4
 # The most characters across one cell.
 _WIDEST_CELL = 8
 # Cells that are nearly square are made square, so that a picture keeps its proportions.
-_NEARLY_SQUARE = 3
+_NEARLY_SQUARE = 2
 _ZERO_MEANS = {"both": "passes", "error": "equal"}
 
 

@@ -153,12 +153,9 @@ class NameTree:
     def _line(self, twig: Twig, width: int, mark: Line, cursor: Style | None) -> Line:
         branch, entry = twig.branch, twig.branch.entry
         sign = "▸ " if self.is_folded(branch) else "▾ " if branch.children else "  "
-        indent = " " * min(2 * twig.level, width // 3) + sign
+        indent = " " * min(twig.level * (1 + (width >= self.wanted_width)), width // 3) + sign
         room = width - width_of(mark) - 1
         label = styled(escape(twig.label), None if _is_leaf(branch) else GROUP)
-        if (excess := len(indent) + width_of(label) - room) > 0:
-            # The end of a name tells more than its start, which its neighbours share.
-            label = styled("…" + label[0].text[excess + 1 :], label[0].style)
         line = styled(indent, FAINT) + label
         extra = ""
         if isinstance(entry, LinkInfo):

@@ -221,6 +221,8 @@ class TensorPane:
             return []
         line = styled(self.index_text(self.place.at), ACCENT)
         for name, values in self._cursor_values().items():
-            text = word(values.reshape(-1)[0], 4 if name == "error" else "shortest")
+            # The shortest text of a narrow float would have fewer digits than the grid.
+            digits: Precision = 4 if name == "error" else "shortest" if values.itemsize >= 4 else "full"
+            text = word(values.reshape(-1)[0], digits)
             line += styled(" = " if name == "values" else f"  {name} ", FAINT) + styled(text, STRONG)
         return line

@@ -135,7 +135,7 @@ class Screen:
         tree = self.browser.tree
         if tree is None or not self.browser.shows_tree or self.page:
             return 0
-        return min(tree.wanted_width, max(12, width * 3 // 10))
+        return min(tree.wanted_width, max(12, width // 3))
 
     def title(self, width: int, height: int) -> list[Line]:
         request, tree = self.browser.catalog.request, self.browser.tree
