@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from docs.make_picture import picture
+from docs.make_picture import PICTURES
 from docs.make_reference import reference
 from docs.transcripts import ROOT, pages, replayed
 from tensorcli.cli.shell_scripts import SCRIPTS
@@ -16,7 +16,7 @@ def _replay(page):
 MAKERS = {
     **{page: partial(_replay, page) for page in pages()},
     ROOT / "docs/commands.md": reference,
-    ROOT / "docs/picture.svg": picture,
+    **{ROOT / "docs" / name: make for name, make in PICTURES.items()},
     ROOT / "completions/tensorcli.bash": partial(SCRIPTS.get, "bash"),
     ROOT / "completions/_tensorcli": partial(SCRIPTS.get, "zsh"),
     ROOT / "completions/tensorcli.fish": partial(SCRIPTS.get, "fish"),

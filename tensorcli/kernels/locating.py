@@ -13,11 +13,11 @@ from tensorcli.kernels.statistics import real_values
 
 
 def is_nan(values: HostArray) -> HostArray:
-    return np.isnan(HOST.widen(values, values.dtype))
+    return np.asarray(np.isnan(HOST.widen(values, values.dtype)))
 
 
 def is_infinite(values: HostArray) -> HostArray:
-    return np.isinf(HOST.widen(values, values.dtype)) & ~is_nan(values)
+    return np.asarray(np.isinf(HOST.widen(values, values.dtype)) & ~is_nan(values))
 
 
 def count_before(region: Region, index: Index) -> int:

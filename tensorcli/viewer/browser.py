@@ -56,6 +56,10 @@ class Browser:
         self._last_pane: TensorPane | None = None
         self._marking: list[Branch] = []
 
+    @property
+    def finding(self) -> Finding | None:
+        return self.findings.get(self.branch) if self.branch else None
+
     def say(self, text: str, *, is_bad: bool = False) -> None:
         self.message = styled(escape(text), BAD if is_bad else WARN)
 
@@ -92,7 +96,7 @@ class Browser:
 
     def follow_cursor(self, at: Index | None = None) -> None:
         """Open what the cursor of the tree is on, and stop the work on what it has left."""
-        branch = self.tree and self.tree.selected
+        branch = self.tree.selected if self.tree else None
         if branch is self.branch and self.pane and at is not None:
             self.pane.place.go(at)
         if branch is self.branch and (self.pane or at is None):

@@ -142,7 +142,8 @@ class Catalog:
         with self._entering:
             workspace = self.run.workspace(self.request.reading, self.request.files)
             self._work = work = self._context.run(self._held.enter_context, workspace)
-        roots, by_entry = [], {}
+        roots = []
+        by_entry: dict[int, Row] = {}
         for listing, rows in self._listings(work):
             entries = list(map(_entry, rows))
             by_entry |= dict(zip(map(id, entries), rows, strict=True))

@@ -27,7 +27,8 @@ def to_index(pane: TensorPane, text: str) -> None:
     for axis, item in enumerate(select(items, tuple(max(span[0], span[-1]) + 1 for span in labels))):
         if isinstance(item, range) and item[:1] == range(1):
             continue
-        if (number := item[0] if isinstance(item, range) and item else item) not in labels[axis]:
+        number = item[0] if isinstance(item, range) and item else item
+        if not isinstance(number, int) or number not in labels[axis]:
             raise TensorError(f"axis {axis} has no {number} among the positions that are selected")
         index[axis] = labels[axis].index(number)
     place.go(tuple(index))
@@ -45,7 +46,7 @@ def _arrive(browser: Browser, pane: TensorPane, what: str, found: Index | Tensor
 def to_extreme(browser: Browser, pane: TensorPane, *, largest: bool) -> None:
     """With both sides on show, the largest is the largest error."""
     if largest and pane.side == "both":
-        finding = browser.branch and browser.findings.get(browser.branch)
+        finding = browser.finding
         if worst := getattr(finding, "worst", ()):
             _arrive(browser, pane, "the worst", worst[0].at)
         else:

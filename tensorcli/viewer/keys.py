@@ -49,7 +49,7 @@ def _hunt(quarry: Quarry, browser: Browser, backwards: bool) -> None:
 
 
 def _infinities(browser: Browser) -> str:
-    stats = getattr(browser.branch and browser.findings.get(browser.branch), "stats", None)
+    stats = getattr(browser.finding, "stats", None)
     return "next Inf" if stats and stats.posinf + stats.neginf else ""
 
 
@@ -82,7 +82,7 @@ def _zoom_words(pane: TensorPane) -> str:
 
 
 def _region_words(browser: Browser) -> str:
-    source = browser.pane and browser.pane.source_side.source
+    source = browser.pane.source_side.source if browser.pane else None
     if source is None or not source.layout.geometry.crops:
         return ""
     return "valid region" if source.region == "full" else "padding"

@@ -14,8 +14,8 @@ class Place:
         # Until the user moves it, a search starts at the tensor's first value, and not after the cursor.
         self.is_chosen = False
         long = [axis for axis, length in enumerate(shape) if length > 1]
-        self.planes: list[tuple[int, ...]] = list(itertools.combinations(long, 2))[::-1]
-        self.planes = self.planes or [tuple(long or range(len(shape))[-1:])]
+        pairs = list(itertools.combinations(long, 2))[::-1]
+        self.planes: list[tuple[int, ...]] = [*pairs] or [tuple(long or range(len(shape))[-1:])]
         # The axes of the rows and the columns; a vector has only the latter, and a scalar neither.
         self.plane = self.planes[0]
 

@@ -167,8 +167,7 @@ class Screen:
         if self.page == "?":
             lines = _help(width)
         else:
-            finding = browser.branch and browser.findings.get(browser.branch)
-            lines = facts.details(browser.console, browser.entries, finding, width)
+            lines = facts.details(browser.console, browser.entries, browser.finding, width)
             lines += self._progress(width, "figures", "facts")
         self._page_top = max(0, min(self._page_top, len(lines) - height))
         self._page_goes_on = self._page_top + height < len(lines)
@@ -187,7 +186,7 @@ class Screen:
                 styled("r reads the file anew.", FAINT),
             ]
         if browser.pane is not None:
-            finding = branch and browser.findings.get(branch)
+            finding = browser.finding
             figures = self._progress(width, "figures") if finding is None else facts.summary(finding, width)
             return browser.pane.lines(figures, width, height, not browser.is_in_tree)
         if branch is not None and "open" not in browser.jobs.running:
