@@ -35,8 +35,9 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
     else:
         share = (np.count_nonzero(should_have_it) + 1) / (expected.size + 1)
         # Among few kinds of value, any failure is likely to have this one. Stretches of them are not.
-        is_in_stretches = count >= EVIDENCE_BITS and int(np.diff(failing).sum()) * 4 <= count
-        is_evidence = (kinds >= 4 or is_in_stretches) and -count * math.log2(share) >= EVIDENCE_BITS
+        is_in_stretches = int(np.diff(failing).sum()) <= max(2, count // 4)
+        is_telling = kinds >= 10 or (is_in_stretches and (kinds >= 4 or count >= EVIDENCE_BITS))
+        is_evidence = is_telling and -count * math.log2(share) >= EVIDENCE_BITS
     if not is_evidence:
         return
     cause = "as if those values were never written"
