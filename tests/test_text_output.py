@@ -131,3 +131,13 @@ def test_a_header_compiles_to_the_same_bits(small_blocks, compiler):
     spelt = (re.sub(r"<U\+(\w+)>", lambda match: chr(int(match[1], 16)), name) for name, _ in arrays)
     expected = b"".join(tensors[name].tobytes() or bytes(4) for name in spelt)
     assert subprocess.run(["./main"], capture_output=True, check=True).stdout == expected
+
+
+@pytest.mark.parametrize("name", ["o.txt", "o.h"])
+def test_an_archive_that_has_such_a_name_is_added_to(cli, name):
+    np.save("a.npy", [1, 2])
+    with open(name, "wb") as file:
+        np.savez(file, kept=[3])
+    cli("copy", "a.npy", f"{name}:added", "--force")
+    with np.load(name) as archive:
+        assert {key: list(archive[key]) for key in archive} == {"kept": [3], "added": [1, 2]}
