@@ -1,7 +1,10 @@
-"""Text, C headers, classic netCDF and MATLAB give the same results on every engine."""
+"""Text, C headers, classic netCDF, MATLAB, zips and folders give the same results on every engine."""
 
+import shutil
+import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -35,3 +38,21 @@ def test_reading_and_writing(cli, engine, monkeypatch):
     cli("copy", "a.csv", "here.h")
     cli("copy", "a.csv", "there.h", "--memory", "16K", *engine)
     assert Path("there.h").read_text() == Path("here.h").read_text().replace("HERE", "THERE")
+
+
+def test_zips_folders_and_shards(cli, engine):
+    zarr = pytest.importorskip("zarr")
+    values = np.arange(60.0).reshape(6, 10)
+    zarr.create_array("a.zarr", data=values, chunks=(2, 5))
+    Path("in").mkdir()
+    shutil.make_archive("in/store.zarr", "zip", "a.zarr")
+    with h5py.File("model.weights.h5", "w") as file:
+        file["v"] = values
+    with zipfile.ZipFile("in/model.keras", "w") as archive:
+        archive.write("model.weights.h5")
+    np.save("in/plain.npy", values)
+    index = "shards/model.safetensors.index.json"
+    cli("transform", "in/", "--expr", "2 * x", "-o", index, "--shard-size", "1K", "--memory", "16K", *engine)
+    cli("transform", index, "--expr", "x + 1", "-o", "out/", "--memory", "16K", *engine)
+    for name in ("store", "model/v", "plain"):
+        np.testing.assert_array_equal(np.load(f"out/{name}.npy"), 2 * values + 1)
