@@ -8,7 +8,7 @@ from tensorcli.core.address import ancestors, natural_key
 from tensorcli.core.disk import Scratch
 from tensorcli.core.dtypes import DType, dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
+from tensorcli.core.nodes import Attrs, Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import GroupSpec, Holds, Sink, Spec, TensorSpec
@@ -153,6 +153,17 @@ class OneTensorFile(FileContainer):
         yield self.node
 
 
+class PlainRoot(GroupNode):
+    """A file's root group, with attributes that were read along with its header."""
+
+    def __init__(self, container: Container, attrs: Attrs) -> None:
+        super().__init__(container, "")
+        self._attrs = attrs
+
+    def attrs(self) -> Attrs:
+        return self._attrs
+
+
 class FlatContainer(FileContainer):
     """A file that is a list of tensors; slashes in their names imply the groups."""
 
@@ -208,7 +219,7 @@ class FileSink(Sink):
     def would_lose(self, path: str) -> TensorError:
         """For a folder that is to be replaced, and has something in it that this format never writes."""
         return TensorError(
-            f"replacing {self.path} would delete {path}, which is no part of {self.format}",
+            f"replacing {self.path} would delete {path}, which tensorcli would not have written there",
             "Move that away, or choose another name.",
         )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from tensorcli.core.facts import AxisNames
-from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage
-from tensorcli.formats.base import FlatContainer, PlainTensorNode, ReadContext
+from tensorcli.core.nodes import Attrs, Container, Storage
+from tensorcli.formats.base import FlatContainer, PlainRoot, PlainTensorNode, ReadContext
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.netcdf.header import Header, Variable, read_header
 from tensorcli.storage.file_array import FileArray
@@ -60,18 +60,11 @@ class NetcdfVariable(PlainTensorNode):
         return tuple(dimension.name for dimension in self._variable.dimensions) or None
 
 
-class _Root(GroupNode):
-    container: "NetcdfFile"
-
-    def attrs(self) -> Attrs:
-        return self.container.header.attrs
-
-
 class NetcdfFile(FlatContainer):
     def __init__(self, source: ByteSource, header: Header) -> None:
         super().__init__(source.label)
         self.header = header
-        self.root = _Root(self, "")
+        self.root = PlainRoot(self, header.attrs)
         names = addressable_names((variable.name for variable in header.variables), source.label)
         nodes = (NetcdfVariable(self, names[each.name], source, each) for each in header.variables)
         self.list_tensors({node.name: node for node in nodes}, in_creation_order=True)

@@ -5,9 +5,9 @@ from functools import cached_property
 from tensorcli.core.address import normal_name
 from tensorcli.core.dtypes import PACKED_TYPES, DType
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
+from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.tensor import Source
-from tensorcli.formats.base import FlatContainer, OneTensorFile, ReadContext
+from tensorcli.formats.base import FlatContainer, OneTensorFile, PlainRoot, ReadContext
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.onnx.model import ModelParser
 from tensorcli.formats.onnx.tensors import DATA_TYPE, Described, TensorParser
@@ -39,19 +39,10 @@ class _Tensor(TensorNode):
         return self._tensor.open()
 
 
-class _Root(GroupNode):
-    def __init__(self, container: Container, attrs: Attrs) -> None:
-        super().__init__(container, "")
-        self._attrs = attrs
-
-    def attrs(self) -> Attrs:
-        return self._attrs
-
-
 class Model(FlatContainer):
     def __init__(self, path: str, parsed: ModelParser) -> None:
         super().__init__(path)
-        self.root = _Root(self, parsed.attrs)
+        self.root = PlainRoot(self, parsed.attrs)
         names = addressable_names(parsed.tensors, path)
         tensors = {name: _Tensor(self, name, parsed.tensors[key]) for key, name in names.items()}
         self.list_tensors(tensors, in_creation_order=True)

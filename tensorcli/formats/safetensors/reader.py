@@ -15,10 +15,10 @@ from tensorcli.core.layout import (
     load_layout,
     versioned_object,
 )
-from tensorcli.core.nodes import Attrs, Container, GroupNode, Storage, TensorNode
+from tensorcli.core.nodes import Attrs, Container, Storage, TensorNode
 from tensorcli.core.regions import check_rank
 from tensorcli.core.urls import plain_path
-from tensorcli.formats.base import FlatContainer, ReadContext
+from tensorcli.formats.base import FlatContainer, PlainRoot, ReadContext
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.safetensors.header import (
     read_header,
@@ -90,21 +90,12 @@ class StoredTensor(TensorNode):
         return load_layout({"version": LAYOUT_VERSION, **stored} if isinstance(stored, dict) else stored)
 
 
-class _Root(GroupNode):
-    def __init__(self, container: Container, attrs: Attrs) -> None:
-        super().__init__(container, "")
-        self._attrs = attrs
-
-    def attrs(self) -> Attrs:
-        return self._attrs
-
-
 class Checkpoint(FlatContainer):
     """`only_shard` is None for an index."""
 
     def __init__(self, path: str, homes: Mapping[str, Shard], attrs: Attrs, only_shard: Shard | None) -> None:
         super().__init__(path)
-        self.root = _Root(self, attrs)
+        self.root = PlainRoot(self, attrs)
         self.only_shard = only_shard
         self.framework = attrs.get("format")
         names = addressable_names(homes, path)
