@@ -3,31 +3,71 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 
 # The attribute that states each part of `Packing`.
-_PACKING_KEYS = ("_FillValue", "scale_factor", "add_offset", "_Unsigned")
+_PACKING_KEYS = (
+    "_FillValue",
+    "missing_value",
+    "valid_range",
+    "valid_min",
+    "valid_max",
+    "scale_factor",
+    "add_offset",
+    "_Unsigned",
+)
 PACKING_ATTRS = frozenset(_PACKING_KEYS)
 
-AxisNames = tuple[str | None, ...]
+# What netCDF reads where nothing was written, in a variable with no `_FillValue`.
+NETCDF_FILLS: Mapping[str, int | float] = {
+    "int8": -127,
+    "uint8": 255,
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "uint32": 4294967295,
+    "int64": -9223372036854775806,
+    "uint64": 18446744073709551614,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
 
 
 class Packing(NamedTuple):
     """netCDF's conventions for missing and packed values, as the file states them. `--decode` checks them."""
 
+    fill_value: Any = None
     missing_value: Any = None
+    valid_range: Any = None
+    valid_min: Any = None
+    valid_max: Any = None
     scale_factor: Any = None
     add_offset: Any = None
     unsigned: Any = None
+    # Whether the type's value in `NETCDF_FILLS` stands in for a `fill_value` that is not stated.
+    has_default_fill: bool = False
 
     @classmethod
-    def from_attrs(cls, attrs: Mapping[str, Any]) -> "Packing":
-        return cls._make(map(attrs.get, _PACKING_KEYS))
+    def from_attrs(cls, attrs: Mapping[str, Any], *, has_default_fill: bool = False) -> "Packing":
+        return cls._make([*map(attrs.get, _PACKING_KEYS), has_default_fill])
+
+    def fill_as(self, dtype: DType) -> HostArray | None:
+        """`fill_value` as a 0-d array of a type of real numbers, if it is one number that this holds."""
+        stated = np.asarray(self.fill_value)
+        if stated.size != 1 or stated.dtype.kind not in "iuf":
+            return None
+        with np.errstate(all="ignore"):
+            fill = stated.reshape(()).astype(dtype)
+        return fill if dtype.kind == "f" or fill.item() == stated.item() else None
 
     def to_attrs(self) -> dict[str, Any]:
-        return {key: part for key, part in zip(_PACKING_KEYS, self, strict=True) if part is not None}
+        return {key: part for key, part in zip(_PACKING_KEYS, self, strict=False) if part is not None}
 
 
 class Role(NamedTuple):
@@ -67,9 +107,5 @@ class Facts(NamedTuple):
     packing: Packing = Packing()
     # The names that the type gives to values, as an enum does, and its `Role`. They are only compared.
     labels: tuple[object, ...] = ()
-
-    def names_along(self, axes: Sequence[int | None]) -> AxisNames | None:
-        """The axis names of a tensor whose axes run along these ones; None is a new axis."""
-        known = self.axis_names or ()
-        names = tuple(None if axis is None or axis >= len(known) else known[axis] for axis in axes)
-        return names if any(names) else None
+    # The axes that the file lets grow, such as netCDF's record dimension.
+    unlimited_axes: tuple[int, ...] = ()

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import PACKING_ATTRS, AxisNames, Facts, Packing
+from tensorcli.core.facts import PACKING_ATTRS, Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
@@ -76,13 +77,19 @@ class Node:
         """The attributes, without the stored layout. One that cannot be read is `Unreadable`."""
         return {}
 
+    def portable_attrs(self) -> Attrs:
+        """What the attributes mean in any format: `_FillValue` as a number, and no record of the axes."""
+        return self.attrs()
+
     def as_stored(self) -> "Node":
         """The node as its own file has it, which for a file in a folder is under another name."""
         return self
 
 
 class GroupNode(Node):
-    pass
+    def dimensions(self) -> list[Dimension]:
+        """The axes that it declares for the tensors in and below it, where the format does that."""
+        return []
 
 
 class LinkNode(Node):
@@ -121,6 +128,8 @@ class TensorNode(Node, ABC):
     labels: tuple[object, ...] = ()
     # The axes that the file lets grow, such as netCDF's record dimension.
     unlimited_axes: tuple[int, ...] = ()
+    # Whether it only stands for an axis that has no coordinate, and holds no data.
+    is_placeholder = False
 
     @abstractmethod
     def storage(self) -> Storage: ...
@@ -140,12 +149,17 @@ class TensorNode(Node, ABC):
     def axis_names(self) -> AxisNames | None:
         return None
 
+    def attached_coordinates(self) -> dict[str, list[str]]:
+        """For each named axis, the tensors that the file itself ties to it, whatever they are called."""
+        return {}
+
     def packing(self) -> Packing:
         return Packing.from_attrs(self.some_attrs(PACKING_ATTRS))
 
     def facts(self) -> Facts:
         """All that the file states. Each part has a method of its own too, since some cost a read."""
-        return Facts(self.shape, self.dtype, self.layout(), self.axis_names(), self.packing(), self.labels)
+        names, packing = self.axis_names(), self.packing()
+        return Facts(self.shape, self.dtype, self.layout(), names, packing, self.labels, self.unlimited_axes)
 
     def check_layout(self) -> None:
         """A TensorError if the stored layout is damaged, or does not fit the tensor."""

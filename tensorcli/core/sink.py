@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from tensorcli.core.axes import Dimension
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType
@@ -46,6 +47,8 @@ class TensorSpec(NamedTuple):
     changed_attrs: frozenset[str] = frozenset()
     # The `Container.framework` of the file that the values are copied or computed from.
     framework: str | None = None
+    # Whether it is a variable of a data set, whose axes are shared with others of the same name.
+    is_variable: bool = False
 
     def made_from(self, node: TensorNode) -> "TensorSpec":
         return self._replace(framework=node.as_stored().container.framework)
@@ -64,6 +67,9 @@ class GroupSpec(NamedTuple):
     name: str
     attrs: Attrs
     origin: GroupNode
+    # The axes that it declares, whether or not a tensor has them. The lengths of those that do count first.
+    dimensions: Sequence[Dimension] = ()
+    changed_attrs: frozenset[str] = frozenset()
 
 
 class LinkSpec(NamedTuple):
@@ -127,6 +133,8 @@ class Holds(NamedTuple):
     links: bool = False
     # Whether it holds only colours, as uint8 by row, column and channel, so that a tensor is drawn for it.
     pictures: bool = False
+    # The names of axes.
+    axes: bool = False
 
 
 class Sink(ABC):
@@ -141,6 +149,8 @@ class Sink(ABC):
     holds: Holds
     # The destination as it is now, if it exists and is of this format.
     existing: Container | None = None
+    # Whether every tensor in it is a variable of a data set, so that even a lone one brings its coordinates.
+    is_data_set = False
 
     def refusal(self, spec: TensorSpec) -> str | None:
         """Why this format cannot hold the tensor, if it cannot."""

@@ -177,7 +177,14 @@ class Files:
             named = found if named is table.TEXT or named.reader is None else named
         if options.is_removing:
             return _output_format(path, recognition.input_format(old, NO_RAW_OPTIONS)), None
-        # A .mat, .nc or .ckpt may be HDF5, which can be written though what its suffix names cannot.
+        if named is table.NETCDF and found is table.CLASSIC_NETCDF and not options.overwrite:
+            raise TensorError(
+                f"{path} is classic netCDF, which tensorcli reads, but does not write into",
+                "Write a new file, or replace all of this one by netCDF-4 with --overwrite.",
+            )
+        if named is table.NETCDF and found is table.HDF5 and not options.overwrite:
+            named = found
+        # A .mat or .ckpt may be HDF5, which can be written though what its suffix names cannot.
         chosen = _output_format(path, named if named and named.writer else found or named)
         if chosen.is_folder:
             raise TensorError(

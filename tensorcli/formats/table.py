@@ -80,8 +80,30 @@ ZARR = Format(
     None,
     reader="zarr.reader",
     writer="zarr.writer",
-    holds=Holds(names=True, layouts=True),
+    holds=Holds(names=True, layouts=True, axes=True),
     is_folder=True,
+)
+HDF5 = Format(
+    "HDF5",
+    (".h5", ".hdf5"),
+    signatures.is_hdf5,
+    reader="hdf5.read.container",
+    writer="hdf5.write.writer",
+    holds=Holds(names=True, layouts=True, links=True, axes=True),
+    other_suffixes=(".hdf", ".he5", ".h5ad", ".mat"),
+    overrides_raw=True,
+)
+# Its files are HDF5, and are recognised as that.
+NETCDF = Format(
+    "netCDF-4", (".nc", ".nc4"), None, HDF5.reader, HDF5.writer, Holds(names=True, layouts=True, axes=True)
+)
+CLASSIC_NETCDF = Format(
+    "classic netCDF",
+    (".cdf",),
+    starts_with(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+    reader="netcdf.reader",
+    holds=Holds(names=True),
+    other_suffixes=(".nc",),
 )
 TEXT = Format(
     "text",
@@ -136,16 +158,8 @@ FORMATS = (
         overrides_raw=True,
         makes_folder=True,
     ),
-    Format(
-        "HDF5",
-        (".h5", ".hdf5"),
-        signatures.is_hdf5,
-        reader="hdf5.read.container",
-        writer="hdf5.write.writer",
-        holds=Holds(names=True, layouts=True, links=True),
-        other_suffixes=(".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".mat"),
-        overrides_raw=True,
-    ),
+    HDF5,
+    NETCDF,
     ZARR,
     Format(
         "GGUF",
@@ -164,13 +178,7 @@ FORMATS = (
         trusts_suffix=True,
         resemblance=signatures.resembles_onnx,
     ),
-    Format(
-        "classic netCDF",
-        (".nc", ".cdf"),
-        starts_with(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
-        reader="netcdf.reader",
-        holds=Holds(names=True),
-    ),
+    CLASSIC_NETCDF,
     Format(
         "MATLAB",
         (".mat",),

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.address import join_name, relative_name
 from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import AxisNames, Facts, Packing
+from tensorcli.core.facts import Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.tensor import Source
@@ -16,12 +17,18 @@ class _Mounted(Node):
     def attrs(self) -> Attrs:
         return self.inner.attrs()
 
+    def portable_attrs(self) -> Attrs:
+        return self.inner.portable_attrs()
+
     def as_stored(self) -> Node:
         return self.inner
 
 
 class _MountedGroup(_Mounted, GroupNode):
     inner: GroupNode
+
+    def dimensions(self) -> list[Dimension]:
+        return self.inner.dimensions()
 
 
 class _MountedLink(_Mounted, LinkNode):
@@ -36,7 +43,7 @@ class _MountedTensor(_Mounted, TensorNode):
         self.inner = inner
         self.shape, self.dtype, self.type_name = inner.shape, inner.dtype, inner.type_name
         self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
-        self.unlimited_axes = inner.unlimited_axes
+        self.unlimited_axes, self.is_placeholder = inner.unlimited_axes, inner.is_placeholder
 
     def storage(self) -> Storage:
         return self.inner.storage()
@@ -53,6 +60,11 @@ class _MountedTensor(_Mounted, TensorNode):
 
     def axis_names(self) -> AxisNames | None:
         return self.inner.axis_names()
+
+    def attached_coordinates(self) -> dict[str, list[str]]:
+        root = self.name.removesuffix(self.inner.name)
+        attached = self.inner.attached_coordinates()
+        return {axis: [root + name for name in names] for axis, names in attached.items()}
 
     def packing(self) -> Packing:
         return self.inner.packing()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.core.axes import Dimension
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
@@ -16,12 +17,6 @@ _MAX_RANK = 1024
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 # By their codes, from 1. Those after the sixth are in CDF-5 only.
 _TYPES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
-
-
-class Dimension(NamedTuple):
-    name: str
-    length: int
-    is_unlimited: bool
 
 
 class Variable(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tensorcli.core.facts import AxisNames
+from tensorcli.core.axes import AxisNames, Dimension
+from tensorcli.core.facts import Packing
 from tensorcli.core.nodes import Attrs, Container, Storage
 from tensorcli.formats.base import FlatContainer, PlainRoot, PlainTensorNode, ReadContext
 from tensorcli.formats.members import addressable_names
@@ -56,15 +57,25 @@ class NetcdfVariable(PlainTensorNode):
     def attrs(self) -> Attrs:
         return self._variable.attrs
 
+    def packing(self) -> Packing:
+        return Packing.from_attrs(self.attrs(), has_default_fill=True)
+
     def axis_names(self) -> AxisNames | None:
         return tuple(dimension.name for dimension in self._variable.dimensions) or None
+
+
+class _Root(PlainRoot):
+    container: "NetcdfFile"
+
+    def dimensions(self) -> list[Dimension]:
+        return self.container.header.dimensions
 
 
 class NetcdfFile(FlatContainer):
     def __init__(self, source: ByteSource, header: Header) -> None:
         super().__init__(source.label)
         self.header = header
-        self.root = PlainRoot(self, header.attrs)
+        self.root = _Root(self, header.attrs)
         names = addressable_names((variable.name for variable in header.variables), source.label)
         nodes = (NetcdfVariable(self, names[each.name], source, each) for each in header.variables)
         self.list_tensors({node.name: node for node in nodes}, in_creation_order=True)

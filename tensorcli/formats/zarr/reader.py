@@ -8,7 +8,9 @@ from functools import cached_property
 from tensorcli.core.address import STDIO, absolute, is_pattern, join_name, natural_key
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import AxisNames
+from tensorcli.core.axes import AxisNames
+from tensorcli.core.facts import Packing
+from tensorcli.formats.zarr.attributes import AXIS_NAMES, meant_attrs
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.urls import plain_path
@@ -97,12 +99,17 @@ class ArrayNode(TensorNode):
         hidden = (LAYOUT_KEY, DTYPE_KEY) if is_narrow else (LAYOUT_KEY,)
         return {key: value for key, value in self.document["attributes"].items() if key not in hidden}
 
+    def portable_attrs(self) -> Attrs:
+        return meant_attrs(self.attrs(), self.document, self.dtype)
+
+    def packing(self) -> Packing:
+        return Packing.from_attrs(self.portable_attrs())
+
     def axis_names(self) -> AxisNames | None:
-        # Version 2 has no place for them, so xarray keeps them in an attribute.
-        names = self.document.get("dimension_names") or self.document["attributes"].get("_ARRAY_DIMENSIONS")
+        names = self.document.get("dimension_names") or self.document["attributes"].get(AXIS_NAMES)
         if not isinstance(names, list) or len(names) != len(self.shape or ()):
             return None
-        return tuple(name if isinstance(name, str) else None for name in names)
+        return tuple(name if isinstance(name, str) else None for name in names) if any(names) else None
 
     def layout(self) -> Layout:
         attrs = self.document["attributes"]

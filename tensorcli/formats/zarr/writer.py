@@ -15,6 +15,8 @@ import numcodecs
 import numpy as np
 from zarr.dtype import VariableLengthUTF8, data_type_registry
 
+from tensorcli.core.axes import without_scale_attrs
+from tensorcli.formats.zarr.attributes import json_attrs, json_value, xarray_attrs
 from tensorcli.core import interrupts
 from tensorcli.core.address import ancestors
 from tensorcli.core.backend import HostArray
@@ -64,29 +66,12 @@ def _fixed_size_type(stored: DType) -> Any:
     return found if found.to_native_dtype() == stored else None
 
 
-def _json_value(value: Any) -> Any:
-    """An attribute as JSON has it; a ValueError if it has no such thing."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.astype(np.float64).tolist() if is_extension_float(value.dtype) else value.tolist()
-    if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
-    if isinstance(value, dict):
-        return {str(key): _json_value(item) for key, item in value.items()}
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, int | float | None) or (isinstance(value, str) and is_unicode(value)):
-        return value
-    raise ValueError(value)
-
-
-def _json_attrs(attrs: Attrs) -> Document:
-    held = {}
-    for key, value in attrs.items():
-        try:
-            held[_json_value(key)] = _json_value(value)
-        except ValueError:
-            continue
-    return held
+def _attrs_to_store(spec: TensorSpec | GroupSpec) -> Attrs:
+    if isinstance(spec, GroupSpec) or spec.dtype is None:
+        return spec.attrs
+    if spec.facts.axis_names or (spec.is_variable and not spec.shape):
+        return xarray_attrs(without_scale_attrs(spec.attrs), spec.dtype)
+    return spec.attrs
 
 
 def _chunks(spec: TensorSpec, shape: Shape, itemsize: int, *, is_alone: bool) -> Shape:
@@ -159,7 +144,7 @@ class _ChunkWriter:
         if not self.stored.hasobject:
             return bytes_of(packed(values, self.stored))
         try:
-            texts = [_json_value(text) for text in values.flat]
+            texts = [json_value(text) for text in values.flat]
         except ValueError as error:
             raise TensorError(f"{self.label}: a string is not UTF-8, which those of Zarr must be") from error
         return numcodecs.VLenUTF8().encode(np.array(texts, object))
@@ -188,10 +173,13 @@ class Writer(FileSink):
             self._require_only_nodes(self.path)
         tensors = tensor_specs(specs)
         self._is_alone = len(tensors) == 1
-        self._attrs = {
-            spec.name: _json_attrs(spec.attrs) for spec in specs if isinstance(spec, TensorSpec | GroupSpec)
-        }
-        note_lost_attrs(specs, self.format, lambda spec, key: key in self._attrs[spec.name])
+        described = [
+            spec._replace(attrs=_attrs_to_store(spec))
+            for spec in specs
+            if isinstance(spec, TensorSpec | GroupSpec)
+        ]
+        self._attrs = {spec.name: json_attrs(spec.attrs) for spec in described}
+        note_lost_attrs(described, self.format, lambda spec, key: key in self._attrs[spec.name])
         groups = self._groups(specs)
         self._folder = self.transaction.fresh_folder(least_room(tensors))
         for name in groups:
@@ -273,6 +261,9 @@ class Writer(FileSink):
         )
         if has_same_type and dtype.kind in "iuf" and old.get("fill_value") is not None:
             document["fill_value"] = old["fill_value"]
+        elif dtype.kind in "iuf" and (fill := spec.facts.packing.fill_as(dtype)) is not None:
+            # What another program adds to the array, and does not write, is then missing and not zero.
+            document["fill_value"] = kind.to_json_scalar(fill[()], zarr_format=3)
         if spec.facts.axis_names:
             document["dimension_names"] = spec.facts.axis_names
         folder, label = self._describe(spec.name, document), f"{self.path}:{spec.name}"

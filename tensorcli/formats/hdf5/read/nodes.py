@@ -10,10 +10,15 @@ from typing import Literal
 import numpy as np
 from h5py import h5d
 
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import DType
+from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.address import normal_name
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import AxisNames
+from tensorcli.core.axes import AxisNames, Dimension, as_text, without_scale_attrs
+from tensorcli.core.facts import PACKING_ATTRS, Packing
+from tensorcli.formats.hdf5.read import dimensions
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.notes import note
@@ -75,12 +80,29 @@ class Hdf5Object(Node):
     def attrs(self) -> Attrs:
         return self._read_attrs(name for name in self.attribute_names if name != LAYOUT_KEY)
 
+    @cached_property
+    def has_scale_attrs(self) -> bool:
+        return dimensions.SCALES in self.attribute_names or "CLASS" in self.attribute_names
+
+    @cached_property
+    def is_in_netcdf(self) -> bool:
+        with self.file.reading(f"{self.file.label}: its attributes cannot be read"):
+            return dimensions.is_netcdf(self.file, has_scales=self.has_scale_attrs)
+
+    def portable_attrs(self) -> Attrs:
+        attrs = self.attrs()
+        return dimensions.netcdf_attrs(attrs) if attrs and self.is_in_netcdf else attrs
+
 
 class Hdf5Group(Hdf5Object, GroupNode):
     @cached_property
     def datatypes(self) -> dict[str, Hdf5Object]:
         """The committed datatypes in it, by their last name, once it has been walked."""
         return {}
+
+    def dimensions(self) -> list[Dimension]:
+        with self.file.reading(f"{self.address} cannot be listed"):
+            return dimensions.dimensions_in(self.item(), self.file) if self.is_in_netcdf else []
 
 
 class ExternalLink(LinkNode):
@@ -136,6 +158,18 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             self.offset = item.get_offset() if is_allocated else None
         if matlab.EMPTY in self.attribute_names:
             self._read_matlab_shape(item)
+        # A netCDF variable may be longer than it is stored.
+        self.stored_shape = self.shape
+        self.is_placeholder = "NAME" in self.attribute_names and dimensions.is_placeholder(item, self.file)
+        if self.chunks is not None:
+            self.unlimited_axes = dimensions.unlimited_axes(item)
+        if self.unlimited_axes and self.has_scale_attrs and not within and self._is_netcdf_variable:
+            self.shape = dimensions.record_shape(item, self.file) + element.axes
+
+    @property
+    def _is_netcdf_variable(self) -> bool:
+        numbered = (dimensions.NETCDF_ID, dimensions.NETCDF_IDS)
+        return any(key in self.attribute_names for key in numbered) or self.is_in_netcdf
 
     def _virtual_extent(self, item: Id, creation: Id) -> Shape | None:
         if can_grow(item, creation):
@@ -193,22 +227,24 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
     def some_attrs(self, names: frozenset[str]) -> Attrs:
         return self._read_attrs(name for name in self.attribute_names if name in names)
 
+    @cached_property
+    def _axes(self) -> list[dimensions.StoredAxis]:
+        if not (self.shape and (self.has_scale_attrs or dimensions.LABELS in self.attribute_names)):
+            return []
+        with self.file.reading(f"{self.address}: its attributes cannot be read"):
+            return dimensions.stored_axes(self.item(), self.stored_name, self.file, len(self.shape))
+
     def axis_names(self) -> AxisNames | None:
-        """An axis is called by its label, or else after the first dimension scale that is attached to it."""
-        attrs = self.some_attrs(frozenset({"DIMENSION_LABELS", "DIMENSION_LIST"}))
-        if not attrs:
-            return None
-        labels, scales = (
-            dict(enumerate(np.ravel(attrs.get(key, [])))) for key in ("DIMENSION_LABELS", "DIMENSION_LIST")
-        )
+        return names if any(names := tuple(axis.name for axis in self._axes)) else None
 
-        def name(axis: int) -> str | None:
-            if isinstance(label := labels.get(axis), str) and label:
-                return label
-            attached = (each for each in np.ravel(scales.get(axis, [])) if isinstance(each, StoredReference))
-            return next((str(scale.target).rpartition("/")[2] for scale in attached), None)
+    def attached_coordinates(self) -> dict[str, list[str]]:
+        return {} if self.is_elsewhere else {axis.name: axis.scales for axis in self._axes if axis.name}
 
-        return tuple(map(name, range(len(self.shape or ()))))
+    def packing(self) -> Packing:
+        # Bytes are too few to spare one, unless the file says that it fills them.
+        may_fill = self.has_fill_value or (self.dtype is not None and self.dtype.itemsize > 1)
+        attrs = self.some_attrs(PACKING_ATTRS)
+        return Packing.from_attrs(attrs, has_default_fill=may_fill and self._is_netcdf_variable)
 
     def layout(self) -> Layout:
         if LAYOUT_KEY not in self.attribute_names:
@@ -216,6 +252,20 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         return load_layout(self._read_attrs([LAYOUT_KEY])[LAYOUT_KEY])
 
     def open(self) -> Source:
+        stored = self._open_stored()
+        if self.shape is None or self.shape == self.stored_shape:
+            return stored
+        with self.file.reading("its fill value cannot be read"):
+            return dimensions.WithUnwrittenRecords(stored, self.shape, self._unwritten_value(stored.dtype))
+
+    def _unwritten_value(self, dtype: DType) -> HostArray:
+        if dtype.hasobject:
+            return np.array(as_text(self.packing().fill_value) or "", dtype)
+        if not self.has_fill_value and dtype.name in NETCDF_FILLS:
+            return np.array(NETCDF_FILLS[dtype.name], dtype)
+        return fill_value(self.item(), self.element)
+
+    def _open_stored(self) -> Source:
         if matlab.CLASS in self.attribute_names and len(self.shape or ()) > 1 and self.file.is_matlab:
             matlab.note_reversed_axes()
         if self.is_matlab_empty:
@@ -237,7 +287,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.chunks is None:
             source = DatasetSource(place, self.shape, self.element)
         else:
-            source = ChunkedSource(place, self.shape, self.element, self.pipeline, self.chunks)
+            source = ChunkedSource(place, self.stored_shape or (), self.element, self.pipeline, self.chunks)
         source.measure_objects()
         return source
 

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
+from tensorcli.core.backend import HostArray
+from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
@@ -23,7 +25,9 @@ def without_array(stored: Id) -> Id:
 
 def _max_shape(spec: TensorSpec, shape: Shape) -> Shape:
     """An axis that could grow still can."""
-    if (origin := hdf5_origin(spec)) is None or origin.is_matlab_empty:
+    unlimited = spec.facts.unlimited_axes
+    shape = tuple(h5s.UNLIMITED if axis in unlimited else length for axis, length in enumerate(shape))
+    if (origin := hdf5_origin(spec)) is None or origin.is_matlab_empty or spec.is_variable:
         return shape
     space = stored_space(item := origin.item(), item.get_create_plist())
     limits = dict(enumerate(space.get_simple_extent_dims(maxdims=True)))
@@ -59,10 +63,22 @@ def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
     return creation
 
 
+def _netcdf_fill(spec: TensorSpec, plan: Plan, dtype: DType) -> HostArray | None:
+    """Records that are added to the file later, and not written, must read as missing."""
+    if not spec.is_variable or dtype.name not in NETCDF_FILLS or (plan.keeps_type and spec.facts.labels):
+        return None
+    fill = spec.facts.packing.fill_as(dtype)
+    if fill is None and dtype.itemsize > 1 and (spec.facts.unlimited_axes or not spec.verbatim):
+        return np.array(NETCDF_FILLS[dtype.name], dtype)
+    return fill
+
+
 def create_dataset(group: Id, last: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
     assert spec.shape is not None and spec.dtype is not None
     shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]
     creation = _with_fill_value(hdf5_origin(spec), plan, spec.dtype)
+    if (fill := _netcdf_fill(spec, plan, spec.dtype)) is not None:
+        creation.set_fill_value(fill)
     # Workers write all of a plain stretch, so it needs a place at once and no filling.
     is_stretch = plan.chunks is None and describe(stored).plain and math.prod(shape) > 0
     if plan.chunks is not None:

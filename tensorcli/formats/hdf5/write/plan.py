@@ -75,7 +75,7 @@ def _takes_as_is(spec: TensorSpec, origin: Hdf5Tensor) -> bool:
         return True
     if not spec.verbatim or not _has_same_dtype(spec, origin) or spec.chunks or spec.compression:
         return False
-    if origin.lies_outside or origin.element.has_references:
+    if origin.lies_outside or origin.element.has_references or origin.shape != origin.stored_shape:
         return False
     # The library's copy of a variable-length fill value still points into the old file.
     if origin.has_fill_value and origin.element.dtype.hasobject:
@@ -103,7 +103,8 @@ def _origin_pipeline(spec: TensorSpec) -> Pipeline:
     if spec.origin is None or carried.codec == "none":
         return ()
     shuffle = (Filter(filters.SHUFFLE),) * ("shuffle" in spec.origin.storage().remarks)
-    return shuffle + (_compressor(carried) if carried.codec in _CODECS else (_GZIP,))
+    # Any other codec would need a plug-in, which plain h5py and netCDF4 lack.
+    return shuffle + (_compressor(carried) if carried.codec == "gzip" else (_GZIP,))
 
 
 def _with_compressor(pipeline: Pipeline, compressor: Pipeline) -> Pipeline:
@@ -170,7 +171,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
         and (spec.verbatim or all(map(int.__le__, chunks or (), shape)))
     )
     pipeline, remark = _pipeline(spec, dtype, is_alike=is_alike)
-    if chunks is None and pipeline:
+    if chunks is None and (pipeline or spec.facts.unlimited_axes):
         chunks = default_chunks(shape[:rank], math.prod(element_axes) * dtype.itemsize)
     if chunks is not None:
         chunks = chunks[:rank] + element_axes

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5ds, h5g, h5r
 
+from tensorcli.formats.hdf5.read.dimensions import LABELS, NETCDF_ID, NETCDF_IDS, SCALES, USERS
 from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
@@ -19,10 +20,8 @@ from tensorcli.formats.hdf5.write.attributes import remove_attribute
 from tensorcli.formats.hdf5.write.metadata import note_names
 from tensorcli.formats.hdf5.write.plan import hdf5_origin, origin_axes
 
-_SCALES, _USERS, _LABELS = "DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"
-_NETCDF_ID, _NETCDF_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
-_ALL = frozenset({_SCALES, _USERS, _LABELS, _NETCDF_ID, _NETCDF_IDS, "CLASS"})
-SCALE_LISTS = frozenset({_SCALES, _USERS})
+_ALL = frozenset({SCALES, USERS, LABELS, NETCDF_ID, NETCDF_IDS, "CLASS"})
+SCALE_LISTS = frozenset({SCALES, USERS})
 
 
 class _Copy:
@@ -58,7 +57,7 @@ class Scales:
             if hdf5_origin(spec) is None and not _ALL.isdisjoint(spec.attrs):
                 # Without the lists, which no other format holds, netCDF would take the wrong dimensions.
                 was_scale = str(spec.attrs.get("CLASS")) == "DIMENSION_SCALE"
-                stale = (_NETCDF_ID, _NETCDF_IDS, *("CLASS", "NAME") * was_scale)
+                stale = (NETCDF_ID, NETCDF_IDS, *("CLASS", "NAME") * was_scale)
                 self.changes[spec.name] = dict.fromkeys(stale)
         # The new axis, by the dataset, its old axis, and the scale.
         self._attached: dict[tuple[Identity, int, Identity], int] = {}
@@ -67,7 +66,7 @@ class Scales:
             int(number)
             for copy in self._copies.values()
             if is_new_file and copy.is_scale and copy.keeps_axes
-            for number in np.ravel(copy.attrs.get(_NETCDF_ID, ()))
+            for number in np.ravel(copy.attrs.get(NETCDF_ID, ()))
         }
         for identity, copy in self._copies.items():
             self._list_users(identity, copy)
@@ -83,7 +82,7 @@ class Scales:
 
     def _attach(self, identity: Identity, copy: _Copy) -> bool:
         """Whether the dataset keeps all its scales."""
-        old = copy.array(_SCALES)
+        old = copy.array(SCALES)
         if old is None or not all(isinstance(scales, np.ndarray) for scales in old):
             return True
         if len(old) > len(copy.old_shape) or not len(old):
@@ -99,30 +98,30 @@ class Scales:
                 ]
                 attached.update({(identity, old_axis, scale.identity): axis for scale in new[axis]})
         # netCDF cannot open a variable that has scales on only some of its axes.
-        if not {_NETCDF_ID, _NETCDF_IDS}.isdisjoint(copy.attrs) and not all(map(len, new)):
+        if not {NETCDF_ID, NETCDF_IDS}.isdisjoint(copy.attrs) and not all(map(len, new)):
             attached = {}
         self._attached.update(attached)
         is_whole = len(attached) == sum(map(len, old))
-        self.changes[copy.name][_SCALES] = new if attached or (is_whole and len(new)) else None
+        self.changes[copy.name][SCALES] = new if attached or (is_whole and len(new)) else None
         return is_whole
 
     def _list_users(self, identity: Identity, copy: _Copy) -> None:
-        users = copy.array(_USERS)
+        users = copy.array(USERS)
         if users is None or len(fields := users.dtype.names or ()) != 2:
             return
         keys = [(getattr(user, "identity", ("", 0)), int(axis), identity) for user, axis in users]
         kept = users[[key in self._attached for key in keys]]
         kept[fields[1]] = [self._attached[key] for key in keys if key in self._attached]
-        self.changes[copy.name][_USERS] = kept if len(kept) else None
+        self.changes[copy.name][USERS] = kept if len(kept) else None
 
     def _drop_stale(self, copy: _Copy, ids: set[int]) -> None:
         changes = self.changes[copy.name]
-        if (labels := copy.array(_LABELS)) is not None and not copy.keeps_axes:
+        if (labels := copy.array(LABELS)) is not None and not copy.keeps_axes:
             moved = ["" if axis is None or axis >= len(labels) else labels[axis] for axis in copy.axes]
-            changes[_LABELS] = np.array(moved, labels.dtype) if any(moved) else None
+            changes[LABELS] = np.array(moved, labels.dtype) if any(moved) else None
         if copy.is_scale and not copy.keeps_axes:
             changes.update(CLASS=None, NAME=None)
-        for key in (_NETCDF_ID, _NETCDF_IDS):
+        for key in (NETCDF_ID, NETCDF_IDS):
             if key in copy.attrs and not (
                 copy.keeps_axes and ids.issuperset(np.ravel(copy.attrs[key]).tolist())
             ):
@@ -130,7 +129,7 @@ class Scales:
 
 
 def _detach_all(dataset: Any) -> None:
-    for axis, scales in enumerate(dataset.attrs.get(_SCALES, ())):
+    for axis, scales in enumerate(dataset.attrs.get(SCALES, ())):
         for scale in scales:
             h5ds.detach_scale(dataset.id, h5r.dereference(scale, dataset.id), axis)
 
@@ -146,11 +145,11 @@ class Replacement:
         dataset = h5py.Dataset(item)
         # Lists that are damaged already must not stop the replacement.
         with suppress(*LIBRARY_ERRORS):
-            self._shape, self._netcdf_id = dataset.shape, dataset.attrs.get(_NETCDF_ID)
+            self._shape, self._netcdf_id = dataset.shape, dataset.attrs.get(NETCDF_ID)
             title = dataset.attrs.get("NAME", b"")
             self._title = to_bytes(title) if isinstance(title, str) else bytes(title)
             _detach_all(dataset)
-            for reference, axis in dataset.attrs.get(_USERS, ()):
+            for reference, axis in dataset.attrs.get(USERS, ()):
                 h5ds.detach_scale(user := h5r.dereference(reference, item), item, axis)
                 self._users.append((to_text(h5r.get_name(reference, user)).lstrip("/"), int(axis)))
 
@@ -160,17 +159,17 @@ class Replacement:
             return
         root = h5py.File(file)
         scale = root.get(to_bytes(self._name))
-        if isinstance(scale, h5py.Dataset) and scale.shape == self._shape and _SCALES not in scale.attrs:
+        if isinstance(scale, h5py.Dataset) and scale.shape == self._shape and SCALES not in scale.attrs:
             # With this title, netCDF would take it for a dimension that has no values.
             is_bare = self._title.startswith(b"This is a netCDF dimension but not")
             h5ds.set_scale(scale.id, to_bytes(self._name) if is_bare else self._title)
             if self._netcdf_id is not None:
-                scale.attrs[_NETCDF_ID] = self._netcdf_id
+                scale.attrs[NETCDF_ID] = self._netcdf_id
             for name, axis in users:
                 h5ds.attach_scale(root[to_bytes(name)].id, scale.id, axis)
             return
         for name, _ in users if self._netcdf_id is not None else ():
             # netCDF cannot open a variable that has scales on only some of its axes.
             _detach_all(user := root[to_bytes(name)])
-            remove_attribute(user.id, _NETCDF_IDS)
+            remove_attribute(user.id, NETCDF_IDS)
         note_names(f"{self._name} no longer fits as a dimension scale of", [name for name, _ in users])

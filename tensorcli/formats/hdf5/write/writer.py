@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 
 from h5py import h5g, h5l, h5o, h5p, h5t
 
+from tensorcli.formats.hdf5.write.dimensions import Dimensions
+from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
 from tensorcli.core.address import join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
@@ -70,6 +72,8 @@ class Writer(FileSink):
     ) -> None:
         super().__init__(title, holds, transaction, existing)
         self._is_open = self._is_modifying = self._is_matlab = False
+        self.is_data_set = self.path.lower().endswith((".nc", ".nc4"))
+        self._dimensions: Dimensions | None = None
         self._plans: dict[str, Plan] = {}
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
         self._queue: deque[Spec] = deque()
@@ -93,6 +97,8 @@ class Writer(FileSink):
         origin = hdf5_origin(spec)
         if self.options.is_removing and origin is not None and origin.lies_outside:
             return f"it has {origin.placement} storage, and its data would be copied into the file"
+        if self._is_new_netcdf and (why := type_refusal(spec)):
+            return why
         if spec.shape is not None and spec.dtype is not None:
             is_held = spec.dtype.kind in "biufc" or stored_type(spec.dtype) is not None
             return None if is_held else f"HDF5 has no type for {dtype_name(spec.dtype)}"
@@ -112,6 +118,8 @@ class Writer(FileSink):
             return False
         root = container.find("")
         assert isinstance(root, Hdf5Group)
+        if self.is_data_set and not root.is_in_netcdf:
+            return False
         for node in container.walk(root):
             if isinstance(node, Hdf5Tensor) and node.lies_outside:
                 return False
@@ -132,13 +140,15 @@ class Writer(FileSink):
         self._draft, self._is_open = Draft(path, self.path), True
         self._metadata = MetadataCopier(self._draft, None if existing is None else existing.file.path)
         if existing is None:
-            self._draft.create(user_block := _user_block(specs))
+            self._draft.create(user_block := b"" if self.is_data_set else _user_block(specs))
             self._is_matlab = user_block.startswith(matlab.SIGNATURE)
         else:
             self._is_matlab = existing.file.is_matlab
             self._draft.open(in_place=self.transaction.in_place)
 
     def begin(self, specs: Sequence[Spec]) -> None:
+        self._dimensions = Dimensions(specs, self.existing, is_netcdf=self.is_data_set)
+        specs = [self._dimensions.suited(spec) for spec in specs]
         tensors = tensor_specs(specs)
         for spec in tensors:
             with failing_as(f"{spec.name}: its storage cannot be read"):
@@ -237,7 +247,7 @@ class Writer(FileSink):
             with self._draft.writing(spec.name):
                 self._make_groups(_group_of(spec))
                 if isinstance(spec, GroupSpec):
-                    self._metadata.describe(spec.name, spec.attrs, spec.origin, {})
+                    self._metadata.describe(spec.name, spec.attrs, spec.origin, {}, spec.changed_attrs)
                 elif isinstance(spec, LinkSpec):
                     self._link(spec)
 
@@ -273,6 +283,8 @@ class Writer(FileSink):
 
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
+        assert self._dimensions is not None
+        given, spec = spec, self._dimensions.suited(spec)
         self._advance(spec.name)
         plan, origin = self._plans[spec.name], hdf5_origin(spec)
         with self._draft.writing(spec.name):
@@ -285,7 +297,7 @@ class Writer(FileSink):
             self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
             _write_layout(dataset, spec.facts.layout)
             matlab_variables.describe_tensor(dataset, spec, as_is=plan.as_is, in_matlab_file=self._is_matlab)
-        yield slot
+        yield slot and slot_for(given, spec, slot)
         with self._draft.writing(spec.name):
             dataset.close()
 
@@ -306,6 +318,8 @@ class Writer(FileSink):
         self._open(0)
         with self._draft.writing(node.name):
             dataset = self._draft.paths.open(node.stored_name)
+            if node.shape is not None and node.shape != node.stored_shape:
+                dataset.set_extent(node.shape[: dataset.rank])
             slot: Slot
             if node.offset is not None:
                 slot = stretch_slot(self._draft, dataset)
@@ -328,6 +342,8 @@ class Writer(FileSink):
             for replacement in self._replacements:
                 with self._draft.writing():
                     replacement.hand_over(self._draft.handle, self._written)
+            if self._dimensions is not None:
+                self._dimensions.write(self._draft)
             self._draft.finish()
         for file in self._origins:
             file.source.check_unchanged()

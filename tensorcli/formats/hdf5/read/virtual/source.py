@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s
+from h5py import h5z, h5d, h5s
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, plan_grid
@@ -38,6 +38,8 @@ _SLIVER = 1 << 14
 def fill_value(dataset: Id, element: Element) -> HostArray:
     """One element. h5py gives it only for some types, so it is read from a dataset that was never written."""
     creation = dataset.get_create_plist()
+    if creation.get_nfilters():
+        creation.remove_filter(h5z.FILTER_ALL)
     creation.set_layout(h5d.CONTIGUOUS)
     with h5py.File(io.BytesIO(), "w") as file:
         empty = h5d.create(file.id, b"fill", dataset.get_type().copy(), h5s.create(h5s.SCALAR), creation)
