@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from tensorcli.core.axes import Axis, Cut
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.geometry import TO_THE_END, Padding
 from tensorcli.core.regions import Shape, check_rank
@@ -143,6 +144,33 @@ def integers(text: str) -> tuple[int, ...]:
         return tuple(map(integer, items))
     except TensorError as error:
         raise _not(text, "a list of whole numbers, such as 2,3") from error
+
+
+def axis(text: str) -> Axis:
+    """A number, or else a name."""
+    try:
+        return integer(text)
+    except TensorError:
+        if not re.match(r"\s*[^\W\d]", text):
+            raise _not(text, "an axis: a whole number or a name") from None
+        return text.strip()
+
+
+def axes(text: str) -> tuple[Axis, ...]:
+    try:
+        return integers(text)
+    except TensorError:
+        if not re.search(r"(^|[,(\[])\s*[^\W\d]", text):
+            raise
+        return tuple(map(axis, text.strip(" ()[]").removesuffix(",").split(",")))
+
+
+def cut(text: str, *, is_by_coordinate: bool) -> Cut:
+    name, _, wanted = (part.strip() for part in text.partition("="))
+    if not (name and wanted):
+        example = "lat=-30..30 or time=2020-03" if is_by_coordinate else "time=0 or lat=10:20"
+        raise _not(text, f"an axis with what to select, such as {example}")
+    return Cut(name, wanted, is_by_coordinate)
 
 
 def fractions(text: str) -> tuple[float, ...]:

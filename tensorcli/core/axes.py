@@ -26,6 +26,19 @@ class Dimension(NamedTuple):
     is_unlimited: bool
 
 
+class Cut(NamedTuple):
+    """One `--sel` or `--isel`."""
+
+    axis: str
+    text: str
+    is_by_coordinate: bool
+    # Whether the input is one of several that are joined along the axis, and so may have none of it.
+    is_of_a_part: bool = False
+
+    def __str__(self) -> str:
+        return f"--{'sel' if self.is_by_coordinate else 'isel'} {self.axis}={self.text}"
+
+
 def as_text(value: Any) -> str | None:
     """An attribute's text, however it is stored; None if it is not one text."""
     if getattr(value, "size", None) == 1:

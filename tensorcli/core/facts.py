@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import HostArray
 from tensorcli.core.axes import AxisNames
+from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from tensorcli.core.axes import Axis
 from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, normal_axis
@@ -16,7 +17,8 @@ class Scaling(NamedTuple):
 
     scale: float | str | None = None
     zero_point: int | str | None = None
-    axis: int | None = None
+    # A name is looked up for each tensor, before the scales are laid over it.
+    axis: Axis | None = None
     # -1 is a whole axis.
     block: Shape | None = None
 
@@ -56,7 +58,7 @@ def _advice(shape: Shape, given: Shape) -> str:
 
 def _stated_block(scaling: Scaling, shape: Shape) -> Shape:
     if scaling.block is None:
-        axis = normal_axis(scaling.axis or 0, len(shape))
+        axis = normal_axis(int(scaling.axis or 0), len(shape))
         return tuple(1 if at == axis else max(1, length) for at, length in enumerate(shape))
     if len(scaling.block) > len(shape):
         raise TensorError(

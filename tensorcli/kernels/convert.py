@@ -1,5 +1,9 @@
 """Changing the type of values: casts that never wrap, quantization, and netCDF's packing."""
 
+import math
+import operator
+from fractions import Fraction
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,26 +206,50 @@ class QuantizeBy(NamedTuple):
         return self.rounder.store(backend, region, real / xp.where(scales == 0, 1.0, scales), zeros)
 
 
+class Rebase(NamedTuple):
+    """Times in other units: `value * factor + offset`, with one rounding where the values are whole."""
+
+    source: DType
+    target: DType
+    factor: Fraction
+    offset: Fraction
+
+    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        values = backend.widen(block, self.source).astype(self.target)
+        below = math.lcm(self.factor.denominator, self.offset.denominator)
+        factor, offset = self.factor * below, self.offset * below
+        if is_float(self.target):
+            return (values * float(factor) + float(offset)) / float(below)
+        if float(abs(values.astype(FLOAT64) * float(factor) + float(offset)).max()) >= 2.0**63:
+            raise TensorError("its times do not fit int64 in the units of the first input", "Join fewer.")
+        return values * int(factor) + int(offset)
+
+
 class Unpack(NamedTuple):
-    """netCDF's conventions. `fill` is compared with the stored value, before anything else."""
+    """netCDF's conventions. What is missing or not valid is told from the stored value, before scaling."""
 
     source: DType
     target: DType
     unsigned: bool
-    fill: int | float | None
-    scale: float | None
-    offset: float | None
+    missing: tuple[int | float, ...] = ()
+    valid_min: int | float | None = None
+    valid_max: int | float | None = None
+    scale: float | None = None
+    offset: float | None = None
 
     def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
         stored = backend.widen(block, self.source)
-        values = stored.astype(f"u{self.source.itemsize}") if self.unsigned else stored
+        stored = stored.astype(f"u{self.source.itemsize}") if self.unsigned else stored
         if not is_float(self.target):
-            return values
-        values = values.astype(FLOAT64)
+            return stored
+        values = stored if self.target == self.source != FLOAT64 else stored.astype(FLOAT64)
         if self.scale is not None:
             values *= self.scale
         if self.offset is not None:
             values += self.offset
-        if self.fill is not None:
-            values = backend.xp.where(stored == self.fill, np.nan, values)
+        masks = [stored == mark for mark in self.missing]
+        masks += [] if self.valid_min is None else [stored < self.valid_min]
+        masks += [] if self.valid_max is None else [stored > self.valid_max]
+        if masks:
+            values = backend.xp.where(reduce(operator.or_, masks), values.dtype.type(np.nan), values)
         return backend.narrow(values, self.target)

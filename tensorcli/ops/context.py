@@ -17,6 +17,7 @@ from tensorcli.engines.base import Engine, Progress
 from tensorcli.engines.registry import EngineOptions, start_engine
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
+from tensorcli.ops.datasets.cuts import Cutter
 from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.storage.network import network_access
@@ -95,7 +96,7 @@ class RunContext:
             closing(opened),
         ):
             try:
-                yield Workspace(self.engine, opened, reading or Reading())
+                yield Workspace(self.engine, opened, reading or Reading(), Cutter())
             finally:
                 # The tasks of an abandoned pass may still be reading the files that are about to close.
                 if self._engine is not None:

@@ -4,7 +4,9 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import Repeated, argument, flag, option
 from tensorcli.cli.options.common import Common, Exclude
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
-from tensorcli.ops.commands.concat import ConcatOptions, concat
+from tensorcli.core.axes import Axis
+from tensorcli.ops.commands.concat.joining import ConcatOptions
+from tensorcli.ops.commands.concat.plan import concat
 
 EXAMPLES = (
     "tensorcli concat 'samples/shard_*.h5:temp' -o temp.npy",
@@ -13,9 +15,9 @@ EXAMPLES = (
 )
 
 
-def _axis(text: str) -> tuple[str, int]:
+def _axis(text: str) -> tuple[str, Axis]:
     pattern, _, number = text.rpartition("=")
-    return pattern, values.integer(number)
+    return pattern, values.axis(number)
 
 
 def command(
@@ -29,8 +31,8 @@ def command(
         option(
             "--axis",
             read=_axis,
-            metavar="N",
-            help="The axis to join along; 0 by default. PATTERN=N is for those names. May be repeated.",
+            metavar="AXIS",
+            help="The axis to join along, by number or name; 0 by default. PATTERN=AXIS is for those tensors. May be repeated.",
         ),
     ] = None,
     by_name: Annotated[
@@ -62,7 +64,7 @@ def command(
     natural order: 2 before 10.
     """
     check_output(setup.call, output)
-    axes = cast(list[tuple[str, int]], axis or [])
+    axes = cast(list[tuple[str, Axis]], axis or [])
     plain = next((number for pattern, number in reversed(axes) if not pattern), 0)
     options = ConcatOptions(
         plain, stack, once or (), append, drop_conflicts, by_name, [each for each in axes if each[0]]

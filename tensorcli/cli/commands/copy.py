@@ -24,9 +24,9 @@ def _rearranging(
         Any,
         option(
             "--transpose",
-            read=values.integers,
+            read=values.axes,
             metavar="AXES",
-            help="The new order of the axes, such as 0,2,3,1.",
+            help="The new order of the axes, such as 0,2,3,1 or lat,lon,time.",
         ),
     ] = None,
     reshape: Annotated[

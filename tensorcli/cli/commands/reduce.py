@@ -30,9 +30,9 @@ def command(
         list[str] | None,
         option(
             "--axis",
-            read=values.integers,
+            read=values.axes,
             metavar="AXES",
-            help="The axes to reduce, such as 0,2,3; all by default.",
+            help="The axes to reduce, such as 0,2,3 or lat,lon; all by default.",
         ),
     ] = None,
     keepdims: Annotated[bool, flag("--keepdims", help="Keep reduced axes, with length 1.")] = False,
@@ -86,11 +86,11 @@ def command(
         raise TensorError(
             f"{what} needs --across", "Add it; or, for a result from each file, quote one pattern."
         )
-    axes = None if axis is None else [int(each) for given in axis for each in given]
+    axes = None if axis is None else [each for given in axis for each in given]
     fractions = None if q is None else [float(each) for given in q for each in given]
     options = ReduceOptions(op, axes, keepdims, init, skip_nan, ddof, fractions, coordinates)
     options.check()
     work = setup.start(len(addresses), exclude)
     operation = partial(reduce_across if across else reduce, work.engine, options)
     label = f"{op} {', '.join(map(str, fractions))}" if fractions else op
-    delivery.deliver(work, Computation(addresses, operation, label, common, across=across))
+    delivery.deliver(work, Computation(addresses, operation, label, common, across=across, axes=axes or ()))

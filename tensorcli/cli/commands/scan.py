@@ -44,4 +44,4 @@ def command(
     """
     work = setup.start(1, exclude)
     operation = partial(scan, work.engine, ScanOptions(op, axis, exclusive, init))
-    delivery.deliver(work, Computation([address], operation, f"running {op}"))
+    delivery.deliver(work, Computation([address], operation, f"running {op}", axes=[axis]))

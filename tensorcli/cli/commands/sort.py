@@ -60,4 +60,4 @@ def command(
     addresses = [address] if by is None else [address, by]
     work = setup.start(len(addresses), exclude)
     label = "order" if indices else "sorted"
-    delivery.deliver(work, Computation(addresses, partial(sort, work.engine, options), label))
+    delivery.deliver(work, Computation(addresses, partial(sort, work.engine, options), label, axes=[axis]))

@@ -59,7 +59,7 @@ def _linings(
         Repeated,
         option(
             "--transpose",
-            read=values.numbered(values.integers),
+            read=values.numbered(values.axes),
             metavar="AXES",
             help="Reorder the axes of ACTUAL, or with 2= those of EXPECTED.",
         ),

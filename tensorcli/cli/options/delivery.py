@@ -1,12 +1,13 @@
 """What the commands that compute share: their results are written with -o, and shown without."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, flag, option
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
+from tensorcli.core.axes import Axis
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.delivery import Computation
 from tensorcli.ops.delivery.showing import display_results
@@ -18,20 +19,23 @@ from tensorcli.render.options import PrintOptions
 
 def _along(
     axis: Annotated[
-        int | None,
+        Any,
         option(
-            "--axis", read=values.integer, metavar="N", help="The axis to work along; the last by default."
+            "--axis",
+            read=values.axis,
+            metavar="AXIS",
+            help="The axis to work along, by number or name; the last by default.",
         ),
     ] = None,
     flat: Annotated[bool, flag("--flat", help="Take all elements as one line, in C order.")] = False,
-) -> int | None:
+) -> Axis | None:
     if flat and axis is not None:
         raise TensorError("--flat and --axis exclude each other", "Give one of them.")
     return None if flat else -1 if axis is None else axis
 
 
 # None stands for --flat.
-Along = Annotated[int | None, OptionGroup(_along, "Options")]
+Along = Annotated[Axis | None, OptionGroup(_along, "Options")]
 
 
 class Delivery(NamedTuple):

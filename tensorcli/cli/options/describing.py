@@ -1,10 +1,12 @@
 """The options that describe inputs. Most take `N=` before the value, for one address alone."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, cast
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, Repeated, choice, flag, option
+from tensorcli.core.axes import Cut
 from tensorcli.core.dtypes import NUMBER_NAMES, RAW_NAMES, DType, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import Geometry, RegionName
@@ -126,7 +128,7 @@ def _reading(
         ),
     ] = None,
     scale_axis: Annotated[
-        Repeated, _describing("--scale-axis", values.integer, "N", "The scales lie along this axis.")
+        Repeated, _describing("--scale-axis", values.axis, "AXIS", "The scales lie along this axis.")
     ] = None,
     scale_block: Annotated[
         Repeated, _describing("--scale-block", values.chunks, "SHAPE", "Each scale covers such a block.")
@@ -135,8 +137,26 @@ def _reading(
         bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
     ] = False,
     decode: Annotated[
-        bool, flag("--decode", help="Apply _FillValue, _Unsigned, scale_factor and add_offset.")
+        bool, flag("--decode", help="Unpack netCDF's scaled values, and read its missing ones as NaN.")
     ] = False,
+    sel: Annotated[
+        Repeated,
+        _describing(
+            "--sel",
+            partial(values.cut, is_by_coordinate=True),
+            "AXIS=VALUE",
+            "Select by coordinate: lat=-30..30, lat=48.5 or time=2020-03. May be repeated.",
+        ),
+    ] = None,
+    isel: Annotated[
+        Repeated,
+        _describing(
+            "--isel",
+            partial(values.cut, is_by_coordinate=False),
+            "AXIS=INDEX",
+            "Select by position, after --sel: time=0:5. May be repeated.",
+        ),
+    ] = None,
     view: Annotated[
         Repeated,
         _describing(
@@ -175,6 +195,7 @@ def _reading(
                 )
 
     renames = cast(list[tuple[int | None, list[RenameRule]]], rename or [])
+    cuts = cast(list[tuple[int | None, Cut]], [*(sel or ()), *(isel or ())])
 
     def description(*numbers: int | None) -> Description:
         """From the options for these numbers, of which a later one overrides an earlier."""
@@ -199,9 +220,11 @@ def _reading(
             renames=tuple(rule for number, rules in renames if number in numbers for rule in rules),
             scaling=None if stored else scaling,
             scale_coverage=Scaling(axis=named.get("scale_axis"), block=named.get("scale_block")),
+            cuts=tuple(cut for number, cut in cuts if number in numbers),
         )
 
-    numbers = [number for number in {*parts, *raw, *(number for number, _ in renames)} if number is not None]
+    mentioned = {*parts, *raw, *(number for number, _ in (*renames, *cuts))}
+    numbers = [number for number in mentioned if number is not None]
     return Reading(
         description(None),
         own={number: description(number) for number in numbers},

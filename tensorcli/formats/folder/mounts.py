@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.address import join_name, relative_name
+from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.dtypes import DType
 from tensorcli.core.facts import Facts, Packing
 from tensorcli.core.layout import Layout

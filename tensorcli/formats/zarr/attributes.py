@@ -35,7 +35,9 @@ def _stored_fill(stated: Any, dtype: DType) -> Any:
         [value] = struct.unpack("<d", base64.b64decode(value))
     if isinstance(value, int | float) and dtype.kind == "f":
         return dtype.type(value)
-    is_held = type(value) is int and dtype.kind in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    is_held = (
+        type(value) is int and dtype.kind in "iu" and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    )
     return dtype.type(value) if is_held else stated
 
 

@@ -6,17 +6,17 @@ from contextlib import suppress
 from functools import cached_property
 
 from tensorcli.core.address import STDIO, absolute, is_pattern, join_name, natural_key
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
-from tensorcli.core.axes import AxisNames
 from tensorcli.core.facts import Packing
-from tensorcli.formats.zarr.attributes import AXIS_NAMES, meant_attrs
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart, file_stem
 from tensorcli.formats.roles import role_labels
 from tensorcli.formats.zarr.array import ZarrArray
+from tensorcli.formats.zarr.attributes import AXIS_NAMES, meant_attrs
 from tensorcli.formats.zarr.consolidated import consolidated_names
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,

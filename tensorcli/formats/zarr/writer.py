@@ -15,10 +15,9 @@ import numcodecs
 import numpy as np
 from zarr.dtype import VariableLengthUTF8, data_type_registry
 
-from tensorcli.core.axes import without_scale_attrs
-from tensorcli.formats.zarr.attributes import json_attrs, json_value, xarray_attrs
 from tensorcli.core import interrupts
 from tensorcli.core.address import ancestors
+from tensorcli.core.axes import without_scale_attrs
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, Grid
 from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
@@ -31,6 +30,7 @@ from tensorcli.core.sink import GroupSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, note_lost_attrs, tensor_specs
 from tensorcli.formats.chunking import asked_chunks, carried_chunks, default_chunks, wanted_compression
 from tensorcli.formats.members import is_unicode, least_room
+from tensorcli.formats.zarr.attributes import json_attrs, json_value, xarray_attrs
 from tensorcli.formats.zarr.metadata import DTYPE_KEY, Document, read_document
 from tensorcli.formats.zarr.reader import ArrayNode
 from tensorcli.storage.file_array import bytes_of, packed

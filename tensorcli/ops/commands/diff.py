@@ -159,7 +159,7 @@ class Differ(Walk[Comparison]):
 
     def group(self, row: Row) -> Comparison | None:
         """Groups count by their contents, so only their attributes can get them reported."""
-        if not (self.options.attrs and any(side.node.attrs() for side in row.present)):
+        if not (self.options.attrs and any(side.node.portable_attrs() for side in row.present)):
             return None
         result = self.tensor(row)
         return None if result.ok else result

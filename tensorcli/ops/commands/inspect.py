@@ -160,7 +160,9 @@ class Inspector(Walk[Entry]):
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
     require_fractions(options.quantiles, "--quantiles")
     inspector, listings = Inspector(work, options), []
-    for operand in work.select_all(texts, lambda error: inspector.errors.append(str(error))):
+    for operand in work.listing_placeholders().select_all(
+        texts, lambda error: inspector.errors.append(str(error))
+    ):
         for file in operand.by_file():
             match, entries = file.matches[0], list(inspector.entries(one_by_one(file)))
             group = (match.root, match.address) if match.kind == "group" else ()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorcli.core.axes import Axis, AxisNames, axis_numbers
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import Grid, plan_grid
 from tensorcli.core.dtypes import FLOAT64, INT64, DType, is_inexact, require_number
@@ -20,7 +21,8 @@ from tensorcli.kernels.convert import Convert
 from tensorcli.kernels.quantiles import Quantiles, require_fractions
 from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_for
 from tensorcli.kernels.totals import UFUNCS, Number
-from tensorcli.ops.delivery import Result
+from tensorcli.ops.compare.attributes import differing
+from tensorcli.ops.delivery import Meaning, Result, named_at
 from tensorcli.ops.execute.coordinates import as_coordinates
 from tensorcli.ops.execute.passes import (
     Content,
@@ -36,11 +38,18 @@ from tensorcli.ops.execute.quantiles import quantiles_along
 from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.execute.unwritten import Stretch, fold_unwritten, stretches
 from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.named_axes import shared_names
+
+_MEANINGS = {
+    **dict.fromkeys(("min", "max"), Meaning.VALUES),
+    **dict.fromkeys(("mean", "median", "quantile"), Meaning.QUANTITY),
+    **dict.fromkeys(("sum", "std", "norm", "absmax"), Meaning.UNITS),
+}
 
 
 class ReduceOptions(NamedTuple):
     op: str = "sum"
-    axes: Sequence[int] | None = None
+    axes: Sequence[Axis] | None = None
     keepdims: bool = False
     init: Number | None = None
     skip_nan: bool = False
@@ -156,15 +165,29 @@ def _quantiles(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: Seq
     return quantiles_along(engine, rankable(tensor), tuple(axes), options.keepdims, wanted)
 
 
-def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor) -> Content:
+def _reduced(engine: Engine, options: ReduceOptions, tensor: Tensor, names: AxisNames, title: str) -> Result:
     """Checks the options against the tensor, and reads nothing until the result is written or read."""
     options.check()
-    axes = range(tensor.ndim) if options.axes is None else normal_axes(options.axes, tensor.ndim)
-    return (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
+    axes = tuple(range(tensor.ndim))
+    if options.axes is not None:
+        # Among many tensors, each is reduced along those of the named axes that it has.
+        axes = normal_axes(axis_numbers(options.axes, names, must_exist=False), tensor.ndim)
+    content = (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
+    left = tuple(name for axis, name in enumerate(names) if options.keepdims or axis not in axes)
+    first, last = ("quantile",) * (len(options.q or ()) > 1), ("index",) * options.coordinates
+    return Result(
+        content,
+        title,
+        names=(*first, *left, *last) if any(names) else (),
+        altered=named_at(names, axes),
+        meaning=_MEANINGS.get(options.op, Meaning.NONE),
+    )
 
 
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Input]) -> Result:
-    return Result(reduce_tensor(engine, options, inputs[0].values()), f"{options.op} of {inputs[0].address}")
+    [source] = inputs
+    axis_numbers(options.axes or (), source.axis_names, must_exist=not source.is_one_of_many)
+    return _reduced(engine, options, source.values(), source.axis_names, f"{options.op} of {source.address}")
 
 
 def _common_dtype(dtypes: set[DType]) -> DType:
@@ -194,4 +217,8 @@ def reduce_across(engine: Engine, options: ReduceOptions, inputs: Sequence[Input
         tensors = [Mapped(Convert(tensor.dtype, dtype), [tensor], dtype) for tensor in tensors]
     stack = Joined([with_leading_axes(tensor, tensor.ndim + 1) for tensor in tensors], 0)
     title = f"{options.op} across {inputs[0].address} and {len(inputs) - 1} more"
-    return Result(reduce_tensor(engine, options._replace(axes=(0,)), stack), title)
+    names = shared_names(inputs, stack.ndim - 1)
+    result = _reduced(engine, options._replace(axes=(0,)), stack, (None, *names), title)
+    # Stored values that are packed in different ways have no packing in common.
+    packings = [source.node.packing().to_attrs() for source in inputs if not source.decoded]
+    return result._replace(meaning=Meaning.NONE) if packings and differing(packings) else result

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tensorcli.core.axes import Axis, axis_number
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.blocks import Grid, plan_grid
 from tensorcli.core.dtypes import FLOAT32, DType, is_inexact, is_narrow_float
@@ -12,7 +13,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.primitives import as_rows
 from tensorcli.kernels.totals import Number, Partial, Total
-from tensorcli.ops.delivery import Result
+from tensorcli.ops.delivery import Meaning, Result, named_at
 from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.execute.staging import deferred, flattened, line_of
 from tensorcli.ops.select.inputs import Input
@@ -21,7 +22,7 @@ from tensorcli.ops.select.inputs import Input
 class ScanOptions(NamedTuple):
     op: str = "sum"
     # None scans the flattened tensor.
-    axis: int | None = -1
+    axis: Axis | None = -1
     exclusive: bool = False
     init: Number | None = None
 
@@ -137,7 +138,8 @@ def _fill(engine: Engine, unaimed: Callable[[Emitter], _ScanPass], target: Targe
 
 def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
     values = inputs[0].values()
-    shape, axis = line_of(values.shape, options.axis)
+    names = inputs[0].axis_names
+    shape, axis = line_of(values.shape, None if options.axis is None else axis_number(options.axis, names))
     total = Total(options.op, values.dtype, shape[axis], options.init)
     dtype = total.dtype
     if is_inexact(values.dtype):
@@ -151,4 +153,8 @@ def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Resul
 
     # Flattening may stage the values, which must wait until the result is wanted.
     job = plan() if shape == values.shape else deferred(engine, shape, dtype, plan)
-    return Result(job, f"running {options.op} of {inputs[0].address}")
+    meaning = {"sum": Meaning.UNITS, "prod": Meaning.NONE}.get(options.op, Meaning.QUANTITY)
+    result = Result(job, f"running {options.op} of {inputs[0].address}", meaning=meaning)
+    if shape == values.shape:
+        return result._replace(names=names)
+    return result._replace(altered=named_at(names, range(len(names))))

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
+from tensorcli.core.axes import named_among
 from tensorcli.core.dtypes import is_complex, is_inexact, is_number, native
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import GroupNode
 from tensorcli.core.notes import note
+from tensorcli.ops.datasets.structure import coordinates_among, key_of
 from tensorcli.ops.delivery import Computation, Result
 from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.named_axes import require_axes
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, one_by_one, only_common, paired_by_name, require_paired
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
+
+COORDINATES, NO_NUMBERS = "are coordinates", "hold no numbers"
 
 
 def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
@@ -53,10 +58,20 @@ class Plan:
         ]
         tensors = [operand.tensors() for operand in operands]
         self.is_single = all(len(each) == 1 for each in tensors)
-        # By its place among the inputs: each lone tensor, which goes with every row.
-        self._lone = {
-            at: each[0] for at, each in enumerate(tensors) if self._is_lone(operands[at], each, tensors)
+        self.named_axes = named_among(computation.axes)
+        require_axes(operands, self.named_axes)
+        self.is_by_name = bool(self.named_axes) or work.reading.has_cuts
+        self._coordinates = {
+            key for each in operands for match in each.matches for key in coordinates_among(match.nodes)
         }
+        # By its place among the inputs: each lone tensor, which goes with every row.
+        self._lone: dict[int, Selected] = {}
+        for at, own in enumerate(tensors):
+            # After the first input of many tensors, a data set counts as one tensor if the rest are coordinates.
+            if any(len(each) > 1 for each in tensors[:at]):
+                own = [each for each in own if not self._is_coordinate(each)]
+            if self._is_lone(operands[at], own, tensors[:at] + tensors[at + 1 :]):
+                self._lone[at] = own[0]
         self._places = [at for at in range(len(operands)) if self.is_single or at not in self._lone]
         paired = [operands[at] for at in self._places]
         # The input whose names and attributes the results get.
@@ -66,6 +81,13 @@ class Plan:
             if self.is_single
             else self._rows(paired)
         )
+
+    @property
+    def has_coordinates(self) -> bool:
+        return bool(self._coordinates)
+
+    def _is_coordinate(self, selected: Selected) -> bool:
+        return key_of(selected.node) in self._coordinates
 
     def _is_lone(
         self, operand: Operand, own: Sequence[Selected], tensors: Sequence[Sequence[Selected]]
@@ -85,11 +107,14 @@ class Plan:
         if len(operands) == 1:
             return one_by_one(operands[0].with_hard_links_followed())
         rows = paired_by_name(*operands)
-        rows = only_common(rows) if self.computation.only_common else rows
+        # An input need not have the coordinates of axes that it lacks.
+        data = [row for row in rows if not self._is_coordinate(row.first)]
+        data = only_common(data) if self.computation.only_common else data
         require_paired(
-            operands, rows, "Take only the shared names with --common, or make them agree with --rename."
+            operands, data, "Take only the shared names with --common, or make them agree with --rename."
         )
-        return [row for row in rows if row.sides[0] or not isinstance(row.first.node, GroupNode)]
+        names = {row.name for row in data if row.sides[0] or not isinstance(row.first.node, GroupNode)}
+        return [row for row in rows if row.name in names or self._is_coordinate(row.first)]
 
     def open(self, row: Row) -> list[Input]:
         sides = dict(zip(self._places, row.present, strict=True)) | self._lone
@@ -97,14 +122,32 @@ class Plan:
 
     def reason_to_pass(self, row: Row) -> str | None:
         """Why this one of many tensors is not computed on, if it is not."""
+        if self._is_coordinate(row.first):
+            self._note_unlike_coordinates(row)
+            return COORDINATES
         if row.first.tensor.is_null:
-            return "hold no numbers"
+            return NO_NUMBERS
         source = self.work.open(row.first)
         with concerning(source.address):
             source.require_named_type()
         if not is_number(source.buffer.dtype):
-            return "hold no numbers"
+            return NO_NUMBERS
+        if self.named_axes and not any(
+            isinstance(a, int) or a in source.axis_names for a in self.computation.axes
+        ):
+            return f"have no axis {' or '.join(self.named_axes)}"
         return "are not floats" if self._keeps_as_it_is(source) else None
+
+    def _note_unlike_coordinates(self, row: Row) -> None:
+        first, *others = row.present
+        for other in others:
+            # Imported here to spare a computation on one input the start-up time of comparing.
+            from tensorcli.ops.compare.tensors import DiffOptions, compare
+
+            actual, expected = map(self.work.open, (other, first))
+            if not compare(self.work.engine, row.name, actual, expected, DiffOptions(any_dtype=True)).ok:
+                note(f"{other.node.address} differs from {first.node.address}; values are paired by position")
+                return
 
     def _keeps_as_it_is(self, source: Input) -> bool:
         return self.computation.keep_dtypes and not (is_inexact(source.buffer.dtype) or source.encoding)
@@ -145,5 +188,7 @@ class Plan:
 def note_passed(passed: dict[str, list[str]], fate: str) -> None:
     """`passed` has the names for each reason."""
     for reason, names in passed.items():
+        if reason == COORDINATES:
+            continue
         listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
         note(f"tensors that {reason} are {fate}: {listed}")

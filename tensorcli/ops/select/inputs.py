@@ -1,7 +1,9 @@
 """A stored tensor, opened as the options describe it: its type, layout, region and index."""
 
+import itertools
 from functools import cached_property
 
+from tensorcli.core.axes import AxisNames, Cut
 from tensorcli.core.border import border
 from tensorcli.core.dtypes import (
     FLOAT64,
@@ -15,20 +17,23 @@ from tensorcli.core.dtypes import (
     require_number,
 )
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import PACKING_ATTRS
 from tensorcli.core.geometry import RegionName
-from tensorcli.core.indexing import Selection, parse_index, select
+from tensorcli.core.indexing import Selection, format_selection, parse_index, select, source_axes
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.recast import Reinterpreted, pick_field
-from tensorcli.core.regions import check_rank, whole
+from tensorcli.core.regions import check_rank, to_slice, whole
 from tensorcli.core.scaling import Scaling
 from tensorcli.core.tensor import Source, Tensor
 from tensorcli.core.views import Mapped, sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.convert import Dequantize, DequantizeBy
+from tensorcli.ops.datasets.cuts import Cutter
+from tensorcli.ops.datasets.decoding import conventions_of, unpacking
+from tensorcli.ops.datasets.structure import is_axis_coordinate, references
 from tensorcli.ops.execute.passes import require_memory
-from tensorcli.ops.select.decoding import OUTDATED_BY_DECODING, unpacking
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.select.scales import Scales, is_scalable
@@ -49,12 +54,18 @@ def _scaled(node: TensorNode, stored: Tensor, scales: Scales) -> Tensor:
 
 
 class Input:
-    """Opening reads no data, and raises a TensorError if the tensor or its description is at fault."""
+    """Opening reads no data but the coordinates that `--sel` needs. Any fault is a TensorError."""
 
     def __init__(
-        self, engine: Engine, selected: Selected, description: Description, scales: Scales | None = None
+        self,
+        engine: Engine,
+        selected: Selected,
+        description: Description,
+        scales: Scales | None,
+        cutter: Cutter,
     ) -> None:
         self.node = node = selected.tensor
+        self.selected, self._cutter = selected, cutter
         self.description, self.index_text = description, selected.match.index_text
         self.region: RegionName = description.region or "valid"
         self._engine, self.is_one_of_many = engine, selected.is_one_of_many
@@ -112,7 +123,7 @@ class Input:
 
     @cached_property
     def address(self) -> str:
-        return self.address_with(self.index_text)
+        return self.address_with(format_selection(self.selection) if self._cuts else self.index_text)
 
     def address_with(self, index_text: str | None) -> str:
         if index_text is None:
@@ -132,10 +143,9 @@ class Input:
             require_number(self.buffer.dtype, "it")
 
     def attrs(self) -> Attrs:
-        attrs = self.node.attrs()
-        outdated = OUTDATED_BY_DECODING | {"missing_value"} if self.is_scaled else OUTDATED_BY_DECODING
+        attrs = self.node.portable_attrs()
         if self.decoded or self.is_scaled:
-            return {key: attrs[key] for key in attrs if key not in outdated}
+            return {key: attrs[key] for key in attrs if key not in PACKING_ATTRS}
         return attrs
 
     def crop(self, buffer: Tensor) -> Tensor:
@@ -149,13 +159,72 @@ class Input:
         )
 
     @cached_property
+    def stored_names(self) -> AxisNames:
+        """One for each axis of the buffer, of which a field of records may add some."""
+        names = self.node.axis_names() or ()
+        return (*names, *[None] * self.buffer.ndim)[: self.buffer.ndim]
+
+    @cached_property
+    def _cuts(self) -> list[Cut]:
+        return [cut for cut in self.description.cuts if cut.axis in self.stored_names]
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether an index, `--isel` or `--sel` applies to it."""
+        return self.index_text is not None or bool(self._cuts)
+
+    def _in_buffer(self, axis: int, span: range) -> range:
+        box = self.layout.geometry.box(self.region, self.buffer.shape)
+        return box[axis][to_slice(span)]
+
+    def _after_cuts(self, axis: int, item: int | range) -> int | range:
+        for cut in self._cuts:
+            if cut.axis == self.stored_names[axis]:
+                if isinstance(item, int):
+                    raise TensorError(f"{cut} is for an axis that is gone already", "Select on it once.")
+                picked = self._cutter.picked(self.node, cut, self._in_buffer(axis, item))
+                item = item[picked if isinstance(picked, int) else to_slice(picked)]
+        # A span of one has no direction.
+        return range(item[0], item[0] + 1) if isinstance(item, range) and len(item) == 1 else item
+
+    @cached_property
     def selection(self) -> Selection:
-        """The index, within the region."""
+        """The index and then the cuts, within the region."""
         shape = self.crop(self.buffer).shape
-        return whole(shape) if self.index_text is None else select(parse_index(self.index_text), shape)
+        indexed = whole(shape) if self.index_text is None else select(parse_index(self.index_text), shape)
+        if not self._cuts:
+            return indexed
+        if self.region == "padding":
+            raise TensorError("the padding is a flat list, with no axes to select on", "Use --region full.")
+        axes = itertools.count()
+        return tuple(None if item is None else self._after_cuts(next(axes), item) for item in indexed)
+
+    @cached_property
+    def axis_names(self) -> AxisNames:
+        """One for each axis of what is picked."""
+        names = () if self.region == "padding" else self.stored_names
+        return tuple(
+            None if axis is None or not names else names[axis] for axis in source_axes(self.selection)
+        )
+
+    @property
+    def as_variable(self) -> "Input | None":
+        """Itself, if it has named axes or is a scalar that names its coordinates."""
+        return self if any(self.stored_names) or (not self.buffer.ndim and references(self.node)) else None
+
+    def stored_picks(self) -> dict[str, int | range]:
+        """For each named axis, the positions of the buffer that are picked. One alone drops the axis."""
+        if self.region == "padding" or not any(self.stored_names):
+            return {}
+        picks: dict[str, int | range] = {}
+        for axis, item in enumerate(item for item in self.selection if item is not None):
+            if name := self.stored_names[axis]:
+                span = self._in_buffer(axis, range(item, item + 1) if isinstance(item, int) else item)
+                picks[name] = span[0] if isinstance(item, int) else span
+        return picks
 
     def pick(self, buffer: Tensor) -> Tensor:
-        return self.crop(buffer) if self.index_text is None else sliced(self.crop(buffer), self.selection)
+        return sliced(self.crop(buffer), self.selection) if self.is_cut else self.crop(buffer)
 
     @property
     def picks_everything(self) -> bool:
@@ -173,16 +242,22 @@ class Input:
         """Whether dequantizing to float64 could make two different stored integers equal."""
         return self.encoding is not None and self.buffer.dtype.itemsize == 8
 
-    def prepare_to_read(self) -> None:
+    def prepare_to_read(self, *, is_only_moved: bool = True) -> None:
         address = self.node.address
         require_memory(self._engine, self.source.dtype.itemsize, f"one element of {address}")
         require_memory(self._engine, self.source.decode_bytes, f"decoding a chunk of {address}")
-        if (
-            not self.description.decode
-            and is_number(self.buffer.dtype)
-            and (packing := self.node.packing().to_attrs())
-        ):
-            note(f"values are the stored ones; --decode applies {', '.join(sorted(packing))}")
+        self._offer_decoding(with_default_fill=not is_only_moved)
+
+    def _offer_decoding(self, *, with_default_fill: bool) -> None:
+        if self.description.decode or not is_number(self.buffer.dtype):
+            return
+        packing = self.node.packing()
+        # A coordinate has no unwritten values.
+        with_default_fill = (
+            with_default_fill and packing.has_default_fill and not is_axis_coordinate(self.node)
+        )
+        if words := conventions_of(packing, self.buffer.dtype, with_default_fill=with_default_fill):
+            note(f"values are the stored ones; --decode applies {', '.join(words)}")
 
     def stored(self) -> Tensor:
         """The region and index, without dequantizing."""
@@ -195,5 +270,6 @@ class Input:
         return None if self.description.stored else self.layout.quantization.affine
 
     def values(self) -> Tensor:
-        stored = self.stored()
+        self.prepare_to_read(is_only_moved=False)
+        stored = self.pick(self.buffer)
         return stored if self.encoding is None else Mapped(Dequantize(*self.encoding), [stored], FLOAT64)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from tensorcli.core.axes import Cut
 from tensorcli.core.dtypes import DType
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
@@ -29,6 +30,8 @@ class Description(NamedTuple):
     scaling: Scaling | None = None
     # Only `--scale-axis` and `--scale-block`, which `copy --to-scale` follows too.
     scale_coverage: Scaling = Scaling()
+    # `--isel` and `--sel`, which apply after the index, to the tensors that have their axes.
+    cuts: tuple[Cut, ...] = ()
 
     @property
     def reinterprets(self) -> bool:
@@ -42,6 +45,12 @@ class Reading(NamedTuple):
     own: Mapping[int, Description] = MappingProxyType({})
     numbered: Mapping[int, Description] = MappingProxyType({})
     exclude: Sequence[str] = ()
+    # Whether a group or a pattern selects the placeholders of axes too, as a listing does.
+    lists_placeholders: bool = False
+
+    @property
+    def has_cuts(self) -> bool:
+        return any(each.cuts for each in (self.everywhere, *self.numbered.values()))
 
     def describe(self, number: int) -> Description:
         return self.numbered.get(number, self.everywhere)

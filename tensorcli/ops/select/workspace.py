@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tensorcli.core.axes import axis_number
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.scaling import Scaling, is_template
 from tensorcli.core.urls import conceal
 from tensorcli.engines.base import Engine
 from tensorcli.formats.files import Files
+from tensorcli.ops.datasets.cuts import Cutter
 from tensorcli.ops.select.addresses import in_each_file, note_repeated_models, split_address
 from tensorcli.ops.select.expectation import expect_values
 from tensorcli.ops.select.idle_options import note_idle_options
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import match_file, with_matches
+from tensorcli.ops.select.named_axes import require_cut_axes, without_placeholders
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.reading import Description, Reading
 from tensorcli.ops.select.scales import Scales, ScaleTensor, companion, lacks_companions, without_companions
@@ -28,6 +31,7 @@ class Workspace(NamedTuple):
     engine: Engine
     files: Files
     reading: Reading
+    cutter: Cutter
 
     def select(
         self, text: str, number: int = 0, on_error: Callable[[TensorError], None] = _reraise
@@ -48,10 +52,14 @@ class Workspace(NamedTuple):
                 on_error(error)
             else:
                 match = without_companions(match, described.scaling)
+                match = match if self.reading.lists_placeholders else without_placeholders(match)
                 matches.append(match if address.file == typed.file else match._replace(has_file_pattern=True))
         for match in matches:
             expect_values(match)
         return Operand(text, number, matches, described.renames)
+
+    def listing_placeholders(self) -> "Workspace":
+        return self._replace(reading=self.reading._replace(lists_placeholders=True))
 
     def select_all(
         self, texts: Sequence[str], on_error: Callable[[TensorError], None] = _reraise
@@ -60,6 +68,7 @@ class Workspace(NamedTuple):
         operands = [self.select(text, number, on_error) for number, text in enumerate(texts)]
         note_idle_options(self.files, self.reading, operands)
         note_repeated_models([match.container.path for each in operands for match in each.matches])
+        require_cut_axes(self.reading, operands)
         return operands
 
     def _scale_part(self, given: float | str | None, owner: Selected) -> ScaleTensor | float | None:
@@ -79,13 +88,15 @@ class Workspace(NamedTuple):
         scale, zero_point = (self._scale_part(part, owner) for part in (scaling.scale, scaling.zero_point))
         if lacks_companions(scaling, scale, zero_point):
             return None
+        if scaling.axis is not None:
+            scaling = scaling._replace(axis=axis_number(scaling.axis, owner.tensor.axis_names() or ()))
         return Scales(scaling, 1.0 if scale is None else scale, zero_point or 0)
 
     def input(self, selected: Selected, description: Description | None = None) -> Input:
         """As `open`, but its errors do not name the tensor."""
         described = description or self.reading.describe(selected.number)
         scales = described.scaling and self.scales(selected, described.scaling)
-        return Input(self.engine, selected, described, scales)
+        return Input(self.engine, selected, described, scales, self.cutter)
 
     def open(self, selected: Selected, description: Description | None = None) -> Input:
         """As the options describe its address, unless another description is given."""
@@ -97,4 +108,5 @@ class Workspace(NamedTuple):
     def one(self, text: str, number: int = 0, description: Description | None = None) -> Input:
         operand = self.select(text, number)
         note_idle_options(self.files, self.reading, [operand])
+        require_cut_axes(self.reading, [operand])
         return self.open(operand.only_tensor(), description)

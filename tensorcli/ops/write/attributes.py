@@ -1,7 +1,10 @@
 """Attributes that speak of a tensor's values or axes, kept true when those change."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_complex, is_number, native
 from tensorcli.core.errors import TensorError
@@ -12,16 +15,16 @@ from tensorcli.core.notes import note
 from tensorcli.core.regions import whole
 from tensorcli.core.sink import TensorSpec
 from tensorcli.core.tensor import InMemory, Tensor
-from tensorcli.ops.select.decoding import is_unsigned
+from tensorcli.ops.datasets.decoding import is_unsigned
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.destination import Writing
 from tensorcli.ops.write.outgoing import Outgoing
 
 # The attributes whose value marks an element as missing.
-_MARKS = ("_FillValue", "missing_value")
+MARKS = ("_FillValue", "missing_value")
 # xarray's names for the axes of a Zarr array.
-_AXIS_NAMES = "_ARRAY_DIMENSIONS"
+AXIS_NAMES = "_ARRAY_DIMENSIONS"
 
 
 def _converted_mark(mark: HostArray, source: Input, spec: TensorSpec) -> HostArray | None:
@@ -44,7 +47,7 @@ def _new_marks(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
         return {}
     if is_unsigned(Packing.from_attrs(attrs), read) and read != written:
         raise TensorError(f"{source.address} has _Unsigned, which --dtype would make untrue", "Add --decode.")
-    marks = {key: np.asarray(attrs[key]) for key in _MARKS if key in attrs}
+    marks = {key: np.asarray(attrs[key]) for key in MARKS if key in attrs}
     new = {key: _converted_mark(mark, source, spec) for key, mark in marks.items() if is_number(mark.dtype)}
     if lost := [key for key, mark in new.items() if mark is None]:
         note(f"{' and '.join(lost)} does not fit the new type, and is left out; --decode reads it as NaN")
@@ -52,13 +55,31 @@ def _new_marks(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
 
 
 def _new_axis_names(attrs: Attrs, source: Input, spec: TensorSpec) -> Attrs:
-    names, rank = attrs.get(_AXIS_NAMES), source.buffer.ndim
+    names, rank = attrs.get(AXIS_NAMES), source.buffer.ndim
     if not isinstance(names, list | np.ndarray) or len(names) != rank or spec.axes == tuple(range(rank)):
         return {}
     kept = [str(names[axis]) for axis in spec.axes if axis is not None]
     if len(kept) < len(spec.axes):
-        note(f"{_AXIS_NAMES} does not name the new axes, and is left out")
-    return {_AXIS_NAMES: kept if len(kept) == len(spec.axes) else None}
+        note(f"{AXIS_NAMES} does not name the new axes, and is left out")
+    return {AXIS_NAMES: kept if len(kept) == len(spec.axes) else None}
+
+
+def with_axes(spec: TensorSpec, names: AxisNames, sources: Sequence[Input]) -> TensorSpec:
+    """With these names for its axes, of which those that could grow in an input still can."""
+    if not any(names):
+        return spec
+    growing = {source.stored_names[axis] for source in sources for axis in source.node.unlimited_axes}
+    unlimited = tuple(axis for axis, name in enumerate(names) if name and name in growing)
+    return spec._replace(facts=spec.facts._replace(axis_names=names, unlimited_axes=unlimited))
+
+
+def with_attrs(spec: TensorSpec, attrs: Attrs, changes: Attrs) -> TensorSpec:
+    """A change to None leaves an attribute out."""
+    kept = {
+        key: changes.get(key, value) for key, value in attrs.items() if changes.get(key, True) is not None
+    }
+    facts = spec.facts._replace(packing=Packing.from_attrs(kept))
+    return spec._replace(facts=facts, attrs=kept, changed_attrs=frozenset(changes))
 
 
 def carried_spec(
@@ -66,15 +87,15 @@ def carried_spec(
 ) -> TensorSpec:
     """How to store a tensor that is made from `source`, with `attrs`, which are some or all of its own."""
     node = source.node
-    spec, stated = writing.spec(name, outgoing.tensor, outgoing.layout, node), node.facts()
-    spec = spec._replace(axes=outgoing.axes, verbatim=outgoing.verbatim and spec.dtype == node.dtype)
-    changes = {**_new_marks(attrs, source, spec), **_new_axis_names(attrs, source, spec)} if attrs else {}
-    kept = {
-        key: changes.get(key, value) for key, value in attrs.items() if changes.get(key, True) is not None
-    }
-    facts = spec.facts._replace(
-        axis_names=stated.names_along(outgoing.axes),
-        packing=Packing.from_attrs(kept),
-        labels=stated.labels if keeps_labels else (),
+    spec = writing.spec(name, outgoing.tensor, outgoing.layout, node)
+    spec = spec._replace(
+        facts=spec.facts._replace(labels=node.labels if keeps_labels else ()),
+        axes=outgoing.axes,
+        verbatim=outgoing.verbatim and spec.dtype == node.dtype,
+        is_variable=source.selected.match.kind != "tensor",
     )
-    return spec._replace(facts=facts, attrs=kept, changed_attrs=frozenset(changes)).made_from(node)
+    changes = {**_new_marks(attrs, source, spec), **_new_axis_names(attrs, source, spec)} if attrs else {}
+    if "actual_range" in attrs and any(outgoing.names) and not source.picks_everything:
+        note("actual_range may not hold for a part, and is left out")
+        changes["actual_range"] = None
+    return with_axes(with_attrs(spec, attrs, changes), outgoing.names, [source]).made_from(node)

@@ -4,12 +4,15 @@ import posixpath
 from functools import cached_property
 
 from tensorcli.core.address import is_within, normal_name
+from tensorcli.core.axes import named_among
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
 from tensorcli.core.nodes import GroupNode, LinkNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
+from tensorcli.ops.datasets.structure import Key, coordinates_among, key_of
 from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.named_axes import require_axes, without_placeholders
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
@@ -21,14 +24,26 @@ from tensorcli.ops.write.outgoing import Rearranging, outgoing_buffer, outgoing_
 _AS_IT_LIES = Rearranging()
 
 
+def passed_on(target: Destination, source: Input, name: str) -> Planned:
+    """An input that is written as it is read, whatever type the results are to have."""
+    with concerning(source.address):
+        outgoing = (outgoing_region if source.is_cut else outgoing_buffer)(source, Conversion())
+        spec = carried_spec(name, outgoing, target.writing, source, source.attrs())
+    return Planned(spec, outgoing.tensor, source.address, variable=source.as_variable)
+
+
 class Copier(Walk[PlannedItem]):
     def __init__(self, target: Destination, operand: Operand, how: Rearranging = _AS_IT_LIES) -> None:
         self.work, self.target, self.how = target.work, target, how
+        operand = operand._replace(matches=list(map(without_placeholders, operand.matches)))
+        require_axes([operand], named_among(how.transpose))
         self.operand = operand if target.sink.holds.links else operand.with_hard_links_followed()
         self.described = self.work.reading.describe(operand.number)
         self.many = len(self.operand.tensors()) > 1
         self.takes_buffers = (
-            self.described.region is None and not how.is_asked and operand.matches[0].index_text is None
+            self.described.region is None
+            and not (how.is_asked or self.described.cuts)
+            and operand.matches[0].index_text is None
         )
         # Nothing needs the values, so even a tensor that cannot be opened may be moved as it is stored.
         self.takes_as_stored = (
@@ -37,8 +52,18 @@ class Copier(Walk[PlannedItem]):
             and (self.many or target.writing.conversion.dtype is None)
         )
 
+    @cached_property
+    def _coordinates(self) -> set[Key]:
+        return coordinates_among(each.node for each in self.operand.selected())
+
+    def is_coordinate(self, selected: Selected) -> bool:
+        return self.many and key_of(selected.node) in self._coordinates
+
     def conversion_of(self, selected: Selected, source: Input) -> Conversion:
         conversion = self.target.writing.conversion
+        if conversion.dtype is not None and self.is_coordinate(selected):
+            note("coordinates keep their own types")
+            return Conversion()
         return conversion.among_many(source.buffer.dtype, source.layout) if self.many else conversion
 
     def _unopened(self, name: str, selected: Selected, error: TensorError) -> Planned:
@@ -61,7 +86,8 @@ class Copier(Walk[PlannedItem]):
             if self.takes_buffers:
                 outgoing = outgoing_buffer(source, conversion)
             else:
-                outgoing = rearranged(self.work.engine, outgoing_region(source, conversion), self.how)
+                outgoing = outgoing_region(source, conversion)
+                outgoing = rearranged(self.work.engine, outgoing, self.how, is_one_of_many=self.many)
             spec = carried_spec(name, outgoing, writing, source, source.attrs())
         return Planned(
             spec,
@@ -69,23 +95,27 @@ class Copier(Walk[PlannedItem]):
             source.address,
             region_given=self.described.region is not None or self.how.padding is not None,
             encoding_given=self.described.stored or conversion.quantizes,
+            variable=source.as_variable,
         )
 
     def unchanged(self, selected: Selected, name: str) -> Planned:
-        """A tensor as it is stored, whatever the options say."""
+        """A tensor as it is stored, whatever the options say. A variable is still cut and decoded."""
+        described = self.work.reading.describe(selected.number)
+        is_variable = self.is_coordinate(selected) or bool(selected.tensor.axis_names())
+        if not is_variable:
+            selected = selected._replace(match=selected.match._replace(index_text=None))
         try:
-            source = self.work.open(selected, Description())
+            source = self.work.open(
+                selected, Description(decode=described.decode and is_variable, cuts=described.cuts)
+            )
         except TensorError as error:
             return self._unopened(name, selected, error)
-        with concerning(source.address):
-            outgoing = outgoing_buffer(source, Conversion())
-            spec = carried_spec(name, outgoing, self.target.writing, source, source.attrs())
-        return Planned(spec, outgoing.tensor, source.address)
+        return passed_on(self.target, source, name)
 
     def group(self, row: Row) -> GroupSpec:
         node = row.first.node
         assert isinstance(node, GroupNode)
-        return GroupSpec(self.target.name_of(row.first), node.attrs(), node)
+        return GroupSpec(self.target.name_of(row.first), node.portable_attrs(), node, node.dimensions())
 
     @cached_property
     def _by_stored_name(self) -> dict[tuple[str, str], Selected]:

@@ -21,6 +21,7 @@ from tensorcli.formats.table import writable_suffixes
 from tensorcli.ops.execute.passes import Content
 from tensorcli.ops.execute.staging import write_content
 from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
@@ -63,6 +64,8 @@ class Planned(NamedTuple):
     # Whether the options say what to write to a format that holds no padding, or no quantization.
     region_given: bool = False
     encoding_given: bool = False
+    # The input, if that is a variable of a data set.
+    variable: Input | None = None
 
 
 # What a command plans for one name of its destination.
@@ -197,7 +200,7 @@ class Destination:
         # Imported here to spare every other write the start-up time of comparing.
         from tensorcli.ops.compare.attributes import same_attribute
 
-        old = group.attrs()
+        old = group.portable_attrs()
         if keys := [
             key for key in spec.attrs if key in old and not same_attribute(old[key], spec.attrs[key])
         ]:

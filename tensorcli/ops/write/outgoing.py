@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorcli.core.axes import Axis, AxisNames, axis_order
 from tensorcli.core.border import padded
 from tensorcli.core.dtypes import DType, is_number
 from tensorcli.core.errors import TensorError
@@ -23,7 +24,7 @@ from tensorcli.ops.write.conversion import Conversion
 
 
 class Rearranging(NamedTuple):
-    transpose: Sequence[int] | None = None
+    transpose: Sequence[Axis] | None = None
     reshape: Shape | None = None
     padding: Padding | None = None
     # A stored value; by default the one that stands for zero.
@@ -43,13 +44,16 @@ class Outgoing(NamedTuple):
     axes: tuple[int | None, ...]
     # Whether it is all of the stored tensor, untouched.
     verbatim: bool = False
+    # One for each axis. Unlike `axes`, a name holds for an axis that is reversed too.
+    names: AxisNames = ()
 
 
 def outgoing_buffer(source: Input, conversion: Conversion) -> Outgoing:
     """The input's whole buffer and its layout, converted."""
     source.prepare_to_read()
     axes = tuple(range(source.buffer.ndim))
-    return _converted(Outgoing(source.buffer, source.layout, axes, source.is_as_stored), source, conversion)
+    outgoing = Outgoing(source.buffer, source.layout, axes, source.is_as_stored, source.stored_names)
+    return _converted(outgoing, source, conversion)
 
 
 def outgoing_region(source: Input, conversion: Conversion) -> Outgoing:
@@ -57,7 +61,7 @@ def outgoing_region(source: Input, conversion: Conversion) -> Outgoing:
     tensor, geometry, axes = source.stored(), source.layout.geometry, source_axes(source.selection)
     if geometry.crops and source.description.region is None:
         note("only the valid region is taken, without padding; --region chooses another")
-    if source.index_text is not None or source.region == "valid":
+    if source.is_cut or source.region == "valid":
         geometry = geometry.uncropped()
     elif source.region == "no-padding":
         geometry = geometry._replace(padding=None)
@@ -69,7 +73,7 @@ def outgoing_region(source: Input, conversion: Conversion) -> Outgoing:
         Layout(geometry, source.layout.quantization),
         source.is_as_stored and source.picks_everything,
     )
-    return _converted(Outgoing(tensor, layout, forwards, verbatim), source, conversion)
+    return _converted(Outgoing(tensor, layout, forwards, verbatim, source.axis_names), source, conversion)
 
 
 def _converted(outgoing: Outgoing, source: Input, conversion: Conversion) -> Outgoing:
@@ -78,7 +82,7 @@ def _converted(outgoing: Outgoing, source: Input, conversion: Conversion) -> Out
     # Asking for the type that packed values read as is asking to unpack them.
     unpacks = conversion.dtype is not None and source.node.storage().encoding is not None
     verbatim = outgoing.verbatim and not (unpacks or conversion.changes(outgoing.tensor.dtype))
-    return Outgoing(tensor, layout, outgoing.axes, verbatim)
+    return outgoing._replace(tensor=tensor, layout=layout, verbatim=verbatim)
 
 
 def _fill_value(fill: Number | None, dtype: DType, layout: Layout) -> np.ndarray:
@@ -92,11 +96,13 @@ def _fill_value(fill: Number | None, dtype: DType, layout: Layout) -> np.ndarray
     return value.reshape(())
 
 
-def rearranged(engine: Engine, outgoing: Outgoing, how: Rearranging) -> Outgoing:
-    tensor, layout, axes, verbatim = outgoing
+def rearranged(
+    engine: Engine, outgoing: Outgoing, how: Rearranging, *, is_one_of_many: bool = False
+) -> Outgoing:
+    tensor, layout, axes, verbatim, names = outgoing
     geometry = layout.geometry
     if how.transpose is not None:
-        order = normal_axes(how.transpose, tensor.ndim)
+        order = normal_axes(axis_order(how.transpose, names, must_exist=not is_one_of_many), tensor.ndim)
         if len(order) != tensor.ndim:
             raise TensorError(
                 f"--transpose has {len(order)} axes, and the shape {tensor.shape} has {tensor.ndim}",
@@ -104,6 +110,7 @@ def rearranged(engine: Engine, outgoing: Outgoing, how: Rearranging) -> Outgoing
             )
         channels = geometry.channels if order[-1:] == (tensor.ndim - 1,) else None
         tensor, axes = Transposed(tensor, order), tuple(axes[axis] for axis in order)
+        names = tuple(names[axis] for axis in order)
         geometry = geometry.uncropped()._replace(channels=channels)
     if how.reshape is not None:
         shape = complete_shape(how.reshape, tensor.size)
@@ -115,7 +122,7 @@ def rearranged(engine: Engine, outgoing: Outgoing, how: Rearranging) -> Outgoing
         geometry = geometry.uncropped()._replace(
             channels=geometry.channels if shape[-1:] == tensor.shape[-1:] else None
         )
-        tensor, axes = flattened(engine, tensor, shape), (None,) * len(shape)
+        tensor, axes, names = flattened(engine, tensor, shape), (None,) * len(shape), (None,) * len(shape)
     if how.padding is not None:
         roomy = tuple(length + sum(how.padding) for length in tensor.shape)
         added = Geometry(how.padding).fitted(roomy[: geometry.spatial_rank(roomy)]).padding
@@ -127,4 +134,4 @@ def rearranged(engine: Engine, outgoing: Outgoing, how: Rearranging) -> Outgoing
             )
             geometry = geometry._replace(padding=(top, right, bottom, left))
     verbatim = verbatim and how.transpose is None and tensor.shape == outgoing.tensor.shape
-    return Outgoing(tensor, Layout(geometry, layout.quantization), axes, verbatim)
+    return Outgoing(tensor, Layout(geometry, layout.quantization), axes, verbatim, names)

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5r, h5s
+from h5py import h5a, h5d, h5l, h5o, h5r, h5s
 
-from tensorcli.core.axes import without_scale_attrs
-from tensorcli.core.nodes import Attrs
-from tensorcli.formats.hdf5.types.objects import StoredReference
 from tensorcli.core.address import ancestors
-from tensorcli.core.axes import Dimension, as_text
+from tensorcli.core.axes import Dimension, as_text, without_scale_attrs
 from tensorcli.core.backend import HostArray
+from tensorcli.core.nodes import Attrs
 from tensorcli.core.regions import Region, Shape, overlap, shape_of, size_of
 from tensorcli.core.tensor import Source
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_bytes, to_text
 from tensorcli.formats.hdf5.read.attributes import read_attribute
 from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.types.objects import StoredReference
 
 SCALES, USERS, LABELS = "DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"
 NETCDF_ID, NETCDF_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"

@@ -10,15 +10,12 @@ from typing import Literal
 import numpy as np
 from h5py import h5d
 
-from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.address import normal_name
-from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.axes import AxisNames, Dimension, as_text
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import DType, dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.axes import AxisNames, Dimension, as_text, without_scale_attrs
-from tensorcli.core.facts import PACKING_ATTRS, Packing
-from tensorcli.formats.hdf5.read import dimensions
+from tensorcli.core.facts import NETCDF_FILLS, PACKING_ATTRS, Packing
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.notes import note
@@ -26,6 +23,7 @@ from tensorcli.core.regions import MAX_AXES, Shape, check_rank, whole
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import Id, address_of
+from tensorcli.formats.hdf5.read import dimensions
 from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribute
 from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
@@ -37,7 +35,7 @@ from tensorcli.formats.hdf5.transfer import read_region
 from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import describe, no_form
 from tensorcli.formats.hdf5.types.filters import Pipeline, compression_text, read_pipeline, require_filters
-from tensorcli.formats.hdf5.types.objects import Identity, StoredReference
+from tensorcli.formats.hdf5.types.objects import Identity
 from tensorcli.formats.roles import role_labels
 from tensorcli.storage.file_array import FileArray
 

@@ -6,8 +6,8 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.dtypes import DType
+from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.hdf5.library import Id

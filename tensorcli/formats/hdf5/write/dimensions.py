@@ -15,7 +15,7 @@ from tensorcli.core.axes import NOT_A_COORDINATE, without_scale_attrs
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Node
 from tensorcli.core.notes import note
-from tensorcli.core.sink import GroupSpec, LinkSpec, Spec, TensorSpec
+from tensorcli.core.sink import GroupSpec, Spec, TensorSpec
 from tensorcli.formats.base import tensor_specs
 from tensorcli.formats.hdf5.library import Id, to_bytes
 from tensorcli.formats.hdf5.read.dimensions import LABELS, NETCDF_ID, NETCDF_IDS, PLACEHOLDER_TITLE, SCALES
@@ -167,7 +167,10 @@ class Dimensions:
         found = []
         for name, length in zip(spec.facts.axis_names, spec.shape, strict=True):
             axis = str(name).replace("/", "_")
-            tried = (self._dimension(spec.name, each, length) for each in itertools.chain([axis], self._stand_ins(axis)))
+            tried = (
+                self._dimension(spec.name, each, length)
+                for each in itertools.chain([axis], self._stand_ins(axis))
+            )
             if (dimension := next(filter(None, tried), None)) is None:
                 note(f"the axis {axis} does not fit the dimension of that name, so it is only a label")
                 return
@@ -212,7 +215,9 @@ class Dimensions:
 
     def _in_order(self) -> list[_Dimension]:
         """Those that are declared keep their order, which is the one that netCDF's programs list."""
-        declared = (join_name(group.name, each.name) for group in self._groups.values() for each in group.dimensions)
+        declared = (
+            join_name(group.name, each.name) for group in self._groups.values() for each in group.dimensions
+        )
         used = {dimension.name for dimensions in self._bound.values() for dimension in dimensions}
         found = filter(None, map(self._dimensions.get, dict.fromkeys([*declared, *self._dimensions])))
         return [dimension for dimension in found if dimension.name in used or dimension.needs_placeholder]

@@ -30,7 +30,9 @@ def type_refusal(spec: TensorSpec) -> str | None:
         return None
     if dtype is None or spec.shape is None:
         return "it has no shape or type that netCDF knows"
-    is_text = dtype.kind in "SUT" or (dtype.kind == "O" and (dtype.metadata or {}).get("vlen") in (str, bytes))
+    is_text = dtype.kind in "SUT" or (
+        dtype.kind == "O" and (dtype.metadata or {}).get("vlen") in (str, bytes)
+    )
     if is_text or dtype.kind == "b" or dtype.name in NETCDF_FILLS:
         return None
     return f"netCDF has no {dtype_name(dtype)}" + "; --dtype float32 converts it" * is_float(dtype)
@@ -103,7 +105,9 @@ def _attribute(value: Any) -> Any:
     if cells.ndim > 1 or value is None:
         return None
     if cells.size and all(isinstance(cell, str | bytes) for cell in cells.flat):
-        return [cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell) for cell in cells.flat]
+        return [
+            cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell) for cell in cells.flat
+        ]
     if cells.dtype.hasobject and not all(isinstance(cell, int | float | np.generic) for cell in cells.flat):
         return None
     numbers = np.asarray(value)

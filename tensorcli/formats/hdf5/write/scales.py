@@ -9,11 +9,11 @@ import h5py
 import numpy as np
 from h5py import h5d, h5ds, h5g, h5r
 
-from tensorcli.formats.hdf5.read.dimensions import LABELS, NETCDF_ID, NETCDF_IDS, SCALES, USERS
 from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_bytes, to_text
+from tensorcli.formats.hdf5.read.dimensions import LABELS, NETCDF_ID, NETCDF_IDS, SCALES, USERS
 from tensorcli.formats.hdf5.read.nodes import Hdf5Tensor
 from tensorcli.formats.hdf5.types.objects import Identity
 from tensorcli.formats.hdf5.write.attributes import remove_attribute

@@ -7,8 +7,6 @@ from contextlib import closing, contextmanager
 
 from h5py import h5g, h5l, h5o, h5p, h5t
 
-from tensorcli.formats.hdf5.write.dimensions import Dimensions
-from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
 from tensorcli.core.address import join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
@@ -26,9 +24,11 @@ from tensorcli.formats.hdf5.types.elements import describe, stored_type
 from tensorcli.formats.hdf5.write import matlab_variables
 from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
 from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
+from tensorcli.formats.hdf5.write.dimensions import Dimensions
 from tensorcli.formats.hdf5.write.draft import Draft, track_order
 from tensorcli.formats.hdf5.write.external_links import moved_link
 from tensorcli.formats.hdf5.write.metadata import MetadataCopier, note_names
+from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
 from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_written, plan_storage
 from tensorcli.formats.hdf5.write.referrers import Referrers
 from tensorcli.formats.hdf5.write.scales import Replacement, Scales

@@ -62,6 +62,8 @@ def _open_destination(work: Workspace, target: Destination, source: Input) -> In
     description = work.reading.own.get(1, Description())
     if description.field is not None:
         raise TensorError("one field of records cannot be written on its own", "Leave out --field 2=.")
+    if description.cuts:
+        raise TensorError("--sel and --isel select only from the source", "Give the destination an [INDEX].")
     return work.open(selected, description._replace(region="no-padding", decode=False))
 
 

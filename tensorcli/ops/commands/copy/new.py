@@ -1,10 +1,12 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
+from tensorcli.core.axes import named_among
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.scaling import Scaling
 from tensorcli.ops.commands.copy.quantizing import ScaledCopier
 from tensorcli.ops.select.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
+from tensorcli.ops.write.datasets import completed
 from tensorcli.ops.write.destination import Writing, destination
 from tensorcli.ops.write.outgoing import Rearranging
 
@@ -42,8 +44,13 @@ def copy(
         [operand] = work.select_all([source])
         if work.reading.exclude and not operand.has_tensors:
             raise TensorError("--exclude leaves nothing to copy", "Check its patterns.")
-        if scaling is not None:
-            return target.write(ScaledCopier(target, operand, how, scaling).items())
-        copier = Copier(target, operand, how)
-        written = _whole_file(copier)
-        return target.write(copier.items()) if written is None else written
+        copier = (
+            Copier(target, operand, how) if scaling is None else ScaledCopier(target, operand, how, scaling)
+        )
+        if scaling is None and (written := _whole_file(copier)) is not None:
+            return written
+        is_by_name = work.reading.has_cuts or bool(named_among(how.transpose))
+        is_whole = copier.takes_buffers and operand.matches[0].kind == "group"
+        return target.write(
+            completed(target, copier.items(), is_by_name=is_by_name, keeps_idle_axes=is_whole)
+        )

@@ -42,7 +42,7 @@ class ScaledCopier(Copier):
 
     def conversion_of(self, selected: Selected, source: Input) -> Conversion:
         is_real = is_float(source.buffer.dtype) or bool(source.layout.quantization)
-        if self.many and not (is_real or self.scaling.templates):
+        if self.is_coordinate(selected) or (self.many and not (is_real or self.scaling.templates)):
             return Conversion()
         if (scales := self.work.scales(selected, self.scaling)) is None:
             return Conversion()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tensorcli.core.axes import Axis, axis_number
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
 from tensorcli.core.dtypes import INT64, DType
@@ -17,7 +18,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.ordering import Carried, Order, Positions, Records, Values, order_of
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.commands.sort.long_sort import sort_line
-from tensorcli.ops.delivery import Result
+from tensorcli.ops.delivery import Meaning, Result, named_at
 from tensorcli.ops.execute.coordinates import as_coordinates
 from tensorcli.ops.execute.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.execute.staging import deferred, flattened, in_c_order, line_of, staged
@@ -26,7 +27,7 @@ from tensorcli.ops.select.inputs import Input
 
 class SortOptions(NamedTuple):
     # None sorts the flattened tensor.
-    axis: int | None = -1
+    axis: Axis | None = -1
     descending: bool = False
     indices: bool = False
     top: int | None = None
@@ -99,9 +100,11 @@ def _sorted(engine: Engine, tensors: Sequence[Tensor], records: Records, axis: i
     return Job(shape, _result_dtype(records, tensors), partial(_fill, engine, tensors, records, axis, kept))
 
 
-def _planned(engine: Engine, tensors: Sequence[Tensor], order: Order, options: SortOptions) -> Job:
+def _planned(
+    engine: Engine, tensors: Sequence[Tensor], order: Order, options: SortOptions, along: int | None
+) -> Job:
     """The first tensor has the keys, and the last the values. Nothing is read until the job runs."""
-    shape, axis = line_of(tensors[0].shape, options.axis)
+    shape, axis = line_of(tensors[0].shape, along)
     records: Records = Values(order) if len(tensors) == 1 else Carried(order, tensors[-1].dtype)
     if options.indices:
         records = Positions(order, shape[axis])
@@ -121,7 +124,8 @@ def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Resul
             "--coordinates needs --flat", "Add --flat; along one axis, --indices gives the indexes already."
         )
     source, by = inputs[0], inputs[-1]
-    values = source.stored()
+    values, names = source.stored(), source.axis_names
+    along = None if options.axis is None else axis_number(options.axis, names)
     with concerning(by.address):
         keys = by.stored()
         order = order_of(keys.dtype, "sort", options.descending)
@@ -135,10 +139,14 @@ def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Resul
         raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
 
     def planned(tensors: Sequence[Tensor], *, indices: bool) -> Job:
-        return _planned(engine, tensors, order, options._replace(indices=indices))
+        return _planned(engine, tensors, order, options._replace(indices=indices), along)
 
     places = as_coordinates(planned([keys], indices=True), keys.shape) if options.coordinates else None
     if options.indices:
-        return Result(places or planned([keys], indices=True), f"order of {source.address}")
-    layout = Layout(quantization=source.layout.quantization)
-    return Result(planned(unaligned, indices=False), f"sorted {source.address}", layout, places)
+        result = Result(places or planned([keys], indices=True), f"order of {source.address}")
+    else:
+        layout, title = Layout(quantization=source.layout.quantization), f"sorted {source.address}"
+        result = Result(planned(unaligned, indices=False), title, layout, places, meaning=Meaning.VALUES)
+    if along is None or not names:
+        return result._replace(altered=named_at(names, range(len(names))))
+    return result._replace(names=names, altered=named_at(names, [along]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5z, h5d, h5s
+from h5py import h5d, h5s, h5z
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, plan_grid

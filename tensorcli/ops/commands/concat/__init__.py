@@ -1,0 +1,1 @@
+"""`concat`: a copy of joined tensors."""

@@ -1,0 +1,129 @@
+"""The values of an axis's coordinate: to search, and to spell as labels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import INT64, is_float, is_integer, is_narrow_float
+from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.nodes import TensorNode
+from tensorcli.core.notes import note
+from tensorcli.core.regions import split_range, whole
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Mapped, sliced
+from tensorcli.ops.datasets.decoding import unpacking
+from tensorcli.ops.datasets.times import TimeUnits
+
+_BLOCK = 1 << 16
+
+
+class Course(NamedTuple):
+    """How a coordinate of numbers runs."""
+
+    # 1 if it never falls, -1 if it never rises, and 0 if it is out of order.
+    direction: int
+    # Of the values that are not missing; None if there are none.
+    least: Any
+    greatest: Any
+    # The smallest distance between unequal neighbours.
+    step: float | None
+
+
+class Coordinate:
+    """Its values are decoded, whatever the options say, since they are what people mean by a place."""
+
+    def __init__(self, node: TensorNode, span: range | None = None) -> None:
+        self.address = node.address
+        with concerning(node.address):
+            values: Tensor = node.open()
+            if (unpack := unpacking(node.packing(), values.dtype)) is not None:
+                values = Mapped(unpack, [values], unpack.target)
+        self._values = values if span is None else sliced(values, (span, *whole(values.shape[1:])))
+        self.is_number = values.ndim == 1 and (
+            is_integer(values.dtype) or is_float(values.dtype) or values.dtype.kind == "M"
+        )
+        # netCDF stores text as rows of characters.
+        self.is_text = (values.ndim == 1 and values.dtype.kind in "SUTO") or (
+            values.ndim == 2 and values.dtype == np.dtype("S1")
+        )
+        self.times = None
+        if values.dtype.kind == "M":
+            self.times = TimeUnits.of_datetime64(values.dtype)
+        elif self.is_number:
+            self.times = TimeUnits.of(node.some_attrs(frozenset({"units", "calendar"})))
+        self._held: tuple[int, HostArray] | None = None
+
+    def __len__(self) -> int:
+        return self._values.shape[0]
+
+    def _read(self, span: range) -> HostArray:
+        with concerning(self.address):
+            block: HostArray = self._values.read((span, *whole(self._values.shape[1:])))
+        if self.is_text:
+            texts = [b"".join(row) for row in block.tolist()] if block.ndim == 2 else block.tolist()
+            return np.array(
+                [t.decode(errors="replace") if isinstance(t, bytes) else str(t) for t in texts], object
+            )
+        if block.dtype.kind == "M":
+            return block.astype(INT64)
+        return block.astype(np.float32) if is_narrow_float(block.dtype) else block
+
+    def blocks(self) -> Iterator[tuple[int, HostArray]]:
+        """Each with the position of its first value."""
+        for span in split_range(len(self), _BLOCK):
+            if self._held is None or self._held[0] != span.start:
+                self._held = span.start, self._read(span)
+            yield self._held
+
+    def __getitem__(self, position: int) -> Any:
+        start = position - position % _BLOCK
+        if (held := self._held) is None or held[0] != start:
+            held = self._held = start, self._read(range(start, min(start + _BLOCK, len(self))))
+        return held[1][position - start]
+
+    def course(self) -> Course:
+        rises = falls = has_gaps = False
+        ends, steps, last = [], [], None
+        for _, block in self.blocks():
+            values = block[block == block]
+            has_gaps = has_gaps or len(values) < len(block)
+            if len(values := values if last is None else np.append(last, values)):
+                after, before, last = values[1:], values[:-1], values[-1:]
+                rises, falls = rises or bool((after > before).any()), falls or bool((after < before).any())
+                ends += [values.min(), values.max()]
+                distances = np.abs(after.astype(np.float64) - before)
+                steps += [distances[distances > 0].min()] if distances.any() else []
+        direction = 0 if has_gaps or (rises and falls) else -1 if falls else 1
+        return Course(direction, min(ends, default=None), max(ends, default=None), min(steps, default=None))
+
+    def as_held(self, number: int | float) -> int | float:
+        """Rounded as the coordinate's own values are, so that 0.1 finds the float32 that was meant as 0.1."""
+        is_single = (
+            self._values.dtype.kind != "M"
+            and is_float(self._values.dtype)
+            and self._values.dtype.itemsize < 8
+        )
+        return float(np.array(number, np.float64).astype(self._values.dtype)) if is_single else number
+
+    def spelt(self, values: Sequence[Any]) -> list[str]:
+        if not self.is_number:
+            return list(map(str, values))
+        numbers = np.array(values)
+        if self.times is not None:
+            try:
+                return self.times.texts(numbers)
+            except TensorError as error:
+                note(f"{self.address} is shown as numbers: {error.cause}")
+        if not is_float(numbers.dtype):
+            return list(map(str, numbers.tolist()))
+        # The fewest digits, from 6, that keep different values apart.
+        for digits in range(6, 18):
+            texts = [f"{number:.{digits}g}" for number in numbers.tolist()]
+            if len(set(texts)) >= len(np.unique(numbers)) and not any("e+0" in text for text in texts):
+                break
+        return texts
+
+    def labels(self, positions: Sequence[int]) -> list[str]:
+        return self.spelt([self[position] for position in positions])

@@ -1,0 +1,102 @@
+"""Which tensors of a file are coordinates, and of what."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from tensorcli.core.address import ancestors, join_name, normal_name
+from tensorcli.core.axes import as_text
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import GroupNode, Node, TensorNode
+
+BOUNDS_ATTRS = ("bounds", "climatology")
+# The attributes that name the tensors which say where a variable's values lie.
+REFERRING_ATTRS = frozenset({"coordinates", "grid_mapping", *BOUNDS_ATTRS})
+
+# A stored object's file and name.
+Key = tuple[str, str]
+
+
+def key_of(node: Node) -> Key:
+    return node.container.path, node.name
+
+
+def last_part(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def names_near(name: str, reference: str) -> Iterator[str]:
+    """What a reference in an attribute of the tensor `name` may mean: a path, or a name in or above its group."""
+    groups = [*reversed(ancestors(name)), ""]
+    if "/" in reference:
+        return iter([normal_name(posixpath.normpath(posixpath.join("/", groups[0], reference)))])
+    return (join_name(group, reference) for group in groups)
+
+
+def find_near(node: Node, reference: str) -> TensorNode | None:
+    inside = join_name(node.name, "_") if isinstance(node, GroupNode) else node.name
+    for name in names_near(inside, reference):
+        # A link that leads nowhere is reported where it is read.
+        with suppress(TensorError):
+            if isinstance(found := node.container.find(name), TensorNode):
+                return None if found.is_placeholder else found
+    return None
+
+
+def references(node: Node, keys: Iterable[str] = REFERRING_ATTRS) -> list[str]:
+    attrs = node.some_attrs(frozenset(keys)) if isinstance(node, TensorNode) else node.attrs()
+    texts = (as_text(attrs.get(key)) or "" for key in sorted(keys))
+    return [word.removesuffix(":") for text in texts for word in text.split()]
+
+
+def is_axis_coordinate(node: TensorNode) -> bool:
+    """Whether it holds the positions along its own first axis."""
+    axis = (node.axis_names() or [None])[0]
+    return axis is not None and (
+        axis == last_part(node.name) or node.name in node.attached_coordinates().get(axis, ())
+    )
+
+
+def _along(node: TensorNode, axis: str) -> Iterator[TensorNode]:
+    """The coordinates of an axis, of which plain HDF5 may attach several."""
+    length = dict(zip(node.axis_names() or (), node.shape or (), strict=False)).get(axis)
+    attached = [f"/{name}" for name in node.attached_coordinates().get(axis, ())]
+    for reference in attached or [axis]:
+        found = find_near(node, reference)
+        is_along = found is not None and (attached or (found.axis_names() or ())[:1] == (axis,))
+        if found is not None and is_along and (found.shape or ())[:1] == (length,):
+            yield found
+
+
+def coordinate_of(node: TensorNode, axis: str) -> TensorNode | None:
+    return next(_along(node, axis), None)
+
+
+def companions(node: TensorNode) -> list[TensorNode]:
+    """The coordinates of its axes, its auxiliary coordinates, the bounds of both, and its grid mapping."""
+    found = [each for axis in filter(None, node.axis_names() or ()) for each in _along(node, axis)]
+    found += filter(None, (find_near(node, word) for word in references(node)))
+    found += filter(
+        None, [find_near(each, word) for each in found for word in references(each, BOUNDS_ATTRS)]
+    )
+    return list({each.name: each for each in found if each.name != node.name}.values())
+
+
+def has_named_axes(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(node, TensorNode) and node.axis_names() for node in nodes)
+
+
+def coordinates_among(nodes: Iterable[Node]) -> set[Key]:
+    """Those that describe other tensors, and are no data. There are none unless some others are data."""
+    nodes = list(nodes)
+    if not has_named_axes(nodes):
+        return set()
+    tensors = {key_of(node): node for node in nodes if isinstance(node, TensorNode)}
+    found = {key for key, node in tensors.items() if node.is_placeholder or is_axis_coordinate(node)}
+    for node in nodes:
+        inside = join_name(node.name, "_") if isinstance(node, GroupNode) else node.name
+        for word in references(node):
+            keys = ((node.container.path, name) for name in names_near(inside, word))
+            # Some writers list a variable among its own coordinates.
+            found.update({next((key for key in keys if key in tensors), key_of(node))} - {key_of(node)})
+    return found if len(found) < len(tensors) else set()

@@ -1,0 +1,136 @@
+"""Times as the CF conventions store them: numbers of some unit since a date, in one of several calendars."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorcli.core.axes import as_text
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import TensorError, missing_extra
+from tensorcli.core.nodes import Attrs
+
+_SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+_NUMPY_UNITS = {
+    "D": "days",
+    "h": "hours",
+    "m": "minutes",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
+_ISO_DATE = re.compile(
+    r"(-?\d{4,6}|-?\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?Z?)?)?)?"
+)
+# How long a date lasts, by the number of its fields from 3 on.
+_LENGTHS = ("days", "hours", "minutes", "seconds", "microseconds")
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Period(NamedTuple):
+    """The stretch that a date such as 2020-03 stands for, without its end."""
+
+    start: int | float
+    end: int | float
+    is_longer_than_a_day: bool
+
+
+class TimeUnits(NamedTuple):
+    units: str
+    calendar: str
+
+    @classmethod
+    def of(cls, attrs: Attrs) -> "TimeUnits | None":
+        units = " ".join((as_text(attrs.get("units")) or "").split())
+        if not re.match(r"[A-Za-z]+ since -?\d", units):
+            return None
+        calendar = (as_text(attrs.get("calendar")) or "standard").strip().lower()
+        return cls(units, _SYNONYMS.get(calendar, calendar))
+
+    @classmethod
+    def of_datetime64(cls, dtype: DType) -> "TimeUnits | None":
+        unit, count = np.datetime_data(dtype)
+        is_plain = count == 1 and unit in _NUMPY_UNITS
+        return cls(f"{_NUMPY_UNITS[unit]} since 1970-01-01", "proleptic_gregorian") if is_plain else None
+
+    @property
+    def _known(self) -> tuple[str, int]:
+        """Units that cftime knows, which nanoseconds are not, and how many of ours make one of them."""
+        units, is_finer = re.subn(r"^(nanoseconds?|ns) ", "microseconds ", self.units)
+        return units, 1000 if is_finer else 1
+
+    @contextmanager
+    def _library(self, failure: str = "") -> Iterator[Any]:
+        try:
+            import cftime
+        except ImportError as error:
+            raise missing_extra("working with dates", "netcdf") from error
+        try:
+            with warnings.catch_warnings():
+                # It warns of each date before the year 1.
+                warnings.simplefilter("ignore", cftime.CFWarning)
+                yield cftime
+        except (ValueError, OverflowError, TypeError) as error:
+            cause = failure or f"its times, in '{self.units}', cannot be read as dates"
+            raise TensorError(f"{cause} in the {self.calendar} calendar", f"cftime says: {error}") from error
+
+    def _date(self, number: int | float) -> Any:
+        units, finer = self._known
+        with self._library() as cftime:
+            return cftime.num2date(number if finer == 1 else int(number) // finer, units, self.calendar)
+
+    def _number(self, date: Any) -> int | float:
+        units, finer = self._known
+        with self._library() as cftime:
+            number: int | float = np.asarray(cftime.date2num(date, units, self.calendar)).item() * finer
+        return number
+
+    def period(self, text: str) -> Period | None:
+        """None if the text is no ISO date."""
+        if (match := _ISO_DATE.fullmatch(text)) is None:
+            return None
+        fields = [
+            int(part.ljust(6, "0") if at == 6 else part) for at, part in enumerate(match.groups()) if part
+        ]
+        # Faults of the units must not pass for faults of the date.
+        self._date(0)
+        with self._library(f"there is no date {text}") as cftime:
+            start = cftime.datetime(*fields, *[1] * (3 - len(fields)), calendar=self.calendar)
+            if len(fields) >= 3:
+                end = start + timedelta(**{_LENGTHS[len(fields) - 3]: 1})
+            elif len(fields) == 1 or start.month == 12:
+                end = start.replace(year=start.year + 1, month=1)
+            else:
+                end = start.replace(month=start.month + 1)
+        return Period(self._number(start), self._number(end), len(fields) < 3)
+
+    def texts(self, numbers: HostArray) -> list[str]:
+        """ISO dates, as short as all of them allow."""
+        dates = {number: self._date(number) for number in numbers[np.isfinite(numbers)].tolist()}
+        if not self.units.startswith(("milli", "micro", "nano", "ms", "us", "ns")):
+            # A fraction of a day is seldom exact.
+            half = timedelta(seconds=0.5)
+            dates = {number: (date + half).replace(microsecond=0) for number, date in dates.items()}
+        texts = {number: date.isoformat() for number, date in dates.items()}
+        for ending in ("T00:00:00", ":00"):
+            if all(text.endswith(ending) for text in texts.values()):
+                texts = {number: text.removesuffix(ending) for number, text in texts.items()}
+                break
+        return [texts.get(number, str(number)) for number in numbers.tolist()]
+
+    def _unit(self) -> Fraction:
+        """In microseconds."""
+        finer = self._known[1]
+        return Fraction((self._date(finer) - self._date(0)) // _MICROSECOND, finer)
+
+    def conversion_to(self, other: "TimeUnits") -> tuple[Fraction, Fraction]:
+        """The factor and then the offset that give the same times in other units of the same calendar."""
+        later = (self._date(0) - other._date(0)) // _MICROSECOND
+        return self._unit() / other._unit(), later / other._unit()

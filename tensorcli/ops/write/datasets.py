@@ -1,0 +1,207 @@
+"""Making what is written a whole data set: with the coordinates of its variables, and no stale reference."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorcli.core.address import join_name
+from tensorcli.core.axes import NOT_A_COORDINATE, as_text
+from tensorcli.core.nodes import Attrs, GroupNode, Node, TensorNode
+from tensorcli.core.notes import note
+from tensorcli.core.sink import GroupSpec, TensorSpec
+from tensorcli.ops.datasets.structure import (
+    REFERRING_ATTRS,
+    find_near,
+    is_axis_coordinate,
+    key_of,
+    last_part,
+    names_near,
+)
+from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.named_axes import as_cut_for, wanted_companions
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.reading import Description
+from tensorcli.ops.write.copying import passed_on
+from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
+
+
+def _group_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def companion_name(companion: TensorNode, owner: TensorNode, owners_name: str) -> str:
+    """A coordinate keeps its place if its variable does, and otherwise goes beside that."""
+    if _group_of(owner.name) == _group_of(owners_name):
+        return companion.name
+    return join_name(_group_of(owners_name), last_part(companion.name))
+
+
+class DataSet:
+    """The items that are about to be written, of which some tensors have a `variable`."""
+
+    def __init__(self, target: Destination, items: Sequence[PlannedItem]) -> None:
+        self.target, self.items = target, list(items)
+        # The new last parts of names, for the references to them; and the new names of axes.
+        self._renamed: dict[str, str] = {}
+        self._renamed_axes: dict[str, str] = {}
+        for planned, source in self._variables():
+            self._follow(source.node, planned.spec.name)
+
+    def _variables(self) -> list[tuple[Planned, Input]]:
+        return [(each, each.variable) for each in self.items if isinstance(each, Planned) and each.variable]
+
+    def _follow(self, node: TensorNode, name: str) -> None:
+        old, new = last_part(node.name), last_part(name)
+        if old != new:
+            self._renamed[old] = new
+            if (node.axis_names() or ())[:1] == (old,):
+                self._renamed_axes[old] = new
+
+    def _is_there(self, name: str, source: Input) -> bool:
+        """Whether the destination has this very coordinate already."""
+        # Imported here to spare every other write the start-up time of comparing.
+        from tensorcli.ops.compare.attributes import same_attribute
+        from tensorcli.ops.compare.tensors import DiffOptions, compare
+
+        old, work = self.target.find(name), self.target.work
+        if not isinstance(old, TensorNode) or old.is_placeholder:
+            return False
+        if not all(
+            same_attribute(*(n.attrs().get(key, "") for n in (old, source.node)))
+            for key in ("units", "calendar")
+        ):
+            return False
+        selected = Selected(old, Match(old.container, "tensor", name, [old], None), 0, name, name)
+        there = work.open(selected, Description(decode=source.description.decode))
+        return compare(work.engine, name, source, there, DiffOptions(any_dtype=True)).ok
+
+    def _bring(self, selected: Selected, name: str, decode: bool) -> None:
+        source = self.target.work.open(selected, Description(decode=decode))
+        for candidate in itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2))):
+            is_free = self.target.find(candidate) is None
+            if is_free or self._is_there(candidate, source):
+                break
+        if candidate != name:
+            note(f"{self.target.address_of(name)} differs, so this one is called {last_part(candidate)}")
+            self._follow(source.node, candidate)
+        if is_free:
+            self.items.append(passed_on(self.target, source, candidate))
+
+    def bring_coordinates(self, gone: frozenset[str] = frozenset()) -> None:
+        """Add those that were not selected themselves, unless they lie along an axis that is `gone`."""
+        variables = self._variables()
+        met = {key_of(source.node) for _, source in variables}
+        names = {item.spec.name if isinstance(item, Planned) else item.name for item in self.items}
+        for planned, source in variables:
+            left = {name for name, pick in source.stored_picks().items() if isinstance(pick, range)}
+            lost = gone | (left - set(planned.spec.facts.axis_names or ()))
+            for node in wanted_companions(source, self.target.work.reading.exclude):
+                name = companion_name(node, source.node, planned.spec.name)
+                if key_of(node) not in met and name not in names and lost.isdisjoint(node.axis_names() or ()):
+                    met.add(key_of(node))
+                    names.add(name)
+                    self._bring(as_cut_for(source, node), name, source.description.decode)
+
+    def bring_file_attrs(self) -> None:
+        """A new file that is made of some variables of another gets the attributes of that."""
+        variables = self._variables()
+        is_described = any(isinstance(item, GroupSpec) and not item.name for item in self.items)
+        if variables and self.target.sink.existing is None and not is_described:
+            root = variables[0][1].node.as_stored().container.find("")
+            if isinstance(root, GroupNode):
+                self.items.insert(0, GroupSpec("", root.portable_attrs(), root, root.dimensions()))
+
+    def _is_present(self, beside: str, reference: str) -> bool:
+        return any(name in self._written or self.target.find(name) for name in names_near(beside, reference))
+
+    def _mended(self, attrs: Attrs, origin: Node, name: str, added: Sequence[str] = ()) -> dict[str, Any]:
+        """The referring attributes that change, with None for those that are left with nothing to name."""
+        changes: dict[str, Any] = {}
+        for key in sorted(REFERRING_ATTRS):
+            old = (as_text(attrs.get(key)) or "").split()
+            words = [self._renamed.get(word, word) for word in old]
+            # A name that led nowhere in the first place is not ours to judge.
+            words = [word for word in words if self._is_present(name, word) or not find_near(origin, word)]
+            if key == "coordinates":
+                more = (self._renamed.get(word, word) for word in added)
+                words += [word for word in more if word not in words and self._is_present(name, word)]
+            if words != old:
+                changes[key] = " ".join(words) or None
+        return changes
+
+    def _further_coordinates(self, source: Input, spec: TensorSpec) -> list[str]:
+        """Those that only the `coordinates` attribute can tie to it: a dropped axis's, and plain HDF5's scales."""
+        if is_axis_coordinate(source.node):
+            return []
+        dropped = [name for name, pick in source.stored_picks().items() if isinstance(pick, int)]
+        keeps_scales = "DIMENSION_LIST" in spec.attrs and self.target.sink.holds.links
+        attached = {} if keeps_scales else source.node.attached_coordinates()
+        scales = ((axis, last_part(name)) for axis, names in attached.items() for name in names)
+        return dropped + [name for axis, name in scales if name != axis]
+
+    def _tidy_tensor(self, planned: Planned, source: Input) -> Planned:
+        spec, names = planned.spec, planned.spec.facts.axis_names
+        changes = self._mended(spec.attrs, source.node, spec.name, self._further_coordinates(source, spec))
+        spec = spec._replace(
+            name=spec.name if self.target.sink.holds.links else spec.name.replace(NOT_A_COORDINATE, ""),
+            facts=spec.facts._replace(
+                axis_names=names and tuple(self._renamed_axes.get(n or "", n) for n in names)
+            ),
+            attrs=_with_changes(spec.attrs, changes),
+            changed_attrs=spec.changed_attrs | changes.keys(),
+            is_variable=True,
+        )
+        return planned._replace(spec=spec)
+
+    def _tidy_group(self, spec: GroupSpec, axes: set[str | None] | None) -> GroupSpec:
+        changes = self._mended(spec.attrs, spec.origin, join_name(spec.name, "_"))
+        dimensions = [
+            each._replace(name=self._renamed_axes.get(each.name, each.name)) for each in spec.dimensions
+        ]
+        return spec._replace(
+            attrs=_with_changes(spec.attrs, changes),
+            changed_attrs=frozenset(changes),
+            dimensions=[each for each in dimensions if axes is None or each.name in axes],
+        )
+
+    def tidied(self, *, keeps_idle_axes: bool = False) -> list[PlannedItem]:
+        """The items, with references only to what is written or is in the destination."""
+        if not self._variables():
+            return self.items
+        self._written = {item.spec.name for item in self.items if isinstance(item, Planned)}
+        items = [
+            self._tidy_tensor(item, item.variable) if isinstance(item, Planned) and item.variable else item
+            for item in self.items
+        ]
+        used = {
+            name for item in items if isinstance(item, Planned) for name in item.spec.facts.axis_names or ()
+        }
+        axes = None if keeps_idle_axes else used
+        return [self._tidy_group(item, axes) if isinstance(item, GroupSpec) else item for item in items]
+
+
+def _with_changes(attrs: Attrs, changes: Attrs) -> Attrs:
+    return {
+        key: value for key, value in {**attrs, **changes}.items() if value is not None or key not in changes
+    }
+
+
+def completed(
+    target: Destination,
+    items: Sequence[PlannedItem],
+    *,
+    is_by_name: bool,
+    gone: frozenset[str] = frozenset(),
+    keeps_idle_axes: bool = False,
+) -> list[PlannedItem]:
+    """With their coordinates, if there are several tensors, an axis is given by name, or the file needs them."""
+    tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
+    is_asked = is_by_name or sink.is_data_set or (len(tensors) > 1 and sink.holds.axes)
+    if not (is_asked and sink.holds.names):
+        return list(items)
+    data_set = DataSet(target, items)
+    data_set.bring_coordinates(gone)
+    if sink.holds.axes and (is_by_name or sink.is_data_set):
+        data_set.bring_file_attrs()
+    return data_set.tidied(keeps_idle_axes=keeps_idle_axes)
