@@ -127,12 +127,12 @@ def test_a_replacement_that_does_not_fit_takes_all_of_netcdfs_scales_off(cli, co
         assert list(file["v"].attrs) == []
 
 
-def test_netcdfs_numbering_does_not_outlive_its_scales(cli, coordinates):
+def test_scales_come_back_from_a_store(cli, coordinates):
     pytest.importorskip("zarr")
     cli("copy", "n.h5", "n.zarr")
     cli("copy", "n.zarr", "back.h5")
-    with h5py.File("back.h5") as file:
-        assert [list(file[name].attrs) for name in "vxy"] == [[], [], []]
+    assert [tensor["attrs"] for tensor in cli.json("inspect", "n.zarr")["tensors"]] == [{}, {}, {}]
+    assert scales("back.h5") == ({0: "/y", 1: "/x"}, True)
 
 
 def test_a_soft_link_out_of_the_copy_gets_a_note(cli, pointers):

@@ -44,11 +44,12 @@ def test_a_fill_value_that_does_not_fit_is_left_out(cli):
     assert attrs_of("b.h5", "t") == {}
 
 
-def test_decoding_scales_the_missing_value(cli):
+def test_decoding_masks_the_missing_value(cli):
     save_h5("a.h5", t=np.int16([4, -2]))
     set_attrs("a.h5", "t", scale_factor=0.5, missing_value=np.int16(-2))
     cli("copy", "a.h5", "b.h5", "--decode")
-    assert attrs_of("b.h5", "t") == {"missing_value": load_h5("b.h5", "t")[1]} == {"missing_value": -1}
+    assert attrs_of("b.h5", "t") == {}
+    np.testing.assert_array_equal(load_h5("b.h5", "t"), [2, np.nan])
 
 
 def test_unsigned_bytes_are_not_widened_as_signed(cli):

@@ -11,7 +11,9 @@ from tensorcli.render.terminal import Terminal
 
 
 def _tensor_object(info: TensorInfo) -> dict[str, Any]:
-    found = {key: getattr(info, key) for key in ("address", "name", "shape", "dtype", "nbytes", "attrs")}
+    found = {
+        key: getattr(info, key) for key in ("address", "name", "shape", "axes", "dtype", "nbytes", "attrs")
+    }
     found["layout"] = layout_object(info.layout) if info.layout else None
     found["storage"] = info.storage._asdict()
     if info.error is not None:

@@ -32,7 +32,8 @@ def command(
             "--axis",
             read=_axis,
             metavar="AXIS",
-            help="The axis to join along, by number or name; 0 by default. PATTERN=AXIS is for those tensors. May be repeated.",
+            help="The axis to join along, by number or name; 0 by default. "
+            "PATTERN=AXIS is for those tensors. May be repeated.",
         ),
     ] = None,
     by_name: Annotated[

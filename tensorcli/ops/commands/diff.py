@@ -61,7 +61,7 @@ def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tup
 
 
 def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Comparison:
-    attrs = [actual.attrs(), expected.attrs()]
+    attrs = [actual.portable_attrs(), expected.portable_attrs()]
     unreadable = [
         f"{key}: {value.reason}"
         for each in attrs

@@ -133,6 +133,7 @@ class Inspector(Walk[Entry]):
                 dtype=node.type_name if source.decoded else source.type_name,
                 buffer_shape=source.buffer.shape,
                 layout=source.layout,
+                axes=source.axis_names if any(source.stored_names) and any(source.axis_names) else None,
             )
             if self.reads:
                 source.require_named_type()

@@ -5,6 +5,7 @@ from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.indexing import selected_spans, source_axes
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.show.axes import name_axes
 from tensorcli.ops.show.display import Display
 
 
@@ -29,6 +30,7 @@ def display_of(work: Workspace, source: Input, *, bits: bool = False) -> Display
     display = Display(work.engine, source.address, values, source.type_name)
     display.layout, display.region = source.layout, source.region
     display.labels = selected_spans(source.selection)
+    name_axes(display, source, source.axis_names)
     if source.region != "padding":
         last_axis = source_axes(source.selection)[-1:]
         display.has_channels = source.layout.geometry.channels is not None and last_axis == (

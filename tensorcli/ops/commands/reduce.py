@@ -165,14 +165,22 @@ def _quantiles(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: Seq
     return quantiles_along(engine, rankable(tensor), tuple(axes), options.keepdims, wanted)
 
 
-def _reduced(engine: Engine, options: ReduceOptions, tensor: Tensor, names: AxisNames, title: str) -> Result:
+def _axes_of(options: ReduceOptions, rank: int, names: AxisNames) -> tuple[int, ...]:
+    """Among many tensors, each is reduced along those of the named axes that it has."""
+    if options.axes is None:
+        return tuple(range(rank))
+    return normal_axes(axis_numbers(options.axes, names, must_exist=False), rank)
+
+
+def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor, names: AxisNames = ()) -> Content:
     """Checks the options against the tensor, and reads nothing until the result is written or read."""
     options.check()
-    axes = tuple(range(tensor.ndim))
-    if options.axes is not None:
-        # Among many tensors, each is reduced along those of the named axes that it has.
-        axes = normal_axes(axis_numbers(options.axes, names, must_exist=False), tensor.ndim)
-    content = (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
+    axes = _axes_of(options, tensor.ndim, names)
+    return (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
+
+
+def _reduced(engine: Engine, options: ReduceOptions, tensor: Tensor, names: AxisNames, title: str) -> Result:
+    content, axes = reduce_tensor(engine, options, tensor, names), _axes_of(options, tensor.ndim, names)
     left = tuple(name for axis, name in enumerate(names) if options.keepdims or axis not in axes)
     first, last = ("quantile",) * (len(options.q or ()) > 1), ("index",) * options.coordinates
     return Result(

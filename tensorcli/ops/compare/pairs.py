@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from tensorcli.core.errors import TensorError
+from tensorcli.core.axes import Axis, axis_order
+from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Index, Shape, c_strides, complete_shape, normal_axes, unravel
 from tensorcli.core.tensor import Tensor
@@ -17,7 +18,7 @@ from tensorcli.ops.select.inputs import Input
 class Lining(NamedTuple):
     """What is done to the axes of one side, in this order."""
 
-    transpose: tuple[int, ...] | None = None
+    transpose: tuple[Axis, ...] | None = None
     reshape: Shape | None = None
 
     @property
@@ -51,7 +52,8 @@ class Side(NamedTuple):
 
     def source_index(self, index: Index) -> Index:
         """Where a compared value lies before lining up."""
-        shape, order = self.source.pick(self.source.buffer).shape, self.lining.transpose
+        shape = self.source.pick(self.source.buffer).shape
+        order = None if self.lining.transpose is None else tuple(map(int, self.lining.transpose))
         if self.lining.reshape is not None:
             position = sum(at * step for at, step in zip(index, c_strides(self.values.shape), strict=True))
             index = unravel(position, shape if order is None else [shape[axis] for axis in order])
@@ -88,12 +90,16 @@ def _misfit(lining: Lining, shape: Shape) -> TensorError | None:
 
 
 def lined_up(engine: Engine, source: Input, values: Tensor, lining: Lining) -> Side:
-    if (error := _misfit(lining, values.shape)) is not None:
+    order = None
+    if lining.transpose is not None:
+        with concerning(source.address):
+            order = axis_order(lining.transpose, source.axis_names, must_exist=not source.is_one_of_many)
+    if (error := _misfit(lining._replace(transpose=order), values.shape)) is not None:
         if not source.is_one_of_many:
             raise error.about(source.address)
         note("--transpose and --reshape leave the tensors that they do not fit as they are")
         return Side(source, values)
-    order, shape = lining
+    shape = lining.reshape
     if order is not None:
         values = Transposed(values, order := normal_axes(order, values.ndim))
     if shape is not None:

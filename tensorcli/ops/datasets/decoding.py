@@ -1,4 +1,4 @@
-"""netCDF's conventions for packed and missing values, which `--decode` applies as the netCDF4 package does."""
+"""netCDF's conventions for packed and missing values, which `--decode` applies as netCDF4 does."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ def _as_stored(value: Real, dtype: DType, unsigned: bool) -> Real | None:
 
 
 def _usable(packing: Packing, key: str, dtype: DType, count: int | None = None) -> list[Any]:
-    """The numbers of an attribute, or none if they are not of the tensor's type. Limits must be exactly so."""
+    """The numbers of an attribute, or none if the tensor's type lacks them. Limits may not be rounded."""
     if (stated := getattr(packing, key)) is None:
         return []
     values = _numbers(stated)

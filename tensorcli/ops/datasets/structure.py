@@ -26,7 +26,7 @@ def last_part(name: str) -> str:
 
 
 def names_near(name: str, reference: str) -> Iterator[str]:
-    """What a reference in an attribute of the tensor `name` may mean: a path, or a name in or above its group."""
+    """What the tensor `name` may mean by a reference: a path, or a name in or above its group."""
     groups = [*reversed(ancestors(name)), ""]
     if "/" in reference:
         return iter([normal_name(posixpath.normpath(posixpath.join("/", groups[0], reference)))])

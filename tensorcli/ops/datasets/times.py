@@ -27,7 +27,8 @@ _NUMPY_UNITS = {
     "ns": "nanoseconds",
 }
 _ISO_DATE = re.compile(
-    r"(-?\d{4,6}|-?\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?Z?)?)?)?"
+    r"(-?\d{4,6}|-?\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)"
+    r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?Z?)?)?)?"
 )
 # How long a date lasts, by the number of its fields from 3 on.
 _LENGTHS = ("days", "hours", "minutes", "seconds", "microseconds")

@@ -67,7 +67,7 @@ class Plan:
         # By its place among the inputs: each lone tensor, which goes with every row.
         self._lone: dict[int, Selected] = {}
         for at, own in enumerate(tensors):
-            # After the first input of many tensors, a data set counts as one tensor if the rest are coordinates.
+            # After an input of many tensors, a data set of one variable counts as that tensor.
             if any(len(each) > 1 for each in tensors[:at]):
                 own = [each for each in own if not self._is_coordinate(each)]
             if self._is_lone(operands[at], own, tensors[:at] + tensors[at + 1 :]):

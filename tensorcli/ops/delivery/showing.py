@@ -15,6 +15,7 @@ from tensorcli.ops.execute.passes import mapped
 from tensorcli.ops.execute.staging import readable, releasing_scratch
 from tensorcli.ops.select.walk import Row, Walk
 from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.show.axes import name_axes
 from tensorcli.ops.show.display import Display, NamedDisplays
 from tensorcli.ops.write.conversion import Conversion
 
@@ -29,6 +30,7 @@ def _display(plan: Plan, row: Row, bits: bool) -> Display:
         if result.places is not None:
             display.places = Display(engine, result.title, readable(engine, result.places), "int64")
     display.layout, display.origin = result.layout, leading.address
+    name_axes(display, leading, result.names, result.altered)
     return display
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Storage
 from tensorcli.core.regions import Index, Shape
@@ -69,6 +70,8 @@ class TensorInfo(NamedTuple):
     histogram: Histogram | None = None
     # Each fraction that was asked for, with that quantile of the finite values if there are any.
     quantiles: Sequence[tuple[float, float | None]] = ()
+    # One for each axis of `shape`, or None if no axis has a name.
+    axes: AxisNames | None = None
 
     @property
     def values(self) -> int:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.backend import HostArray
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
+from tensorcli.ops.datasets.coordinates import Coordinate
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass, stream_blocks
 from tensorcli.ops.execute.staging import in_c_order
 
@@ -65,6 +67,10 @@ class Display:
         self.has_channels = False
         # For each axis, the number that each position has in the region: 10, 11, 12 for [10:13].
         self.labels: Sequence[range] = [range(length) for length in values.shape]
+        self.names: AxisNames = (None,) * values.ndim
+        # By the number of each axis that has one; and by name, the one value of each axis that was dropped.
+        self.coordinates: dict[int, Coordinate] = {}
+        self.fixed: dict[str, Coordinate] = {}
         # A `Zone` for each value; None where all are valid.
         self.zones: Tensor | None = None
         # For a line of values: the index that each had in the input, a row for each.
@@ -80,6 +86,12 @@ class Display:
     def block_size(self) -> int:
         """`blocks` does not cut the last axes if they hold at most so many values."""
         return block_elements(self.engine, [self.values], computes=False)
+
+    def label_texts(self, axis: int, positions: Sequence[int]) -> list[str]:
+        """Their coordinates, which are read a block at a time; or else their numbers."""
+        if axis in self.coordinates:
+            return self.coordinates[axis].labels(positions)
+        return [str(self.labels[axis][at]) for at in positions]
 
     def windows(self, regions: Sequence[Region]) -> list[HostArray]:
         """The values of a few small regions that are not empty."""

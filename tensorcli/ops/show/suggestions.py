@@ -14,7 +14,7 @@ from tensorcli.storage.locations import is_stream
 _REACH = 2
 
 
-def number_list(numbers: Sequence[int]) -> str:
+def number_list(numbers: Sequence[int | str]) -> str:
     return ",".join(map(str, numbers)) or "()"
 
 

@@ -131,7 +131,7 @@ class DataSet:
         return changes
 
     def _further_coordinates(self, source: Input, spec: TensorSpec) -> list[str]:
-        """Those that only the `coordinates` attribute can tie to it: a dropped axis's, and plain HDF5's scales."""
+        """What only `coordinates` can tie to it: a dropped axis's value, and plain HDF5's scales."""
         if is_axis_coordinate(source.node):
             return []
         dropped = [name for name, pick in source.stored_picks().items() if isinstance(pick, int)]
@@ -195,7 +195,7 @@ def completed(
     gone: frozenset[str] = frozenset(),
     keeps_idle_axes: bool = False,
 ) -> list[PlannedItem]:
-    """With their coordinates, if there are several tensors, an axis is given by name, or the file needs them."""
+    """With their coordinates, if they are several, an axis is given by name, or the file is netCDF."""
     tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
     is_asked = is_by_name or sink.is_data_set or (len(tensors) > 1 and sink.holds.axes)
     if not (is_asked and sink.holds.names):

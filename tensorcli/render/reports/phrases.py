@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.regions import Shape
@@ -20,8 +21,15 @@ _MOST_ITEMS = 24
 _MOST_CHARACTERS = 600
 
 
+def named_shape(shape: Shape, names: AxisNames | None) -> str:
+    if not any(names or ()):
+        return str(shape)
+    axes = (f"{escape(name)}: {n}" if name else str(n) for name, n in zip(names or (), shape, strict=True))
+    return f"({', '.join(axes)})"
+
+
 def shape_text(info: TensorInfo) -> str:
-    return str(info.shape) if info.shape is not None else "?" if info.error else "null"
+    return named_shape(info.shape, info.axes) if info.shape is not None else "?" if info.error else "null"
 
 
 def shared_shape_text(shapes: set[Shape]) -> str:

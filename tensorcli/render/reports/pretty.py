@@ -22,7 +22,7 @@ from tensorcli.render.reports.grid import (
     legend,
     make_column,
 )
-from tensorcli.render.reports.heading import heading, slice_title
+from tensorcli.render.reports.heading import axis_labels, heading, slice_title
 from tensorcli.render.reports.lines import Line, Report, flow, styled, wrap
 from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted, significant_digits
@@ -80,7 +80,7 @@ class _Grids:
         return self.maker.cells(values, zones).reshape(self.axes.lengths_of(region))
 
     def _labels(self, axis: int | None, positions: Sequence[int]) -> list[str]:
-        return [""] if axis is None else [str(self.display.labels[axis][at]) for at in positions]
+        return [""] if axis is None else axis_labels(self.display, axis, positions)
 
     def _frame(self, rows: Sequence[int]) -> Frame:
         return Frame(self._labels(self.axes.row, rows), self.axes.lengths.channels, self.width)
@@ -110,6 +110,12 @@ class _Grids:
             if frame.fits(columns) or len(columns) == 1:
                 return self._grid(frame, columns)
         labels, channels = self.display.labels[0], cells.shape[1]
+        if 0 in self.display.coordinates:
+            # A coordinate cannot be told from an offset, so each value has a row.
+            frame = Frame(self._labels(0, _positions(spans)), channels, self.width)
+            return self._grid(
+                frame, [make_column("", cells)], gap_after=len(spans[0]) if spans[1:] else None
+            )[1:]
         for across in _FOLDS:
             starts = [at for span in spans for at in span[::across]]
             blank = np.fromiter([Cell("")] * (-len(cells) % across * channels), object)
@@ -152,7 +158,7 @@ class _Grids:
 
     def vector(self) -> list[Line]:
         length = self.axes.lengths.columns
-        spans = _ends(length, *_VALUES_OF_VECTOR)
+        spans = _ends(length, *(_ROWS_OF_ONE_SLICE if 0 in self.display.coordinates else _VALUES_OF_VECTOR))
         cells = self._read([0], [range(1)], spans)[0, 0]
         self._note(len(cells), length, "value" if self.axes.lengths.channels == 1 else "element")
         return [[], *self._folded(spans, cells)]

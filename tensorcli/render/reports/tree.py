@@ -106,7 +106,7 @@ def _own_structure(branch: Branch, attrs: bool) -> Hashable:
         return branch.separator
     storage = entry.storage
     stored = (entry.buffer_shape, entry.layout, storage.chunks, storage.compression, storage.encoding)
-    return entry.shape, entry.dtype, entry.error, stored
+    return entry.shape, entry.axes, entry.dtype, entry.error, stored
 
 
 def _structures(root: Branch, attrs: bool) -> dict[Branch, int]:

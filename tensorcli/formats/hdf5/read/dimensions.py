@@ -152,7 +152,9 @@ def stored_axes(item: Id, stored_name: str, file: InputFile, rank: int) -> list[
     labels, lists = (dict(enumerate(np.ravel(_attribute(item, key, file)))) for key in (LABELS, SCALES))
     axes = []
     for axis in range(rank):
-        scales = [str(each.target) for each in np.ravel(lists.get(axis)) if isinstance(each, StoredReference)]
+        scales = [
+            str(each.target) for each in np.ravel(lists.get(axis, ())) if isinstance(each, StoredReference)
+        ]
         name = as_text(labels.get(axis)) or next((scale.rpartition("/")[2] for scale in scales), None)
         axes.append(StoredAxis(name, scales))
     return axes

@@ -97,7 +97,7 @@ class Dimensions:
 
     def _old(self, name: str) -> Node | None:
         with suppress(TensorError):
-            return self._existing and self._existing.find(name)
+            return None if self._existing is None else self._existing.find(name)
         return None
 
     def _prepared(self, spec: TensorSpec) -> TensorSpec:
@@ -206,6 +206,9 @@ class Dimensions:
                 facts=spec.facts._replace(unlimited_axes=unlimited),
                 verbatim=spec.verbatim and unlimited == spec.facts.unlimited_axes,
             )
+            if spec.dtype == np.dtype(bool):
+                # h5py's booleans are an enum, which xarray reads as integers unless it is told.
+                spec = spec._replace(attrs={**spec.attrs, "dtype": "bool"})
         spec = spec._replace(name=self._stored_name(spec.name), is_variable=bool(dimensions))
         return self._with_attrs_converted(spec)
 

@@ -1,7 +1,9 @@
 """Values and attributes in the few types that netCDF has."""
 
 import json
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,9 +32,8 @@ def type_refusal(spec: TensorSpec) -> str | None:
         return None
     if dtype is None or spec.shape is None:
         return "it has no shape or type that netCDF knows"
-    is_text = dtype.kind in "SUT" or (
-        dtype.kind == "O" and (dtype.metadata or {}).get("vlen") in (str, bytes)
-    )
+    metadata: Mapping[str, Any] = dtype.metadata or {}
+    is_text = dtype.kind in "SUT" or (dtype.kind == "O" and metadata.get("vlen") in (str, bytes))
     if is_text or dtype.kind == "b" or dtype.name in NETCDF_FILLS:
         return None
     return f"netCDF has no {dtype_name(dtype)}" + "; --dtype float32 converts it" * is_float(dtype)
@@ -40,15 +41,15 @@ def type_refusal(spec: TensorSpec) -> str | None:
 
 def in_netcdf_type(spec: TensorSpec) -> TensorSpec:
     """As xarray stores them: booleans as marked bytes, and fixed-width bytes as rows of characters."""
-    facts = spec.facts
-    if facts.dtype is None or facts.shape is None:
+    facts, dtype, shape = spec.facts, spec.dtype, spec.shape
+    if dtype is None or shape is None:
         return spec
-    if facts.dtype.kind == "b":
+    if dtype.kind == "b":
         facts, attrs = facts._replace(dtype=np.dtype(np.int8)), {**spec.attrs, "dtype": "bool"}
         return spec._replace(facts=facts, attrs=attrs, verbatim=False, changed_attrs=frozenset(attrs))
-    if facts.dtype.kind == "S" and (width := facts.dtype.itemsize) > 1:
-        names = (*(facts.axis_names or [None] * len(facts.shape)), f"string{width}")
-        facts = facts._replace(shape=(*facts.shape, width), dtype=np.dtype("S1"), axis_names=names)
+    if dtype.kind == "S" and (width := dtype.itemsize) > 1:
+        names = (*(facts.axis_names or [None] * len(shape)), f"string{width}")
+        facts = facts._replace(shape=(*shape, width), dtype=np.dtype("S1"), axis_names=names)
         chunks = spec.chunks and (*spec.chunks, -1)
         return spec._replace(facts=facts, chunks=chunks, axes=(*spec.axes, None), verbatim=False)
     origin = hdf5_origin(spec)
@@ -58,20 +59,13 @@ def in_netcdf_type(spec: TensorSpec) -> TensorSpec:
     return spec
 
 
-class _AsCharacters(NamedTuple):
-    encoder: Encoder
-    width: int
-
-    def __call__(self, region: Region, block: HostArray) -> Any:
-        characters = np.ascontiguousarray(block).reshape(-1).view("S1").reshape(*block.shape, self.width)
-        return self.encoder((*region, range(self.width)), characters)
+def _as_characters(encoder: Encoder, width: int, region: Region, block: HostArray) -> Any:
+    characters = np.ascontiguousarray(block).reshape(-1).view("S1").reshape(*block.shape, width)
+    return encoder((*region, range(width)), characters)
 
 
-class _AsBytes(NamedTuple):
-    encoder: Encoder
-
-    def __call__(self, region: Region, block: HostArray) -> Any:
-        return self.encoder(region, block.astype(np.int8))
+def _as_bytes(encoder: Encoder, region: Region, block: HostArray) -> Any:
+    return encoder(region, block.astype(np.int8))
 
 
 class _ConvertingSlot(Slot):
@@ -88,9 +82,9 @@ def slot_for(given: TensorSpec, stored: TensorSpec, slot: Slot) -> Slot:
     if given.dtype is None or given.shape is None or stored.dtype == given.dtype:
         return slot
     if given.dtype.kind == "b":
-        return _ConvertingSlot(slot, slot.grain, _AsBytes(slot.encoder))
+        return _ConvertingSlot(slot, slot.grain, partial(_as_bytes, slot.encoder))
     grain = slot.grain.pick(range(len(given.shape)))
-    return _ConvertingSlot(slot, grain, _AsCharacters(slot.encoder, given.dtype.itemsize))
+    return _ConvertingSlot(slot, grain, partial(_as_characters, slot.encoder, given.dtype.itemsize))
 
 
 def _plain(value: Any) -> Any:

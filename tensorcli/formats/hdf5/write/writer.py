@@ -34,6 +34,7 @@ from tensorcli.formats.hdf5.write.referrers import Referrers
 from tensorcli.formats.hdf5.write.scales import Replacement, Scales
 from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
 from tensorcli.formats.roles import refuse_foreign_codes
+from tensorcli.formats.table import NETCDF
 from tensorcli.storage.transaction import Transaction
 
 
@@ -72,7 +73,7 @@ class Writer(FileSink):
     ) -> None:
         super().__init__(title, holds, transaction, existing)
         self._is_open = self._is_modifying = self._is_matlab = False
-        self.is_data_set = self.path.lower().endswith((".nc", ".nc4"))
+        self.is_data_set = self.path.lower().endswith(NETCDF.suffixes)
         self._dimensions: Dimensions | None = None
         self._plans: dict[str, Plan] = {}
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
@@ -87,6 +88,11 @@ class Writer(FileSink):
         self._link_remarks: dict[str, dict[str, None]] = {}
         self._utf8 = h5p.create(h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5t.CSET_UTF8)
+
+    @property
+    def _is_new_netcdf(self) -> bool:
+        """Then it must hold only what netCDF can read."""
+        return self.is_data_set and self.existing is None and not self.options.is_removing
 
     def _links(self, name: str) -> Id:
         return None if name.isascii() else self._utf8
@@ -147,7 +153,9 @@ class Writer(FileSink):
             self._draft.open(in_place=self.transaction.in_place)
 
     def begin(self, specs: Sequence[Spec]) -> None:
-        self._dimensions = Dimensions(specs, self.existing, is_netcdf=self.is_data_set)
+        self._dimensions = Dimensions(
+            specs, self.existing, is_netcdf=self.is_data_set and not self.options.is_removing
+        )
         specs = [self._dimensions.suited(spec) for spec in specs]
         tensors = tensor_specs(specs)
         for spec in tensors:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -111,7 +112,8 @@ class DataSetJoiner(Joiner):
         return self.work.open(selected, described._replace(cuts=cuts, decode=decode or described.decode))
 
     def _coordinates_of(self, parts: Sequence[Part]) -> list[Part]:
-        met, found = {key_of(sides[0].node) for _, sides in parts}, []
+        met = {key_of(sides[0].node) for _, sides in parts}
+        found: list[Part] = []
         for name, sides in parts:
             first = self._open(sides[0])
             for node in wanted_companions(first, self.work.reading.exclude):
@@ -206,7 +208,7 @@ class DataSetJoiner(Joiner):
                 values = [line[0].item(), line[len(line) - 1].item()]
                 ends.append((source, line, [value * factor + offset for value in values]))
         falls = bool(ends) and ends[0][1].times is None and ends[0][2][0] > ends[0][2][1]
-        for (before, earlier, (_, end)), (after, later, (start, _)) in zip(ends, ends[1:], strict=False):
+        for (before, earlier, (_, end)), (after, later, (start, _)) in pairwise(ends):
             if start >= end if falls else start <= end:
                 note(
                     f"{self.axis} overlaps or runs backwards: {before.node.container.path} ends at "

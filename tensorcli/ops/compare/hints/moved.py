@@ -101,7 +101,7 @@ def transposed_hints(case: Case) -> Iterator[Hint]:
         )
         if earlier is not None and reshape is None and not is_hidden:
             # The option that is given already is replaced, not added to.
-            axes = tuple(earlier[axis] for axis in axes)
+            axes = tuple(int(earlier[axis]) for axis in axes)
         detail = "It holds the same values with the axes in another order"
         if axes in _LAYOUTS:
             detail += ", like {} read as {}".format(*_LAYOUTS[axes])
