@@ -6,6 +6,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import parse_index, select, selected_spans
 from tensorcli.core.regions import size_of, whole
 from tensorcli.core.urls import is_url
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import Match
 
 
@@ -22,3 +23,13 @@ def expect_values(match: Match) -> None:
             )
             if size_of(region):
                 source.expect(region)
+
+
+def expect_cut(opened: Input) -> None:
+    if is_url(opened.node.container.path) and not opened.layout.geometry.crops:
+        spans = (
+            range(at, at + 1) if isinstance(at, int) else at for at in opened.selection if at is not None
+        )
+        region = tuple(span if span.step > 0 else span[::-1] for span in spans)
+        if size_of(region):
+            opened.source.expect(region[: opened.source.ndim])

@@ -11,7 +11,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.formats.files import Files
 from tensorcli.ops.datasets.cuts import Cutter
 from tensorcli.ops.select.addresses import in_each_file, note_repeated_models, split_address
-from tensorcli.ops.select.expectation import expect_values
+from tensorcli.ops.select.expectation import expect_cut, expect_values
 from tensorcli.ops.select.idle_options import note_idle_options
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import match_file, with_matches
@@ -54,7 +54,8 @@ class Workspace(NamedTuple):
                 match = without_companions(match, described.scaling)
                 match = match if self.reading.lists_placeholders else without_placeholders(match)
                 matches.append(match if address.file == typed.file else match._replace(has_file_pattern=True))
-        for match in matches:
+        # What `--sel` and `--isel` leave is known only once a tensor is opened.
+        for match in () if described.cuts else matches:
             expect_values(match)
         return Operand(text, number, matches, described.renames)
 
@@ -103,6 +104,8 @@ class Workspace(NamedTuple):
         with concerning(selected.node.address):
             opened = self.input(selected, description)
             opened.selection  # noqa: B018 - a wrong index is an error of opening
+            if opened.description.cuts:
+                expect_cut(opened)
             return opened
 
     def one(self, text: str, number: int = 0, description: Description | None = None) -> Input:

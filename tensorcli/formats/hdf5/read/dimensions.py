@@ -182,9 +182,16 @@ class WithUnwrittenRecords(Source):
         self.path, self.decode_bytes = stored.path, stored.decode_bytes
         self.element_bytes = stored.element_bytes
 
-    def load(self, region: Region) -> HostArray:
+    def _written(self, region: Region) -> tuple[tuple[slice, ...], Region]:
         places = tuple(overlap(span, 0, n) for span, n in zip(region, self._stored.shape, strict=True))
-        written = tuple(span[place] for span, place in zip(region, places, strict=True))
+        return places, tuple(span[place] for span, place in zip(region, places, strict=True))
+
+    def expect(self, region: Region) -> None:
+        if size_of(written := self._written(region)[1]):
+            self._stored.expect(written)
+
+    def load(self, region: Region) -> HostArray:
+        places, written = self._written(region)
         if shape_of(written) == shape_of(region):
             return self._stored.load(region)
         values = np.empty(shape_of(region), self.dtype)
