@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from operator import attrgetter
 from typing import Any, Protocol
 
-import numpy as np
+from tensorcli.storage.remote.buffers import Buffers
 
 _START = attrgetter("start")
 # However small the budget, a header that is being parsed must stay at hand.
@@ -47,6 +47,7 @@ class HeldBytes:
 
     def __init__(self, limit: int) -> None:
         self._by_file: dict[Hashable, list[Stretch]] = {}
+        self._buffers = Buffers()
         # Headers and the like, and values that have been read. A sweep over values must not displace headers.
         self._small = _Shelf(max(limit, _LEAST_KEPT_BYTES))
         self._spent = _Shelf(limit // 2)
@@ -82,7 +83,7 @@ class HeldBytes:
     def fetch(self, file: Fetcher, start: int, stop: int) -> list[Stretch]:
         """Ask for what is missing of a range. The new stretches stay until they are shelved or dropped."""
         gaps = [(low, high) for low, high, stretch in self.split(file.identity, start, stop) if not stretch]
-        buffers = ((low, np.empty(high - low, np.uint8).data) for low, high in gaps)
+        buffers = ((low, self._buffers.new(high - low)) for low, high in gaps)
         return [
             self.add(Stretch(file.identity, low, data, file.start_fetch(low, data))) for low, data in buffers
         ]
