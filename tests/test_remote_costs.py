@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,7 @@ from safetensors.numpy import save_file
 
 from tensorcli.core.disk import Scratch
 from tensorcli.storage.locations import locate
-from tensorcli.storage.network import network_access
+from tensorcli.storage.network import Network
 from tests import pytorch_files
 
 pytest_plugins = ["tests.remote_rigs"]
@@ -122,7 +123,8 @@ def test_any_reads_give_the_right_bytes_whatever_was_advised(web, seed):
             start := draw.randrange(len(data)), min(len(data), start + int(2 ** draw.uniform(0, 21)))
         )
 
-    with network_access(draw.choice([1 << 13, 8 * MIB, 1 << 30]), Scratch(None), lambda count: None):
+    network = Network(draw.choice([1 << 13, 8 * MIB, 1 << 30]), Scratch(None), lambda count: None)
+    with closing(network), network.active():
         source = locate(f"{web.url}/x")
         for _ in range(25):
             advised = span()

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tensorcli.ops.context import RunContext
 from tests import pytorch_files, servers
 from tests.conftest import Cli
 from tests.remote_rigs import nginx, s3_server, use_hub, use_s3
@@ -230,6 +232,13 @@ def test_a_server_without_ranges(cli, root):
         assert len(server.requests) == 1 and not os.listdir("scratch")
         for path in ("v2.zarr", "gzip.h5", "shards"):
             check_same(cli, root, f"{server.url}/lab/data", path, "w", sums_chunks=False)
+
+
+def test_a_workspace_serves_other_threads_as_the_viewer_needs(hub, monkeypatch):
+    use_hub(monkeypatch, hub)
+    with RunContext() as run, run.workspace() as work, ThreadPoolExecutor(1) as thread:
+        tensor = thread.submit(lambda: work.one("hf://lab/data/zip.p?:w").values()).result()
+        np.testing.assert_array_equal(tensor.read((range(300), range(128))), W)
 
 
 def test_raw_bytes(cli, plain):

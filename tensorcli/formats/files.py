@@ -1,7 +1,7 @@
 """The open files of one job: it opens each input once, and hands out the locked sink."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from tensorcli.core.address import STDIO
@@ -24,6 +24,7 @@ from tensorcli.formats.table import Format
 from tensorcli.storage import locations
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile, LocalFolder
+from tensorcli.storage.network import Network
 from tensorcli.storage.source import ByteSource, Folder, together
 from tensorcli.storage.transaction import Transaction
 
@@ -54,7 +55,14 @@ def _replacing_folder(
 
 
 class Files:
-    def __init__(self, options: ReadOptions, memory: int, scratch: Scratch) -> None:
+    def __init__(
+        self,
+        options: ReadOptions,
+        memory: int,
+        scratch: Scratch,
+        received: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        self.network = Network(memory, scratch, received)
         self._context = ReadContext(options, RunCaches(memory, scratch.parent), scratch, self._open_source)
         self._containers: dict[tuple[str, RawOptions], Container] = {}
         # The scratch copy of each stream, which can be read only once.
@@ -70,7 +78,8 @@ class Files:
         key = (STDIO if path == "/dev/stdin" else path, raw)
         if key not in self._containers:
             try:
-                self._containers[key] = self._open(*key)
+                with self.network.active():
+                    self._containers[key] = self._open(*key)
             except TensorError as error:
                 raise error.about("stdin" if key[0] == STDIO else path) from error
             except TransferError as error:
@@ -205,6 +214,7 @@ class Files:
             raise TensorError(error.cause, "Close it there first.") from error
 
     def close(self) -> None:
+        self.network.close()
         for container in self._containers.values():
             container.close()
         self._context.caches.clear()

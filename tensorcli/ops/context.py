@@ -20,7 +20,6 @@ from tensorcli.formats.files import Files
 from tensorcli.ops.datasets.cuts import Cutter
 from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.workspace import Workspace
-from tensorcli.storage.network import network_access
 
 _SYSTEM_HINTS = {
     errno.ENOSPC: "Free some space, or choose another destination or --scratch.",
@@ -86,13 +85,14 @@ class RunContext:
         self, reading: Reading | None = None, files: ReadOptions | None = None
     ) -> Iterator[Workspace]:
         """One job, in the calling thread. Its files close after it, so the next job reads them afresh."""
-        opened = Files(files or ReadOptions(), self.resources.memory, self.resources.scratch)
-        network = network_access(self.resources.memory, self.resources.scratch, self._progress.received)
+        opened = Files(
+            files or ReadOptions(), self.resources.memory, self.resources.scratch, self._progress.received
+        )
         with (
             self.cancellation.active(),
             notes_to(self._on_note),
             np.errstate(all="ignore"),
-            network,
+            opened.network.active(),
             closing(opened),
         ):
             try:

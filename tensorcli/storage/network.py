@@ -14,37 +14,40 @@ if TYPE_CHECKING:
     from tensorcli.storage.remote.session import Session
 
 
-class _Access:
+class Network:
+    """`received` is told of each number of bytes that arrives."""
+
     def __init__(self, memory: int, scratch: Scratch, received: Callable[[int], None]) -> None:
         self._settings = (memory, scratch, received)
         self._starting = threading.Lock()
-        self.session: Session | None = None
+        self._session: Session | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Have URLs located through this one, in this thread and the tasks that it starts."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
     def look_up(self, url: str) -> ByteSource | Folder | None:
         from tensorcli.storage.remote.lookup import look_up
         from tensorcli.storage.remote.session import Session
 
         with self._starting:
-            self.session = self.session or Session(*self._settings)
-        return look_up(self.session, url)
+            self._session = self._session or Session(*self._settings)
+        return look_up(self._session, url)
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
 
 
-_current: ContextVar[_Access | None] = ContextVar("network", default=None)
-
-
-@contextmanager
-def network_access(memory: int, scratch: Scratch, received: Callable[[int], None]) -> Iterator[None]:
-    """Lets this thread, and the tasks that it starts, locate URLs. `received` is told what arrives."""
-    token = _current.set(access := _Access(memory, scratch, received))
-    try:
-        yield
-    finally:
-        _current.reset(token)
-        if access.session is not None:
-            access.session.close()
+_current: ContextVar[Network | None] = ContextVar("network", default=None)
 
 
 def find_remote(url: str) -> ByteSource | Folder | None:
-    if (access := _current.get()) is None:
+    if (network := _current.get()) is None:
         raise TensorError(f"{url} is remote, and only an input can be", "Name a local file.")
-    return access.look_up(url)
+    return network.look_up(url)

@@ -40,8 +40,10 @@ class Workspace(NamedTuple):
         text, described, exclude = conceal(text), self.reading.describe(number), self.reading.exclude
         addresses, matches = [], []
         try:
-            typed = split_address(text)
-            addresses = with_matches(self.files, text, in_each_file(typed), described.raw)
+            # A front end may select on another thread than the one that made the workspace.
+            with self.files.network.active():
+                typed = split_address(text)
+                addresses = with_matches(self.files, text, in_each_file(typed), described.raw)
         except TensorError as error:
             on_error(error)
         self.files.open_together([address.file for address in addresses], described.raw)
