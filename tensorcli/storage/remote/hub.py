@@ -101,7 +101,7 @@ class Repository(Site):
 
     def url(self, key: str) -> str:
         _, kind, name, _ = self._name
-        return hf_hub_url(name, key, repo_type=kind, revision=self._commit, endpoint=self._endpoint)
+        return str(hf_hub_url(name, key, repo_type=kind, revision=self._commit, endpoint=self._endpoint))
 
     def credentials(self, url: str) -> dict[str, str]:
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
