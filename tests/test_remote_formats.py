@@ -107,7 +107,12 @@ def root(tmp_path_factory):
             for name in "wv":
                 file.createVariable(name, "f", ("t", "x"))[:] = W
         Path("dumps/deep").mkdir(parents=True)
-        np.save("dumps/deep/w.npy", W), np.save("dumps/b.npy", B), Path("dumps/notes.md").write_text("no")
+        (
+            np.save("dumps/deep/w.npy", W),
+            np.save("dumps/b.npy", B),
+            Path("dumps/notes.html").write_text("<html>no"),
+        )
+        Path("empty.npy").touch()
         write_hdf5(), write_zarr(), write_models()
     return root
 
@@ -220,7 +225,12 @@ def test_what_needs_a_listing_is_refused_over_http(cli, plain):
     for path in ("unlisted.zarr", "dumps", "dumps/"):
         assert "cannot be listed" in cli.fails("inspect", f"{plain}/{path}")
     assert cli.json("print", f"{plain}/unlisted.zarr:g/gaps")["values"] == [7, 7, 1, 7, 7, 7]
+
+
+def test_what_is_no_tensor_file(cli, plain):
     assert "no such file" in cli.fails("inspect", f"{plain}/*.npy")
+    assert "is empty" in cli.fails("inspect", f"{plain}/empty.npy")
+    assert "s3:// and hf://" in cli.fails("inspect", "gs://lab/x.npy")
 
 
 def test_a_server_without_ranges(cli, root):

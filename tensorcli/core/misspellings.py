@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -49,6 +50,8 @@ def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
 def no_such_path(path: str) -> TensorError:
     if is_url(path):
         return TensorError("no such file on the server", bracket_hint(path) or "Check the address.")
+    if re.match(r"[a-z][a-z0-9+]*://", path):
+        return TensorError("no such file", "Of URLs, tensorcli reads https://, http://, s3:// and hf://.")
     try:
         os.stat(path)
     except NotADirectoryError:

@@ -40,6 +40,8 @@ class Site(ABC):
     access_hint: str
     # Why a folder has no listing.
     listing_hint = ""
+    # Whether it may send a page for people, such as a folder's index or a login form, in place of a file.
+    sends_pages = False
 
     @abstractmethod
     def label(self, key: str) -> str:
@@ -75,6 +77,7 @@ class WebSite(Site):
 
     access_hint = "Check the URL and its password. A signed URL may have expired."
     listing_hint = "HTTP has no listings. Name a file or an array in it, or consolidate a Zarr store."
+    sends_pages = True
 
     def __init__(self, address: str) -> None:
         shown, real = urlsplit(address), urlsplit(reveal(address))

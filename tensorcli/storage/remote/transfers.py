@@ -144,7 +144,7 @@ def _opened_by(session: Session, site: Site, key: str, reply: BaseHTTPResponse, 
     else:
         count = max(count, _SMALL_FILE_BYTES)
         size = len(head := _read(session, reply, count + 1))
-    if "html" in reply.headers.get("Content-Type", "") and _WEB_PAGE.match(head):
+    if site.sends_pages and "html" in reply.headers.get("Content-Type", "") and _WEB_PAGE.match(head):
         return Opened(None, is_web_page=True)
     if not is_part and size > count:
         copy = _download(session, site, key, reply, head)
