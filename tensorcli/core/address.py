@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Callable, Container
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 STDIO = "-"
+_NUMBERS = re.compile("([0-9]+)")
 
 
 class Address(NamedTuple):
@@ -43,11 +44,13 @@ def readings(text: str) -> list[Address]:
 
 def absolute(path: str) -> str:
     """`os.path.abspath` would drop a `..` together with a symlink before it, and so name another file."""
-    return os.path.join(os.getcwd(), path) if ".." in path else os.path.abspath(path)
+    if not path.startswith("/"):
+        path = f"{os.getcwd().rstrip('/')}/{path}"
+    return path if "/.." in path else os.path.normpath(path)
 
 
 def normal_name(name: str) -> str:
-    return "/".join(part for part in name.split("/") if part not in ("", "."))
+    return name and "/".join([part for part in name.split("/") if part not in ("", ".")])
 
 
 def join_name(group: str, name: str) -> str:
@@ -79,10 +82,11 @@ def missing_groups(group: str, known: Container[str]) -> list[str]:
 
 def natural_key(text: str) -> tuple[list[str | tuple[int, str]], str]:
     """Sorts `layer2` before `layer10`."""
-    parts = re.split(r"([0-9]+)", text.replace("/", "\0"))
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if at % 2 else part for at, part in enumerate(parts)
-    ], text
+    parts: list[Any] = _NUMBERS.split(text.replace("/", "\0"))
+    for at in range(1, len(parts), 2):
+        digits = parts[at].lstrip("0")
+        parts[at] = len(digits), digits
+    return parts, text
 
 
 def is_pattern(text: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tensorcli.core.regions import Region, Shape
+from tensorcli.core.regions import Region, Shape, whole
 
 # A block may grow to this many times the usual size when storage makes small ones wasteful.
 LARGE_BLOCK = 8
@@ -23,9 +23,10 @@ class Grain(NamedTuple):
     # How far into a chunk the first element lies, on each axis.
     phase: Shape
 
-    @classmethod
-    def of(cls, rank: int, chunks: Shape | None = None, order: tuple[int, ...] | None = None) -> "Grain":
-        return cls(order or tuple(range(rank)), chunks or (1,) * rank, (0,) * rank)
+    @staticmethod
+    @lru_cache(64)
+    def of(rank: int, chunks: Shape | None = None, order: tuple[int, ...] | None = None) -> "Grain":
+        return Grain(order or tuple(range(rank)), chunks or (1,) * rank, (0,) * rank)
 
     def pick(self, axes: Sequence[int | None]) -> "Grain":
         """The grain of a view whose axes are these ones; None is a new axis."""
@@ -49,11 +50,14 @@ class Grid:
             -(-(length + offset) // size)
             for length, offset, size in zip(shape, self.phase, block, strict=True)
         )
+        self._count, self.block_elements = math.prod(self.counts), math.prod(block)
 
     def __len__(self) -> int:
-        return math.prod(self.counts)
+        return self._count
 
     def __getitem__(self, number: int) -> Region:
+        if self.block == self.shape:
+            return whole(self.shape)
         region = [range(0)] * len(self.shape)
         for axis in reversed(self.order):
             number, at = divmod(number, self.counts[axis])
@@ -63,10 +67,6 @@ class Grid:
 
     def __iter__(self) -> Iterator[Region]:
         return map(self.__getitem__, range(len(self)))
-
-    @property
-    def block_elements(self) -> int:
-        return math.prod(self.block)
 
 
 def _clipped(block: Sequence[int], shape: Shape) -> list[int]:

@@ -1,8 +1,5 @@
 """The errors that users see."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class TensorError(Exception):
     """A job that cannot be done: `cause` names the file and what is wrong, `hint` the next step."""
@@ -46,10 +43,15 @@ def pickled() -> TensorError:
     )
 
 
-@contextmanager
-def concerning(address: str) -> Iterator[None]:
+class concerning:
     """Makes errors name the tensor that they are about."""
-    try:
-        yield
-    except TensorError as error:
-        raise error.about(address) from error
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, TensorError):
+            raise error.about(self.address) from error

@@ -1,6 +1,9 @@
 """Numbers of bytes, for people."""
 
+from functools import lru_cache
 
+
+@lru_cache(256)
 def format_size(size: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
         if size < 1024 or unit == "PiB":

@@ -23,11 +23,11 @@ _concealed: dict[str, str] = {}
 
 
 def is_url(text: str) -> bool:
-    return _SCHEME.match(text) is not None
+    return "://" in text and _SCHEME.match(text) is not None
 
 
 def is_http(text: str) -> bool:
-    return text[:8].lower().startswith(("http://", "https://"))
+    return "://" in text and text[:8].lower().startswith(("http://", "https://"))
 
 
 def _server(text: str) -> re.Match[str]:

@@ -223,6 +223,8 @@ def broadcast(base: Tensor, shape: Shape) -> Tensor:
 
 def shared_grain(tensors: Sequence[Tensor]) -> Grain:
     """A grain for reading tensors of one shape together."""
+    if len(tensors) == 1:
+        return tensors[0].grain
     grains = [tensor.grain for tensor in tensors if not isinstance(tensor, Broadcast)] or [tensors[0].grain]
     if len(set(grains)) == 1:
         return grains[0]

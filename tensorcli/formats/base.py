@@ -1,6 +1,5 @@
 """What the formats share: their options, plain nodes, and the sink of a file."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -129,7 +128,11 @@ class UnreadableTensor(TensorNode):
 
 def file_stem(path: str) -> str:
     """The name of a tensor that is all of its file."""
-    return "stdin" if path in ("-", "/dev/stdin") else os.path.splitext(os.path.basename(plain_path(path)))[0]
+    if path in ("-", "/dev/stdin"):
+        return "stdin"
+    name = plain_path(path).rpartition("/")[2]
+    stem = name.rpartition(".")[0]
+    return stem if stem.strip(".") else name
 
 
 class UnopenedPart(UnreadableTensor):

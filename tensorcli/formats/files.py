@@ -123,7 +123,7 @@ class Files:
         return self._open_source(source, raw)
 
     def _open_source(self, source: ByteSource | Folder, raw: RawOptions) -> Container:
-        context = self._context._replace(raw=raw)
+        context = self._context if raw == self._context.raw else self._context._replace(raw=raw)
         if isinstance(source, LocalFile | LocalFolder):
             is_destination = self._locked is not None and os.path.samefile(source.path, self._locked)
             source.may_change = is_destination or context.options.while_written

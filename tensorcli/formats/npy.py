@@ -16,14 +16,14 @@ from tensorcli.formats.base import (
     note_lost_attrs,
     note_unused_storage_options,
 )
-from tensorcli.formats.npy_header import check_array, header_bytes, npy_refusal, read_header
+from tensorcli.formats.npy_header import check_array, header_bytes, header_of, npy_refusal
 from tensorcli.storage.file_array import FileArray, FileSlot, WritableArray
 from tensorcli.storage.local import WritableFile, allocate
 from tensorcli.storage.source import ByteSource
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    header = read_header(source.stream())
+    header = header_of(source)
     check_array(header, source.size, source.label)
     array = FileArray(source, header.size, header.shape, header.dtype, header.order)
     storage = Storage("npy", stored_bytes=array.nbytes, remarks=("Fortran order",) * header.fortran)

@@ -1,6 +1,7 @@
 """The header of a `.npy` file or stream, versions 1 to 3."""
 
 import ast
+import io
 import math
 import re
 import struct
@@ -16,8 +17,11 @@ from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.signatures import NPY_MAGIC
+from tensorcli.storage.source import ByteSource
 
 MAX_HEADER_BYTES = 1 << 20
+# Nearly every header is shorter than this.
+_USUAL_HEADER_BYTES = 512
 
 
 class NpyHeader(NamedTuple):
@@ -97,6 +101,18 @@ def read_header(stream: IO[bytes]) -> NpyHeader:
     return NpyHeader(shape + dtype.shape, dtype.base, fortran, 8 + width + length)
 
 
+@lru_cache(16)
+def _parsed(header: bytes) -> NpyHeader:
+    return read_header(io.BytesIO(header))
+
+
+def header_of(source: ByteSource) -> NpyHeader:
+    """Thousands of files often have the same header, which is then parsed once."""
+    head = source.read(0, _USUAL_HEADER_BYTES)
+    end = 10 + int.from_bytes(head[8:10], "little")
+    return _parsed(head[:end]) if head[6:7] == b"\1" and end <= len(head) else read_header(source.stream())
+
+
 def refuse_pickle(header: NpyHeader) -> None:
     if header.dtype.hasobject:
         raise pickled()
@@ -105,9 +121,11 @@ def refuse_pickle(header: NpyHeader) -> None:
 def check_array(header: NpyHeader, length: int, label: str) -> None:
     """Before the data of a file or member of `length` bytes is read."""
     refuse_pickle(header)
+    if length == header.end:
+        return
     if length > header.end:
         note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
-    if length < header.end:
+    else:
         raise TensorError(
             f"it is truncated: it has {length} bytes, and {dtype_name(header.dtype)} {header.shape} "
             f"needs {header.end} ({length - header.size} of {header.end - header.size} bytes of data)",

@@ -23,7 +23,10 @@ _PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def _by_signature(sample: Sample) -> Format | None:
-    return next((each for each in table.FORMATS if each.signature and each.signature(sample)), None)
+    for each in table.FORMATS:
+        if each.signature and each.signature(sample):
+            return each
+    return None
 
 
 def by_content(source: ByteSource | Folder) -> Format | None:
@@ -64,8 +67,7 @@ def unreadable(error: OSError) -> TensorError:
 def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     if isinstance(source, Folder):
         return _folder_format(source)
-    named = table.by_suffix(source.label)
-    if named is table.RAW and raw.are_given:
+    if raw.are_given and table.by_suffix(source.label) is table.RAW:
         return table.RAW
     sample = Sample(source)
     found = _by_signature(sample)
@@ -77,6 +79,7 @@ def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
         or is_shard_index(sample)
     ):
         return found
+    named = table.by_suffix(source.label)
     if raw.are_given or named is table.RAW:
         return table.RAW
     return _without_signature(sample, named)

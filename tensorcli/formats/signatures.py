@@ -22,8 +22,11 @@ class Sample:
     """A file, with the parts of it that several signatures look at."""
 
     def __init__(self, source: ByteSource) -> None:
-        self.source, self.name = source, plain_path(source.label).lower()
-        self.head = source.read(0, HEAD_BYTES)
+        self.source, self.head = source, source.read(0, HEAD_BYTES)
+
+    @property
+    def name(self) -> str:
+        return plain_path(self.source.label).lower()
 
     @cached_property
     def zip_names(self) -> list[str]:

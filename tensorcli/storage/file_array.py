@@ -44,8 +44,8 @@ class FileArray(Source):
         self.path = file.path
         self.offset = offset
         self.stored = stored
-        self._stored_shape = tuple(shape[axis] for axis in self.grain.order)
         self._is_transposed = self.grain.order != tuple(range(len(shape)))
+        self._stored_shape = tuple(shape[axis] for axis in self.grain.order) if self._is_transposed else shape
 
     def _in_storage_order(self, region: Region) -> Region:
         return tuple(region[axis] for axis in self.grain.order) if self._is_transposed else region
@@ -66,6 +66,9 @@ class FileArray(Source):
         self.file.read_ranges(ranges)
 
     def _fill(self, region: Region, out: HostArray) -> None:
+        if out.shape == self._stored_shape and self.stored == self.dtype:
+            self._read([(self.offset, bytes_of(out))])
+            return
         spans = self._spans(region, GAP_BYTES)
         count, itemsize = len(spans.starts), self.stored.itemsize
         if not spans.dense and count * spans.length * itemsize > SPARSE_READ_BYTES:

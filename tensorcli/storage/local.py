@@ -28,16 +28,8 @@ class LocalFile(ByteSource):
         # Set for a file that is known to be written meanwhile, by this run or with the user's consent.
         self.may_change = False
 
-    @contextmanager
-    def _descriptor(self, flags: int) -> Iterator[int]:
-        try:
-            descriptor = os.open(self.path, flags)
-            try:
-                yield descriptor
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self.label) from error
+    def _labelled(self, error: OSError) -> OSError:
+        return OSError(error.errno, error.strerror, self.label)
 
     def _check_same_file(self, status: os.stat_result) -> None:
         if status.st_ino != self._inode:
@@ -53,19 +45,27 @@ class LocalFile(ByteSource):
             )
 
     def check_unchanged(self) -> None:
-        with self._descriptor(os.O_RDONLY) as descriptor:
-            self._check(os.fstat(descriptor))
+        self._read_and_check(())
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
-        with self._descriptor(os.O_RDONLY) as descriptor:
-            for offset, buffer in ranges:
-                while (count := os.preadv(descriptor, [buffer], offset)) < len(buffer):
-                    if not count:
-                        self._check_same_file(status := os.fstat(descriptor))
-                        raise self.truncated(status.st_size, offset + len(buffer))
-                    buffer, offset = buffer[count:], offset + count
-            # Checked after reading, so that a change during the read shows too.
-            self._check(os.fstat(descriptor))
+        self._read_and_check(ranges)
+
+    def _read_and_check(self, ranges: Iterable[ByteRange]) -> None:
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                for offset, buffer in ranges:
+                    while (count := os.preadv(descriptor, [buffer], offset)) < len(buffer):
+                        if not count:
+                            self._check_same_file(status := os.fstat(descriptor))
+                            raise self.truncated(status.st_size, offset + len(buffer))
+                        buffer, offset = buffer[count:], offset + count
+                # Checked after reading, so that a change during the read shows too.
+                self._check(os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._labelled(error) from error
 
     def sibling(self, name: str) -> "LocalFile | LocalFolder | None":
         # Beside the file as it was named: in a Hugging Face cache each is a symlink to somewhere else.
@@ -156,9 +156,15 @@ class WritableFile(LocalFile):
 
     @contextmanager
     def opened(self, flags: int) -> Iterator[int]:
-        with self._descriptor(flags) as descriptor:
-            self._check_same_file(os.fstat(descriptor))
-            yield descriptor
+        try:
+            descriptor = os.open(self.path, flags)
+            try:
+                self._check_same_file(os.fstat(descriptor))
+                yield descriptor
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._labelled(error) from error
 
     def write_pieces(self, offset: int, pieces: Iterable[bytes | memoryview]) -> int:
         """Write from `offset` on, and give the offset after the last piece."""

@@ -48,9 +48,10 @@ def _expand(base: str, parts: Sequence[str], above: frozenset[Hashable] = frozen
         yield from _expand(base, rest or ["*"])
         for name in names:
             yield from _expand(os.path.join(base, name), parts, above | {folder.identity})
-    else:
-        for name in filter(name_matcher(part), names):
-            yield from _expand(os.path.join(base, name), rest)
+        return
+    start = os.path.join(base, "")
+    for name in filter(name_matcher(part), names):
+        yield from _expand(start + name, rest) if rest else [start + name]
 
 
 def _root_of(pattern: str) -> str:
@@ -74,6 +75,9 @@ def matching_files(pattern: str) -> list[str]:
     parts = re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern[len(root) :]).split("/")
     files, folders = [], []
     for path in set(_expand(root, parts)):
+        if not is_url(path) and os.path.isfile(path):
+            files.append(path)
+            continue
         # What cannot be looked at counts as a file, and opening it then gives the cause.
         with suppress(TensorError):
             if (found := locations.locate(path)) is None:

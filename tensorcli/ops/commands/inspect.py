@@ -23,6 +23,7 @@ from tensorcli.ops.reports.inspection import (
     Stats,
     TensorInfo,
 )
+from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.select.workspace import Workspace
@@ -105,36 +106,37 @@ class Inspector(Walk[Entry]):
     def group(self, row: Row) -> GroupInfo:
         return GroupInfo(row.first.node.address, row.name, self._attrs(row))
 
-    def tensor(self, row: Row) -> TensorInfo:
-        selected, node = row.first, row.first.tensor
-        size = (
-            None if node.shape is None or node.dtype is None else math.prod(node.shape) * node.dtype.itemsize
+    def _as_stored(self, row: Row) -> TensorInfo:
+        node = row.first.tensor
+        shape, dtype = node.shape, node.dtype
+        size = None if shape is None or dtype is None else math.prod(shape) * dtype.itemsize
+        attrs = self._attrs(row)
+        return TensorInfo(
+            node.address, row.name, shape, size, node.type_name, shape, attrs, Layout(), node.storage()
         )
-        info = TensorInfo(
-            node.address,
+
+    def _as_opened(self, row: Row, source: Input) -> TensorInfo:
+        node, picked = source.node, source.pick(source.buffer)
+        return TensorInfo(
+            source.address,
             row.name,
-            node.shape,
-            size,
-            node.type_name,
-            node.shape,
+            picked.shape,
+            picked.size * source.unscaled_dtype.itemsize,
+            node.type_name if source.decoded else source.type_name,
+            source.buffer.shape,
             self._attrs(row),
-            Layout(),
+            source.layout,
             node.storage(),
+            axes=source.axis_names if any(source.stored_names) and any(source.axis_names) else None,
         )
-        if node.is_null:
-            return info
+
+    def tensor(self, row: Row) -> TensorInfo:
+        selected, info = row.first, None
+        if (node := selected.tensor).is_null:
+            return self._as_stored(row)
         try:
             source = self.work.input(selected)
-            picked = source.pick(source.buffer)
-            info = info._replace(
-                address=source.address,
-                shape=picked.shape,
-                nbytes=picked.size * source.unscaled_dtype.itemsize,
-                dtype=node.type_name if source.decoded else source.type_name,
-                buffer_shape=source.buffer.shape,
-                layout=source.layout,
-                axes=source.axis_names if any(source.stored_names) and any(source.axis_names) else None,
-            )
+            info = self._as_opened(row, source)
             if self.reads:
                 source.require_named_type()
                 if is_number(source.buffer.dtype):
@@ -143,7 +145,7 @@ class Inspector(Walk[Entry]):
         except TensorError as error:
             if self._is_fatal(selected.match, node):
                 self.errors.append(str(error.about(node.address)))
-            return info._replace(error=str(error))
+            return (info or self._as_stored(row))._replace(error=str(error))
 
     def _is_fatal(self, match: Match, node: TensorNode) -> bool:
         """A tensor's own fault is only listed, unless its numbers were asked for or the options are wrong."""
@@ -161,12 +163,18 @@ class Inspector(Walk[Entry]):
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
     require_fractions(options.quantiles, "--quantiles")
     inspector, listings = Inspector(work, options), []
-    for operand in work.listing_placeholders().select_all(
+    operands = work.listing_placeholders().select_all(
         texts, lambda error: inspector.errors.append(str(error))
-    ):
-        for file in operand.by_file():
-            match, entries = file.matches[0], list(inspector.entries(one_by_one(file)))
-            group = (match.root, match.address) if match.kind == "group" else ()
-            listing = FileListing(match.container.path, match.container.has_names, entries, *group)
-            listings.append(listing._replace(groups_are_wrappers=match.container.groups_are_wrappers))
+    )
+    files = [(file.matches[0], one_by_one(file)) for operand in operands for file in operand.by_file()]
+    # Small files are measured together, as the small tensors of one file are.
+    entries = inspector.entries([row for _, rows in files for row in rows])
+    for match, rows in files:
+        container, own = match.container, list(itertools.islice(entries, len(rows)))
+        root, address = (match.root, match.address) if match.kind == "group" else ("", "")
+        listings.append(
+            FileListing(
+                container.path, container.has_names, own, root, address, container.groups_are_wrappers
+            )
+        )
     return Inspection(listings, inspector.errors)

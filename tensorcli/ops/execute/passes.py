@@ -23,7 +23,7 @@ _WORK_BYTES = 40
 
 def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool = True) -> int:
     elements = engine.block_elements if computes else engine.host_elements
-    return max(1, elements * 8 // max(8, *(tensor.element_bytes for tensor in tensors)))
+    return max(1, elements * 8 // max(8, *[tensor.element_bytes for tensor in tensors]))
 
 
 def require_memory(engine: Engine, size: int, what: str) -> None:
@@ -69,8 +69,8 @@ def fold_blocks(
     """The merged state of some blocks of a grid."""
 
     def lift(region: Region) -> State:
-        blocks = (tensor.read(region, backend) for tensor in tensors)
-        return reducer.lift(backend, region, *(block if region else block.reshape(1) for block in blocks))
+        blocks = [tensor.read(region, backend) for tensor in tensors]
+        return reducer.lift(backend, region, *(blocks if region else [block.reshape(1) for block in blocks]))
 
     state = lift(grid[numbers[0]])
     for number in numbers[1:]:

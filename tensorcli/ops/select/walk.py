@@ -25,7 +25,10 @@ class Row(NamedTuple):
 
     @property
     def first(self) -> Selected:
-        return self.present[0]
+        return self.sides[0] or self.present[0]
+
+    def has(self, kind: type) -> bool:
+        return isinstance(self.first.node, kind) or any(isinstance(side.node, kind) for side in self.present)
 
 
 def one_by_one(*operands: Operand) -> list[Row]:
@@ -115,13 +118,10 @@ class Walk(ABC, Generic[Outcome]):
         outcomes = []
         for row in rows:
             interrupts.checkpoint()
-            nodes = [side.node for side in row.present]
-            if any(isinstance(node, TensorNode) for node in nodes):
+            if row.has(TensorNode):
                 outcome = self.tensor(row)
             else:
-                outcome = (
-                    self.link(row) if any(isinstance(node, LinkNode) for node in nodes) else self.group(row)
-                )
+                outcome = self.link(row) if row.has(LinkNode) else self.group(row)
             if outcome is not None:
                 outcomes.append(outcome)
         return outcomes

@@ -103,7 +103,7 @@ def _alarms(tensors: Sequence[TensorInfo]) -> list[Line]:
 
 def _in_common(row: TreeRow, info: TensorInfo) -> TensorInfo:
     """Without what is not true of every tensor that the row stands for."""
-    if not (others := _tensors(row.fold)[1:]):
+    if len(row.fold.branches) == 1 or not (others := _tensors(row.fold)[1:]):
         return info
     own, storages = info.storage, [each.storage for each in others]
     if any((each.chunks, each.compression) != (own.chunks, own.compression) for each in storages):

@@ -1,6 +1,7 @@
 """What `inspect` says of one tensor, in phrases for a card or a listing."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def shared_shape_text(shapes: set[Shape]) -> str:
     return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
 
 
+@lru_cache(256)
 def short_count(count: int) -> str:
     """As the sizes of models are spoken: 576, 1.5K, 135M, 7.24B."""
     rounded = float(f"{count:.3g}")
@@ -70,7 +72,7 @@ def storage_phrases(info: TensorInfo, *, with_size: bool = True) -> list[str]:
 
 def buffer_phrases(info: TensorInfo) -> list[str]:
     differs = info.buffer_shape is not None and info.shape not in (None, info.buffer_shape)
-    phrases = layout_phrases(info.layout)
+    phrases = layout_phrases(info.layout) if info.layout else []
     return [*phrases, f"stored shape {info.buffer_shape}"] if differs else phrases
 
 

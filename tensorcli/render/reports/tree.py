@@ -145,7 +145,8 @@ class Tree:
         self.hidden_groups = 0
         if listing.groups_are_wrappers and not options.shows_bare_groups and self.root.totals.tensors:
             self.hidden_groups = drop_bare_groups(self.root)
-        self.structures = _structures(self.root, options.attrs) if options.folds else {}
+        may_fold = options.folds and len(listing.entries) > 1
+        self.structures = _structures(self.root, options.attrs) if may_fold else {}
 
     def _structure(self, branches: Sequence[Branch]) -> Hashable:
         return tuple(map(self.structures.__getitem__, branches))
