@@ -73,12 +73,12 @@ def _svg(lines):
     return "\n".join(parts) + "\n"
 
 
-def commands_picture(*commands):
+def command_picture(*commands):
+    """Of the last command. The others make its inputs."""
     with beside_samples(), mock.patch.dict(os.environ, COLORTERM="truecolor"):
-        shown = [
-            f"\x1b[32m$\x1b[0m \x1b[1m{line}\x1b[0m\n{run(f'{line} --color always')[1]}" for line in commands
-        ]
-    return _svg([line.render(Console()) for line in Text.from_ansi("\n".join(shown).rstrip()).split()])
+        *_, (_, output) = (run(f"{line} --color always") for line in commands)
+    screen = Text.from_ansi(f"\x1b[32m$\x1b[0m \x1b[1m{commands[-1]}\x1b[0m\n{output.rstrip()}")
+    return _svg([line.render(Console()) for line in screen.split()])
 
 
 def viewer_picture(arguments, keys, lines):
@@ -96,7 +96,10 @@ def viewer_picture(arguments, keys, lines):
 PICTURES = {
     "viewer.svg": lambda: viewer_picture("samples/activations.h5", "n", 20),
     "viewer-map.svg": lambda: viewer_picture("samples/kernel.h5", "jjpm", 22),
-    "diff.svg": lambda: commands_picture(
-        "tensorcli diff samples/port.h5 samples/reference.h5 --any-dtype --max-rel-l2 0.01 --table"
+    "diff.svg": lambda: command_picture(
+        "tensorcli create golden.npy --shape 8x64 --fill gaussian --seed 1",
+        "tensorcli copy golden.npy kernel.npy",
+        "tensorcli copy 'golden.npy[:, 6::8]' 'kernel.npy[:, 7::8]'",
+        "tensorcli diff kernel.npy golden.npy --rtol 1e-5 --heatmap",
     ),
 }

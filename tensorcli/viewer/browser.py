@@ -54,6 +54,8 @@ class Browser:
         self.caught: Branch | None = None
         self.has_listed = False
         self._last_pane: TensorPane | None = None
+        # The name and the filter to come back to.
+        self._left_at: tuple[object, str] = None, ""
         self._marking: list[Branch] = []
 
     @property
@@ -66,7 +68,9 @@ class Browser:
     def list(self, wait: float = 0) -> None:
         """Read the files anew, and come back to the same name."""
         self.jobs.cancel(*self.jobs.running)
-        name, text = self.branch and self.branch.name, self.tree.filter if self.tree else ""
+        if self.tree is not None:
+            self._left_at = self.branch and self.branch.name, self.tree.filter
+        name, text = self._left_at
         self.tree = self.branch = self.pane = self.error = None
 
         def listed(tree: NameTree | TensorError) -> None:
