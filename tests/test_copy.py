@@ -171,7 +171,7 @@ def test_what_a_format_cannot_hold(cli, model):
         (["m.h5:enc/w[2]", "o.npy"], "index 2 is out of range"),
         (["m.h5:enc/w[0,0,0]", "o.npy"], "3 entries"),
         (["m.h5:enc", "o.npy"], "holds one tensor"),
-        (["m.h5:enc/w", "o.txt"], "suffix"),
+        (["m.h5:enc/w", "o.xyz"], "suffix"),
         (["m.h5:enc/w", "no/o.npy"], "folder"),
         (["m.h5:enc/w", "o.npy", "--reshape", "3,-1"], "4 elements"),
         (["m.h5:enc/w", "o.npy", "--transpose", "0"], "every axis"),

@@ -141,3 +141,15 @@ def test_an_archive_that_has_such_a_name_is_added_to(cli, name):
     cli("copy", "a.npy", f"{name}:added", "--force")
     with np.load(name) as archive:
         assert {key: list(archive[key]) for key in archive} == {"kept": [3], "added": [1, 2]}
+
+
+@pytest.mark.parametrize("name", ["o.txt", "o.h"])
+def test_a_npy_file_that_has_such_a_name_stays_one_unless_it_is_overwritten(cli, name):
+    np.save("a.npy", [1, 2])
+    Path(name).write_bytes(Path("a.npy").read_bytes())
+    cli("copy", "a.npy[::-1]", name, "--force")
+    assert np.load(name).tolist() == [2, 1]
+    cli("copy", "a.npy", name, "--overwrite")
+    as_text = Path(name).read_text("ascii")
+    cli("copy", "a.npy", name, "--force")
+    assert Path(name).read_text("ascii") == as_text

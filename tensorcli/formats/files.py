@@ -181,8 +181,8 @@ class Files:
         found = recognition.by_content(old)
         if isinstance(old, Folder):
             return _replacing_folder(old, named, found, options), None
-        if found and found.holds.names and found.writer and named and not options.overwrite:
-            # Text, a C header or a picture cannot be added to, so it would replace all the file's tensors.
+        if found and found.writer and found is not table.TEXT and named and not options.overwrite:
+            # A tensor file that is merely named like text, a C header or a picture keeps its format.
             named = found if named is table.TEXT or named.reader is None else named
         if options.is_removing:
             return _output_format(path, recognition.input_format(old, NO_RAW_OPTIONS)), None
