@@ -3,7 +3,7 @@
 `load`, `assert_close`, `TensorError` and the pytest fixture `tensor_golden` are public; modules are not.
 """
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = ["TensorError", "assert_close", "load"]
 
 # Not imported from `typing`, which would then load with every pytest run and every command.
