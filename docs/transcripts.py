@@ -42,6 +42,8 @@ def beside_samples():
 
 def run(line):
     """A command's exit code, and what it printed. Most run in this process, which is far quicker."""
+    if re.search(r"(https?|s3|hf)://", line, re.I):
+        raise ValueError(f"An example that names a server belongs in an sh block, which is not run: {line}")
     if _NEEDS_NO_SHELL.fullmatch(line):
         screen = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
         with redirect_stdout(screen), redirect_stderr(screen):

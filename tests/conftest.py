@@ -1,6 +1,8 @@
+import atexit
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -12,6 +14,19 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "tensorcli"]
+# A port that this process holds and never listens on, so that whoever is sent there is refused.
+_closed_port = socket.socket()
+_closed_port.bind(("127.0.0.1", 0))
+atexit.register(_closed_port.close)
+NOWHERE = f"http://127.0.0.1:{_closed_port.getsockname()[1]}"
+NO_CLOUD = {
+    "AWS_ENDPOINT_URL": NOWHERE,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+}
+NO_HUB = {"HF_ENDPOINT": NOWHERE, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_TOKEN_PATH": os.devnull}
 
 
 def _refuse_constant(name):
@@ -75,6 +90,12 @@ def spawn(*arguments, **keywords):
     """Starts the command line as a process, for signals, pipes, locks and limits."""
     keywords = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **keywords}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **keywords)
+
+
+def pytest_configure():
+    """Before any client is imported or any process started, since both read these only once."""
+    wants_models = os.environ.get("TENSORCLI_REFERENCE_MODELS") == "1"
+    os.environ.update(NO_CLOUD if wants_models else NO_CLOUD | NO_HUB)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -15,7 +15,7 @@ from tensorcli.core.disk import Scratch
 from tensorcli.core.resources import Resources
 from tensorcli.engines.registry import EngineOptions, engine_status
 from tests import standin
-from tests.conftest import ROOT
+from tests.conftest import NO_HUB, ROOT
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -57,7 +57,9 @@ class Cluster:
 
     def _start(self, role, *options):
         command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *LOOPBACK, *options]
-        settings = {**os.environ, "PYTHONPATH": str(ROOT), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        settings = (
+            os.environ | NO_HUB | {"PYTHONPATH": str(ROOT), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        )
         self.processes.append(
             subprocess.Popen(command, cwd=self.folder, env=settings, stderr=subprocess.DEVNULL)
         )

@@ -8,12 +8,20 @@ import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests import servers
+from tests.conftest import NO_CLOUD, NO_HUB, NOWHERE
 from tests.engine_rigs import wait_until
+
+# Now, so that it does not take one test's variables for good.
+try:
+    from huggingface_hub import constants as hub_settings
+except ImportError:
+    hub_settings = None
 
 ACCESS_KEY, SECRET_KEY = "tensorcli-tests", "s3-secret-of-the-tests"
 _NGINX = """
@@ -36,6 +44,15 @@ def program(name):
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(
         f"{name} is not installed"
     )
+
+
+@cache
+def rclone():
+    """Debian 12's is too old to serve S3, and may stand before a newer one."""
+    for path in filter(None, (shutil.which("rclone", path=folder) for folder in os.get_exec_path())):
+        if b"--auth-key" in subprocess.run([path, "serve", "s3", "--help"], capture_output=True).stdout:
+            return path
+    pytest.skip("no rclone that serves S3 is installed")
 
 
 @contextmanager
@@ -71,7 +88,7 @@ def s3_server(root, *, is_public=False):
     port, keys = servers.free_port(), [] if is_public else ["--auth-key", f"{ACCESS_KEY},{SECRET_KEY}"]
     options = ["--addr", f"127.0.0.1:{port}", "--config", os.devnull, "--dir-cache-time", "0s", "--read-only"]
     with (
-        running([program("rclone"), "serve", "s3", root, *options, *keys], port),
+        running([rclone(), "serve", "s3", root, *options, *keys], port),
         servers.proxy(port) as front,
     ):
         yield front
@@ -86,20 +103,25 @@ def use_s3(monkeypatch, server, *, secret=SECRET_KEY):
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
 
 
+def _send_hub_client_to(monkeypatch, url):
+    monkeypatch.setenv("HF_ENDPOINT", url)
+    # A process that is started later reads the variables. This one may have done so already.
+    monkeypatch.setattr(hub_settings, "ENDPOINT", url)
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(hub_settings, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(hub_settings, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(hub_settings, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(hub_settings, "HF_TOKEN_PATH", os.devnull)
+
+
 def use_hub(monkeypatch, hub):
-    constants = pytest.importorskip("huggingface_hub.constants")
-    # The library has read its variables by now, and a worker has yet to.
-    monkeypatch.setenv("HF_ENDPOINT", hub.api.url)
-    monkeypatch.setattr(constants, "ENDPOINT", hub.api.url)
-    template = hub.api.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", os.devnull)
+    pytest.importorskip("huggingface_hub")
+    _send_hub_client_to(monkeypatch, hub.api.url)
 
 
 @pytest.fixture
 def isolated(monkeypatch):
-    """No connection leaves loopback, and an S3 client that was given no endpoint meets one that refuses."""
+    """No connection leaves loopback. A client that was given no server, in any process, is refused."""
     resolve, strays = socket.getaddrinfo, []
 
     def only_loopback(host, *arguments, **keywords):
@@ -112,18 +134,12 @@ def isolated(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AWS_", "HF_", "HUGGING")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    with servers.Server(lambda request: servers.Reply(400)) as nowhere:
-        settings = {
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ENDPOINT_URL": nowhere.url,
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "BOTO_CONFIG": os.devnull,
-        }
-        for name, value in settings.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setattr("tensorcli.storage.remote.client.FIRST_PAUSE_SECONDS", 0.002)
-        yield
+    for name, value in (NO_CLOUD | NO_HUB).items():
+        monkeypatch.setenv(name, value)
+    if hub_settings is not None:
+        _send_hub_client_to(monkeypatch, NOWHERE)
+    monkeypatch.setattr("tensorcli.storage.remote.client.FIRST_PAUSE_SECONDS", 0.002)
+    yield
     assert not strays
 
 

@@ -239,7 +239,7 @@ def test_only_the_common_names(cli):
     cli.fails("diff", "a.npz", "e.npz", "--common", "--exclude", "both")
 
 
-@pytest.mark.skipif(not os.environ.get("TENSORCLI_REFERENCE_MODELS"), reason="downloads a model")
+@pytest.mark.skipif(os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="downloads a model")
 def test_the_table_finds_a_bug_in_a_published_model(cli):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     name = "sentence-transformers/all-MiniLM-L6-v2"

@@ -265,3 +265,11 @@ def test_a_local_job_imports_no_client(site):
 
     assert imported("local.npy") == set()
     assert imported(f"{site.url}/x.npy") == {"urllib3", "ssl"}
+
+
+@pytest.mark.parametrize(
+    ("address", "package"), [("s3://lab/x.npy", "botocore"), ("hf://a/b", "huggingface_hub")]
+)
+def test_a_client_that_was_given_no_server_stays_on_loopback(cli, address, package):
+    pytest.importorskip(package)
+    assert "cannot be reached" in cli.fails("inspect", address)

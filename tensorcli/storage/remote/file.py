@@ -98,7 +98,7 @@ class RemoteFile(ByteSource):
 
     @property
     def path(self) -> str | None:  # type: ignore[override]
-        return self._opened.copy and self._opened.copy.path
+        return None if self._opened.copy is None else self._opened.copy.path
 
     def sibling(self, name: str) -> ByteSource | Folder | None:
         if (inside := posixpath.normpath(name)).startswith("/") or inside.split("/")[0] == "..":
