@@ -144,6 +144,15 @@ def test_over_http(cli, root, plain, path):
     check_same(cli, root, plain, path, WITHOUT_LISTING[path], sums_chunks=False)
 
 
+@pytest.mark.parametrize("path", WITHOUT_LISTING)
+def test_indexes_that_drop_add_or_reverse_axes(cli, plain, path):
+    address = f"{plain}/{path}" + f":{WITHOUT_LISTING[path]}" * bool(WITHOUT_LISTING[path])
+    for index, expected in (("7", W[7]), ("7, 2", W[7, 2]), ("None, 50::-1, 3", W[None, 50::-1, 3])):
+        np.testing.assert_array_equal(
+            np.load(io.BytesIO(cli("copy", f"{address}[{index}]", "-").data)), expected
+        )
+
+
 @pytest.fixture(scope="module")
 def real_web(root, tmp_path_factory):
     with nginx(root, tmp_path_factory.mktemp("nginx")) as started:
