@@ -51,10 +51,27 @@ def _text(value: Any) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
+def _selection(flag: str, wanted: Any) -> str:
+    """As xarray takes it: a value, or a slice of coordinates or of positions."""
+    if not isinstance(wanted, slice):
+        return str(wanted)
+    ends = ["" if end is None else str(end) for end in (wanted.start, wanted.stop, wanted.step)]
+    if flag == "--sel" and wanted.step is not None:
+        raise TensorError("a range of coordinates has no step", "Take every so many with isel.")
+    return "..".join(ends[:2]) if flag == "--sel" else ":".join(ends)
+
+
 def _words(flag: str, value: Any) -> Iterator[str]:
     if isinstance(value, bool | np.bool_):
         yield from [flag] * bool(value)
-    elif isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value):
+    elif isinstance(value, Mapping):
+        yield from (f"{flag}={axis}={_selection(flag, wanted)}" for axis, wanted in value.items())
+    elif (
+        flag != "--transpose"
+        and isinstance(value, list | tuple)
+        and value
+        and all(isinstance(item, str) for item in value)
+    ):
         yield from (f"{flag}={item}" for item in value)
     elif value is not None and not (isinstance(value, list) and not value):
         yield f"{flag}={_text(value)}"

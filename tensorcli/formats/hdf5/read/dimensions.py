@@ -1,6 +1,6 @@
 """The axes of datasets, as dimension scales and netCDF-4's additions to them state those."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,21 +8,28 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5l, h5o, h5r, h5s
 
-from tensorcli.core.address import ancestors
+from tensorcli.core.address import ancestors, join_name
 from tensorcli.core.axes import Dimension, as_text, without_scale_attrs
 from tensorcli.core.backend import HostArray
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.regions import Region, Shape, overlap, shape_of, size_of
 from tensorcli.core.tensor import Source
-from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_bytes, to_text
+from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, to_bytes, to_text
 from tensorcli.formats.hdf5.read.attributes import read_attribute
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.types.objects import StoredReference
 
 SCALES, USERS, LABELS = "DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"
 NETCDF_ID, NETCDF_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
+AXIS_ATTRS = (SCALES, USERS, LABELS, NETCDF_ID, NETCDF_IDS)
 # How the NAME of a scale starts if the dimension has no coordinate.
 PLACEHOLDER_TITLE = "This is a netCDF dimension but not a netCDF variable."
+
+
+class StoredAxis(NamedTuple):
+    name: str | None
+    # The names of the dimension scales that are attached to it.
+    scales: list[str]
 
 
 def _attribute(item: Id, name: str, file: InputFile) -> Any:
@@ -74,37 +81,38 @@ def _users(scale: Id) -> Iterator[tuple[Id, int]]:
                 yield user, int(axis)
 
 
-def dimension_length(scale: Id, file: InputFile) -> int:
+def dimension_length(name: str, file: InputFile) -> int:
     """An unlimited dimension is as long as its longest variable."""
 
-    def longest() -> int:
+    def length() -> int:
+        if 0 not in unlimited_axes(scale := file.object(name)):
+            return int(scale.shape[0])
         own = 0 if is_placeholder(scale, file) else scale.shape[0]
         return int(max([own, *(user.shape[axis] for user, axis in _users(scale))]))
 
-    if 0 not in unlimited_axes(scale):
-        return int(scale.shape[0])
-    return file.kept("hdf5 names", ("length", address_of(scale)), longest, 64)
+    return file.kept("hdf5 names", ("length", name), length, 64)
 
 
-def record_shape(item: Id, file: InputFile) -> Shape:
+def record_shape(item: Id, axes: Sequence[StoredAxis], file: InputFile) -> Shape:
     """The shape of a netCDF variable, of which the last records may never have been written."""
     shape = list(item.shape)
     # Lists that are damaged leave the dataset as long as it is stored.
     with suppress(*LIBRARY_ERRORS, IndexError):
-        lists = h5py.Dataset(item).attrs.get(SCALES)
         for axis in unlimited_axes(item):
-            if lists is not None or (not axis and is_scale(item, file)):
-                scale = item if lists is None else h5r.dereference(lists[axis][0], item)
-                shape[axis] = max(shape[axis], dimension_length(scale, file))
+            shape[axis] = max(shape[axis], dimension_length(axes[axis].scales[0], file))
     return tuple(shape)
 
 
-def dimensions_in(group: Id, file: InputFile) -> list[Dimension]:
+def dimensions_in(group: str, file: InputFile) -> list[Dimension]:
     """In the order in which netCDF numbers them."""
     scales = sorted(
-        scales_in(group, file), key=lambda scale: int(np.ravel(_attribute(scale[1], NETCDF_ID, file) or 0)[0])
+        scales_in(file.object(group), file),
+        key=lambda scale: int(np.ravel(_attribute(scale[1], NETCDF_ID, file) or 0)[0]),
     )
-    return [Dimension(name, dimension_length(item, file), 0 in unlimited_axes(item)) for name, item in scales]
+    return [
+        Dimension(name, dimension_length(join_name(group, name), file), 0 in unlimited_axes(item))
+        for name, item in scales
+    ]
 
 
 def _names_by_number(stored_name: str, file: InputFile) -> dict[int, str]:
@@ -126,12 +134,6 @@ def _served_axis(scale: Id, file: InputFile) -> str | None:
                 return label
             return str(_attribute(user, SCALES, file)[axis][0].target).rpartition("/")[2]
     return None
-
-
-class StoredAxis(NamedTuple):
-    name: str | None
-    # The names of the dimension scales that are attached to it.
-    scales: list[str]
 
 
 def _own_axes(scale: Id, stored_name: str, file: InputFile, rank: int) -> list[StoredAxis]:

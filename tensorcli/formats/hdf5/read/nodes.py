@@ -88,8 +88,15 @@ class Hdf5Object(Node):
             return dimensions.is_netcdf(self.file, has_scales=self.has_scale_attrs)
 
     def portable_attrs(self) -> Attrs:
-        attrs = self.attrs()
-        return dimensions.netcdf_attrs(attrs) if attrs and self.is_in_netcdf else attrs
+        return self._netcdf_attrs if self.attribute_names and self.is_in_netcdf else self.attrs()
+
+    @cached_property
+    def _netcdf_attrs(self) -> Attrs:
+        """They are kept, since a join asks often, and would have to open each of its many files again."""
+        unread = (LAYOUT_KEY, *dimensions.AXIS_ATTRS)
+        return dimensions.netcdf_attrs(
+            self._read_attrs(key for key in self.attribute_names if key not in unread)
+        )
 
 
 class Hdf5Group(Hdf5Object, GroupNode):
@@ -100,7 +107,7 @@ class Hdf5Group(Hdf5Object, GroupNode):
 
     def dimensions(self) -> list[Dimension]:
         with self.file.reading(f"{self.address} cannot be listed"):
-            return dimensions.dimensions_in(self.item(), self.file) if self.is_in_netcdf else []
+            return dimensions.dimensions_in(self.stored_name, self.file) if self.is_in_netcdf else []
 
 
 class ExternalLink(LinkNode):
@@ -162,7 +169,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.chunks is not None:
             self.unlimited_axes = dimensions.unlimited_axes(item)
         if self.unlimited_axes and self.has_scale_attrs and not within and self._is_netcdf_variable:
-            self.shape = dimensions.record_shape(item, self.file) + element.axes
+            self.shape = dimensions.record_shape(item, self._stored_axes(item), self.file) + element.axes
 
     @property
     def _is_netcdf_variable(self) -> bool:
@@ -223,14 +230,22 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         )
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
-        return self._read_attrs(name for name in self.attribute_names if name in names)
+        wanted = [name for name in self.attribute_names if name in names]
+        kept = vars(self).get("_netcdf_attrs", {})
+        if all(name in kept for name in wanted):
+            return {name: kept[name] for name in wanted}
+        return self._read_attrs(wanted)
+
+    def _stored_axes(self, item: Id) -> list[dimensions.StoredAxis]:
+        self._axes = dimensions.stored_axes(item, self.stored_name, self.file, len(self.shape or ()))
+        return self._axes
 
     @cached_property
     def _axes(self) -> list[dimensions.StoredAxis]:
         if not (self.shape and (self.has_scale_attrs or dimensions.LABELS in self.attribute_names)):
             return []
         with self.file.reading(f"{self.address}: its attributes cannot be read"):
-            return dimensions.stored_axes(self.item(), self.stored_name, self.file, len(self.shape))
+            return self._stored_axes(self.item())
 
     def axis_names(self) -> AxisNames | None:
         return names if any(names := tuple(axis.name for axis in self._axes)) else None

@@ -26,6 +26,7 @@ from tensorcli.ops.datasets.structure import (
     is_axis_coordinate,
     key_of,
     last_part,
+    names_near,
     references,
 )
 from tensorcli.ops.datasets.times import TimeUnits
@@ -88,6 +89,11 @@ class DataSetJoiner(Joiner):
         self._brought: set[Key] = set()
         self._further = self._coordinates_of(parts)
         parts = [*parts, *self._further]
+        self._nodes = {key_of(side.node): side.tensor for _, sides in parts for side in sides}
+        # File by file, so that each is opened once for all that its nodes keep, and not for each tensor.
+        for key in sorted(self._nodes):
+            self._nodes[key].axis_names()
+            self._nodes[key].portable_attrs()
         firsts = [sides[0].tensor for _, sides in parts]
         self._coordinates = coordinates_among(firsts)
         # Bounds have no units of their own, but those of the coordinate that they bound.
@@ -137,7 +143,8 @@ class DataSetJoiner(Joiner):
 
     def _time_units(self, source: Input) -> TimeUnits | None:
         keys, bounded = frozenset({"units", "calendar"}), self._bounded.get(last_part(source.node.name))
-        parent = bounded and find_near(source.node, bounded)
+        near = ((source.node.container.path, name) for name in names_near(source.node.name, bounded or ""))
+        parent = next(filter(None, map(self._nodes.get, near)), None) if bounded else None
         return TimeUnits.of({**(parent.some_attrs(keys) if parent else {}), **source.node.some_attrs(keys)})
 
     def _units_to_convert(self, inputs: Sequence[Input]) -> list[TimeUnits]:
