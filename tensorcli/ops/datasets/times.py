@@ -26,9 +26,10 @@ _NUMPY_UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
+# NumPy and xarray spell times to the nanosecond, and cftime counts microseconds.
 _ISO_DATE = re.compile(
     r"(-?\d{4,6}|-?\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)"
-    r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?Z?)?)?)?"
+    r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6})\d{0,3})?)?)?Z?)?)?)?"
 )
 # How long a date lasts, by the number of its fields from 3 on.
 _LENGTHS = ("days", "hours", "minutes", "seconds", "microseconds")
