@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 
 
@@ -38,6 +39,22 @@ def shards(folder, random):
             file["temp"].attrs["units"] = "degC"
             file["rain"] = random.poisson(2, (days, 5)).astype(np.int16)
             file["rain"].attrs["units"] = "mm"
+
+
+def months(folder, random):
+    """Daily temperatures, packed and with gaps. Each month counts its days from its own first."""
+    for month, days in enumerate((31, 29, 31), 1):
+        axes = {"time": np.arange(days), "lat": np.arange(60, -61, -20), "lon": np.arange(0, 360, 90)}
+        with netCDF4.Dataset(folder / f"month_{month}.nc", "w", format="NETCDF3_CLASSIC") as file:
+            for name, values in axes.items():
+                file.createDimension(name, None if name == "time" else len(values))
+                file.createVariable(name, "f4", name)[:] = values
+            file["time"].units = f"days since 2020-{month:02}-01"
+            file["lat"].units, file["lon"].units = "degrees_north", "degrees_east"
+            temp = file.createVariable("temp", "i2", tuple(axes), fill_value=-9999)
+            temp.units, temp.scale_factor = "degC", 0.1
+            values = random.normal(28 - np.abs(axes["lat"])[:, None] / 2, 2, temp.shape)
+            temp[:] = np.ma.masked_where(random.random(temp.shape) < 0.05, values)
 
 
 def kernel_buffers(folder):
@@ -92,6 +109,7 @@ def main(folder):
     for seed, make in enumerate((activations, weights, shards, golden_and_near_miss)):
         make(folder, np.random.default_rng(seed))
     kernel_buffers(folder)
+    months(folder, np.random.default_rng(5))
     reference_and_port(folder, np.random.default_rng(4))
     training_checkpoint(folder, np.random.default_rng(3))
 

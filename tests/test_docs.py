@@ -117,7 +117,7 @@ def contents(path):
 
     if path.suffix == ".npy":
         return described(np.load(path))
-    if path.suffix == ".ckpt":
+    if path.suffix in (".ckpt", ".nc"):
         return path.read_bytes()
     with h5py.File(path) as file:
         found = {"/": dict(file.attrs)}
