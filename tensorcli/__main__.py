@@ -24,8 +24,8 @@ def _suit_numpy_to_the_processor() -> None:
 def run() -> None:
     # Our own threads fill the cores. BLAS's would be slow to start, and make sums depend on their number.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    # Imports make many objects and no garbage.
-    gc.set_threshold(200_000)
+    # Imports, and the descriptions of thousands of tensors, make many objects and no garbage.
+    gc.set_threshold(600_000)
     # Libraries address their warnings to programmers. What a user should know becomes a note.
     warnings.simplefilter("ignore")
     cancellation = interrupts.Cancellation()

@@ -1,7 +1,7 @@
 """Element types: their names, their kinds, and what may be computed on."""
 
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -226,7 +226,6 @@ def accumulator(dtype: DType) -> DType:
     return UINT64 if dtype.kind == "u" else INT64
 
 
-@cache
 @lru_cache(256)
 def dtype_name(dtype: DType) -> str:
     """NumPy's or ml_dtypes' name, without the byte order; a record lists its fields."""

@@ -55,6 +55,8 @@ class Packing(NamedTuple):
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any], *, has_default_fill: bool = False) -> "Packing":
+        if not (attrs or has_default_fill):
+            return NO_PACKING
         return cls._make([*map(attrs.get, _PACKING_KEYS), has_default_fill])
 
     def fill_as(self, dtype: DType) -> HostArray | None:
@@ -68,6 +70,9 @@ class Packing(NamedTuple):
 
     def to_attrs(self) -> dict[str, Any]:
         return {key: part for key, part in zip(_PACKING_KEYS, self, strict=False) if part is not None}
+
+
+NO_PACKING = Packing()
 
 
 class Role(NamedTuple):

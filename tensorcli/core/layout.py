@@ -28,7 +28,7 @@ class Layout(NamedTuple):
         )
 
     def __bool__(self) -> bool:
-        return bool(self.geometry or self.quantization)
+        return self != _NO_LAYOUT
 
     def parts(self) -> dict[str, Any]:
         """What is set, by its key in the stored form."""
@@ -52,6 +52,9 @@ class Layout(NamedTuple):
             return self
         self.quantization.check(dtype)
         return Layout(self.geometry.fitted(shape), self.quantization)
+
+
+_NO_LAYOUT = Layout()
 
 
 def _is_count(value: Any) -> bool:

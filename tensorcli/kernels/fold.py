@@ -1,6 +1,7 @@
 """The shape of every reduction: blocks are lifted to states, and states are merged."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from tensorcli.core.backend import Array, Backend
@@ -17,6 +18,10 @@ class Reducer(ABC, Generic[State]):
 
     @abstractmethod
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> State: ...
+
+    def lift_each(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> list[State]:
+        """What `lift` gives for the same region of several tensors, to the bit. Overridden for speed."""
+        return [self.lift(backend, region, block) for block in blocks]
 
     @abstractmethod
     def merge(self, backend: Backend, first: State, second: State) -> State: ...

@@ -1,7 +1,8 @@
 """The figures of `inspect --stats`, all taken while a block is in cache."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,20 +47,29 @@ def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
     return (values.view(np.uint8) != 0).view(np.uint8) if dtype.kind == "b" else values
 
 
-def _moments(values: HostArray, low: int | float, high: int | float, with_spread: bool) -> Moments:
+def _sums(values: HostArray, unit: float = 1.0) -> tuple[Any, Any]:
+    """Of the values and of their squares, along the last axis and in multiples of `unit`."""
+    wide = values.astype(FLOAT64, order="C", copy=False) if unit == 1 else values / unit
+    # The quicker sum is not pairwise, which only values with all the digits of a float64 could tell.
+    totals = np.einsum("...i->...", wide) if values.itemsize <= 4 else wide.sum(-1)
+    return totals.tolist(), row_squares(np, wide).tolist()
+
+
+def _moments(
+    values: HostArray, low: int | float, high: int | float, with_spread: bool, sums: Sequence[float] = ()
+) -> Moments:
+    """`sums` is what `_sums` gives, if that is known already."""
     count, largest = values.size, max(-low, high)
     if low == high or not with_spread:
         return Moments(count, low, high, float(low), 0.0, 0.0)
     # A power of two rescales exactly.
     unit = 1.0 if 1 / _LARGE < largest < _LARGE else 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
-    wide = values.astype(FLOAT64, copy=False) if unit == 1 else values / unit
-    # The quicker sum is not pairwise, which only values with all the digits of a float64 could tell.
-    mean = float(np.einsum("i->", wide) if values.itemsize <= 4 else wide.sum()) / count
-    mean_square = float(row_squares(np, wide)) / count
+    total, squares = sums if sums and unit == 1 else _sums(values, unit)
+    mean, mean_square = total / count, squares / count
     variance, excess = mean_square - mean * mean, mean - low / unit
     if variance < 1e-3 * mean_square:
         # The one-pass formula has cancelled, so measure from the lowest value.
-        exact = values if unit == 1 else wide
+        exact = values if unit == 1 else values / unit
         offsets = difference(np, exact, exact.min(keepdims=True), FLOAT64)
         excess = float(offsets.sum()) / count
         offsets -= excess
@@ -93,6 +103,20 @@ def _summary_on_host(region: Region, block: HostArray, with_spread: bool) -> Sum
     values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
     moments = _moments(values, values.min().item(), values.max().item(), with_spread) if values.size else None
     return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)))
+
+
+def _summaries_on_host(region: Region, blocks: Sequence[HostArray], with_spread: bool) -> list[Summary]:
+    """Small blocks become the rows of one matrix, since their time goes to calling NumPy."""
+    rows = np.concatenate(list(map(flat_view, blocks))).reshape(len(blocks), -1)
+    lows, highs, zeros = (each.tolist() for each in (rows.min(1), rows.max(1), (rows == 0).sum(1)))
+    return [
+        Summary(_moments(row, low, high, with_spread, sums), zero_count)
+        if math.isfinite(low) and math.isfinite(high)
+        else _summary_on_host(region, block, with_spread)
+        for block, row, low, high, zero_count, *sums in zip(
+            blocks, rows, lows, highs, zeros, *_sums(rows), strict=True
+        )
+    ]
 
 
 def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_extreme: bool) -> Summary:
@@ -141,6 +165,12 @@ class Statistics(Reducer[Summary]):
         if not backend.is_device:
             return _summary_on_host(region, block, self.with_spread)
         return _summary_on_device(backend, region, block, may_be_extreme=self.dtype.itemsize >= 8)
+
+    def lift_each(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> list[Summary]:
+        if backend.is_device or len(blocks) == 1:
+            return super().lift_each(backend, region, blocks)
+        values = [real_values(backend, block, self.dtype) for block in blocks]
+        return _summaries_on_host(region, values, self.with_spread)
 
     def merge(self, backend: Backend, first: Summary, second: Summary) -> Summary:
         firsts = [

@@ -39,12 +39,12 @@ class FileArray(Source):
     def __init__(
         self, file: ByteSource, offset: int, shape: Shape, stored: DType, order: tuple[int, ...] | None = None
     ) -> None:
-        super().__init__(shape, native(stored), Grain.of(len(shape), order=order))
+        super().__init__(shape, native(stored), Grain.of(len(shape), None, order))
         self.file = file
         self.path = file.path
         self.offset = offset
         self.stored = stored
-        self._is_transposed = self.grain.order != tuple(range(len(shape)))
+        self._is_transposed = order is not None and order != tuple(range(len(shape)))
         self._stored_shape = tuple(shape[axis] for axis in self.grain.order) if self._is_transposed else shape
 
     def _in_storage_order(self, region: Region) -> Region:

@@ -127,7 +127,7 @@ class Inspector(Walk[Entry]):
             self._attrs(row),
             source.layout,
             node.storage(),
-            axes=source.axis_names if any(source.stored_names) and any(source.axis_names) else None,
+            axes=source.axis_names if node.axis_names() and any(source.axis_names) else None,
         )
 
     def tensor(self, row: Row) -> TensorInfo:

@@ -1,6 +1,7 @@
 """The statistics, histograms and quantiles of the finite values of some tensors."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +117,8 @@ def measure(
     binning: Spread = _OVER_THE_DATA,
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
-    folds = [(tensor, Statistics(tensor.dtype, with_spread=with_spread)) for tensor in tensors]
+    reducer_of = cache(partial(Statistics, with_spread=with_spread))
+    folds = [(tensor, reducer_of(tensor.dtype)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:

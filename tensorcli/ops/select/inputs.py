@@ -3,7 +3,7 @@
 import itertools
 from functools import cached_property
 
-from tensorcli.core.axes import AxisNames, Cut
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.border import border
 from tensorcli.core.dtypes import (
     FLOAT64,
@@ -17,7 +17,7 @@ from tensorcli.core.dtypes import (
     require_number,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import PACKING_ATTRS
+from tensorcli.core.facts import NO_PACKING, PACKING_ATTRS
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.indexing import Selection, format_selection, parse_index, select, source_axes
 from tensorcli.core.layout import Layout
@@ -88,6 +88,9 @@ class Input:
         if scales is not None and self.is_scaled:
             self.buffer, layout = _scaled(node, self.buffer, scales), Layout(layout.geometry)
         self.layout = layout.fitted(self.buffer.shape, self.buffer.dtype)
+        self._cuts = [cut for cut in description.cuts if cut.axis in self.stored_names]
+        # Whether an index, `--isel` or `--sel` applies to it.
+        self.is_cut = self.index_text is not None or bool(self._cuts)
 
     @property
     def decoded(self) -> bool:
@@ -121,8 +124,12 @@ class Input:
             source, applied = Reinterpreted(source, stored, view), True
         return source, applied
 
-    @cached_property
+    @property
     def address(self) -> str:
+        return self._cut_address if self.is_cut else self.node.address
+
+    @cached_property
+    def _cut_address(self) -> str:
         return self.address_with(format_selection(self.selection) if self._cuts else self.index_text)
 
     def address_with(self, index_text: str | None) -> str:
@@ -161,17 +168,8 @@ class Input:
     @cached_property
     def stored_names(self) -> AxisNames:
         """One for each axis of the buffer, of which a field of records may add some."""
-        names = self.node.axis_names() or ()
-        return (*names, *[None] * self.buffer.ndim)[: self.buffer.ndim]
-
-    @cached_property
-    def _cuts(self) -> list[Cut]:
-        return [cut for cut in self.description.cuts if cut.axis in self.stored_names]
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether an index, `--isel` or `--sel` applies to it."""
-        return self.index_text is not None or bool(self._cuts)
+        names, rank = self.node.axis_names() or (), self.buffer.ndim
+        return (*names, *[None] * rank)[:rank]
 
     def _in_buffer(self, axis: int, span: range) -> range:
         box = self.layout.geometry.box(self.region, self.buffer.shape)
@@ -203,6 +201,8 @@ class Input:
     def axis_names(self) -> AxisNames:
         """One for each axis of what is picked."""
         names = () if self.region == "padding" else self.stored_names
+        if names and not self.is_cut:
+            return names
         return tuple(
             None if axis is None or not names else names[axis] for axis in source_axes(self.selection)
         )
@@ -235,7 +235,7 @@ class Input:
     @property
     def picks_nothing(self) -> bool:
         """Whether the region and the index leave no value, though there are some."""
-        return self.buffer.size > 0 and self.pick(self.buffer).size == 0
+        return 0 in self.pick(self.buffer).shape and self.buffer.size > 0
 
     @property
     def is_finer_than_float(self) -> bool:
@@ -243,15 +243,17 @@ class Input:
         return self.encoding is not None and self.buffer.dtype.itemsize == 8
 
     def prepare_to_read(self, *, is_only_moved: bool = True) -> None:
-        address = self.node.address
-        require_memory(self._engine, self.source.dtype.itemsize, f"one element of {address}")
-        require_memory(self._engine, self.source.decode_bytes, f"decoding a chunk of {address}")
+        source, engine = self.source, self._engine
+        if max(source.dtype.itemsize, source.decode_bytes) > engine.resources.memory:
+            require_memory(engine, source.dtype.itemsize, f"one element of {self.node.address}")
+            require_memory(engine, source.decode_bytes, f"decoding a chunk of {self.node.address}")
         self._offer_decoding(with_default_fill=not is_only_moved)
 
     def _offer_decoding(self, *, with_default_fill: bool) -> None:
         if self.description.decode or not is_number(self.buffer.dtype):
             return
-        packing = self.node.packing()
+        if (packing := self.node.packing()) is NO_PACKING:
+            return
         # A coordinate has no unwritten values.
         with_default_fill = (
             with_default_fill and packing.has_default_fill and not is_axis_coordinate(self.node)

@@ -105,7 +105,8 @@ class Workspace(NamedTuple):
         """As the options describe its address, unless another description is given."""
         with concerning(selected.node.address):
             opened = self.input(selected, description)
-            opened.selection  # noqa: B018 - a wrong index is an error of opening
+            # A wrong index is an error of opening.
+            opened.pick(opened.buffer)
             if opened.description.cuts:
                 expect_cut(opened)
             return opened

@@ -58,6 +58,8 @@ def outgoing_buffer(source: Input, conversion: Conversion) -> Outgoing:
 
 def outgoing_region(source: Input, conversion: Conversion) -> Outgoing:
     """The input's region and index, with what still holds of its layout, converted."""
+    if not (source.is_cut or source.layout.geometry or source.region == "padding"):
+        return outgoing_buffer(source, conversion)
     tensor, geometry, axes = source.stored(), source.layout.geometry, source_axes(source.selection)
     if geometry.crops and source.description.region is None:
         note("only the valid region is taken, without padding; --region chooses another")

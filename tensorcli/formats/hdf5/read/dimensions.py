@@ -68,8 +68,8 @@ def is_netcdf(file: InputFile, *, has_scales: bool) -> bool:
     def has_placeholder() -> bool:
         return any(is_placeholder(item, file) for _, item in scales_in(file.object(""), file))
 
-    return file.kept("hdf5 names", "is marked", is_marked, 64) or (
-        has_scales and file.kept("hdf5 names", "has placeholder", has_placeholder, 64)
+    return file.trait("is marked", is_marked) or (
+        has_scales and file.trait("has placeholder", has_placeholder)
     )
 
 

@@ -102,6 +102,7 @@ class InputFile:
         self.label = source.label
         # What the job has selected of each chunked dataset, for when the places of its chunks are known.
         self.expected: dict[str, Region] = {}
+        self._traits: dict[str, bool] = {}
         # The library opens a local file by its path. Any other it reads through a file object.
         self.is_local = isinstance(source, LocalFile)
         self.path = source.path if isinstance(source, LocalFile) else source.label
@@ -225,6 +226,13 @@ class InputFile:
     def kept(self, kind: Kind, key: Hashable, make: Callable[[], Value], size: int) -> Value:
         """Something of this file that is worth keeping for a while."""
         return self.caches.kept(kind, self.source.identity, key, make, size)
+
+    def trait(self, name: str, find_out: Callable[[], bool]) -> bool:
+        """What its attributes say of the whole file. Each of its tensors asks, and the first finds out."""
+        if name not in self._traits:
+            with self.reading(f"{self.label}: its attributes cannot be read"):
+                self._traits[name] = find_out()
+        return self._traits[name]
 
     def close(self) -> None:
         for kind in get_args(Kind):

@@ -78,14 +78,13 @@ class Hdf5Object(Node):
     def attrs(self) -> Attrs:
         return self._read_attrs(name for name in self.attribute_names if name != LAYOUT_KEY)
 
-    @cached_property
+    @property
     def has_scale_attrs(self) -> bool:
         return dimensions.SCALES in self.attribute_names or "CLASS" in self.attribute_names
 
-    @cached_property
+    @property
     def is_in_netcdf(self) -> bool:
-        with self.file.reading(f"{self.file.label}: its attributes cannot be read"):
-            return dimensions.is_netcdf(self.file, has_scales=self.has_scale_attrs)
+        return dimensions.is_netcdf(self.file, has_scales=self.has_scale_attrs)
 
     def portable_attrs(self) -> Attrs:
         return self._netcdf_attrs if self.attribute_names and self.is_in_netcdf else self.attrs()
@@ -130,6 +129,7 @@ class ExternalLink(LinkNode):
 
 
 class Hdf5Tensor(Hdf5Object, TensorNode):
+    placement: Placement = "contiguous"
     chunks: Shape | None = None
     pipeline: Pipeline = ()
     # Where the values start in the file, if they are one plain stretch of it.
@@ -143,24 +143,22 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         """`within` has the virtual datasets that it is a source of."""
         super().__init__(container, name, found, address)
         self._within, item = within, found.item
-        stored, creation = item.get_type(), item.get_create_plist()
+        stored, offset = item.get_type(), item.get_offset()
         self.element = element = describe(stored)
         self.has_committed_type = bool(stored.committed())
         self.type_name = element.name
         self.dtype = None if element.form is None else element.dtype
-        self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
-        extent = self._virtual_extent(item, creation) if self.placement == "virtual" else item.shape
+        # Only a contiguous dataset has an offset. The properties that say so too are slow to fetch.
+        if offset is None:
+            self._read_placement(item.get_create_plist())
+        extent = self._virtual_extent(item) if self.placement == "virtual" else item.shape
         self.is_null = extent is None
         self.shape = None if extent is None else extent + element.axes
-        self.has_fill_value = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        if self.placement == "chunked":
-            self.chunks = creation.get_chunk() + element.axes
-            self.pipeline = read_pipeline(creation)
-        else:
+        if self.placement != "chunked":
             self.stored_bytes = item.get_storage_size()
         if self.placement == "contiguous" and element.plain and extent is not None:
             is_allocated = self.stored_bytes >= max(1, math.prod(extent) * stored.get_size())
-            self.offset = item.get_offset() if is_allocated else None
+            self.offset = offset if is_allocated else None
         if matlab.EMPTY in self.attribute_names:
             self._read_matlab_shape(item)
         # A netCDF variable may be longer than it is stored.
@@ -171,12 +169,23 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.unlimited_axes and self.has_scale_attrs and not within and self._is_netcdf_variable:
             self.shape = dimensions.record_shape(item, self._stored_axes(item), self.file) + element.axes
 
+    def _read_placement(self, creation: Id) -> None:
+        self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
+        if self.placement == "chunked":
+            self.chunks, self.pipeline = creation.get_chunk() + self.element.axes, read_pipeline(creation)
+
+    @cached_property
+    def has_fill_value(self) -> bool:
+        with self.file.reading(f"{self.address}: its fill value cannot be read"):
+            return bool(self.item().get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED)
+
     @property
     def _is_netcdf_variable(self) -> bool:
-        numbered = (dimensions.NETCDF_ID, dimensions.NETCDF_IDS)
-        return any(key in self.attribute_names for key in numbered) or self.is_in_netcdf
+        names = self.attribute_names
+        return dimensions.NETCDF_ID in names or dimensions.NETCDF_IDS in names or self.is_in_netcdf
 
-    def _virtual_extent(self, item: Id, creation: Id) -> Shape | None:
+    def _virtual_extent(self, item: Id) -> Shape | None:
+        creation = item.get_create_plist()
         if can_grow(item, creation):
             # `open` gives the cause.
             with suppress(TensorError):
@@ -222,8 +231,10 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             return int(self.item().get_storage_size())
 
     def storage(self) -> Storage:
+        if self.placement == "contiguous":
+            return Storage("hdf5", stored_bytes=self.stored_bytes)
         remarks = [step.name for step in self.pipeline if not step.compresses]
-        if self.placement not in ("contiguous", "chunked"):
+        if self.placement != "chunked":
             remarks.append(self.placement)
         return Storage(
             "hdf5", self.chunks, compression_text(self.pipeline), self.stored_bytes, tuple(remarks)
@@ -248,6 +259,8 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             return self._stored_axes(self.item())
 
     def axis_names(self) -> AxisNames | None:
+        if not self.attribute_names:
+            return None
         return names if any(names := tuple(axis.name for axis in self._axes)) else None
 
     def attached_coordinates(self) -> dict[str, list[str]]:
@@ -255,9 +268,9 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
 
     def packing(self) -> Packing:
         # Bytes are too few to spare one, unless the file says that it fills them.
-        may_fill = self.has_fill_value or (self.dtype is not None and self.dtype.itemsize > 1)
-        attrs = self.some_attrs(PACKING_ATTRS)
-        return Packing.from_attrs(attrs, has_default_fill=may_fill and self._is_netcdf_variable)
+        is_wide = self.dtype is not None and self.dtype.itemsize > 1
+        has_default_fill = self._is_netcdf_variable and (is_wide or self.has_fill_value)
+        return Packing.from_attrs(self.some_attrs(PACKING_ATTRS), has_default_fill=has_default_fill)
 
     def layout(self) -> Layout:
         if LAYOUT_KEY not in self.attribute_names:
