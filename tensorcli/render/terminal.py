@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 ColorMode = Literal["auto", "always", "never"]
 # The width of a file or a pipe for a report, which then keeps each item on one line for grep.
 UNLIMITED = 1 << 16
-_ASCII_DRAWING = str.maketrans("│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇▀▄≤≥", "||`-===x.~:><~:+%#_.,:-=+#_<>")
+_ASCII_DRAWING = str.maketrans(
+    "│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇▀▄≤≥▶◀▲◆▸▾✓↑↓", "||`-===x.~:><~:+%#_.,:-=+#_<>><^*+-.^v"
+)
 _ERASE_LINE = "\r\x1b[K"
 # A long report goes out in parts of about so many segments, and so needs little memory.
 _SEGMENTS_AT_A_TIME = 2048
@@ -59,16 +61,17 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _encode(text: str, stream: TextIO) -> bytes:
+def encoded(text: str, encoding: str) -> bytes:
+    """Where the encoding lacks the characters that draw lines and shades, ASCII stands in for them."""
     try:
-        return text.encode(stream.encoding)
+        return text.encode(encoding)
     except UnicodeEncodeError:
-        return text.translate(_ASCII_DRAWING).encode(stream.encoding, "backslashreplace")
+        return text.translate(_ASCII_DRAWING).encode(encoding, "backslashreplace")
 
 
 def _send(data: str | bytes, stream: TextIO) -> None:
     stream.flush()
-    stream.buffer.write(_encode(data, stream) if isinstance(data, str) else data)
+    stream.buffer.write(encoded(data, stream.encoding) if isinstance(data, str) else data)
     stream.buffer.flush()
 
 

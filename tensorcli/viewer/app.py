@@ -13,11 +13,13 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from tensorcli.render.reports.lines import Line
+from tensorcli.render.terminal import encoded
 from tensorcli.viewer.screen import Screen
 
 _TICK_SECONDS = 0.1
 # From this width on, one line holds the keys.
 _WIDE = 150
+_UNICODE = "utf-8"
 
 
 class Pane(Widget):
@@ -30,14 +32,18 @@ class Pane(Widget):
         self.part, self.draw = name, draw
         self.lines: list[Line] = []
 
-    def redraw(self, *, color: bool) -> None:
+    def redraw(self, *, color: bool, encoding: str) -> None:
         width, height = self.size
         lines = self.draw(width, height)[:height] if width and height else []
         lines += [[]] * (height - len(lines))
-        before, self.lines = (
-            self.lines,
-            lines if color else [list(Segment.remove_color(line)) for line in lines],
-        )
+        if not color:
+            lines = [list(Segment.remove_color(line)) for line in lines]
+        if encoding != _UNICODE:
+            lines = [
+                [Segment(encoded(text, encoding).decode(encoding), style) for text, style, _ in line]
+                for line in lines
+            ]
+        before, self.lines = self.lines, lines
         for y, line in enumerate(self.lines):
             if before[y : y + 1] != [line]:
                 self.refresh(Region(0, y, width, 1))
@@ -59,15 +65,19 @@ class Viewer(App[None], inherit_bindings=False):
     #title { padding: 0; }
     Horizontal, #tree, #main { height: 1fr; }
     #tree { box-sizing: content-box; padding: 0 1 0 0; border-right: solid ansi_bright_black; }
+    #tree.ascii { border-right: ascii ansi_bright_black; }
     #main { width: 1fr; }
     """
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [("ctrl+z", "suspend_process")]
 
-    def __init__(self, shown: Screen, is_stopped: Callable[[], bool] = bool) -> None:
+    def __init__(
+        self, shown: Screen, is_stopped: Callable[[], bool] = bool, encoding: str = _UNICODE
+    ) -> None:
         """`is_stopped` tells whether a signal has come."""
         super().__init__(ansi_color=True)
         self.shown, self.browser, self.is_stopped = shown, shown.browser, is_stopped
+        self.encoding = encoding
         # In the order of drawing: the status and the footer tell of what the main pane has just drawn.
         draws = (shown.title, shown.tree, shown.main, shown.status, shown.footer)
         self.panes = {draw.__name__: Pane(draw.__name__, draw) for draw in draws}
@@ -75,6 +85,7 @@ class Viewer(App[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         title, tree, main, status, footer = self.panes.values()
+        tree.set_class(self.encoding != _UNICODE, "ascii")
         self._arrange()
         yield from (title, Horizontal(tree, main), status, footer)
 
@@ -106,7 +117,7 @@ class Viewer(App[None], inherit_bindings=False):
             self.exit()
         self._arrange()
         for pane in self.panes.values():
-            pane.redraw(color=self.browser.console.color_system is not None)
+            pane.redraw(color=self.browser.console.color_system is not None, encoding=self.encoding)
 
     def on_key(self, event: events.Key) -> None:
         if event.key != "ctrl+z":

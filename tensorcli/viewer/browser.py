@@ -24,7 +24,7 @@ from tensorcli.viewer.pane import Looks, TensorPane
 _SMALL = 1 << 16
 # A larger one is measured only once the cursor has rested on it for so many seconds.
 _RESTING = 0.1
-_LANES_OF_A_ROW = ("open", "values", "cursor", "figures", "facts", "search")
+_LANES_OF_A_ROW = ("open", "values", "cursor", "coordinates", "figures", "facts", "search")
 
 
 def _is_small(branch: Branch) -> bool:
@@ -71,6 +71,7 @@ class Browser:
         if self.tree is not None:
             self._left_at = self.branch and self.branch.name, self.tree.filter
         name, text = self._left_at
+        self._last_pane = self.pane or self._last_pane
         self.tree = self.branch = self.pane = self.error = None
 
         def listed(tree: NameTree | TensorError) -> None:
@@ -115,7 +116,9 @@ class Browser:
             return
         notes: list[str] = []
         opened = partial(self._opened, branch, at, notes)
-        self.jobs.start("open", partial(self.catalog.open, row), opened, wait=BRIEFLY, on_note=notes.append)
+        self.jobs.start(
+            "open", partial(self.catalog.open_to_show, row), opened, wait=BRIEFLY, on_note=notes.append
+        )
 
     def _opened(
         self, branch: Branch, at: Index | None, notes: Sequence[str], subject: Subject | TensorError

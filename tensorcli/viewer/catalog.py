@@ -1,7 +1,7 @@
 """The tensors that the addresses name, and the operations on each. All of it may be slow, so jobs call it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from typing import Any, NamedTuple
@@ -29,9 +29,11 @@ from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.walk import Row, one_by_one, only_common
 from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.show.axes import name_axes
 from tensorcli.ops.show.display import Display
 from tensorcli.render.words import Precision
 from tensorcli.storage.locations import is_stream
+from tensorcli.viewer.labels import label_widths
 
 # What is known of a row once its values have been read.
 Finding = Entry | Comparison | TensorError
@@ -68,6 +70,8 @@ class Subject(NamedTuple):
     pair: Pair | None = None
     # Whether attributes say that the stored values stand for others, which `--decode` gives.
     is_packed: bool = False
+    # For each side, the width of each axis's labels. Only `open_to_show` gives them.
+    label_widths: Mapping[str, Sequence[int]] = {}
 
     @property
     def judge(self) -> Callable[[HostArray, HostArray], HostArray] | None:
@@ -170,7 +174,10 @@ class Catalog:
     def _side_display(self, work: Workspace, side: Side) -> Display:
         if not side.lining.is_asked:
             return display_of(work, side.source)
-        return Display(work.engine, side.source.address, side.values, side.source.type_name)
+        display = Display(work.engine, side.source.address, side.values, side.source.type_name)
+        if side.lining.reshape is None and (order := side.lining.transpose) is not None:
+            name_axes(display, side.source, tuple(side.source.axis_names[int(axis)] for axis in order))
+        return display
 
     def open(self, row: Row) -> Subject:
         """Reads no values. It has no sides if the row leads to no tensor."""
@@ -195,6 +202,13 @@ class Catalog:
             return Subject(row, sides, displays, None, is_packed)
         displays["error"] = error_display(work.engine, pair, only_failures=False)
         return Subject(row, sides, displays, pair, is_packed)
+
+    def open_to_show(self, row: Row) -> Subject:
+        """As `open`, and reads the start of each coordinate."""
+        subject = self.open(row)
+        return subject._replace(
+            label_widths={name: label_widths(subject.displays[name]) for name in subject.sides}
+        )
 
     def describe(self, row: Row) -> Sequence[Entry]:
         """The facts and attributes of each side, which take no reading of values."""

@@ -1,6 +1,6 @@
 """The values round the cursor, in the grid that `print` has."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -23,7 +23,7 @@ from tensorcli.render.reports.grid import (
 )
 from tensorcli.render.reports.lines import GAP, Line, flow, restyled
 from tensorcli.render.reports.styles import CURSOR, RESTING_CURSOR
-from tensorcli.render.words import Precision
+from tensorcli.render.words import DEFAULT_DIGITS, Precision, speller
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.place import Place, scrolled
 from tensorcli.viewer.view import View
@@ -34,12 +34,25 @@ _READ_STEP = 16
 _OTHER_LINES = 2
 _NARROWEST_COLUMN = 1 + len(GAP)
 _USUAL_COLUMN = 13
+# Enough for any float64.
+MOST_DIGITS = 17
 
 
 def _rounded_out(span: range, length: int) -> range:
     return range(
         span.start // _READ_STEP * _READ_STEP, min(length, divide_up(span.stop, _READ_STEP) * _READ_STEP)
     )
+
+
+def _telling_digits(window: Window, names: Sequence[str]) -> Precision:
+    """As many as make each value that fails look unlike the one that is expected."""
+    if window.failing is None or len(names) < 2 or not window.failing.any():
+        return None
+    sides = [window.sides[name][window.failing] for name in names]
+    for digits in range(DEFAULT_DIGITS, MOST_DIGITS):
+        if all(map(str.__ne__, *(speller(side.dtype, digits)(side) for side in sides))):
+            return digits
+    return "full"
 
 
 class GridView(View[Window]):
@@ -51,6 +64,8 @@ class GridView(View[Window]):
         self.has_focus = True
         self._names = ["actual", "expected"] if side == "both" else [side]
         self._is_vector = len(place.plane) == 1
+        # A coordinate cannot be told from an offset, so each of its values has a row.
+        self._is_listed = self._is_vector and place.plane[0] in self.display.coordinates
         self._fold = 1
         # The rows and columns that are read. Only drawing tells how many of those columns fit.
         self._rows, self._columns = range(1), range(1)
@@ -78,7 +93,8 @@ class GridView(View[Window]):
         )
 
     def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Window]]:
-        self._fold = next((count for count in (10, 5, 4, 2) if count * _USUAL_COLUMN + 6 <= width), 1)
+        folds = () if self._is_listed else (10, 5, 4, 2)
+        self._fold = next((count for count in folds if count * _USUAL_COLUMN + 6 <= width), 1)
         (rows, columns), (row, column) = self._lengths, self._cursor
         self.page = max(1, (height - _OTHER_LINES) // len(self._names))
         self._rows = scrolled(self._rows.start, row, self.page, rows)
@@ -92,14 +108,14 @@ class GridView(View[Window]):
         # At the right edge, earlier columns may fill the room that is left.
         self._leftmost = max(0, min(left, columns - most))
         across = range(self._leftmost, self._columns.stop)
-        region = self.place.region(
-            *self._spans(_rounded_out(self._rows, rows), _rounded_out(across, columns))
-        )
+        self.labelled = self._spans(_rounded_out(self._rows, rows), _rounded_out(across, columns))
+        region = self.place.region(*self.labelled)
         return region, partial(read_window, self.displays, region, self.subject.judge)
 
     def _cells(self, window: Window, region: Region, longest: int) -> HostArray:
         """By line and channel."""
-        part, options, sides = window.part(region), PrintOptions(precision=self.precision), []
+        part, sides = window.part(region), []
+        options = PrintOptions(precision=self.precision or _telling_digits(part, self._names))
         for name in self._names:
             values = part.sides[name]
             maker = CellMaker(values.dtype, options, border_only=False, longest=longest)
@@ -113,17 +129,17 @@ class GridView(View[Window]):
 
     def _column(self, window: Window, column: int, longest: int) -> Column:
         spans, header = self._spans(self._rows, range(column, column + 1)), ""
-        if self._is_vector:
+        if self._is_vector and not self._is_listed:
             step = self.display.labels[self.place.plane[0]].step
             spans = (spans[0][column :: self._fold],)
             header = f"{column * step:+}" if self._lengths[0] > 1 else self.label(self.place.plane[0], column)
-        elif spans:
+        elif len(spans) == 2:
             header = self.label(self.place.plane[1], column)
         return make_column(header, self._cells(window, self.place.region(*spans), longest))
 
     def _row_labels(self) -> Iterator[str]:
         for row in self._rows:
-            is_numbered = len(self.place.plane) == 2 or self._lengths[0] > 1
+            is_numbered = len(self.place.plane) == 2 or self._lengths[0] > 1 or self._is_listed
             at = row * self._fold if self._is_vector else row
             label = self.label(self.place.plane[0], at) if is_numbered else ""
             yield from (f"{label} actual  ".lstrip(), "expected") if len(self._names) > 1 else (label,)

@@ -15,7 +15,8 @@ from tensorcli.ops.show.search import find_shown
 from tensorcli.ops.show.windows import part_of
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
 from tensorcli.render.reports.lines import Line, overlaid, spaces, styled
-from tensorcli.render.reports.styles import CURSOR, FAINT, STRONG
+from tensorcli.render.reports.rulers import margin, ruler
+from tensorcli.render.reports.styles import CURSOR, STRONG
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.place import Place, scrolled
 from tensorcli.viewer.view import View
@@ -26,6 +27,8 @@ _OTHER_LINES = 4
 _WIDEST_CELL = 8
 # Cells that are nearly square are made square, so that a picture keeps its proportions.
 _NEARLY_SQUARE = 2
+# Fewer rows or columns than this are a list, whose members are better kept apart.
+_SMALLEST_PICTURE = 16
 _ZERO_MEANS = {"both": "passes", "error": "equal"}
 
 
@@ -66,7 +69,8 @@ class HeatView(View[Pooled]):
         rows, columns = map(divide_up, self._lengths, room)
         # Without colour a cell takes a whole line, and so is twice as high as it is wide.
         high = 2 // self._per_line
-        if 1 / _NEARLY_SQUARE <= rows / (high * columns) <= _NEARLY_SQUARE and max(rows, columns) > 1:
+        is_picture = max(rows, columns) > 1 and min(self._lengths) >= _SMALLEST_PICTURE
+        if is_picture and 1 / _NEARLY_SQUARE <= rows / (high * columns) <= _NEARLY_SQUARE:
             rows = max(rows, high * columns if columns > 1 else 1)
             columns = max(columns, rows // high)
         self.zoom = max(0, min(self.zoom, (max(rows, columns) - 1).bit_length()))
@@ -83,8 +87,8 @@ class HeatView(View[Pooled]):
         )
 
     def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Pooled]]:
-        ends = (0, self._lengths[0] - 1) if len(self.place.plane) == 2 else ()
-        self._margin = max((len(self.label(self.place.plane[0], at)) for at in ends), default=0) + 2
+        widths = self.subject.label_widths[self.labelling_side]
+        self._margin = 2 + (min(widths[self.place.plane[0]], width // 3) if len(self.place.plane) == 2 else 0)
         room = max(1, height - _OTHER_LINES) * self._per_line, max(1, width - self._margin - 1)
         before = self.cell
         self._choose_cell(room)
@@ -96,20 +100,18 @@ class HeatView(View[Pooled]):
         )
         self._choose_repeats(room)
         self.spans, self.page = self._spans(self._cells), len(self._cells[0])
+        self.labelled = tuple(
+            span[::size] for span, size in zip(self.spans, self.cell[2 - len(self.spans) :], strict=True)
+        )
         if self.side in _ZERO_MEANS:
             self.options = self.options._replace(zero_apart=True)
         selection = self.place.selection(*self.spans)
         part, cell = part_of(self._drawn, selection), Cell(1, *self.cell)
         return (selection, cell, self.options), partial(pool, part, Box.all_of(part), cell, self.options)
 
-    def _ruler(self) -> str:
-        """Column numbers, each starting over its cell."""
-        ruler = ""
-        for number, cell in enumerate(self._cells[1] if self.place.plane else ()):
-            if (x := number * self._repeats[1]) >= len(ruler) + 2 * bool(ruler):
-                ruler = ruler.ljust(x) + self.label(self.place.plane[-1], cell * self.cell[1])
-                ruler += " " * 3 * (self._repeats[1] < 4)
-        return ruler
+    def _ruler(self, width: int) -> Line:
+        labels = [self.label(self.place.plane[-1], at) for at in self.labelled[-1]] if self.labelled else []
+        return spaces(self._margin) + ruler(labels, self._repeats[1], width - self._margin)
 
     def draw(self, data: Pooled, width: int) -> list[Line]:
         scale, (down, across), (rows, columns) = (
@@ -124,16 +126,13 @@ class HeatView(View[Pooled]):
         if across > 1:
             # In a smaller cell the mark would hide the very value that it points at.
             painted[y] = overlaid(painted[y], x, styled("◆", CURSOR))
-        lines, labelled = [spaces(self._margin) + styled(self._ruler(), FAINT)], None
+        lines, labelled = [self._ruler(width)], None
         for number, line in enumerate(painted):
             row = rows[number * self._per_line // down]
             label = self._row_label(row) * (row != labelled and (number % 2 == 0 or down >= self._per_line))
             left, right = ("▶", "◀") if number == y else (" ", "")
             lines.append(
-                styled(label.rjust(self._margin - 2) + " ", FAINT)
-                + styled(left, STRONG)
-                + line
-                + styled(right, STRONG)
+                margin(label, self._margin - 2) + styled(f" {left}", STRONG) + line + styled(right, STRONG)
             )
             labelled = row
         legend = Painter(self.console, scale).legend(data.survey, width, _ZERO_MEANS.get(self.side, ""))

@@ -1,11 +1,15 @@
 """Moving the cursor to a value that is asked for: by its index, by its size, or by what is wrong with it."""
 
+import re
 from functools import partial
 
+from tensorcli.core.axes import Cut
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import parse_index, select
 from tensorcli.core.regions import Index
+from tensorcli.ops.datasets.cuts import by_coordinate
 from tensorcli.ops.reports.inspection import TensorInfo
+from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.search import find_extreme
 from tensorcli.render.words import counted
 from tensorcli.viewer.browser import Browser
@@ -14,9 +18,11 @@ from tensorcli.viewer.hunt import Catch, Hunt, Leg, Quarry
 from tensorcli.viewer.jobs import BRIEFLY
 from tensorcli.viewer.pane import TensorPane
 
+_NAMED = re.compile(r"[\s,]*([^\s,=]+)\s*=")
 
-def to_index(pane: TensorPane, text: str) -> None:
-    """By the numbers that the grid shows. An axis that is left out, or is `:`, stays where it is."""
+
+def _by_index(pane: TensorPane, text: str) -> Index:
+    """By the numbers of the positions. An axis that is left out, or is `:`, stays where it is."""
     labels, place = pane.view.display.labels, pane.place
     items = parse_index(",".join(text.strip(" []()").replace(",", " ").split()))
     if None in items:
@@ -31,7 +37,40 @@ def to_index(pane: TensorPane, text: str) -> None:
         if not isinstance(number, int) or number not in labels[axis]:
             raise TensorError(f"axis {axis} has no {number} among the positions that are selected")
         index[axis] = labels[axis].index(number)
-    place.go(tuple(index))
+    return tuple(index)
+
+
+def _by_names(display: Display, start: Index, text: str) -> Index:
+    """`lat=40, time=2020-03`, read as `--sel` reads them. An axis without a coordinate takes a position."""
+    index = list(start)
+    before, *parts = _NAMED.split(text)
+    if before.strip():
+        raise TensorError(f"'{before.strip()}' names no axis")
+    for name, value in zip(parts[::2], map(str.strip, parts[1::2]), strict=True):
+        if name not in display.names:
+            known = ", ".join(filter(None, display.names))
+            raise TensorError(f"no axis is called {name}" + f"; there are {known}" * bool(known))
+        axis = display.names.index(name)
+        if axis in display.coordinates:
+            picked = by_coordinate(Cut(name, value, True), display.coordinates[axis])
+            index[axis] = picked if isinstance(picked, int) else picked[0]
+        elif value.isdecimal() and int(value) in display.labels[axis]:
+            index[axis] = display.labels[axis].index(int(value))
+        else:
+            raise TensorError(f"{name} has no coordinate, and no position {value}")
+    return tuple(index)
+
+
+def to_typed(browser: Browser, pane: TensorPane, text: str) -> None:
+    def arrive(found: Index | TensorError) -> None:
+        if isinstance(found, TensorError):
+            browser.say(found.cause.removeprefix("--sel "), is_bad=True)
+        else:
+            _arrive(browser, pane, "", found)
+
+    display, at = pane.view.display, pane.place.at
+    find = partial(_by_names, display, at, text) if "=" in text else partial(_by_index, pane, text)
+    browser.jobs.start("search", find, arrive, wait=BRIEFLY)
 
 
 def _arrive(browser: Browser, pane: TensorPane, what: str, found: Index | TensorError | None) -> None:

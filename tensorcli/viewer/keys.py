@@ -8,11 +8,11 @@ from tensorcli.core.dtypes import is_inexact
 from tensorcli.render.words import DEFAULT_DIGITS
 from tensorcli.viewer import jumps
 from tensorcli.viewer.browser import Browser
+from tensorcli.viewer.grid import MOST_DIGITS
 from tensorcli.viewer.heat import HeatView
 from tensorcli.viewer.hunt import Quarry
 from tensorcli.viewer.pane import TensorPane
 
-_MOST_DIGITS = 17
 # How the keys move the cursor of the values: down and right.
 _ARROWS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 _AS_IN_VI = {"k": "up", "j": "down", "h": "left", "l": "right", "ctrl+b": "pageup", "ctrl+f": "pagedown"}
@@ -121,7 +121,7 @@ def _switch_log(browser: Browser, _: bool) -> None:
 
 def _digits(browser: Browser, more: bool) -> None:
     digits = browser.looks.precision if isinstance(browser.looks.precision, int) else DEFAULT_DIGITS
-    browser.looks.precision = max(1, min(_MOST_DIGITS, digits + (1 if more else -1)))
+    browser.looks.precision = max(1, min(MOST_DIGITS, digits + (1 if more else -1)))
 
 
 def _digit_words(pane: TensorPane) -> str:
@@ -187,7 +187,11 @@ KEYS = (
         _on_pane(_switch_encoding),
     ),
     Key("/", "Filter the names: words, with * and ?", lambda browser: "filter" * _has_many(browser)),
-    Key("g", "Go to an index, such as 1, 2, -1", _when(lambda pane: "go to" * bool(pane.place.shape))),
+    Key(
+        "g",
+        "Go to an index, such as 1, 2, -1, or to coordinates: lat=40, time=2020-03",
+        _when(lambda pane: "go to" * bool(pane.place.shape)),
+    ),
     Key(
         "<>",
         "The smallest or the largest value; with both sides, > is the worst",

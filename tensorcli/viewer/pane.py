@@ -15,17 +15,19 @@ from tensorcli.core.indexing import format_selection
 from tensorcli.core.picturing import HeatOptions
 from tensorcli.core.regions import Index, to_slice
 from tensorcli.ops.compare.pairs import Side
+from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.suggestions import address_of_part
 from tensorcli.ops.show.windows import Window, read_window
 from tensorcli.render.reports.heading import heading
-from tensorcli.render.reports.lines import Line, clipped, flow, folded, styled
+from tensorcli.render.reports.lines import GAP, Line, clipped, flow, folded, joined, styled
 from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
-from tensorcli.render.words import Precision, word
+from tensorcli.render.words import Precision, escape, word
 from tensorcli.viewer import facts
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.grid import GridView
 from tensorcli.viewer.heat import HeatView
 from tensorcli.viewer.jobs import BRIEFLY, Jobs
+from tensorcli.viewer.labels import Labels, labels_at, read_labels
 from tensorcli.viewer.place import Place
 from tensorcli.viewer.view import View
 
@@ -58,6 +60,9 @@ class TensorPane:
         # Likewise for the value at the cursor, which a heat map does not hold.
         self._probed: Hashable = None
         self._probe: dict[str, HostArray] = {}
+        # And for the cursor's coordinates, by axis.
+        self._located: Hashable = None
+        self._coordinates: dict[int, str] = {}
         # The line of the pane on which the values start.
         self.first_line = 0
 
@@ -77,10 +82,14 @@ class TensorPane:
         return self.subject.sides.get(self.side) or self.subject.sides["actual"]
 
     @property
+    def _display(self) -> Display:
+        return self.subject.displays[self.side if self.side in self.subject.sides else "actual"]
+
+    @property
     def place(self) -> Place:
         shape = self.source_side.values.shape
         if shape not in self._places:
-            self._places[shape] = Place(shape)
+            self._places[shape] = Place(shape, self._display.has_channels)
         return self._places[shape]
 
     @property
@@ -147,7 +156,7 @@ class TensorPane:
         place, view = self.place, self.view
         spans = dict(zip(place.plane, view.spans, strict=True))
         parts = [
-            view.label(axis, at)
+            str(view.display.labels[axis][at])
             if axis not in spans
             else ":"
             if len(spans[axis]) == length
@@ -167,8 +176,33 @@ class TensorPane:
             words.append(styled(f"{'mean' if view.options.averages else 'extreme'} of {size}", FAINT))
         return clipped(next(iter(flow(words, 1 << 16)), []), width)
 
-    def _take(self, data: Any) -> None:
-        self.data = data
+    def _take_coordinates(self, found: dict[int, str] | TensorError) -> None:
+        self._coordinates = {} if isinstance(found, TensorError) else found
+
+    def coordinates(self, *, of_plane: bool) -> list[Line]:
+        """Those of the cursor: along the axes that lie across the screen, or along the others."""
+        display, place = self._display, self.place
+        if display.coordinates and self._located != (display, place.at):
+            self._located, self._coordinates = (display, place.at), {}
+            read = partial(labels_at, display, place.at)
+            self.jobs.start("coordinates", read, self._take_coordinates, wait=BRIEFLY)
+        return [
+            styled(f"{escape(display.names[axis] or '')} = {self._coordinates.get(axis, '…')}", ACCENT)
+            for axis in sorted(display.coordinates)
+            if (axis in place.plane) == of_plane
+        ]
+
+    def _bearings(self, width: int) -> list[Line]:
+        """Where the slice lies by its coordinates, and the names of the axes that run down and across it."""
+        names, plane = self._display.names, self.place.plane
+        arrows = zip(plane, "↓→", strict=True) if len(plane) == 2 else ()
+        across = [styled(f"{escape(name)} {arrow}", FAINT) for axis, arrow in arrows if (name := names[axis])]
+        parts = [*self.coordinates(of_plane=False), *across]
+        # One line whatever the labels are, so that the values stay where they are.
+        return [clipped(joined(styled(GAP), parts), width)] if parts else []
+
+    def _take(self, view: View[Any], found: tuple[Any, Labels] | TensorError) -> None:
+        self.data, view.labels = (found, {}) if isinstance(found, TensorError) else found
 
     def _values(self, width: int, height: int, has_focus: bool) -> list[Line]:
         view = self.view
@@ -179,7 +213,10 @@ class TensorPane:
         key, read = view.plan(width, height)
         if (view, key) != self._wanted:
             self._wanted, self.data = (view, key), None
-            self.jobs.start("values", read, self._take, wait=BRIEFLY)
+            label = partial(
+                read_labels, view.display, dict(zip(view.place.plane, view.labelled, strict=True))
+            )
+            self.jobs.start("values", lambda: (read(), label()), partial(self._take, view), wait=BRIEFLY)
         if isinstance(self.data, TensorError):
             return [[], *facts.error_lines(self.data, width), [], styled("r reads the file anew.", FAINT)]
         if self.data is not None:
@@ -196,9 +233,10 @@ class TensorPane:
         if not self.source_side.values.size:
             return [*above, styled("No values.")]
         above += [[]] * (height > 30)
-        self.first_line = len(above) + 1
+        bearings = self._bearings(width)
+        self.first_line = len(above) + 1 + len(bearings)
         values = self._values(width, max(3, height - self.first_line), has_focus)
-        return [*above, self._whereabouts(width), *values]
+        return [*above, self._whereabouts(width), *bearings, *values]
 
     def _cursor_values(self) -> dict[str, HostArray]:
         """From the grid's window, or else read on their own."""

@@ -8,13 +8,16 @@ from tensorcli.core.regions import Index, Region, Shape, c_strides, unravel
 
 
 class Place:
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, has_channels: bool = False) -> None:
         self.shape = shape
         self.at: Index = (0,) * len(shape)
         # Until the user moves it, a search starts at the tensor's first value, and not after the cursor.
         self.is_chosen = False
         long = [axis for axis, length in enumerate(shape) if length > 1]
         pairs = list(itertools.combinations(long, 2))[::-1]
+        if has_channels:
+            # Rows and columns come first, and the channels are then stepped through.
+            pairs.sort(key=lambda pair: len(shape) - 1 in pair)
         self.planes: list[tuple[int, ...]] = [*pairs] or [tuple(long or range(len(shape))[-1:])]
         # The axes of the rows and the columns; a vector has only the latter, and a scalar neither.
         self.plane = self.planes[0]

@@ -2,8 +2,17 @@
 
 from typing import Literal
 
-from tensorcli.core.errors import TensorError
-from tensorcli.render.reports.lines import Line, clipped, flow, pad_right, spaces, styled, width_of, wrap
+from tensorcli.render.reports.lines import (
+    Line,
+    clipped,
+    flow,
+    joined,
+    pad_right,
+    spaces,
+    styled,
+    width_of,
+    wrap,
+)
 from tensorcli.render.reports.styles import ACCENT, CURSOR, FAINT, STRONG
 from tensorcli.render.words import counted, escape
 from tensorcli.viewer import facts, jumps, keys
@@ -13,7 +22,7 @@ from tensorcli.viewer.browser import Browser
 _QUIET = 0.15
 _KEY_GAP = "  "
 _HELP_MARGIN = 9
-_PROMPTS = {"/": "filter: ", "g": "go to index: "}
+_PROMPTS = {"/": "filter: ", "g": "go to: "}
 _PAGE_KEYS = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -15, "pagedown": 15, "space": 15}
 
 
@@ -101,11 +110,7 @@ class Screen:
             if key in ("up", "down", "pageup", "pagedown"):
                 keys.move(browser, key)
         elif key == "enter" and self.typed.strip() and browser.pane is not None:
-            try:
-                jumps.to_index(browser.pane, self.typed)
-                browser.is_in_tree = False
-            except TensorError as error:
-                browser.say(str(error), is_bad=True)
+            jumps.to_typed(browser, browser.pane, self.typed)
 
     def paste(self, text: str) -> None:
         if self.prompt:
@@ -202,7 +207,9 @@ class Screen:
         cursor = browser.pane.at_cursor() if browser.pane and not self.page else []
         if cursor and browser.message and width_of(cursor) + width_of(browser.message) + 3 <= width:
             return [cursor + spaces(3) + browser.message]
-        return [clipped(browser.message or cursor, width)]
+        if cursor and browser.pane and not browser.message:
+            return [clipped(joined(spaces(3), [cursor, *browser.pane.coordinates(of_plane=True)]), width)]
+        return [clipped(browser.message, width)]
 
     def _hints(self) -> tuple[list[Line], list[Line]]:
         """Those that are listed as far as there is room, and those that always are."""
@@ -210,7 +217,9 @@ class Screen:
         if self.prompt == "/":
             return [], [_hint("↑↓", "choose"), _hint("Enter", "done"), _hint("Esc", "drop the filter")]
         if self.prompt:
-            return [], [_hint("Enter", "go"), _hint("Esc", "cancel"), styled("Such as 0, 3, -1", FAINT)]
+            names = list(filter(None, browser.pane.view.display.names)) if browser.pane else []
+            example = "An index such as 0, 3, -1" + (f", or {escape(names[-1])}=VALUE" if names else "")
+            return [], [_hint("Enter", "go"), _hint("Esc", "cancel"), styled(example, FAINT)]
         if self.page:
             more = _hint("↓", "more" * self._page_goes_on)
             return [], [

@@ -45,7 +45,13 @@ def browsing(
 def _require_terminal(streams: Sequence[str], terminal: Terminal) -> None:
     has_keys = sys.stdin.isatty() or not _STDIN.isdisjoint(streams)
     if not (has_keys and is_terminal(terminal.err)):
-        raise TensorError("view needs a terminal", "In a script or a pipe, use inspect, print or diff.")
+        is_dumb = has_keys and terminal.err.isatty()
+        remedy = (
+            "TERM says that this one is dumb."
+            if is_dumb
+            else "In a script or a pipe, use inspect, print or diff."
+        )
+        raise TensorError("view needs a terminal", remedy)
 
 
 @contextmanager
@@ -84,7 +90,7 @@ def view(request: Request, settings: RunSettings, terminal: Terminal, cancellati
         if browser.has_listed or browser.error is None:
             from tensorcli.viewer.app import Viewer
 
-            app = Viewer(Screen(browser), lambda: bool(cancellation.signal))
+            app = Viewer(Screen(browser), lambda: bool(cancellation.signal), terminal.err.encoding)
             # A signal must not cut Textual short, or the terminal would be left as it is.
             with _on_the_terminal(terminal), interrupts.deferred():
                 app.run()

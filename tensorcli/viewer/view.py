@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from tensorcli.ops.show.display import Display
 from tensorcli.render.reports.lines import Line
 from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.labels import Labels
 from tensorcli.viewer.place import Place
 
 Data = TypeVar("Data")
@@ -19,11 +20,18 @@ class View(ABC, Generic[Data]):
         self.spans: tuple[range, ...] = tuple(range(1) for _ in place.plane)
         # How many steps of the cursor make a page.
         self.page = 1
+        # The positions of the plane's axes that the planned read needs labels for, and what it gave.
+        self.labelled: tuple[range, ...] = self.spans
+        self.labels: Labels = {}
 
     @property
     def display(self) -> Display:
         """The one that gives the shape and the labels."""
-        return self.subject.displays[self.side if self.side in self.subject.sides else "actual"]
+        return self.subject.displays[self.labelling_side]
+
+    @property
+    def labelling_side(self) -> str:
+        return self.side if self.side in self.subject.sides else "actual"
 
     @property
     def displays(self) -> dict[str, Display]:
@@ -31,7 +39,7 @@ class View(ABC, Generic[Data]):
         return self.subject.displays if self.subject.pair else {self.side: self.display}
 
     def label(self, axis: int, at: int) -> str:
-        return str(self.display.labels[axis][at])
+        return self.labels[axis][at] if axis in self.labels else str(self.display.labels[axis][at])
 
     @abstractmethod
     def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Data]]:

@@ -132,6 +132,16 @@ class _Search:
         return self._nearest(place, inside)
 
 
+def by_coordinate(cut: Cut, coordinate: Coordinate) -> int | range:
+    if coordinate.is_number:
+        return _Search(cut, coordinate, coordinate.course()).picked()
+    if coordinate.is_text:
+        return _by_label(cut, coordinate)
+    raise TensorError(
+        f"{coordinate.address} is not a line of numbers or text", "Select by position with --isel."
+    )
+
+
 class Cutter:
     """Works out each selection once in a job, however many tensors share the axis."""
 
@@ -147,13 +157,5 @@ class Cutter:
                 f"the axis {cut.axis} has no coordinate for {cut}", "Select by position with --isel."
             )
         if (key := (key_of(found), cut, span)) not in self._known:
-            coordinate = Coordinate(found, span)
-            if coordinate.is_number:
-                self._known[key] = _Search(cut, coordinate, coordinate.course()).picked()
-            elif coordinate.is_text:
-                self._known[key] = _by_label(cut, coordinate)
-            else:
-                raise TensorError(
-                    f"{found.address} is not a line of numbers or text", "Select by position with --isel."
-                )
+            self._known[key] = by_coordinate(cut, Coordinate(found, span))
         return self._known[key]

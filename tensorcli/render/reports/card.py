@@ -29,7 +29,9 @@ def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list
         (f"{low} …", high, f"{count:,}")
         for low, high, count in zip(edges, edges[1:], histogram.counts, strict=False)
     ]
-    lines = table_lines(console, width, [list(map(Text, row)) for row in rows], ">>>")
+    # Each bin keeps to one line, beside its bar, however narrow the terminal is.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [styled(GAP.join(map(str.rjust, row, widths))) for row in rows]
     longest, tallest = max(4, min(_LONGEST_BAR, width - width_of(lines[0]) - 2)), max(1, *histogram.counts)
     bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
     lines = [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]

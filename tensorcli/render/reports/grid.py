@@ -18,6 +18,7 @@ from tensorcli.render.words import speller
 
 # What stands left of the decimal point; of "nan" and "inf", the first letter.
 _WHOLE_PART = re.compile(r"-?(?:\d+|[ni])")
+_NUMERIC_HEADER = re.compile(r"([-+]?\d+)((?:\.\d+)?(?:e[-+]\d+)?)")
 
 
 class Mark(NamedTuple):
@@ -90,15 +91,18 @@ class Column(NamedTuple):
 
 
 def _channel_lines(header: str, cells: Sequence[Cell]) -> list[Line]:
-    # A number is headed at its units, and text at its start.
-    cells = [Cell(header) if any(cell.left for cell in cells) else Cell("", header), *cells]
-    left = max(len(cell.left) for cell in cells)
-    right = max(text_width(cell.right) for cell in cells)
+    # A number lines up with the numbers below it. Any other header starts where the column does.
+    number = _NUMERIC_HEADER.fullmatch(header) if any(cell.left for cell in cells) else None
+    head = Cell(number[1], number[2]) if number else Cell("", header)
+    left = max(len(cell.left) for cell in (head, *cells))
+    if not number:
+        head = Cell(header[:left].ljust(left), header[left:])
+    right = max(text_width(cell.left + cell.right) - len(cell.left) for cell in (head, *cells))
     lines = []
-    for at, cell in enumerate(cells):
+    for at, cell in enumerate((head, *cells)):
         style = BAD if _NONFINITE in cell.marks else cell.marks[-1].style if cell.marks else None
-        text = " " * (left - len(cell.left)) + cell.left + cell.right + " " * (right - text_width(cell.right))
-        lines.append([Segment(text, style if at else FAINT)])
+        text = cell.left.rjust(left) + cell.right
+        lines.append([Segment(text + " " * (left + right - text_width(text)), style if at else FAINT)])
     return lines
 
 
@@ -125,7 +129,7 @@ class Frame:
     """The row numbers, and the room that they leave for columns."""
 
     def __init__(self, labels: Sequence[str], channels: int, width: int) -> None:
-        self.margin = max(map(len, labels))
+        self.margin = max(map(text_width, labels))
         self.labels = labels
         self.rule = " │ " if self.margin else "  "
         self.gap = styled(" │ ", FAINT) if channels > 1 else styled(GAP)
@@ -148,7 +152,8 @@ class Frame:
         return spaces(self.margin + len(self.rule)) + headers
 
     def row(self, columns: Sequence[Column], label: int, line: int) -> Line:
-        start = styled(self.labels[label].rjust(self.margin) + self.rule, FAINT)
+        text = self.labels[label]
+        start = styled(" " * (self.margin - text_width(text)) + text + self.rule, FAINT)
         return start + joined(self.gap, [column.lines[line] for column in columns])
 
     def row_gap(self) -> Line:

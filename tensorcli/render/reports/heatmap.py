@@ -10,9 +10,10 @@ from tensorcli.core.regions import split_range, unravel
 from tensorcli.kernels.color_scale import ColorScale
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
-from tensorcli.render.reports.heading import heading, slice_title
+from tensorcli.render.reports.heading import axis_labels, heading, slice_title
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
-from tensorcli.render.reports.lines import Line, Report, joined, pad_right, styled, width_of, wrap
+from tensorcli.render.reports.lines import Line, Report, joined, pad_right, spaces, styled, width_of, wrap
+from tensorcli.render.reports.rulers import label_width, margin, ruler
 from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted
 
@@ -32,8 +33,7 @@ _NARROW = 16
 class _Panels:
     def __init__(self, display: Display, console: Console, width: int, every_slice: bool) -> None:
         self.display, self.axes, self.console, self.width = display, display.axes, console, width
-        self.row_labels = [""] if self.axes.row is None else display.labels[self.axes.row]
-        self.margin = max(len(str(self.row_labels[end])) for end in (0, -1)) + 1
+        self.margin = 1 if self.axes.row is None else 1 + label_width(display, self.axes.row)
         self.rows_per_line, self.cell, self.cell_width = rows_per_line(console), Cell(), 1
         slices = self.axes.lengths.slices
         for lines, characters in [_ONE_PANEL] if slices == 1 else _MANY_PANELS[: 2 if every_slice else None]:
@@ -68,15 +68,10 @@ class _Panels:
         titles = (slice_title(self.display, unravel(at, self.axes.lead)) for at in ends)
         return " … ".join(title.replace(", :", "") for title in titles) if self.axes.lead else ""
 
-    def _ruler(self) -> str:
-        """Column numbers at round distances, each starting over its cell."""
-        if self.axes.column is None:
-            return ""
-        labels, wide = self.display.labels[self.axes.column][:: self.cell.columns], self.cell_width
-        needed = max(len(str(labels[0])), len(str(labels[-1]))) + 2
-        every = next(step for step in (2, 4, 8, 16, 32) if step * wide >= needed)
-        ruler = "".join(str(label).ljust(every * wide) for label in labels[::every]).rstrip()
-        return ruler if len(ruler) <= len(labels) * wide else ruler.rpartition(" ")[0].rstrip()
+    def _labels(self, axis: int | None, step: int) -> list[str]:
+        if axis is None:
+            return [""]
+        return axis_labels(self.display, axis, range(0, self.display.values.shape[axis], step))
 
     def _remark(self, options: HeatOptions) -> list[Line]:
         sizes = zip(
@@ -95,18 +90,23 @@ class _Panels:
     def page(self, slices: range, options: HeatOptions, zero_means: str) -> Iterator[Line]:
         pooled = pool(self.display, Box.all_of(self.display)._replace(slices=slices), self.cell, options)
         painter = Painter(self.console, ColorScale.of(pooled.survey, options), self.cell_width)
-        pieces, ruler = split_range(len(slices), self.cell.slices), styled(self._ruler(), FAINT)
+        pieces, columns = (
+            split_range(len(slices), self.cell.slices),
+            self._labels(self.axes.column, self.cell.columns),
+        )
+        above = ruler(columns, self.cell_width, len(columns) * self.cell_width)
         panels = [
-            [styled(self._title(slices[piece.start : piece.stop]), ACCENT), ruler, *painter.lines(colors)]
+            [styled(self._title(slices[piece.start : piece.stop]), ACCENT), above, *painter.lines(colors)]
             for colors, piece in zip(painter.scale.colors(pooled), pieces, strict=True)
         ]
         widest = max(width_of(line) for panel in panels for line in panel[:3])
-        margins = ["", "", *map(str, self.row_labels[:: self.cell.rows * self.rows_per_line])]
+        margins = ["", "", *self._labels(self.axes.row, self.cell.rows * self.rows_per_line)]
         for shelf in split_range(len(panels), self._across(widest)):
             lines = [
-                styled(f"{margin:>{self.margin - 1}} ", FAINT)
+                margin(label, self.margin - 1)
+                + spaces(1)
                 + joined(styled(_PANEL_GAP), (pad_right(part, widest) for part in parts))
-                for margin, *parts in zip(margins, *panels[shelf.start : shelf.stop], strict=True)
+                for label, *parts in zip(margins, *panels[shelf.start : shelf.stop], strict=True)
             ]
             yield from [[], *lines[0 if self.axes.lead else 1 :]]
         yield from [[], *painter.legend(pooled.survey, self.width, zero_means), *self._remark(options)]
