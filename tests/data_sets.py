@@ -86,7 +86,7 @@ def unlimited(path):
 
 
 def weather(seed, part=0):
-    """A data set and its encoding. The parts of one seed follow each other in time, each from its own origin."""
+    """A data set and its encoding. The parts of a seed follow each other in time, each from its origin."""
     shared, own = np.random.default_rng(seed), np.random.default_rng([seed, part])
     calendar, step = CALENDARS[seed % len(CALENDARS)], shared.choice([12, 24])
     lat = np.linspace(-60, 60, shared.integers(3, 6), dtype=shared.choice(["f4", "f8"]))[

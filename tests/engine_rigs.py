@@ -90,6 +90,15 @@ def device(monkeypatch):
     assert not gpu.faults, gpu.faults
 
 
+@pytest.fixture(params=["dask", "gpu"])
+def other_engine(request):
+    """The options that choose it."""
+    if request.param == "dask":
+        return "--engine", "dask", "--scheduler", request.getfixturevalue("cluster").address
+    request.getfixturevalue("device")
+    return "--engine", "gpu"
+
+
 @pytest.fixture
 def real_gpu():
     status = engine_status("gpu", EngineOptions("gpu"), Resources(1, 1 << 30, Scratch(None)))

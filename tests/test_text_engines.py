@@ -8,20 +8,12 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.engine_rigs import cluster, device  # noqa: F401
+pytest_plugins = ["tests.engine_rigs"]
 
 scipy_io = pytest.importorskip("scipy.io")
 
 
-@pytest.fixture(params=["dask", "gpu"])
-def engine(request):
-    if request.param == "dask":
-        return "--engine", "dask", "--scheduler", request.getfixturevalue("cluster").address
-    request.getfixturevalue("device")
-    return "--engine", "gpu"
-
-
-def test_reading_and_writing(cli, engine, monkeypatch):
+def test_reading_and_writing(cli, other_engine, monkeypatch):
     monkeypatch.setattr("tensorcli.formats.text.reader._HELD_BYTES", 100)
     values = np.arange(60.0).reshape(6, 10) / 4
     np.savetxt("a.csv", values, delimiter=",")
@@ -33,14 +25,14 @@ def test_reading_and_writing(cli, engine, monkeypatch):
         for name in "uv":
             file.createVariable(name, "d", ("t", "x"))[:] = values
     for address in ("a.csv", "plain.mat:v", "packed.mat:s/v", "a.nc:v"):
-        cli("transform", address, "--expr", "2 * x", "-o", "o.csv", "--force", "--memory", "16K", *engine)
+        cli("transform", address, "--expr", "2 * x", "-o", "o.csv", "--force", "--memory", "16K", *other_engine)
         np.testing.assert_array_equal(np.loadtxt("o.csv", delimiter=","), 2 * values)
     cli("copy", "a.csv", "here.h")
-    cli("copy", "a.csv", "there.h", "--memory", "16K", *engine)
+    cli("copy", "a.csv", "there.h", "--memory", "16K", *other_engine)
     assert Path("there.h").read_text() == Path("here.h").read_text().replace("HERE", "THERE")
 
 
-def test_zips_folders_and_shards(cli, engine):
+def test_zips_folders_and_shards(cli, other_engine):
     zarr = pytest.importorskip("zarr")
     values = np.arange(60.0).reshape(6, 10)
     zarr.create_array("a.zarr", data=values, chunks=(2, 5))
@@ -52,7 +44,7 @@ def test_zips_folders_and_shards(cli, engine):
         archive.write("model.weights.h5")
     np.save("in/plain.npy", values)
     index = "shards/model.safetensors.index.json"
-    cli("transform", "in/", "--expr", "2 * x", "-o", index, "--shard-size", "1K", "--memory", "16K", *engine)
-    cli("transform", index, "--expr", "x + 1", "-o", "out/", "--memory", "16K", *engine)
+    cli("transform", "in/", "--expr", "2 * x", "-o", index, "--shard-size", "1K", "--memory", "16K", *other_engine)
+    cli("transform", index, "--expr", "x + 1", "-o", "out/", "--memory", "16K", *other_engine)
     for name in ("store", "model/v", "plain"):
         np.testing.assert_array_equal(np.load(f"out/{name}.npy"), 2 * values + 1)
