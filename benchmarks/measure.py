@@ -13,6 +13,8 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 # Compiling the source on every run would be timed too.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+# The only servers are on loopback.
+ENVIRONMENT["no_proxy"] = "127.0.0.1"
 
 
 class Cost(NamedTuple):

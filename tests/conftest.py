@@ -94,6 +94,8 @@ def spawn(*arguments, **keywords):
 
 def pytest_configure():
     """Before any client is imported or any process started, since both read these only once."""
+    # A proxy would take the requests that are meant for loopback elsewhere.
+    os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
     wants_models = os.environ.get("TENSORCLI_REFERENCE_MODELS") == "1"
     os.environ.update(NO_CLOUD if wants_models else NO_CLOUD | NO_HUB)
 

@@ -188,3 +188,9 @@ def test_the_other_engines_write_the_same(cli, other_engine):
         cli(*words, "here.nc", "--overwrite")
         cli(*words, "there.nc", "--overwrite", *other_engine)
         assert_opens_as("there.nc", load("here.nc"), rtol=1e-12)
+
+
+def test_times_that_differ_only_in_their_origin_get_a_note(cli):
+    words = ("--expr", "x - y", "-o", "change.nc", "--force")
+    assert "m2.nc:time differs from m1.nc:time" in cli("transform", month(1), month(2), *words).err
+    assert "differs" not in cli("transform", "m1.nc", "m1.nc", *words).err

@@ -9,8 +9,9 @@ from PIL import Image
 
 from tensorcli.kernels import palettes
 from tensorcli.kernels.palettes import LEVELS, palette
-from tests.engine_rigs import cluster, device  # noqa: F401
 from tests.test_heatmap import rows_of
+
+pytest_plugins = ["tests.engine_rigs"]
 
 MAGENTA = (255, 0, 255)
 

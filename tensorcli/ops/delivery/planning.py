@@ -8,6 +8,7 @@ from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import GroupNode
 from tensorcli.core.notes import note
 from tensorcli.ops.datasets.structure import coordinates_among, key_of
+from tensorcli.ops.datasets.times import TimeUnits
 from tensorcli.ops.delivery import Computation, Result
 from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.named_axes import require_axes
@@ -145,7 +146,10 @@ class Plan:
             from tensorcli.ops.compare.tensors import DiffOptions, compare
 
             actual, expected = map(self.work.open, (other, first))
-            if not compare(self.work.engine, row.name, actual, expected, DiffOptions(any_dtype=True)).ok:
+            # Each month's file may count the same days from its own first.
+            is_alike = TimeUnits.of(actual.attrs()) == TimeUnits.of(expected.attrs())
+            options = DiffOptions(any_dtype=True)
+            if not (is_alike and compare(self.work.engine, row.name, actual, expected, options).ok):
                 note(f"{other.node.address} differs from {first.node.address}; values are paired by position")
                 return
 

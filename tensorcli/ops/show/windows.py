@@ -1,6 +1,7 @@
 """The part of a tensor, or of two that are compared, that a screen has room for."""
 
 from collections.abc import Callable, Mapping
+from types import EllipsisType
 from typing import NamedTuple
 
 from tensorcli.core.backend import HostArray
@@ -24,7 +25,7 @@ class Window(NamedTuple):
 
     def part(self, region: Region) -> "Window":
         inner = tuple(shifted(span, -own.start) for own, span in zip(self.region, region, strict=True))
-        cut = (*to_slices(inner), ...)
+        cut: tuple[slice | EllipsisType, ...] = (*to_slices(inner), ...)
         zones, failing = (None if each is None else each[cut] for each in (self.zones, self.failing))
         return Window(region, {name: side[cut] for name, side in self.sides.items()}, zones, failing)
 
@@ -39,7 +40,8 @@ def read_window(
         for name, display in displays.items()
     }
     zones = next(iter(displays.values())).zones
-    return Window(region, sides, zones and zones.read(region), judge and judge(*list(sides.values())[:2]))
+    failing = None if judge is None else judge(*list(sides.values())[:2])
+    return Window(region, sides, None if zones is None else zones.read(region), failing)
 
 
 def part_of(display: Display, selection: Selection) -> Display:
