@@ -2,6 +2,7 @@ import atexit
 import io
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -94,6 +95,11 @@ def spawn(*arguments, **keywords):
 
 def pytest_configure():
     """Before any client is imported or any process started, since both read these only once."""
+    # A background job, or one under nohup, ignores these, and its children would too.
+    for number, usual in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
+        signal.signal(number, usual)
+    # Importing netCDF4 would point it at filters that are built for its own HDF5 library, not for h5py's.
+    os.environ.setdefault("HDF5_PLUGIN_PATH", str(ROOT / "samples"))
     # A proxy would take the requests that are meant for loopback elsewhere.
     os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
     wants_models = os.environ.get("TENSORCLI_REFERENCE_MODELS") == "1"

@@ -57,9 +57,15 @@ def assert_well_formed(path):
 
 
 def _same_attrs(actual, expected, where):
+    # xarray hides these in a store.
+    actual, expected = (
+        {k: v for k, v in each.items() if k[:3].lower() != "_nc"} for each in (actual, expected)
+    )
     assert actual.keys() == expected.keys(), where
     for key, value in expected.items():
-        np.testing.assert_array_equal(np.ravel(actual[key]), np.ravel(value), f"{where}: {key}")
+        # Strict JSON has to spell it.
+        found = np.nan if isinstance(actual[key], str) and actual[key] == "NaN" != value else actual[key]
+        np.testing.assert_array_equal(np.ravel(found), np.ravel(value), f"{where}: {key}")
 
 
 def assert_opens_as(path, expected, *, rtol=0.0, attrs=True, **options):

@@ -63,8 +63,8 @@ def offered(cli):
         ("nonsense ", []),
         ("completions ", ["bash", "zsh", "fish"]),
         ("diff --a", ["--atol", "--any-dtype", "--attrs"]),
-        ("sort --hel", ["--help"]),
-        ("reduce --op a", ["argmin", "argmax", "any", "all"]),
+        ("sort --hel", ["--help", "--help-all"]),
+        ("reduce --op a", ["absmax", "argmin", "argmax", "any", "all"]),
         ("print --mode=no", ["--mode=no-padding"]),
         ("diff --view 2=bf", ["2=bfloat16"]),
         ("reduce --axis ", []),
@@ -199,7 +199,7 @@ def test_pressing_tab(name, tmp_path):
         pytest.skip(f"{name} is not installed")
     # Letters typed straight after a Tab show whether it added a space.
     presses = {
-        "redu\t--keep\t--op argmi\t--dtype=bf\t": [
+        "redu\t--keepd\t--op argmi\t--dtype=bf\t": [
             "reduce",
             "--keepdims",
             "--op",

@@ -80,7 +80,7 @@ def test_commands_that_cannot_run_here_have_real_options(page):
             "--help-all",
             *(key for parameter in load_command(name).params for key in parameter.opts),
         }
-        assert set(re.findall(r"(?<!\S)--[a-z][a-z-]*", rest)) <= known, f"tensorcli {name} {rest}"
+        assert set(re.findall(r"(?<!\S)--[a-z][a-z0-9-]*", rest)) <= known, f"tensorcli {name} {rest}"
 
 
 @each_page

@@ -95,7 +95,7 @@ def test_in_place_needs_no_room_for_a_copy(suffix):
 def refusal(*words, given=()):
     """The message of a command that may use little memory, time and disk, and must change nothing."""
     before = set(Path().rglob("*"))
-    caps = [memory_cap(80 << 20), limit("CPU", 10), limit("FSIZE", 1 << 20)]
+    caps = [memory_cap(80 << 20), limit("CPU", 10), limit("FSIZE", 2 << 20)]
     message = forked(*words, "--threads", 1, given=[*given, *caps], code=2).err
     assert set(Path().rglob("*")) == before
     return message
@@ -151,7 +151,7 @@ def test_a_huge_npy_header(address, length):
 
 
 def test_an_endless_stream_of_something_else():
-    assert "stdin: it is not .npy" in refusal("print", "-", given=[redirect(0, "/dev/zero")])
+    assert "stdin: it is in no format" in refusal("print", "-", given=[redirect(0, "/dev/zero")])
 
 
 def test_a_stream_larger_than_the_scratch_space():

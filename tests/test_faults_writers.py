@@ -136,7 +136,7 @@ def test_what_a_marked_file_points_to_is_not_taken_from_that_file(cli):
         file.create_virtual_dataset("virtual", virtual)
     with open_elsewhere("out.h5"):
         for name in ("link", "virtual"):
-            assert "other files" in cli.fails("print", f"out.h5:{name}", "--no-lock")
+            assert np.array_equal(cli.json("print", f"out.h5:{name}", "--no-lock")["values"], NEW)
 
 
 @pytest.mark.parametrize(("libver", "swmr"), [(None, False), ("latest", False), ("latest", True)])

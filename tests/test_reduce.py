@@ -171,7 +171,7 @@ def test_writes_chunked_and_converted(small_blocks):
     [
         (["--axis", "2"], "axis 2 is out of range"),
         (["--axis", "0,-2"], "twice"),
-        (["--op", "median"], "not one of"),
+        (["--op", "mode"], "not one of"),
         (["--op", "mean", "--init", "1"], "--init does not apply"),
         (["--init", "0.5"], "does not fit int64"),
         (["--dtype", "int8"], "--saturate"),

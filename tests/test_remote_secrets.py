@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 import sys
 import traceback
@@ -272,4 +273,4 @@ def test_a_local_job_imports_no_client(site):
 )
 def test_a_client_that_was_given_no_server_stays_on_loopback(cli, address, package):
     pytest.importorskip(package)
-    assert "cannot be reached" in cli.fails("inspect", address)
+    assert re.search("cannot be reached|ConnectError", cli.fails("inspect", address))

@@ -30,7 +30,8 @@ def inputs(empty_folder):
 
 
 def shapes(cli, path):
-    return {name: tensor["shape"] for name, tensor in listing(cli, path).items()}
+    """Without the dimensions that netCDF needs for each axis."""
+    return {name: tensor["shape"] for name, tensor in listing(cli, path).items() if "_dim" not in name}
 
 
 @pytest.mark.parametrize("suffix", HOLDS_MANY)

@@ -25,7 +25,7 @@ def test_reading_and_writing(cli, other_engine, monkeypatch):
         for name in "uv":
             file.createVariable(name, "d", ("t", "x"))[:] = values
     for address in ("a.csv", "plain.mat:v", "packed.mat:s/v", "a.nc:v"):
-        cli("transform", address, "--expr", "2 * x", "-o", "o.csv", "--force", "--memory", "16K", *other_engine)
+        cli("transform", address, "--expr", "2*x", "-o", "o.csv", "--force", "--memory=16K", *other_engine)
         np.testing.assert_array_equal(np.loadtxt("o.csv", delimiter=","), 2 * values)
     cli("copy", "a.csv", "here.h")
     cli("copy", "a.csv", "there.h", "--memory", "16K", *other_engine)
@@ -44,7 +44,7 @@ def test_zips_folders_and_shards(cli, other_engine):
         archive.write("model.weights.h5")
     np.save("in/plain.npy", values)
     index = "shards/model.safetensors.index.json"
-    cli("transform", "in/", "--expr", "2 * x", "-o", index, "--shard-size", "1K", "--memory", "16K", *other_engine)
+    cli("transform", "in/", "--expr", "2 * x", "-o", index, "--shard-size=1K", "--memory=16K", *other_engine)
     cli("transform", index, "--expr", "x + 1", "-o", "out/", "--memory", "16K", *other_engine)
     for name in ("store", "model/v", "plain"):
         np.testing.assert_array_equal(np.load(f"out/{name}.npy"), 2 * values + 1)

@@ -24,13 +24,14 @@ class Quantization(NamedTuple):
     @property
     def affine(self) -> tuple[float, int] | None:
         """(scale, zero point), where real = (stored - zero point) * scale; None if not quantized."""
+        if not self:
+            return None
+        self._check_numbers()
         if self.fixed_point is not None:
             return 2.0**-self.fixed_point, 0
-        if self.scale is None and self.zero_point is None:
-            return None
         return 1.0 if self.scale is None else self.scale, self.zero_point or 0
 
-    def check(self, dtype: DType) -> None:
+    def _check_numbers(self) -> None:
         if self.fixed_point is not None and (self.scale, self.zero_point) != (None, None):
             raise TensorError("a fixed point cannot go with a scale or a zero point", "Give one encoding.")
         if self.fixed_point is not None and abs(self.fixed_point) > 512:
@@ -39,6 +40,9 @@ class Quantization(NamedTuple):
             raise TensorError(f"the scale {self.scale} is not a positive finite number")
         if self.zero_point is not None and abs(self.zero_point) > 1 << 53:
             raise TensorError(f"the zero point {self.zero_point} is beyond 2^53")
+
+    def check(self, dtype: DType) -> None:
+        self._check_numbers()
         if self and not is_integer(dtype):
             raise TensorError(
                 f"--fixed-point, --scale and --zero-point describe stored integers, not {dtype_name(dtype)}",

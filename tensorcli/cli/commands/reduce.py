@@ -15,7 +15,7 @@ EXAMPLES = (
     "tensorcli reduce samples/activations.h5:layers/2/out --op mean --axis 0,2,3 --skip-nan",
     "tensorcli reduce samples/weights.npy --op quantile --q 0.5,0.999",
     "tensorcli reduce samples/weights.npy --op argmax --axis -1 -o best.npy",
-    "tensorcli reduce 'samples/shard_*.h5:temp' --across --op mean -o mean.npy",
+    "tensorcli reduce samples/shard_1.h5:temp samples/shard_2.h5:temp --across --op mean -o mean.npy",
 )
 
 

@@ -123,7 +123,7 @@ def confined_hints(case: Case) -> Iterator[Hint]:
             continue
         indexes, period = np.flatnonzero(hits), _period(hits)
         if period:
-            where = f"{_listed(indexes[indexes < period])} of every {period}"
+            where = f"{_listed(indexes[indexes < period])}, and again every {period} places"
             right = slice(int(hits.argmin()), None, period)
         else:
             longest = max(_runs(np.flatnonzero(~hits)), key=len)
