@@ -16,11 +16,12 @@ from tensorcli.core.backend import HOST, HostArray
 from tensorcli.core.dtypes import FLOAT64, DType, is_narrow_float
 from tensorcli.kernels.primitives import difference
 
-# BLAS would share a longer dot product among its own threads, and the sum would depend on their number.
-_ROW = 8192
+# BLAS would share a long dot product among its own threads, and the sum would depend on their number.
+# Also, `vecdot` lets other threads run only while it has over 500 rows to do.
+_ROW = 256
 _ONES = np.ones(_ROW)
 # So many values are widened at a time, into buffers that stay in the processor's cache.
-_PIECE = 8 * _ROW
+_PIECE = 512 * _ROW
 # A smaller sum of squares may have lost its terms to underflow.
 _LEAST_SAFE_SUM = 1e-250
 _ZERO = Fraction(0)

@@ -72,7 +72,8 @@ def row_squares(xp: Any, rows: Array) -> Array:
     if xp is not np:
         return along_rows(xp, "sum", rows * rows)
     if rows.flags.c_contiguous and rows.shape[-1] >= _SHORT_LOOP:
-        return np.vecdot(rows, rows)
+        # For one row, only `dot` lets other threads run meanwhile.
+        return np.vecdot(rows, rows) if rows.ndim > 1 else np.dot(rows, rows)
     return np.einsum("...i,...i->...", rows, rows)
 
 
