@@ -1,7 +1,8 @@
 """Records a release. With that release installed, run: python tests/released/record.py tests/released/VERSION
 
 The folder must hold two scripts of command lines, and no recording yet. `writes.txt` makes the stored files
-from the inputs below. Each paragraph of `runs.txt` then runs in a fresh copy of those files.
+from the inputs below, and from the samples that the scripts name. Each paragraph of `runs.txt` then runs in a
+fresh copy of those files.
 """
 
 import json
@@ -74,6 +75,10 @@ def record(release):
     files = release / "files"
     files.mkdir()
     make_inputs(files)
+    scripts = "".join(path.read_text() for path in release.glob("*.txt"))
+    for sample in (Path(__file__).parents[2] / "samples").rglob("*.*"):
+        if sample.name in scripts:
+            shutil.copy(sample, files)
     inputs = set(files.iterdir())
     for line in paragraphs(release / "writes.txt")[0]:
         done = run(line, files)
