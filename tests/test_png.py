@@ -85,10 +85,22 @@ def test_one_nan_and_one_outlier_among_a_hundred_million(cli):
     values = np.lib.format.open_memmap("x.npy", "w+", np.float32, (10_000, 10_000))
     values[1234, 5678], values[9001, 17] = np.nan, 1e-3
     values.flush()
-    assert "NaN (1, from the pixel x=1135, y=246)" in cli("copy", "x.npy", "x.png").err
+    legend = cli("copy", "x.npy", "x.png").err
+    assert "NaN (1, from the pixel x=1135, y=246)" in legend
+    assert "(yellow); the colour of 0.001 is at only the pixel x=3, y=1800; magenta" in legend
     assert places_of(found := pixels(), MAGENTA) == [[1234 // 5, 5678 // 5]]
     assert places_of(found, palette(False)[LEVELS - 1]) == [[9001 // 5, 17 // 5]]
     assert "".join(rows_of(cli("print", "x.npy", "--heatmap").out)).replace("·", "") == "N█"
+
+
+def test_the_legend_finds_outliers_of_both_signs(cli):
+    values = np.random.default_rng(0).standard_normal((300, 400))
+    values[7, 390], values[200, 5], values[250, 1] = -80, 100, 100
+    np.save("x.npy", values)
+    legend = cli("copy", "x.npy", "x.png").err
+    assert (
+        "of -80 is at only the pixel x=390, y=7; the colour of 100 is at 2 pixels, from x=5, y=200" in legend
+    )
 
 
 @pytest.mark.parametrize("channels", [3, 4])

@@ -32,6 +32,8 @@ _UINT8 = np.dtype(np.uint8)
 # A picture is held whole while it is compressed: as an array, and as the library's own image.
 _PIXEL_BYTES = 8
 _STRIP_ROWS = 64
+# So few pixels, in a picture of more than so many, are hard to find by eye.
+_FEW_PIXELS, _MANY_PIXELS = 9, 1 << 16
 _MARK_WORDS = {
     Mark.NAN: "magenta is NaN",
     Mark.POSINF: "red is +Inf",
@@ -71,6 +73,18 @@ def _cell_words(cell: Cell, channels: int) -> str:
     return " × ".join(f"{size:,} {noun}" for size, noun in sizes if size > 1)
 
 
+def _rare_ends(scale: ColorScale, entries: HostArray) -> list[str]:
+    """Where an outlier is: an end of the scale whose colour hardly any pixel has."""
+    parts = []
+    for end in (scale.spacing.low, scale.spacing.high) if entries.size > _MANY_PIXELS else ():
+        has_color = entries == scale.levels(np.array(end))
+        if 0 < (count := np.count_nonzero(has_color)) <= _FEW_PIXELS:
+            y, x = divmod(int(has_color.argmax()), entries.shape[1])
+            pixels = "only the pixel" if count == 1 else f"{count} pixels, from"
+            parts.append(f"the colour of {end:.6g} is at {pixels} x={x}, y={y}")
+    return parts
+
+
 def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
     """The picture holds nothing but the map, so this is said beside it."""
     (low, high, floor), parts = scale.spacing, []
@@ -78,6 +92,7 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
         ends = f"{low:.6g} (blue) through 0 (white) to {high:.6g} (rust)"
         ends = ends if scale.diverges else f"{low:.6g} (indigo) to {high:.6g} (yellow)"
         parts.append(f"the colours run from {ends}{' on a log scale' * (floor is not None)}")
+        parts += _rare_ends(scale, entries)
     elif survey.low == survey.high:
         parts.append(f"every finite value is {survey.low:.6g}")
     for mark, count in survey.marks.items():
