@@ -15,7 +15,7 @@ from tensorcli.ops.show.search import find_shown
 from tensorcli.ops.show.windows import part_of
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
 from tensorcli.render.reports.lines import Line, overlaid, spaces, styled
-from tensorcli.render.reports.rulers import margin, ruler
+from tensorcli.render.reports.rulers import has_names, margin, ruler
 from tensorcli.render.reports.styles import CURSOR, STRONG
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.place import Place, scrolled
@@ -57,6 +57,10 @@ class HeatView(View[Pooled]):
         at = (0, 0, *(self.place.at[axis] for axis in self.place.plane))[-2:]
         return at[0] // self.cell[0], at[1] // self.cell[1]
 
+    @property
+    def _has_named_rows(self) -> bool:
+        return len(self.place.plane) == 2 and has_names(self.display, self.place.plane[0])
+
     def _spans(self, cells: tuple[range, ...]) -> tuple[range, ...]:
         parts = zip(self._lengths, cells, self.cell, strict=True)
         spans = tuple(range(length)[span.start * size : span.stop * size] for length, span, size in parts)
@@ -70,7 +74,11 @@ class HeatView(View[Pooled]):
         # Without colour a cell takes a whole line, and so is twice as high as it is wide.
         high = 2 // self._per_line
         is_picture = max(rows, columns) > 1 and min(self._lengths) >= _SMALLEST_PICTURE
-        if is_picture and 1 / _NEARLY_SQUARE <= rows / (high * columns) <= _NEARLY_SQUARE:
+        if (
+            is_picture
+            and not self._has_named_rows
+            and 1 / _NEARLY_SQUARE <= rows / (high * columns) <= _NEARLY_SQUARE
+        ):
             rows = max(rows, high * columns if columns > 1 else 1)
             columns = max(columns, rows // high)
         self.zoom = max(0, min(self.zoom, (max(rows, columns) - 1).bit_length()))
@@ -80,9 +88,11 @@ class HeatView(View[Pooled]):
         rows, columns = map(len, self._cells)
         down, across = room[0] // rows, room[1] // columns
         lines = min(down // self._per_line, across // 2, _WIDEST_CELL // 2)
+        # A row with a name gets a line for it, however narrow the cells are.
+        named = min(down, self._per_line) * self._has_named_rows
         # A map that is only a few cells thick is stretched until it can be seen.
         self._repeats = (
-            max(1, lines * self._per_line, min(down, 2 * self._per_line // rows)),
+            max(1, named, lines * self._per_line, min(down, 2 * self._per_line // rows)),
             max(1, lines * 2, min(across, _WIDEST_CELL // columns)),
         )
 

@@ -13,7 +13,7 @@ from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
 from tensorcli.render.reports.heading import axis_labels, heading, slice_title
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
 from tensorcli.render.reports.lines import Line, Report, joined, pad_right, spaces, styled, width_of, wrap
-from tensorcli.render.reports.rulers import label_width, margin, ruler
+from tensorcli.render.reports.rulers import has_names, label_width, margin, ruler
 from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted
 
@@ -47,6 +47,8 @@ class _Panels:
         """Sets the cell for panels of at most this size. Gives how many of them there is room for."""
         slices, rows, columns, _ = self.axes.lengths
         room = max(1, min(characters, self.width - self.margin))
+        is_list = has_names(self.display, self.axes.row) and rows <= lines
+        self.rows_per_line = 1 if is_list else rows_per_line(self.console)
         row_step = divide_up(rows, lines * self.rows_per_line)
         # A character is about twice as high as it is wide.
         is_doubled = 2 * columns <= room and row_step == 1 and (self.rows_per_line == 1 or columns <= _NARROW)
@@ -95,9 +97,10 @@ class _Panels:
             self._labels(self.axes.column, self.cell.columns),
         )
         above = ruler(columns, self.cell_width, len(columns) * self.cell_width)
+        maps = painter.scale.colors(pooled).repeat(rows_per_line(self.console) // self.rows_per_line, axis=1)
         panels = [
             [styled(self._title(slices[piece.start : piece.stop]), ACCENT), above, *painter.lines(colors)]
-            for colors, piece in zip(painter.scale.colors(pooled), pieces, strict=True)
+            for colors, piece in zip(maps, pieces, strict=True)
         ]
         widest = max(width_of(line) for panel in panels for line in panel[:3])
         margins = ["", "", *self._labels(self.axes.row, self.cell.rows * self.rows_per_line)]

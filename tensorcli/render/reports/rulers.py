@@ -19,6 +19,11 @@ def label_width(display: Display, axis: int) -> int:
     return max(map(text_width, axis_labels(display, axis, judged)), default=0)
 
 
+def has_names(display: Display, axis: int | None) -> bool:
+    """Whether its labels are words. One that is left out cannot be told from its neighbours."""
+    return axis in display.coordinates and display.coordinates[axis].is_text
+
+
 def margin(label: str, width: int) -> Line:
     return pad_left(clipped(styled(label, FAINT), width), width)
 
