@@ -28,7 +28,8 @@ def _by_index(pane: TensorPane, text: str) -> Index:
     if None in items:
         raise TensorError("None names no place", "Give a number for each axis, such as 0, 3, 5.")
     if ... not in items and len(items) <= len(place.plane) < len(labels):
-        items = (..., *items)
+        across = dict(zip(place.plane[::-1], items[::-1], strict=False))
+        items = tuple(across.get(axis, slice(None)) for axis in range(len(labels)))
     index = list(place.at)
     for axis, item in enumerate(select(items, tuple(max(span[0], span[-1]) + 1 for span in labels))):
         if isinstance(item, range) and item[:1] == range(1):

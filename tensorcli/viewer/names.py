@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from rich.cells import set_cell_size
 from rich.style import Style
 
 from tensorcli.ops.reports.inspection import LinkInfo, TensorInfo
@@ -28,6 +29,14 @@ class Twig(NamedTuple):
 
 def _is_leaf(branch: Branch) -> bool:
     return isinstance(branch.entry, TensorInfo | LinkInfo)
+
+
+def _shortened(name: str, width: int) -> str:
+    """It loses its middle, since neighbours often differ only at the end, as numbered files do."""
+    if text_width(name) <= width or width < 2:
+        return name
+    start = set_cell_size(name, (width - 1) // 2)
+    return f"{start}…{set_cell_size(name[::-1], width - 1 - text_width(start))[::-1]}"
 
 
 def _matcher(text: str) -> Callable[[str], bool]:
@@ -155,7 +164,8 @@ class NameTree:
         sign = "▸ " if self.is_folded(branch) else "▾ " if branch.children else "  "
         indent = " " * min(twig.level * (1 + (width >= self.wanted_width)), width // 3) + sign
         room = width - width_of(mark) - 1
-        label = styled(escape(twig.label), None if _is_leaf(branch) else GROUP)
+        name = _shortened(escape(twig.label), room - len(indent))
+        label = styled(name, None if _is_leaf(branch) else GROUP)
         line = styled(indent, FAINT) + label
         extra = ""
         if isinstance(entry, LinkInfo):

@@ -89,7 +89,8 @@ class TensorPane:
     def place(self) -> Place:
         shape = self.source_side.values.shape
         if shape not in self._places:
-            self._places[shape] = Place(shape, self._display.has_channels)
+            is_image = self._display.values.dtype == "uint8" and len(shape) > 2 and shape[-1] in (3, 4)
+            self._places[shape] = Place(shape, self._display.has_channels or is_image)
         return self._places[shape]
 
     @property
@@ -229,13 +230,17 @@ class TensorPane:
         room = _FIGURE_LINES - (width >= _WIDE) - 2 * (not self.has_numbers and not self.subject.pair)
         if len(figures) > room:
             figures = [*figures[: room - 1], clipped(figures[room - 1] + styled(" " * width), width)]
-        above = [*self._heading(width), *figures, *[[]] * (room - len(figures))]
+        title = self._heading(width)
+        above = [*title, *figures, *[[]] * (room - len(figures))]
         if not self.source_side.values.size:
             return [*above, styled("No values.")]
         above += [[]] * (height > 30)
         bearings = self._bearings(width)
         self.first_line = len(above) + 1 + len(bearings)
         values = self._values(width, max(3, height - self.first_line), has_focus)
+        if isinstance(self.data, TensorError):
+            # The figures would say the same again, and a small pane would lose the remedy.
+            above = title
         return [*above, self._whereabouts(width), *bearings, *values]
 
     def _cursor_values(self) -> dict[str, HostArray]:
