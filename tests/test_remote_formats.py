@@ -9,6 +9,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -170,6 +171,16 @@ def test_an_unknown_certificate_is_refused(cli, real_web):
         "inspect", f"{real_web[1]}/lab/data/zip.pt"
     )
     assert cli.json("inspect", f"{real_web[0]}/lab/data/zip.pt")["tensors"]
+    assert "does not speak TLS" in cli.fails("inspect", f"{real_web[0]}/x.npy".replace("http", "https"))
+
+
+def test_certificates_for_s3(cli, real_web, monkeypatch):
+    use_s3(monkeypatch, SimpleNamespace(url=real_web[1]), secret=None)
+    assert "certificate in AWS_CA_BUNDLE" in cli.fails("inspect", "s3://lab/data/zip.pt")
+    monkeypatch.setenv("AWS_CA_BUNDLE", "absent.pem")
+    assert "certificates from absent.pem: No such file" in cli.fails("inspect", "s3://lab/data/zip.pt")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(real_web[2]))
+    assert cli.json("inspect", "s3://lab/data/zip.pt")["tensors"]
 
 
 @pytest.fixture(scope="module")
@@ -228,12 +239,16 @@ def test_names_on_the_hub(cli, hub, monkeypatch):
     assert "no such repository" in cli.fails("inspect", "hf://lab/absent:w")
     assert "no such file" in cli.fails("inspect", "hf://lab/data/absent.npy")
     assert "OWNER/REPO" in cli.fails("inspect", "hf://gpt2")
+    assert "mean hf://lab/data@main/zip.pt?" in cli.fails("inspect", "hf://lab/data/blob/main/zip.pt")
+    monkeypatch.setenv("HF_TOKEN", "hf_cut…")
+    assert "Check HF_TOKEN" in cli.fails("inspect", "hf://lab/data")
 
 
 def test_what_needs_a_listing_is_refused_over_http(cli, plain):
     for path in ("unlisted.zarr", "dumps", "dumps/"):
         assert "cannot be listed" in cli.fails("inspect", f"{plain}/{path}")
     assert cli.json("print", f"{plain}/unlisted.zarr:g/gaps")["values"] == [7, 7, 1, 7, 7, 7]
+    assert "has nothing called 'ww'" in cli.fails("print", f"{plain}/unlisted.zarr:ww")
 
 
 def test_what_is_no_tensor_file(cli, plain):

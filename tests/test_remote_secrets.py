@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import subprocess
 import sys
 import traceback
@@ -83,6 +82,7 @@ def test_no_output_has_a_secret(cli, site, fault):
         ("copy", "local.npy", one),
         ("reduce", "local.npy", f"--scale={one}"),
         ("print", one, one),
+        ("diff", "local.npy", "local.npy", "--rename", f"@{one}"),
     ]
     for words in lines:
         for more in (["--debug"], ["--json"]):
@@ -99,11 +99,23 @@ def test_no_output_has_a_secret(cli, site, fault):
         ("http://me:hush/hush@127.0.0.1/x.npy", "%2F"),
         ("http://127.0.0.1/x.npy?until=12:00&sig=hush", "%3A"),
         ("s3://key:hush@bucket/x.npy", "environment"),
+        ("s3://bucket/x.npy?X-Amz-Expires=1&X-Amz-Signature=hush", "environment"),
+        ("hf://a/b?token=hush", "environment"),
+        ("http://127.0.0.1/x.npz:a?sig=hush", "URL?QUERY:NAME"),
+        ("http://127.0.0.1/x.npy[:2]?sig=hush", "URL?QUERY:NAME"),
+        (" http://me:hush@127.0.0.1/x.npy", "before its scheme"),
+        ('"http://127.0.0.1/x.npy?sig=hush"', "before its scheme"),
+        (Path("http://me:hush@127.0.0.1/x.npy"), "one slash"),
+        ("ftp://me:hush@127.0.0.1/x.npy", "s3:// and hf://"),
+        ("az://box/x.npy?sv=1&sig=hush", "s3:// and hf://"),
     ],
 )
 def test_a_malformed_url_is_not_repeated(cli, url, cause):
     outcome = cli("inspect", url, "--debug", "--json", code=2)
     assert cause in outcome.err and "hush" not in outcome.err + outcome.out
+    with pytest.raises(TensorError) as refused:
+        tensorcli.load(url)
+    assert cause in str(refused.value) and "hush" not in str(refused.value)
 
 
 def test_a_redacted_address_cannot_be_given_back(cli, site):
@@ -175,6 +187,8 @@ def test_a_proxy_is_used_and_its_password_stays_there(cli, site, elsewhere, monk
     cli("diff", f"{site.url}/x.npy", "site/x.npy")
     assert not site.requests and elsewhere.requests[0].target == f"{site.url}/x.npy"
     assert elsewhere.requests[0].headers["Proxy-Authorization"] == LOGIN
+    monkeypatch.setenv("http_proxy", elsewhere.url.replace("http://", "socks5://hush:hush@"))
+    assert "SOCKS" in (message := cli.fails("inspect", f"{site.url}/x.npy")) and "hush" not in message
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     cli("diff", f"{site.url}/x.npy", "site/x.npy")
     assert site.requests and not any(each.headers["Proxy-Authorization"] for each in site.requests)
@@ -273,4 +287,4 @@ def test_a_local_job_imports_no_client(site):
 )
 def test_a_client_that_was_given_no_server_stays_on_loopback(cli, address, package):
     pytest.importorskip(package)
-    assert re.search("cannot be reached|ConnectError", cli.fails("inspect", address))
+    assert "cannot be reached (Connection refused)" in cli.fails("inspect", address)

@@ -29,6 +29,10 @@ class TransferError(Exception):
         return str(self.explained)
 
 
+class UnlistableError(TensorError):
+    """A folder's files can be had by name, but its server does not tell which there are."""
+
+
 def missing_extra(what: str, extra: str) -> TensorError:
     return TensorError(
         f"{what} needs the '{extra}' extra, which is not installed",

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import INDEX_HINT
-from tensorcli.core.urls import is_url
+from tensorcli.core.urls import KNOWN_SCHEMES, is_url
 
 # difflib is slow, so it ranks only this many names, and only by their ends.
 _MOST_RANKED = 200
@@ -48,10 +48,13 @@ def nearest_hint(name: str, names: Sequence[str], cutoff: float = 0.5) -> str:
 
 
 def no_such_path(path: str) -> TensorError:
+    if page := re.match(r"hf://(?:\w+s/)?[^/]+/[^/@]+(/(?:blob|resolve|tree)/[^/]+)", path):
+        meant = f"{path[: page.start(1)]}@{page[1].rpartition('/')[2]}{path[page.end() :]}"
+        return TensorError("no such file on the server", f"Did you mean {meant}?")
     if is_url(path):
         return TensorError("no such file on the server", bracket_hint(path) or "Check the address.")
     if re.match(r"[a-z][a-z0-9+]*://", path):
-        return TensorError("no such file", "Of URLs, tensorcli reads https://, http://, s3:// and hf://.")
+        return TensorError("no such file", KNOWN_SCHEMES)
     try:
         os.stat(path)
     except NotADirectoryError:

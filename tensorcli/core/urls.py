@@ -5,6 +5,7 @@ so no message, report or traceback can show a secret. Only a request asks for it
 """
 
 import itertools
+import os
 import re
 from urllib.parse import unquote
 
@@ -12,12 +13,19 @@ from tensorcli.core.address import Address, split_index
 from tensorcli.core.errors import TensorError
 
 REDACTED = "REDACTED"
+KNOWN_SCHEMES = "Of URLs, tensorcli reads https://, http://, s3:// and hf://."
 _SCHEME = re.compile(r"(https?|s3|hf)://", re.I)
 _HTTP = re.compile(
     r"(https?://)(?:([^/?#]*)@)?(\[[^]/]*\](?::[0-9]*)?|[^/?#:@]*(?::[0-9]*)?)(?=[/?#]|$)", re.I
 )
 # What may stand before an address in a word of a command line.
-_OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?([0-9]+=)?")
+_OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?([0-9]+=)?@?")
+# What was meant as a URL: of any scheme, after stray characters, or with the one slash that a Path keeps.
+_URL_LIKE = re.compile(r"[\s\"'<]*(?:(https?):/+|([a-z][a-z0-9+-]+)://)", re.I)
+_PASSWORD = re.compile(r"[^/]*:[^/]*@")
+_QUERY = re.compile(r"\?[\w.-]+=")
+# In a bucket `?` is a wildcard and keys often have `=`, so only such words mark a query.
+_SIGNED_QUERY = re.compile(r"\?(.*&)?[\w-]*(signature|token|credential|accesskeyid)=", re.I)
 # Each URL as it was given, by its redacted form. Entries never change, so runs cannot disturb each other.
 _concealed: dict[str, str] = {}
 
@@ -49,14 +57,31 @@ def url_readings(text: str) -> list[Address]:
     return readings[:1] if is_http(text) else readings
 
 
-def conceal(text: str) -> str:
-    """The address with a stand-in for its user, password and query. Any other text stays as it is."""
-    if not is_http(text):
-        if is_url(text) and "@" in text.split("/")[2]:
+def _refuse_stray_secrets(text: str) -> None:
+    """For what is no HTTP URL. It would lead nowhere, and the error for that would quote it whole."""
+    if is_url(text):
+        if "@" in text.split("/")[2] or _SIGNED_QUERY.search(text):
             raise TensorError(
                 "an s3:// or hf:// address cannot hold credentials",
                 "Give them in the environment: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or HF_TOKEN.",
             )
+    elif (
+        (start := _URL_LIKE.match(text))
+        and (_PASSWORD.match(text, start.end()) or _QUERY.search(text))
+        and not os.path.lexists(text)
+    ):
+        if is_url(f"{start[1] or start[2]}://"):
+            raise TensorError(
+                "a URL has something before its scheme, or only one slash after it",
+                "Check how it is quoted. In Python give it as a str, since a Path drops a slash.",
+            )
+        raise TensorError(f"a URL starts with {start[2]}://", KNOWN_SCHEMES)
+
+
+def conceal(text: str) -> str:
+    """The address with a stand-in for its user, password and query. Any other text stays as it is."""
+    if not is_http(text):
+        _refuse_stray_secrets(text)
         return text
     url, name, _ = url_readings(text)[0]
     scheme, user, host = (server := _server(url)).groups()
@@ -64,6 +89,11 @@ def conceal(text: str) -> str:
     if query and re.search("&.*=", name or ""):
         raise TensorError(
             f"the query of {scheme}{host}{path} has a colon, which would start a NAME", "Write it as %3A."
+        )
+    if not query and _QUERY.search(name or ""):
+        raise TensorError(
+            f"a query follows the NAME or the index of {scheme}{host}{path}",
+            "Write URL?QUERY:NAME[INDEX], and any colon in the URL's path as %3A.",
         )
     if all(re.fullmatch(f"{REDACTED}(-[0-9]+)?", secret) for secret in filter(None, (user, *query))):
         return text

@@ -13,7 +13,7 @@ from tensorcli.core.address import (
     normal_name,
     split_index,
 )
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import TensorError, UnlistableError
 from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
@@ -102,9 +102,14 @@ def _match_pattern(container: Container, pattern: str, index_text: str | None) -
 def _match_dotted(container: Container, name: str, index_text: str | None) -> Match:
     prefix = name.removesuffix(".")
     group = container.find(prefix.rpartition("/")[0])
-    names = container.names(group) if isinstance(group, GroupNode) else []
-    if not (isinstance(group, GroupNode) and any(each.startswith(f"{prefix}.") for each in names)):
-        raise _no_such_name(container, name, None if "/" in name else names)
+    try:
+        names = container.names(group) if isinstance(group, GroupNode) else []
+        if not (isinstance(group, GroupNode) and any(each.startswith(f"{prefix}.") for each in names)):
+            raise _no_such_name(container, name, None if "/" in name else names)
+    except UnlistableError:
+        raise TensorError(
+            f"{container.path} has nothing called '{name}'", "Give a whole name, since it cannot be listed."
+        ) from None
     nodes = [node for node in container.walk(group) if node.name.startswith(f"{prefix}.")]
     return Match(container, "group", prefix, nodes, index_text, ".")
 

@@ -34,6 +34,8 @@ _LONGEST_PAUSE_SECONDS = 60
 _MAX_REDIRECTS = 10
 _REMEMBERED_REDIRECTS = 4096
 _ERROR_BODY_BYTES = 16 << 10
+# What versions of OpenSSL make of an answer in plain HTTP.
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 # A range of a compressed reply would be a range of other bytes.
 _HEADERS = {"User-Agent": "tensorcli", "Accept-Encoding": "identity"}
 
@@ -82,12 +84,29 @@ def _origin(url: str) -> Origin:
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def _system_error(error: BaseException) -> OSError | None:
+def system_error(error: BaseException) -> OSError | None:
     """The operating system's error, from inside those that wrap it."""
     if isinstance(error, OSError):
         return error
     inner = (each for each in (*error.args, error.__cause__) if isinstance(each, BaseException))
-    return next(filter(None, map(_system_error, inner)), None)
+    return next(filter(None, map(system_error, inner)), None)
+
+
+def untrusted(label: str, server: str, error: ssl.SSLCertVerificationError, variable: str) -> TransferError:
+    return TransferError(
+        f"{label}: the certificate of {server} is not trusted ({error.verify_message.rstrip('.')})",
+        f"If it has an authority of its own, name that one's certificate in {variable}.",
+    )
+
+
+def _tls_context(certificates: str | None, variable: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=certificates)
+    except OSError as error:
+        reason = "it holds none" if isinstance(error, ssl.SSLError) else error.strerror
+        raise TransferError(
+            f"cannot read certificates from {certificates}: {reason}", f"Check {variable}."
+        ) from None
 
 
 def _timeout_setting() -> float | None:
@@ -148,17 +167,22 @@ class Client:
         key = (_origin(url), site.certificates)
         with self._lock:
             if key not in self._pools:
-                self._pools[key] = self._new_pool(*key)
+                self._pools[key] = self._new_pool(key[0], site)
             return self._pools[key]
 
-    def _new_pool(self, origin: Origin, certificates: str | None) -> urllib3.PoolManager:
+    def _new_pool(self, origin: Origin, site: Site) -> urllib3.PoolManager:
         scheme, host, port = origin
         # One context for all connections, since loading the certificates is slow.
-        context = ssl.create_default_context(cafile=certificates) if scheme == "https" else None
+        context = _tls_context(site.certificates, site.certificates_variable) if scheme == "https" else None
         proxy = getproxies().get(scheme) or getproxies().get("all")
         if not proxy or proxy_bypass(f"{host}:{port}"):
             return urllib3.PoolManager(maxsize=self._connections, ssl_context=context)
         parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if parts.scheme.startswith("socks"):
+            raise TransferError(
+                f"the proxy for {host} is a SOCKS proxy, which tensorcli cannot use",
+                f"Name an HTTP proxy in {scheme}_proxy, or put the host in no_proxy.",
+            )
         login = {"Proxy-Authorization": basic_authorization(parts.username, parts.password)}
         return urllib3.ProxyManager(
             f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}",
@@ -228,13 +252,12 @@ class Client:
             _finish(reply)
 
     def _failure(self, site: Site, label: str, url: str, error: Exception) -> Exception:
-        inner = _system_error(error)
+        inner = system_error(error)
         server = "the proxy" if isinstance(error, exceptions.ProxyError) else "the server"
         if isinstance(inner, ssl.SSLCertVerificationError):
-            return TransferError(
-                f"{label}: the certificate of {server} is not trusted ({inner.verify_message.rstrip('.')})",
-                "If it has an authority of its own, name that one's certificate in SSL_CERT_FILE.",
-            )
+            return untrusted(label, server, inner, site.certificates_variable)
+        if isinstance(inner, ssl.SSLError) and getattr(inner, "reason", None) in _NOT_TLS:
+            return TransferError(f"{label}: {server} does not speak TLS", "Check its port, or use http://.")
         if isinstance(inner, TimeoutError) or isinstance(error, exceptions.ReadTimeoutError):
             return stalled(label, self.timeout_for(site))
         if isinstance(error, ValueError):
@@ -262,4 +285,6 @@ def _refuse_unless_absent(site: Site, label: str, reply: BaseHTTPResponse) -> No
         raise PassingError(cause, retry_after(reply.headers))
     if reply.status in (401, 403):
         raise ForbiddenError(f"{label}: {cause}", site.access_hint)
+    if reply.status == 404:
+        raise TransferError(f"{label}: {cause}", "Check the bucket's name, and AWS_ENDPOINT_URL.")
     raise TransferError(f"{label}: {cause}", "Check the address, and that its credentials have not expired.")

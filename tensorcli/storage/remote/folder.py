@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from tensorcli.core.address import normal_name
-from tensorcli.core.errors import TensorError
+from tensorcli.core.errors import UnlistableError
 from tensorcli.storage.remote.client import ForbiddenError
 from tensorcli.storage.remote.file import RemoteFile, opening
 from tensorcli.storage.remote.session import Session
@@ -43,7 +43,7 @@ class RemoteFolder(Folder):
         page = None
         while True:
             if (listing := self._page(page, is_deep=is_deep)) is None:
-                raise TensorError(f"the folder {self.label} cannot be listed", self._site.listing_hint)
+                raise UnlistableError(f"the folder {self.label} cannot be listed", self._site.listing_hint)
             yield listing
             if (page := listing.next_page) is None:
                 return

@@ -1,6 +1,8 @@
 """Repositories on the Hugging Face hub. `huggingface_hub` gives the address, the token and the listing."""
 
 import re
+import socket
+import ssl
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -12,6 +14,8 @@ from tensorcli.storage.remote.client import (
     retry_after,
     stalled,
     status_text,
+    system_error,
+    untrusted,
 )
 from tensorcli.storage.remote.site import DEFAULT_TIMEOUT, Download, Listing, Site
 
@@ -59,6 +63,17 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
         )
     if "Timeout" in type(error).__name__:
         return stalled(name.address, timeout)
+    if isinstance(inner := system_error(error), ssl.SSLCertVerificationError):
+        return untrusted(name.address, "the hub", inner, Site.certificates_variable)
+    if isinstance(inner, socket.gaierror | ConnectionRefusedError):
+        return TransferError(
+            f"{name.address}: the hub cannot be reached ({inner.strerror})",
+            "Check the network, HF_ENDPOINT and the proxy variables.",
+        )
+    if isinstance(error, UnicodeEncodeError):
+        return TransferError(
+            f"{name.address}: the token has a character that no token has", "Check HF_TOKEN."
+        )
     return PassingError(f"the hub gives no usable answer ({type(error).__name__})")
 
 

@@ -28,6 +28,8 @@ _FINDING_CREDENTIALS = threading.Lock()
 class Bucket(Site):
     """Its credentials do not pickle: a worker finds its own."""
 
+    certificates_variable = "AWS_CA_BUNDLE"
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._signer: tuple[Any] | None = None

@@ -36,6 +36,8 @@ class Site(ABC):
     timeout = DEFAULT_TIMEOUT
     # A file of certificates to trust in place of the system's.
     certificates: str | None = None
+    # The variable that names such a file.
+    certificates_variable = "SSL_CERT_FILE"
     # What to do about a 401 or a 403.
     access_hint: str
     # Why a folder has no listing.
