@@ -16,8 +16,9 @@ class TensorGolden:
     def __init__(self, test: pytest.Item, *, update: bool) -> None:
         self._test, self._update = test, update
         self._unnamed_calls = 0
+        self._used: set[str] = set()
 
-    def __call__(self, actual: "Tensors", *, name: str | None = None, **options: Any) -> None:
+    def __call__(self, actual: "Tensors", *, name: str | int | None = None, **options: Any) -> None:
         """Compare with the test's golden file, taking the options of `tensorcli.assert_close`.
 
         Each call has a file of its own, told apart by `name` or else by counting.
@@ -25,11 +26,17 @@ class TensorGolden:
         __tracebackhide__ = True
         from tensorcli.api.goldens import check_golden, golden_path
 
-        if name is None:
+        if name in (None, ""):
             self._unnamed_calls += 1
-            name = str(self._unnamed_calls) if self._unnamed_calls > 1 else None
+            name = self._unnamed_calls if self._unnamed_calls > 1 else ""
+        # Calls that shared a file would each write over it, and then never all pass.
+        part, count = str(name), 1
+        while part in self._used:
+            count += 1
+            part = f"{name}-{count}"
+        self._used.add(part)
         classes = [node.name for node in self._test.listchain() if isinstance(node, pytest.Class)]
-        path = golden_path(self._test.path, ".".join([*classes, self._test.name]), name)
+        path = golden_path(self._test.path, ".".join([*classes, self._test.name]), part)
         if check_golden(path, actual, options, update=self._update):
             # A test's properties reach the main process from pytest-xdist's workers too.
             self._test.user_properties.append((_WROTE, str(path)))

@@ -10,6 +10,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -53,6 +54,12 @@ def test_assert_close_has_the_report_of_diff(cli):
     tensorcli.assert_close(expected.T, expected.astype(">f8"), transpose=(1, 0))
     tensorcli.assert_close(expected.astype(ml_dtypes.bfloat16), expected, any_dtype=True, max_rel_l2=0.01)
     tensorcli.assert_close(expected * 1.001, expected, 2e-3)
+
+
+def test_loaded_text_equals_its_file():
+    with h5py.File("words.h5", "w") as file:
+        file["words"] = ["a", "é"]
+    tensorcli.assert_close(tensorcli.load("words.h5"), "words.h5")
 
 
 def test_dicts_pair_by_name():
@@ -179,6 +186,47 @@ def test_the_fixture_in_a_real_run(monkeypatch):
     assert [name for name, data in files().items() if data != first[name]] == [
         "test_net.TestModel.test_layers.h5"
     ]
+
+
+OWN_FILES = """
+import os, ml_dtypes, numpy as np, pytest, tensorcli
+
+NUDGE = int(os.environ["NUDGE"])
+VALUES = np.arange(6).reshape(2, 3) + NUDGE
+TYPES = ["?", "i1", "u8", "f2", ">f4", "c8", "S3", "U3", "M8[D]", "m8[s]", "i2,f4", ml_dtypes.float8_e5m2]
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_types(tensor_golden, dtype):
+    tensor_golden(VALUES.astype(dtype))
+
+def test_text(tensor_golden):
+    tensor_golden({"tokens": ["a", "é"], "out": {"text": "x" * (1 + NUDGE)}})
+
+def test_names(tensor_golden):
+    for step, name in enumerate([None, "2", None, "x", "x", 0]):
+        tensor_golden(VALUES + step, name=name)
+
+def test_options_are_applied_once(tensor_golden):
+    tensor_golden({"m.m.a": VALUES, "b": 1, "c": 2}, rename="s/^m.//", exclude={"b", "c"})
+    tensor_golden(VALUES.astype("i1"), scale=0.5, any_dtype=True)
+    with pytest.raises(tensorcli.TensorError, match="2="):
+        tensor_golden(VALUES, transpose="2=1,0")
+"""
+
+
+def test_values_pass_against_the_files_that_they_wrote(monkeypatch):
+    def run(nudge, *words):
+        monkeypatch.setenv("NUDGE", str(nudge))
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tensorcli.testing", *words]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    Path("test_own.py").write_text(OWN_FILES)
+    assert "\n15 passed" in run(0, "--update-tensor-goldens")
+    assert "\n15 passed" in run(0)
+    assert "\n15 failed in" in run(1)
+    assert tensorcli.load("test_own.test_names+x-2.h5")[0, 0] == 4
+    assert tensorcli.load("test_own.test_options_are_applied_once+2.h5[0]").tolist() == [0, 0.5, 1]
 
 
 def test_the_examples_of_the_manual_run():

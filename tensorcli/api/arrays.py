@@ -34,7 +34,8 @@ def _as_array(value: Any, label: str) -> HostArray:
     try:
         array = np.asarray(_from_torch(torch, value, label) if torch and torch.is_tensor(value) else value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise TensorError(f"{label} is no array: {error}", "Pass an array, or a dict of them.") from error
+        cause = f"{label} is no array: {str(error).rstrip('.')}"
+        raise TensorError(cause, "Pass an array, or a dict of them.") from error
     if array.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in array.flat):
         what = type(value).__name__
         raise TensorError(
@@ -66,6 +67,9 @@ class _Arrays(FlatContainer):
                 )
             array = _as_array(value, self.address_of(name))
             nodes[name] = PlainTensorNode(self, name, InMemory(array), array.dtype, Storage("memory"))
+            if array.dtype.kind == "O":
+                # As in the files that `load` gives such arrays from.
+                nodes[name].type_name = "string"
         self.list_tensors(nodes, in_creation_order=True)
 
     def find(self, name: str) -> GroupNode | TensorNode | None:

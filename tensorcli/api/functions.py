@@ -8,11 +8,12 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from tensorcli.api.jobs import address_for, job
-from tensorcli.cli.keywords import comparison_settings, job_settings
+from tensorcli.cli.keywords import JobSettings, comparison_settings, job_settings
 from tensorcli.core.blocks import plan_grid
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.regions import to_slices
 from tensorcli.ops.commands.diff import diff
+from tensorcli.ops.compare.pairs import DiffOptions
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.workspace import Workspace
@@ -86,8 +87,19 @@ def assert_close(
     # For pytest, which then shows the caller's line and not this function.
     __tracebackhide__ = True
     rules = {"rtol": rtol, "atol": atol, "ulp": ulp, "max_rel_l2": max_rel_l2, "min_cosine": min_cosine}
-    flags = {"any_dtype": any_dtype, "no_equal_nan": not equal_nan, "no_hints": not hints}
-    settings, comparing = comparison_settings(rules | flags | options)
+    flags = {"any_dtype": any_dtype, "equal_nan": equal_nan, "hints": hints}
+    assert_as_set(actual, expected, *read_options(rules | flags | options))
+
+
+def read_options(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
+    """The keywords of `assert_close`, of which two are the opposites of their options."""
+    words = dict(options)
+    flags = {f"no_{key}": not words.pop(key, True) for key in ("equal_nan", "hints")}
+    return comparison_settings(flags | words)
+
+
+def assert_as_set(actual: Tensors, expected: Tensors, settings: JobSettings, comparing: DiffOptions) -> None:
+    __tracebackhide__ = True
     notes: dict[str, None] = {}
     with job(settings, 2, notes) as work:
         sides = address_for(work, 0, "<actual>", actual), address_for(work, 1, "<expected>", expected)

@@ -3,16 +3,20 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorcli.api.functions import Tensors, assert_close
+import numpy as np
+
+from tensorcli.api.functions import Tensors, assert_as_set, read_options
 from tensorcli.api.jobs import address_for, job
-from tensorcli.cli.keywords import comparison_settings
+from tensorcli.cli.keywords import JobSettings
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.formats.base import WriteOptions
-from tensorcli.ops.compare.pairs import lined_up
+from tensorcli.ops.compare.pairs import DiffOptions, lined_up
+from tensorcli.ops.select.reading import Description
 from tensorcli.ops.write.destination import Planned, Writing, destination
 
 _LONGEST_STEM = 120
@@ -35,10 +39,31 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
     return test_file.with_name(f"{stem}.h5")
 
 
-def _write(path: Path, actual: Tensors, options: Mapping[str, Any]) -> None:
-    """The values as they are compared. HDF5 holds every type that an array can have."""
-    own = {key: value for key, value in options.items() if key not in ("equal_nan", "hints")}
-    (settings, comparing), writing = comparison_settings(own), Writing(WriteOptions(overwrite=True))
+def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
+    """The file holds values that were renamed, cut and scaled already, so that is not done to them again."""
+    settings, comparing = read_options(options)
+    if 1 in settings.reading.own or comparing.linings[1].is_asked:
+        raise TensorError("an option with 2= would describe the golden file", "Describe ACTUAL instead.")
+    numbered = {0: settings.reading.describe(0), 1: Description()}
+    return settings._replace(reading=settings.reading._replace(numbered=numbered)), comparing
+
+
+def _as_kept(value: Any) -> Any:
+    """HDF5 has no Unicode of a fixed width, so such text would never have the type of its own file."""
+    if isinstance(value, Mapping):
+        return {
+            key: _as_kept(np.asarray(item) if isinstance(item, str) else item) for key, item in value.items()
+        }
+    if isinstance(value, list | tuple | np.ndarray):
+        with suppress(TypeError, ValueError, RuntimeError):
+            if (array := np.asanyarray(value)).dtype.kind == "U":
+                return array.astype(object)
+    return value
+
+
+def _write(path: Path, actual: Tensors, settings: JobSettings, comparing: DiffOptions) -> None:
+    """The values as they are compared."""
+    writing = Writing(WriteOptions(overwrite=True))
     with job(settings, 2) as work:
         address = address_for(work, 0, "<actual>", actual)
         with destination(work, str(path), writing, [address]) as target:
@@ -55,10 +80,11 @@ def _write(path: Path, actual: Tensors, options: Mapping[str, Any]) -> None:
 def check_golden(path: Path, actual: Tensors, options: Mapping[str, Any], *, update: bool) -> bool:
     """Whether the file was written, which with `update` it is if it is missing or the values fail."""
     __tracebackhide__ = True
+    actual, settings = _as_kept(actual), _for_actual_alone(options)
     try:
         if not path.exists():
             raise AssertionError(f"there is no golden file {path}")
-        assert_close(actual, path, **options)
+        assert_as_set(actual, path, *settings)
     except AssertionError as failure:
         if not update:
             raise AssertionError(f"{failure}\n{_UPDATE}") from None
@@ -68,6 +94,6 @@ def check_golden(path: Path, actual: Tensors, options: Mapping[str, Any], *, upd
             raise
     else:
         return False
-    _write(path, actual, options)
-    assert_close(actual, path, **options)
+    _write(path, actual, *settings)
+    assert_as_set(actual, path, *settings)
     return True

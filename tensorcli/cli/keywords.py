@@ -1,7 +1,7 @@
 """Python's keyword arguments, read as the options of the same names, so that both mean the same."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cache
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
@@ -64,6 +64,8 @@ def _selection(flag: str, wanted: Any) -> str:
 def _words(flag: str, value: Any) -> Iterator[str]:
     if isinstance(value, bool | np.bool_):
         yield from [flag] * bool(value)
+    elif isinstance(value, Set):
+        yield from _words(flag, sorted(value, key=str))
     elif isinstance(value, Mapping):
         yield from (f"{flag}={axis}={_selection(flag, wanted)}" for axis, wanted in value.items())
     elif (
