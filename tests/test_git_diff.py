@@ -48,6 +48,12 @@ def test_changed_added_deleted_and_renamed_checkpoints():
     assert added[0] == "added.safetensors (added): 2 added" and "added fc.weight (30, 40) float32" in added
     assert deleted[0] == "deleted.safetensors (deleted): 2 removed"
     assert renamed == ["old name.safetensors → new name.safetensors (renamed): 2 unchanged"]
+    before = git("write-tree").strip()
+    shutil.copy("added.safetensors", "twin.safetensors")
+    git("add", ".")
+    git("update-index", "--chmod=+x", "new name.safetensors")
+    shown = git("diff", "--cached", "--find-copies-harder", before)
+    assert "twin.safetensors (copied): 2 unchanged" in shown and "(mode 100644 → 100755)" in shown
 
 
 def arguments(old, new, path="w.npy"):
@@ -75,4 +81,6 @@ def test_what_cannot_be_read_is_named(cli):
     message = cli.fails(*arguments("tmp_m.safetensors", os.devnull, "m.safetensors"))
     assert "the old m.safetensors" in message and "Git LFS pointer" in message
     assert "tensorcli diff" in cli.fails("git-diff", "a.npy", "b.npy")
+    Path("dump.bin").write_bytes(bytes(range(200, 208)))
+    assert ".gitattributes" in cli.fails(*arguments("dump.bin", os.devnull, "dump.bin"))
     assert "unmerged" in cli("git-diff", "a.npy").out

@@ -10,6 +10,7 @@ from tensorcli.render.verdicts import show_changes
 EXAMPLES = ("tensorcli git-diff shard.h5 samples/shard_1.h5 . 100644 samples/shard_2.h5 . 100644",)
 
 _SYMLINK = "120000"
+_NOT_FOR_GIT = "Give such files -diff in .gitattributes, or run git with --no-ext-diff."
 
 
 class _Version(NamedTuple):
@@ -31,9 +32,13 @@ def _relabelled(message: str, *versions: _Version) -> str:
     return message
 
 
-def _title(path: str, new_path: str, old: _Version, new: _Version) -> str:
+def _title(path: str, new_path: str, old: _Version, new: _Version, header: str) -> str:
     remarks = ["added"] * (old.file == os.devnull) + ["deleted"] * (new.file == os.devnull)
-    remarks += ["renamed"] * (new_path != path) + ["a symbolic link"] * (_SYMLINK in (old.mode, new.mode))
+    remarks += ["copied" if "\ncopy from " in header else "renamed"] * (new_path != path)
+    if _SYMLINK in (old.mode, new.mode):
+        remarks.append("a symbolic link")
+    elif old.address and new.address and old.mode != new.mode:
+        remarks.append(f"mode {old.mode} → {new.mode}")
     names = path if new_path == path else f"{path} → {new_path}"
     return f"{names} ({', '.join(remarks)})" if remarks else names
 
@@ -77,7 +82,9 @@ def command(
             changes(setup.start(2, exclude), new.address, old.address) if new.address or old.address else []
         )
     except TensorError as error:
-        raise TensorError(_relabelled(error.cause, old, new), error.hint) from error
+        # Git gives every file the same command, so a hint to add an option cannot be followed.
+        hint = _NOT_FOR_GIT if "--raw-" in error.hint else error.hint
+        raise TensorError(_relabelled(error.cause, old, new), hint) from error
     # A file without names calls its tensor after the file, whose name git may have made up.
     stems = {os.path.splitext(os.path.basename(version.file))[0] for version in (old, new)}
     stem = os.path.splitext(os.path.basename(new_path))[0]
@@ -88,7 +95,7 @@ def command(
         )
         for each in found
     ]
-    show_changes(call.terminal, _title(path, new_path, old, new), found, json=call.json)
+    show_changes(call.terminal, _title(path, new_path, old, new, "".join(rest[7:])), found, json=call.json)
     if unreadable := [each.detail for each in found if each.status == "unreadable"]:
         call.status = 2
         call.terminal.error(str(unreadable[0]))
