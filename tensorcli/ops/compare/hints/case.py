@@ -1,7 +1,8 @@
 """A failing pair under examination: the values that hints are tested on, and what counts as evidence.
 
 A hint predicts ACTUAL from EXPECTED. It is given only if the prediction passes, if it removes most of the
-error where the values failed, and if unrelated values would hardly ever agree so well.
+error where the values failed without spoiling the rest, and if unrelated values would hardly ever agree
+so well.
 """
 
 import math
@@ -228,7 +229,11 @@ class Case:
             wrong = self.failing(*before) if self.fails_by_value else old > self._allowed[1]
             if np.count_nonzero(wrong) < _LEAST_EXPLAINED:
                 return False
-            if not typical(errors_of(actual[wrong], predicted[wrong])) * _LEAST_GAIN < typical(old[wrong]):
+            new = errors_of(actual, predicted)
+            if not typical(new[wrong]) * _LEAST_GAIN < typical(old[wrong]):
+                return False
+            # Where a few values dwarf the rest, a tolerance lets a prediction pass that is true only of them.
+            if np.count_nonzero(new > _LEAST_GAIN * old) > np.count_nonzero(old > _LEAST_GAIN * new):
                 return False
         return self._bits_of_agreement(actual, predicted, tolerance) >= EVIDENCE_BITS + choices
 

@@ -156,7 +156,33 @@ def _rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Toler
     return _loosened(case.tolerance, step, step * abs(offset) + times * tiniest)
 
 
+def _parts(values: HostArray) -> HostArray:
+    return np.stack([values.real, values.imag], axis=-1).ravel()
+
+
+def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
+    """Only a real factor is tried, which is what an FFT with another normalization has."""
+    if any(is_long_double(values.dtype) for values in case.sample):
+        return
+    actual, expected = (values.astype(np.complex128) for values in case.sample)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    dtype = min((values.real.dtype for values in case.sample), key=lambda each: each.itemsize)
+    lines = _fitted_lines(_parts(actual[finite]), _parts(expected[finite])) if finite.any() else ()
+    for factor in dict.fromkeys(factor for factor, offset in lines if not offset and factor not in (0, 1)):
+        if case.explains(
+            case.sample[0], factor * expected, case.sample, 8, _rounding_room(case, dtype, 0, 2)
+        ):
+            room, expression = _rounding_room(case, dtype, 0, 4), ["--expr", f"x * {factor!r}"]
+            command = diff_command(case.pair, tolerance=room, transform=expression)
+            yield case.hint(
+                "scaled", f"It is EXPECTED times {factor:.7g}.", command, factor=factor, offset=0.0
+            )
+            return
+
+
 def scaled_hints(case: Case) -> Iterator[Hint]:
+    if all(is_complex(values.dtype) for values in case.sample):
+        yield from _complex_scaled_hints(case)
     if (real := _real_sample(case)) is None or case.actual.dtype.kind == "b":
         return
     finite, dtype = np.isfinite(real[0]) & np.isfinite(real[1]), case.actual.dtype
@@ -201,6 +227,9 @@ def rounding_hints(case: Case) -> Iterator[Hint]:
     is_above = actual > expected
     # Where one side is constant, it is not the other one rounded.
     if not (np.where(is_above, actual - expected, expected - actual) == 1).all() or np.ptp(expected) == 0:
+        return
+    # Rounding leaves some values as they are. One added to all of them is an offset.
+    if actual.size == case.sample[0].size and (is_above.all() or not is_above.any()):
         return
     fits = {"down": ~is_above, "up": is_above, "zero": np.where(is_above, expected < 0, expected > 0)}
     if direction := next((name for name, fit in fits.items() if fit.all()), None):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import is_complex
+from tensorcli.core.dtypes import integer_range, is_complex, is_integer
 from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, same_values
 from tensorcli.ops.compare.hints.case import EVIDENCE_BITS, Case, errors_of, rms, typical, widened
 from tensorcli.ops.compare.hints.confirming import diff_command
@@ -16,6 +16,25 @@ from tensorcli.ops.reports.verdicts import Hint
 _LONGEST_PERIOD = 512
 # The error where a tensor is wrong must stand so many times above that of the rest.
 _LEAST_CONTRAST = 8
+
+
+def _cause_of_constant(value: HostArray, actual: HostArray, expected: HostArray, failing: HostArray) -> str:
+    """Not only a missing store leaves one constant behind."""
+    if is_complex(actual.dtype) or is_complex(expected.dtype):
+        return "as if those values were never written"
+    if np.isnan(value):
+        return "as if a NaN had spread there, or those values were never written"
+    if np.isinf(value):
+        return "as if those values overflowed, were masked, or were never written"
+    if (actual != value).any():
+        for beyond in (np.greater, np.less):
+            # A clamp catches all that lies beyond it, and nothing else.
+            if beyond(expected[failing], value).all() and not beyond(actual, value).any():
+                is_relu = value == 0 and beyond is np.less
+                return "as if it were clamped there" + (", as by a ReLU" if is_relu else ", or never written")
+    if is_integer(actual.dtype) and value != 0 and value.item() in integer_range(actual.dtype):
+        return "as if those values saturated, or were never written"
+    return "as if those values were never written"
 
 
 def unwritten_hints(case: Case) -> Iterator[Hint]:
@@ -40,12 +59,7 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
         is_evidence = is_telling and -count * math.log2(share) >= EVIDENCE_BITS
     if not is_evidence:
         return
-    cause = "as if those values were never written"
-    if not (is_complex(actual.dtype) or is_complex(expected.dtype) or has_it.all()):
-        for beyond in (np.greater, np.less):
-            if beyond(expected[failing], value).all() and not beyond(actual, value).any() and value != 0:
-                cause = "as if it were clamped there, or never written"
-    number = value.item()
+    number, cause = value.item(), _cause_of_constant(value, actual, expected, failing)
     detail = (
         f"It is {number if isinstance(number, int) else format(number, '.7g')} wherever it fails, {cause}."
     )
