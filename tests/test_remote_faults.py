@@ -1,5 +1,6 @@
 """Whatever a server does, a job gives the right answer or exit 2, and leaves its destination whole."""
 
+import gzip
 import os
 import pty
 import random
@@ -242,6 +243,12 @@ def test_a_server_that_is_not_there(cli, site):
     assert "cannot be reached" in cli.fails("inspect", f"{gone.url}/x.npy")
 
 
+def test_a_compressed_reply_is_not_taken_for_the_file(cli, site):
+    site.fault = lambda *_: Reply(200, {"Content-Encoding": "gzip"}, gzip.compress(VALUES.tobytes()))
+    message = cli.fails("reduce", f"{site.url}/x.bin", "--raw-dtype", "uint8", "--raw-shape", "-1")
+    assert "Content-Encoding: gzip" in message
+
+
 def test_redirects_in_a_circle(cli, site):
     assert "redirects more than" in copied(cli, site, "x.npy", lambda *_: Reply(302, {"Location": "/x.npy"}))
 
@@ -253,6 +260,14 @@ def hub(site, monkeypatch):
     with servers.Hub(Path("site").resolve()) as started:
         use_hub(monkeypatch, started)
         yield started
+
+
+def test_a_chunk_that_the_hub_lists_is_never_a_fill_value(cli, hub):
+    shutil.copytree("site/x.zarr", "site/a/b/x.zarr")
+    os.remove("site/a/b/x.zarr/t/c/0/0")
+    assert int(cli("reduce", "hf://a/b/x.zarr:t").out) == VALUES[32:].sum()
+    hub.storage.fault = for_path("c/1/0", status(404))
+    assert "lists it, but answers 404" in cli.fails("reduce", "hf://a/b/x.zarr:t")
 
 
 def test_a_link_that_expires_is_asked_for_again(cli, hub):

@@ -122,6 +122,9 @@ class Repository(Site):
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
         return {"Authorization": f"Bearer {token}"} if token else {}
 
+    def is_known_to_have(self, key: str) -> bool:
+        return key in (self._sizes or ())
+
     def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
         if self._sizes is None:
             return None

@@ -64,6 +64,9 @@ class Site(ABC):
         """None if the site cannot list. A deep listing has the files of all levels, and no folders."""
         return None
 
+    def is_known_to_have(self, key: str) -> bool:
+        return False
+
     def corrected(self, url: str, reply: "BaseHTTPResponse") -> str | None:
         """The URL to ask instead, if a refusal has told the site how to ask better."""
         return None

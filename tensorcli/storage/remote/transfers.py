@@ -71,6 +71,15 @@ def _version(reply: BaseHTTPResponse, size: int) -> Version:
     return Version(size, tag or None, _time(reply, "Last-Modified"))
 
 
+def _require_plain(label: str, reply: BaseHTTPResponse) -> None:
+    """A raw file has no signature, so its compressed bytes would pass for its values."""
+    if found := re.search("gzip|deflate|zstd|compress|br", reply.headers.get("Content-Encoding", "").lower()):
+        raise TransferError(
+            f"{label}: the server sends it only compressed (Content-Encoding: {found[0]})",
+            "Download it first, as with: curl --compressed -O",
+        )
+
+
 def _is_part(reply: BaseHTTPResponse) -> bool:
     # rclone's S3 server sends a range with the status 200.
     return reply.status == 206 or (reply.status == 200 and "Content-Range" in reply.headers)
@@ -134,6 +143,9 @@ def _download(session: Session, site: Site, key: str, reply: BaseHTTPResponse, s
 
 def _opened_by(session: Session, site: Site, key: str, reply: BaseHTTPResponse, count: int) -> Opened:
     if reply.status == 404:
+        if site.is_known_to_have(key):
+            # A chunk would otherwise read as fill values.
+            raise PassingError("the server lists it, but answers 404 Not Found")
         return Opened(None)
     if reply.status == 416:
         raise PassingError("the server refuses a range that was not asked for")
@@ -146,6 +158,7 @@ def _opened_by(session: Session, site: Site, key: str, reply: BaseHTTPResponse, 
         size = len(head := _read(session, reply, count + 1))
     if site.sends_pages and "html" in reply.headers.get("Content-Type", "") and _WEB_PAGE.match(head):
         return Opened(None, is_web_page=True)
+    _require_plain(site.label(key), reply)
     if not is_part and size > count:
         copy = _download(session, site, key, reply, head)
         return Opened(_version(reply, copy.size), copy=copy)
@@ -192,6 +205,7 @@ def fetch_range(
                 count = size = reply.length_remaining or version.size
             if not version.agrees_with(_version(reply, size)):
                 raise changed(label)
+            _require_plain(label, reply)
             if offset and not _is_part(reply):
                 raise PassingError("the server has stopped serving ranges")
             if _read_into(session, reply, buffer[:count]) < min(count, len(buffer)):
