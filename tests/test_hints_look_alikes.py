@@ -51,3 +51,21 @@ def test_an_fft_with_another_normalization(cli, dtype):
     assert (hint["kind"], hint["factor"], hint["offset"]) == ("scaled", pytest.approx(0.02), 0)
     confirm(cli, hint)
     assert not hints(cli, actual.conj(), expected)
+
+
+@pytest.mark.parametrize("fault", [lambda values: values * 2, lambda values: values + 3, np.ndarray.byteswap])
+@pytest.mark.parametrize("spared", [0, 7, 15])
+def test_a_sample_includes_a_slice_that_passes(cli, fault, spared):
+    expected = seeded("slices").normal(size=(16, 128, 128)).astype("f4")
+    actual = fault(expected)
+    assert hints(cli, actual, expected, "--memory", "8M")[0]["sampled"]
+    actual[spared] = expected[spared]
+    assert not hints(cli, actual, expected, "--memory", "8M")
+
+
+def test_a_factor_must_account_for_the_error_of_the_whole(cli):
+    expected = np.zeros((64, 128, 128), "f4")
+    expected[[2, 9]] = seeded("sparse").normal(size=(2, 128, 128))
+    actual = expected.copy()
+    actual[2] *= 3
+    assert "scaled" not in [hint["kind"] for hint in hints(cli, actual, expected, "--memory", "8M")]

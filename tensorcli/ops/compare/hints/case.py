@@ -6,7 +6,7 @@ so well.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from tensorcli.core.regions import Index, Region, Shape, shape_of, size_of, whol
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Tolerance
-from tensorcli.kernels.differences import Differences, Findings, same_values
+from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, Differences, Findings, same_values
 from tensorcli.kernels.figures import careful_sums
 from tensorcli.kernels.primitives import difference
 from tensorcli.ops.compare.pairs import Pair
@@ -110,11 +110,18 @@ class Case:
 
     @cached_property
     def _places(self) -> list[Index]:
-        """The worst value, the ends of the box that fails, and a few places in that box and anywhere."""
+        """The worst value, the ends of the failing box, a few places in it and anywhere, and right ones."""
         random, everywhere = np.random.default_rng(0), whole(self.shape)
         box = (self.found and self.found.box) or everywhere
         spread = [tuple(span[random.integers(len(span))] for span in part) for part in (everywhere, box) * 3]
-        return [self.focus, *spread, tuple(span[0] for span in box), tuple(span[-1] for span in box)]
+        ends = tuple(span[0] for span in box), tuple(span[-1] for span in box)
+        return [self.focus, *spread, *ends, *self._passing_places()]
+
+    def _passing_places(self) -> Iterator[Index]:
+        """On each axis, an index at which nothing fails. That is where a hint about all values goes wrong."""
+        for axis, hits in enumerate(self.found.hits if self.found else ()):
+            if self.shape[axis] <= LONGEST_RECORDED_AXIS and (clear := ~hits & ((1 << self.shape[axis]) - 1)):
+                yield (*self.focus[:axis], clear.bit_length() - 1, *self.focus[axis + 1 :])
 
     def windows(self, shape: Shape) -> list[Region]:
         """What is tested of ACTUAL, or of a part of it with this shape. No two overlap."""

@@ -156,6 +156,16 @@ def _rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Toler
     return _loosened(case.tolerance, step, step * abs(offset) + times * tiniest)
 
 
+def _suits_all_values(case: Case, factor: float, offset: float, room: Tolerance) -> bool:
+    """The verdict's pass measured the error of every value, and a line predicts how large that is."""
+    if not case.is_sampled or case.found is None or room.ulp or room.min_cosine is not None:
+        return True
+    size, measured = case.found.sums.expected_rms, case.found.sums.figures().rmse or 0.0
+    share = room.rtol + (room.max_rel_l2 or 0) + 1e-9
+    allowed = abs(offset) + room.atol + share * (abs(factor) * size + abs(offset))
+    return not abs(measured - abs(factor - 1) * size) > allowed + 1e-9 * measured
+
+
 def _parts(values: HostArray) -> HostArray:
     return np.stack([values.real, values.imag], axis=-1).ravel()
 
@@ -169,9 +179,10 @@ def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
     dtype = min((values.real.dtype for values in case.sample), key=lambda each: each.itemsize)
     lines = _fitted_lines(_parts(actual[finite]), _parts(expected[finite])) if finite.any() else ()
     for factor in dict.fromkeys(factor for factor, offset in lines if not offset and factor not in (0, 1)):
-        if case.explains(
-            case.sample[0], factor * expected, case.sample, 8, _rounding_room(case, dtype, 0, 2)
-        ):
+        room = _rounding_room(case, dtype, 0, 2)
+        if not _suits_all_values(case, factor, 0, room):
+            continue
+        if case.explains(case.sample[0], factor * expected, case.sample, 8, room):
             room, expression = _rounding_room(case, dtype, 0, 4), ["--expr", f"x * {factor!r}"]
             command = diff_command(case.pair, tolerance=room, transform=expression)
             yield case.hint(
@@ -193,6 +204,8 @@ def scaled_hints(case: Case) -> Iterator[Hint]:
         if not (factor and math.isfinite(factor + offset)):
             continue
         choices, room = 8 * ((factor != 1) + (offset != 0)), _rounding_room(case, dtype, offset, 2)
+        if not _suits_all_values(case, factor, offset, room):
+            continue
         if case.explains(case.sample[0], factor * real[1] + offset, case.sample, choices, room):
             words = [f"times {factor:.7g}"] * (factor != 1)
             words += [f"{'plus' if offset > 0 else 'minus'} {abs(offset):.7g}"] * (offset != 0)
