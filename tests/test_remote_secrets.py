@@ -82,6 +82,7 @@ def test_no_output_has_a_secret(cli, site, fault):
         ("copy", "local.npy", one),
         ("reduce", "local.npy", f"--scale={one}"),
         ("print", one, one),
+        ("transform", f"x={one}", "--expr", "x"),
         ("diff", "local.npy", "local.npy", "--rename", f"@{one}"),
     ]
     for words in lines:

@@ -19,7 +19,7 @@ _HTTP = re.compile(
     r"(https?://)(?:([^/?#]*)@)?(\[[^]/]*\](?::[0-9]*)?|[^/?#:@]*(?::[0-9]*)?)(?=[/?#]|$)", re.I
 )
 # What may stand before an address in a word of a command line.
-_OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?([0-9]+=)?@?")
+_OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?(\w+=)?@?")
 # What was meant as a URL: of any scheme, after stray characters, or with the one slash that a Path keeps.
 _URL_LIKE = re.compile(r"[\s\"'<]*(?:(https?):/+|([a-z][a-z0-9+-]+)://)", re.I)
 _PASSWORD = re.compile(r"[^/]*:[^/]*@")

@@ -5,7 +5,7 @@ from rich.style import Style
 STRONG = Style(bold=True)
 FAINT = Style(dim=True)
 ACCENT = Style(color="cyan")
-GROUP = Style(color="blue", bold=True)
+GROUP = Style(color="bright_blue", bold=True)
 GOOD = Style(color="green", bold=True)
 WARN = Style(color="yellow")
 BAD = Style(color="red", bold=True)
