@@ -1,4 +1,4 @@
-"""A real checkpoint: the model.safetensors of sentence-transformers/all-MiniLM-L6-v2, or any in float32."""
+"""A published checkpoint in float32."""
 
 import os
 
@@ -8,13 +8,15 @@ from safetensors.numpy import load_file
 
 from tests.format_samples import assert_all_same, listing
 
+pytestmark = pytest.mark.skipif(
+    os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="it downloads a model"
+)
+
 
 @pytest.fixture
 def checkpoint():
-    path = os.environ.get("TENSORCLI_REFERENCE_CHECKPOINT")
-    if not path:
-        pytest.skip("TENSORCLI_REFERENCE_CHECKPOINT is not set")
-    return path
+    hub = pytest.importorskip("huggingface_hub")
+    return hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
 
 
 def test_statistics_agree_with_numpy(cli, checkpoint):

@@ -155,6 +155,10 @@ class Command(TyperCommand):
                     )
                     formatter.write("".join(f"  {line}\n" for line in lines))
 
+    def get_help_option_names(self, ctx: Any) -> list[str]:
+        # Typer's come from a set, so completion would offer them in another order each time.
+        return sorted(super().get_help_option_names(ctx))
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta[HELP_ALL] = HELP_ALL in args
         return super().parse_args(ctx, args)
