@@ -6,6 +6,7 @@ import shlex
 from fractions import Fraction
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from safetensors.numpy import save_file
 
 from tests.matrix import seeded
 from tests.test_diff import compare
+from tests.test_faults_damage import flip
 
 FIGURES = ("rel_l2", "rmse", "mean_error", "cosine", "sqnr_db")
 
@@ -253,3 +255,24 @@ def test_the_table_finds_a_bug_in_a_published_model(cli):
         torch.save({"embeddings": embedded, **{f"layer{at}": out for at, out in enumerate(layers)}}, path)
     rows = cli("diff", "port.pt", "right.pt", "--any-dtype", "--table", code=1).out.splitlines()
     assert [row.split()[1] for row in rows if "← leap" in row] == ["layer3"]
+
+
+@pytest.mark.parametrize("words", [["--max-rel-l2", 0.01], ["--table", "--atol", 0.003]])
+def test_a_model_has_the_verdicts_that_its_tensors_have_alone(cli, words):
+    random = seeded()
+    expected = {f"t{number}": random.normal(size=(130, 130)).astype("f4") for number in range(40)}
+    actual = {name: x + random.normal(0, 0.001, x.shape).astype("f4") for name, x in expected.items()}
+    actual |= {"t3": expected["t3"], "t5": actual["t5"][1:], "t7": actual["t7"].astype("f8")}
+    actual["t9"][4, 4] = np.nan
+    for path, tensors in (("a.h5", actual), ("e.h5", expected)):
+        with h5py.File(path, "w") as file:
+            for name, x in tensors.items():
+                file.create_dataset(name, data=x, chunks=x.shape, fletcher32=True)
+            damaged = file["t11"].id.get_chunk_info(0).byte_offset
+    flip("e.h5", damaged)
+    words = [*words, "--no-hints", "--json"]
+    together = cli("diff", "a.h5", "e.h5", *words, code=2).json["tensors"]
+    alone = [cli("diff", f"a.h5:{name}", f"e.h5:{name}", *words, code=None).json for name in expected]
+    assert together == [report["tensors"][0] for report in alone]
+    statuses = [together[number]["status"] for number in (3, 5, 7, 9, 11)]
+    assert statuses == ["equal", "shape", "dtype", "different", "unreadable"]

@@ -14,8 +14,6 @@ from tensorcli.kernels.statistics import real_values
 
 # Up to this many edges, comparing every value with each costs less than sorting the values.
 _FEW_EDGES = 40
-# So many bytes of values stay in the processor's nearer cache from one comparison to the next.
-_PIECE_BYTES = 1 << 19
 
 
 def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
@@ -77,15 +75,11 @@ class CountsBelow(Reducer[Array]):
             return self._on_device(backend, values.astype(FLOAT64, copy=False))
         if values.itemsize == 8:
             values = values.astype(FLOAT64, copy=False)
-        edges, step = _rounded_up(self.edges, values.dtype), _PIECE_BYTES // values.itemsize
+        edges = _rounded_up(self.edges, values.dtype)
         if len(edges) > _FEW_EDGES:
             # The stable sort of small integers is a radix sort.
             return np.sort(values, stable=values.itemsize <= 2).searchsorted(edges).astype(INT64)
-        counts = np.zeros(len(edges), INT64)
-        for start in range(0, values.size, step):
-            piece = values[start : start + step]
-            counts += [np.count_nonzero(piece < edge) for edge in edges]
-        return counts
+        return np.array([np.count_nonzero(values < edge) for edge in edges], INT64)
 
     def merge(self, backend: Backend, first: Array, second: Array) -> Array:
         return first + second

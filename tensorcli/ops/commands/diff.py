@@ -1,7 +1,9 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
 
 from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
@@ -23,6 +25,8 @@ from tensorcli.storage.locations import is_stream
 
 # So many failing tensors get their hints and their grid.
 EXPLAINED = 5
+# So many pairs are opened and measured at once.
+_AHEAD = 32
 # Told of each pair of tensors once their values are compared.
 Watch = Callable[[Comparison, Pair], None]
 
@@ -86,6 +90,7 @@ class Differ(Walk[Comparison]):
         self.comparer = Comparer(work.engine)
         # How many tensors failed in a way that might be explained.
         self.explainable = 0
+        self._opened_ahead: dict[str, Pair] = {}
 
     def open(self, *sides: Selected) -> list[Input]:
         """Text is read in the other side's type where its values fit, so that 0.1 equals float32's 0.1."""
@@ -97,6 +102,30 @@ class Differ(Walk[Comparison]):
                     sides[at]._replace(node=text.node.read_as(other.buffer.dtype) or text.node)
                 )
         return inputs
+
+    def _pair(self, actual: Selected, expected: Selected) -> Pair:
+        left, right = self.open(actual, expected)
+        return paired(self.work.engine, left, right, self.options)
+
+    def _look_ahead(self, rows: list[Row]) -> None:
+        for name, (actual, expected) in rows:
+            if actual and expected and all(isinstance(side.node, TensorNode) for side in (actual, expected)):
+                # The error comes again in the row's own turn.
+                with suppress(TensorError):
+                    self._opened_ahead[name] = self._pair(actual, expected)
+        self.comparer.measure_ahead(self._opened_ahead)
+
+    def over(self, rows: Iterable[Row]) -> list[Comparison]:
+        comparisons, rest = [], iter(rows)
+        # A pair that is reshaped may wait in scratch, so only one of those is opened at a time.
+        may_reshape = self.options.squeeze or any(lining.reshape for lining in self.options.linings)
+        for row in rest:
+            coming, self._opened_ahead = [row], {}
+            if self.comparer.expects_to_measure(self.options) and not may_reshape:
+                coming += islice(rest, _AHEAD - 1)
+                self._look_ahead(coming)
+            comparisons += super().over(coming)
+        return comparisons
 
     def _explained(self, result: Comparison, pair: Pair, found: Findings | None) -> Comparison:
         sizes = {math.prod(form.shape or ()) for form in result.forms if form}
@@ -129,8 +158,7 @@ class Differ(Walk[Comparison]):
                 )
                 wrong_type = first.type_name != second.type_name and not self.options.any_dtype
                 return with_forms(result, first, second, wrong_type=wrong_type)
-            left, right = self.open(actual, expected)
-            pair = paired(self.work.engine, left, right, self.options)
+            pair = self._opened_ahead.pop(result.name, None) or self._pair(actual, expected)
             compared, found = self.comparer.compare(result.name, pair)
             if self.watch is not None:
                 self.watch(compared, pair)

@@ -1,5 +1,7 @@
 """Comparing two opened tensors."""
 
+from collections.abc import Mapping
+
 from tensorcli.core.dtypes import (
     DType,
     component,
@@ -9,6 +11,7 @@ from tensorcli.core.dtypes import (
     may_be_narrow_float,
     require_number,
 )
+from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import label_conflict
 from tensorcli.core.floats import float_format
 from tensorcli.engines.base import Engine
@@ -17,6 +20,7 @@ from tensorcli.kernels.differences import Differences, Findings
 from tensorcli.kernels.figures import Figures
 from tensorcli.ops.compare.pairs import DiffOptions as DiffOptions
 from tensorcli.ops.compare.pairs import Pair, paired
+from tensorcli.ops.execute.batches import SMALL_TENSOR, fold_each
 from tensorcli.ops.execute.passes import fold, partial_states
 from tensorcli.ops.reports.verdicts import Comparison, Form, Spot
 from tensorcli.ops.select.inputs import Input
@@ -60,6 +64,23 @@ class Comparer:
         self.engine = engine
         # The tensors of a file tend to be alike in this, and a quick test that fails is wasted.
         self._last_needed_measuring = False
+        self._measured_ahead: dict[str, Findings | TensorError | None] = {}
+
+    def expects_to_measure(self, options: DiffOptions) -> bool:
+        """Without `_needs_figures`, measuring a pair that the quick test passes would change its report."""
+        return self._last_needed_measuring and _needs_figures(options)
+
+    def measure_ahead(self, pairs: Mapping[str, Pair]) -> None:
+        """The coming pairs, by name, in one sweep: then no worker waits at the end of each."""
+        folds = {
+            name: ([side.values for side in pair.sides], differences(pair))
+            for name, pair in pairs.items()
+            if pair.actual.values.shape == pair.expected.values.shape
+            and pair.actual.values.size >= SMALL_TENSOR
+            and (pair.options.any_dtype or not pair.types_differ)
+        }
+        found = fold_each(self.engine, next(iter(folds), ""), list(folds.values()), computes=False)
+        self._measured_ahead = dict(zip(folds, found, strict=True))
 
     def _prove(self, label: str, pair: Pair) -> Proof:
         """The quick test, which gives up at the first block that it cannot vouch for."""
@@ -100,10 +121,12 @@ class Comparer:
             rounding=_rounding(left.dtype, right.dtype),
             is_void=actual.picks_nothing or expected.picks_nothing,
         )
-        proof = self._prove(name, pair)
-        if proof.passes:
-            return _proved(result, proof, left.dtype, right.dtype), None
-        found = fold(self.engine, name, [left, right], differences(pair), computes=False)
+        if (found := self._measured_ahead.pop(name, None)) is None:
+            if (proof := self._prove(name, pair)).passes:
+                return _proved(result, proof, left.dtype, right.dtype), None
+            found = fold(self.engine, name, [left, right], differences(pair), computes=False)
+        if isinstance(found, TensorError):
+            raise found
         assert found is not None
         self._last_needed_measuring = found.is_unequal if _needs_figures(options) else found.mismatches > 0
         return _measured(result, pair, found), found

@@ -14,15 +14,18 @@ from tensorcli.kernels.fold import Reducer, State
 from tensorcli.ops.execute.passes import batch_size, fold_blocks, fold_grid, read_pass
 
 # Below this many elements, a tensor's time goes to Python, where threads only hinder each other.
-_SMALL_TENSOR = 1 << 14
+SMALL_TENSOR = 1 << 14
+
+# Tensors of one shape, and what is to be made of them together.
+Fold = tuple[Sequence[Tensor], Reducer[State]]
 
 
 class _Stretch(NamedTuple, Generic[State]):
-    """Some blocks of one tensor."""
+    """Some blocks of one fold."""
 
     # Which of the folds it is a part of.
     owner: int
-    tensor: Tensor
+    tensors: Sequence[Tensor]
     reducer: Reducer[State]
     grid: Grid
     numbers: range
@@ -39,12 +42,27 @@ class _Bundle(NamedTuple, Generic[State]):
 Outcome = tuple[int, State | TensorError]
 
 
-def _fold_stretch(backend: Backend, stretch: _Stretch[State]) -> Outcome[State]:
-    owner, tensor, reducer, grid, numbers = stretch
-    try:
-        return owner, fold_blocks([tensor], grid, reducer, backend, numbers)
-    except TensorError as error:
-        return owner, error
+def _fold_stretches(backend: Backend, stretches: Sequence[_Stretch[State]]) -> list[Outcome[State]]:
+    outcomes: list[Outcome[State]] = []
+    for owner, tensors, reducer, grid, numbers in stretches:
+        try:
+            outcomes.append((owner, fold_blocks(tensors, grid, reducer, backend, numbers)))
+        except TensorError as error:
+            outcomes.append((owner, error))
+    return outcomes
+
+
+def _tasks(engine: Engine, stretches: Sequence[_Stretch[State]]) -> list[list[_Stretch[State]]]:
+    """Short stretches share a task, since every task wakes the thread that waits for it."""
+    most = batch_size(engine, sum(len(stretch.numbers) for stretch in stretches) // engine.workers)
+    tasks: list[list[_Stretch[State]]] = []
+    blocks = most
+    for stretch in stretches:
+        if (blocks := blocks + len(stretch.numbers)) > most:
+            tasks.append([])
+            blocks = len(stretch.numbers)
+        tasks[-1].append(stretch)
+    return tasks
 
 
 def _fold_bundles(backend: Backend, bundles: Sequence[_Bundle[State]]) -> list[Outcome[State]]:
@@ -64,52 +82,57 @@ def _fold_bundles(backend: Backend, bundles: Sequence[_Bundle[State]]) -> list[O
     return outcomes
 
 
-def _sweep(label: str, tensors: Sequence[Tensor], tasks: int, elements: int) -> Pass:
-    """A task holds `elements` of one kind of tensor at a time, not of each."""
-    sweep, sizes = read_pass(label, tensors, tasks, elements), [tensor.element_bytes for tensor in tensors]
+def _sweep(label: str, groups: Sequence[Sequence[Tensor]], tasks: int, elements: int) -> Pass:
+    """A task holds `elements` of one group of tensors at a time, not of each."""
+    sweep = read_pass(label, [tensor for group in groups for tensor in group], tasks, elements)
+    sizes = [sum(tensor.element_bytes for tensor in group) for group in groups]
     return sweep._replace(task_bytes=sweep.task_bytes - 2 * elements * (sum(sizes) - max(sizes)))
 
 
 def _outcomes(
-    engine: Engine, label: str, folds: Sequence[tuple[Tensor, Reducer[State]]]
+    engine: Engine, label: str, folds: Sequence[Fold[State]], computes: bool
 ) -> Iterator[Outcome[State]]:
-    alike: dict[tuple[Reducer[State], Shape, Grain, int], list[int]] = {}
-    for owner, (tensor, reducer) in enumerate(folds):
-        alike.setdefault((reducer, tensor.shape, tensor.grain, tensor.element_bytes), []).append(owner)
+    alike: dict[tuple[Reducer[State], *tuple[tuple[Shape, Grain, int], ...]], list[int]] = {}
+    for owner, (tensors, reducer) in enumerate(folds):
+        forms = [(tensor.shape, tensor.grain, tensor.element_bytes) for tensor in tensors]
+        alike.setdefault((reducer, *forms), []).append(owner)
     bundles: list[_Bundle[State]] = []
     stretches: list[_Stretch[State]] = []
     for owners in alike.values():
-        first, reducer = folds[owners[0]]
-        grid = fold_grid(engine, [first], reducer)
-        if len(grid) == 1 and first.size < _SMALL_TENSOR:
-            for part in split_range(len(owners), max(1, engine.host_elements // 4 // first.size)):
+        tensors, reducer = folds[owners[0]]
+        grid = fold_grid(engine, tensors, reducer, computes=computes)
+        if len(tensors) == len(grid) == 1 and tensors[0].size < SMALL_TENSOR:
+            for part in split_range(len(owners), max(1, engine.host_elements // 4 // tensors[0].size)):
                 some = owners[part.start : part.stop]
-                bundles.append(_Bundle(some, [folds[owner][0] for owner in some], reducer))
+                bundles.append(_Bundle(some, [folds[owner][0][0] for owner in some], reducer))
         else:
             parts = list(split_range(len(grid), batch_size(engine, len(grid))))
             stretches += [_Stretch(owner, *folds[owner], grid, part) for owner in owners for part in parts]
     if bundles:
-        tensors = [tensor for bundle in bundles for tensor in bundle.tensors]
+        groups = [folds[owner][0] for bundle in bundles for owner in bundle.owners]
         elements = max(len(bundle.tensors) * bundle.tensors[0].size for bundle in bundles)
-        for outcomes in engine.map(_fold_bundles, [bundles], _sweep(label, tensors, 1, elements)):
+        sweep = _sweep(label, groups, 1, elements)._replace(computes=computes)
+        for outcomes in engine.map(_fold_bundles, [bundles], sweep):
             yield from outcomes
     if stretches:
         # Distant files are fetched ahead in the order of their tensors.
         stretches.sort(key=lambda stretch: stretch.owner)
-        tensors = list({stretch.owner: stretch.tensor for stretch in stretches}.values())
-        elements = max(stretch.grid.block_elements for stretch in stretches)
-        yield from engine.map(_fold_stretch, stretches, _sweep(label, tensors, len(stretches), elements))
+        groups = list({stretch.owner: stretch.tensors for stretch in stretches}.values())
+        tasks, elements = _tasks(engine, stretches), max(each.grid.block_elements for each in stretches)
+        sweep = _sweep(label, groups, len(tasks), elements)._replace(computes=computes)
+        for outcomes in engine.map(_fold_stretches, tasks, sweep):
+            yield from outcomes
 
 
 def fold_each(
-    engine: Engine, label: str, folds: Sequence[tuple[Tensor, Reducer[State]]]
+    engine: Engine, label: str, folds: Sequence[Fold[State]], *, computes: bool = True
 ) -> list[State | TensorError | None]:
-    """For each tensor, what `fold` gives to the bit, or the error that reading it met.
+    """For each, what `fold` gives to the bit, or the error that reading it met.
 
     Small tensors that have the very same reducer are computed together.
     """
     states: list[State | TensorError | None] = [None] * len(folds)
-    for owner, state in _outcomes(engine, label, folds):
+    for owner, state in _outcomes(engine, label, folds, computes):
         before = states[owner]
         if before is None or (isinstance(state, TensorError) and not isinstance(before, TensorError)):
             states[owner] = state

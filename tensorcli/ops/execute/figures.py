@@ -45,7 +45,7 @@ def _edges(
         at: Spacing.of(spread, float(each.low), float(each.high), np.inf) for at, (_, each) in wanted.items()
     }
     through_zero = [at for at, (low, high, floor) in spacings.items() if floor and low <= 0 <= high]
-    folds = [(tensors[at], Tiniest(tensors[at].dtype)) for at in through_zero]
+    folds = [([tensors[at]], Tiniest(tensors[at].dtype)) for at in through_zero]
     for at, tiniest in zip(through_zero, fold_each(engine, "measuring", folds), strict=True):
         if isinstance(tiniest, TensorError):
             found[at] = tiniest
@@ -74,7 +74,7 @@ def _add_histograms(
         with np.errstate(over="ignore"):
             cuts = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
         first, last = cuts.searchsorted([float(moments.low), float(moments.high)], "right")
-        folds.append((tensors[at], CountsBelow(tensors[at].dtype, cuts[first:last])))
+        folds.append(([tensors[at]], CountsBelow(tensors[at].dtype, cuts[first:last])))
         before.append(first)
     for at, first, below in zip(wanted, before, fold_each(engine, "binning", folds), strict=True):
         figures, moments, edges = wanted[at]
@@ -118,7 +118,7 @@ def measure(
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
     reducer_of = cache(partial(Statistics, with_spread=with_spread))
-    folds = [(tensor, reducer_of(tensor.dtype)) for tensor in tensors]
+    folds = [([tensor], reducer_of(tensor.dtype)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:
