@@ -22,6 +22,8 @@ from measure import ENVIRONMENT
 
 FIRST_SCREEN, KEY, MEBIBYTES = 1.5, 0.1, 200
 COLUMNS, LINES = 160, 50
+# The quickest start counts.
+STARTS = 3
 _CODES = re.compile(rb"\x1b\[[0-9;?<>$]*[a-zA-Z]")
 _DOWN, _RIGHT, _PAGE_DOWN = "\x1b[B", "\x1b[C", "\x1b[6~"
 # A slice is 64 MiB, and one NaN lies at the very end.
@@ -95,8 +97,13 @@ class Viewer:
 
 
 def measure(name, steps, slow_steps):
-    viewer = Viewer(name)
-    screen, values = viewer.wait_for("q quit"), viewer.wait_for("0] = ")
+    viewer, starts = None, []
+    for _ in range(STARTS):
+        if viewer:
+            viewer.quit()
+        viewer = Viewer(name)
+        starts.append((viewer.wait_for("q quit"), viewer.wait_for("0] = ")))
+    screen, values = map(min, zip(*starts, strict=True))
     keys = [viewer.answer(key, text) for key, text in steps]
     slow = "; ".join(f"{what} {viewer.answer(key, text):.2f} s" for what, key, text in slow_steps)
     memory = viewer.quit()

@@ -77,6 +77,14 @@ def test_a_listing_takes_few_round_trips(cli, web, name):
     assert web.round_trips <= 4 and web.bytes_sent < MIB // 2
 
 
+def test_the_names_of_an_hdf5_group_are_fetched_together(cli, web):
+    with h5py.File("site/m.h5", "w") as file:
+        file.update(tensors(120, 64 << 10))
+    web.quiet = 0.1
+    assert len(cli.json("inspect", f"{web.url}/m.h5")["tensors"]) == 120
+    assert web.round_trips <= 12
+
+
 def test_tensors_are_fetched_ahead_of_their_turn(cli, web):
     save_file(tensors(40, 128 << 10), "site/m.safetensors")
     web.quiet = 0.1

@@ -89,6 +89,11 @@ def _largest(first: Any, second: Any) -> Any:
     return second if first is None else first if second is None else max(first, second)
 
 
+def _largest_number(ratios: HostArray) -> float:
+    """`max` is several times as quick as `fmax`, which only the NaN of 0 / 0 calls for."""
+    return float(largest if not np.isnan(largest := ratios.max()) else np.fmax.reduce(ratios, initial=0.0))
+
+
 def _take_worst(errors: HostArray) -> tuple[int, float | None]:
     """The position and size of the largest error, which is then struck out."""
     position = int(errors.argmax())
@@ -120,7 +125,7 @@ class Differences(Reducer[Findings]):
         self.tolerance = tolerance if tolerance.judges_values else tolerance._replace(atol=math.inf)
         self.numbers = is_number(actual) and is_number(expected)
         self.integers = self.numbers and not (is_inexact(actual) or is_inexact(expected))
-        self.shrink = 4 if tolerance.judges_values else 1
+        self.shrink = 2 if tolerance.judges_values else 1
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
         actual, expected = (
@@ -183,7 +188,8 @@ class Differences(Reducer[Findings]):
         rtol, atol, ulp = self.tolerance[:3]
         wide = np.result_type(actual, expected, FLOAT64)
         e = expected.astype(wide, copy=False)
-        errors, sizes = np.abs(difference(np, actual, e if summed else expected, wide)), np.abs(e)
+        errors, sizes = difference(np, actual, e if summed else expected, wide), np.abs(e)
+        errors = np.abs(errors, out=None if is_complex(wide) else errors)
         allowed = atol + rtol * sizes if rtol else np.float64(atol)
         passing = errors <= allowed
         largest: int | float = summed.largest if summed else float(errors.max())
@@ -209,7 +215,7 @@ class Differences(Reducer[Findings]):
             findings = Findings(
                 bool(largest or errors.any()),
                 max_abs=int(largest) if self.integers else largest,
-                max_rel=float(np.fmax.reduce(errors / sizes, initial=0.0)),
+                max_rel=_largest_number(np.divide(errors, sizes, out=sizes)),
                 max_ulp=most_steps,
                 sums=summed.sums if summed else careful_sums(actual, expected),
             )

@@ -37,12 +37,18 @@ def _steps_within_range(actual: HostArray, expected: HostArray, dtype: DType) ->
 
 
 def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostArray:
+    if actual.dtype == expected.dtype == dtype:
+        start, end = (values.view(f"i{dtype.itemsize}") for values in (actual, expected))
+        if (apart := start ^ end).min() >= 0:
+            # On one side of zero, the bits themselves count the steps.
+            np.subtract(start, end, out=apart)
+            return np.asarray(np.abs(apart, out=apart).view(f"u{dtype.itemsize}"))
     is_narrower = dtype.itemsize < expected.dtype.itemsize <= 8 and expected.dtype.kind == "f"
     if is_narrower and float(np.abs(expected).max()) <= float_format(dtype).largest:
         # Many times quicker than rounding EXPECTED. What vanished below the first rung is still one step.
         return np.asarray(np.maximum(_steps_within_range(actual, expected, dtype), actual != expected))
     nearest = HOST.narrow(expected, dtype)
-    start, end = (Order(dtype).keys(HOST, block)[0] for block in (HOST.narrow(actual, dtype), nearest))
+    start, end = (Order(dtype).keys_and_nans(HOST, each)[0] for each in (HOST.narrow(actual, dtype), nearest))
     distances = np.maximum(start, end) - np.minimum(start, end)
     steps: HostArray = distances.view(f"u{distances.itemsize}").astype(np.uint64, copy=False)
     if expected.dtype != dtype:
@@ -56,7 +62,7 @@ def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostAr
 def count_steps(
     actual: HostArray, expected: HostArray, errors: HostArray, dtype: DType, step: float | None
 ) -> HostArray:
-    """Of finite, widened values, as uint64 or floats. `step` is a quantized type's even distance."""
+    """Of finite, widened values, unsigned or as floats. `step` is a quantized type's even distance."""
     if step is not None:
         # Real values are rounded, so a whole number of steps may come out a hair over.
         return np.asarray(np.ceil(errors / step * (1 - 1e-9)))

@@ -19,6 +19,7 @@ from tensorcli.formats.base import InUseError, ReadOptions
 from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import DAMAGE_HINT, LIBRARY_ERRORS, Id, failing_as, reason
 from tensorcli.formats.hdf5.paths import Paths
+from tensorcli.formats.hdf5.read.distant import ForeseeingStream
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile, find_local
 from tensorcli.storage.source import ByteSource
@@ -57,7 +58,7 @@ def _library_always_locks() -> bool:
     return os.environ.get("HDF5_USE_FILE_LOCKING") in ("TRUE", "1", "BEST_EFFORT")
 
 
-def _open_stream(name: bytes, stream: IO[bytes]) -> Id:
+def _open_stream(name: bytes, stream: IO[bytes] | io.RawIOBase) -> Id:
     access = _frugal_access()
     access.set_fileobj_driver(h5fd.fileobj_driver, stream)
     return h5f.open(name, h5f.ACC_RDONLY, access)
@@ -155,6 +156,8 @@ class InputFile:
     def _open(self) -> Id:
         path = os.fsencode(self.path)
         # The driver for file objects knows no locks.
+        if self.source.is_distant:
+            return _open_stream(path, ForeseeingStream(self.source))
         if not self.is_local or (_library_always_locks() and not self.options.lock):
             return _open_stream(path, self.source.stream())
         try:
