@@ -1,4 +1,4 @@
-"""What Linux's /proc/cpuinfo says of some processors, with most lines and flags left out."""
+"""What Linux's /proc/cpuinfo says of some processors. One is a recording; the rest are outlines."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ def _x86(vendor, family, model, flags):
 
 DESCRIPTIONS = {
     "Zen 3": _x86("AuthenticAMD", 25, 1, _AVX2),
-    "Zen 4": _x86("AuthenticAMD", 25, 17, _AVX512),
+    "Zen 4": Path(__file__).with_name("zen4_cpuinfo.txt").read_text(),
     "Zen 4 desktop": _x86("AuthenticAMD", 25, 97, _AVX512),
     "Zen 5": _x86("AuthenticAMD", 26, 2, _AVX512),
     "Sapphire Rapids": _x86("GenuineIntel", 6, 143, _AVX512),
