@@ -1,6 +1,7 @@
 """HDF5 datatypes as NumPy types, and back."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import h5py
@@ -254,12 +255,20 @@ def no_form(element: Element) -> str:
     return f"NumPy has no form for its type, {element.name}"
 
 
+@cache
+def _number_type(code: str) -> Id:
+    """Made once, as a model has thousands of tensors of one type. Nothing may change it."""
+    return h5t.py_create(np.dtype(code), logical=True)
+
+
 def stored_type(dtype: DType) -> Id | None:
     """The HDF5 type to store a NumPy type as, if there is one. Unicode becomes variable-length UTF-8."""
     if dtype.type.__name__ in _NARROW_FLOATS:
         return _narrow_float(dtype.type.__name__)
     if is_extension_float(dtype):
         return stored_type(float_as_record(dtype))
+    if dtype.kind in "iuf" and not dtype.metadata:
+        return _number_type(dtype.str)
     if dtype.subdtype is not None:
         base = stored_type(dtype.base)
         return h5t.array_create(base, dtype.shape) if base is not None and dtype.itemsize else None

@@ -78,7 +78,7 @@ def _takes_as_is(spec: TensorSpec, origin: Hdf5Tensor) -> bool:
     if origin.lies_outside or origin.element.has_references or origin.shape != origin.stored_shape:
         return False
     # The library's copy of a variable-length fill value still points into the old file.
-    if origin.has_fill_value and origin.element.dtype.hasobject:
+    if origin.element.dtype.hasobject and origin.has_fill_value:
         return False
     if not all(step.is_lossless for step in origin.pipeline):
         return True

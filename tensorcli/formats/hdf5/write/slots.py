@@ -19,7 +19,7 @@ from tensorcli.formats.hdf5.library import Id
 from tensorcli.formats.hdf5.read.sources import MAX_INDEXED, ChunkedSource
 from tensorcli.formats.hdf5.transfer import read_region, write_region
 from tensorcli.formats.hdf5.types import codec
-from tensorcli.formats.hdf5.types.elements import describe
+from tensorcli.formats.hdf5.types.elements import Element, describe
 from tensorcli.formats.hdf5.types.filters import Pipeline, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Relink, to_library
 from tensorcli.formats.hdf5.write.draft import Draft
@@ -175,9 +175,8 @@ class DatasetSlot(Slot):
         return True
 
 
-def stretch_slot(draft: Draft, dataset: Id) -> FileSlot:
+def stretch_slot(draft: Draft, dataset: Id, element: Element) -> FileSlot:
     """For a contiguous dataset of a plain type that has its place in the file."""
-    element = describe(dataset.get_type())
     array = WritableArray(draft.data, dataset.get_offset(), dataset.shape + element.axes, element.dtype)
     draft.reserve(array.offset, array.nbytes)
     return FileSlot(array)

@@ -281,8 +281,8 @@ class Writer(FileSink):
             is_special = self._is_matlab and spec.dtype.kind == "c"
             stored = matlab_variables.complex_type(spec.dtype) if is_special else stored_type(spec.dtype)
         dataset = create_dataset(group, last, spec, plan, stored, links)
-        if plan.chunks is None and plan.size and describe(stored).plain:
-            return dataset, stretch_slot(self._draft, dataset)
+        if plan.chunks is None and plan.size and (element := describe(stored)).plain:
+            return dataset, stretch_slot(self._draft, dataset, element)
         is_sparse = origin is not None and is_partly_written(origin)
         postpone = self._metadata.postpone
         return dataset, DatasetSlot(
@@ -330,7 +330,7 @@ class Writer(FileSink):
                 dataset.set_extent(node.shape[: dataset.rank])
             slot: Slot
             if node.offset is not None:
-                slot = stretch_slot(self._draft, dataset)
+                slot = stretch_slot(self._draft, dataset, node.element)
             else:
                 postpone = self._metadata.postpone
                 slot = DatasetSlot(
