@@ -262,12 +262,16 @@ def hub(site, monkeypatch):
         yield started
 
 
-def test_a_chunk_that_the_hub_lists_is_never_a_fill_value(cli, hub):
+@pytest.mark.parametrize("engine", ["cpu", "dask"])
+def test_a_chunk_that_the_hub_lists_is_never_a_fill_value(cli, hub, engine):
+    if engine == "dask":
+        pytest.importorskip("distributed")
     shutil.copytree("site/x.zarr", "site/a/b/x.zarr")
     os.remove("site/a/b/x.zarr/t/c/0/0")
-    assert int(cli("reduce", "hf://a/b/x.zarr:t").out) == VALUES[32:].sum()
+    words = ("reduce", "hf://a/b/x.zarr:t", "--engine", engine, "--threads", "1")
+    assert int(cli(*words).out) == VALUES[32:].sum()
     hub.storage.fault = for_path("c/1/0", status(404))
-    assert "lists it, but answers 404" in cli.fails("reduce", "hf://a/b/x.zarr:t")
+    assert "lists it, but answers 404" in cli.fails(*words)
 
 
 def test_a_link_that_expires_is_asked_for_again(cli, hub):

@@ -3,6 +3,8 @@
 import re
 import socket
 import ssl
+import zlib
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -77,6 +79,11 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
     return PassingError(f"the hub gives no usable answer ({type(error).__name__})")
 
 
+@lru_cache(maxsize=4)
+def _unpacked(paths: bytes) -> frozenset[str]:
+    return frozenset(zlib.decompress(paths).decode().split("\0"))
+
+
 class Repository(Site):
     """It stays at the commit that its revision meant at first, so all its files are of one moment."""
 
@@ -107,9 +114,13 @@ class Repository(Site):
             file.rfilename: file.size for file in found.siblings or ()
         }
 
+    @cached_property
+    def _packed_paths(self) -> bytes:
+        return zlib.compress("\0".join(self._sizes or ()).encode())
+
     def __getstate__(self) -> dict[str, Any]:
-        # A worker only asks for files by name.
-        return {**vars(self), "_sizes": None}
+        # A worker only needs to know which files exist. That goes with each task, so it is kept small.
+        return {**vars(self), "_sizes": None, "_packed_paths": self._packed_paths}
 
     def label(self, key: str) -> str:
         return self.child(self._name.address, key)
@@ -123,7 +134,7 @@ class Repository(Site):
         return {"Authorization": f"Bearer {token}"} if token else {}
 
     def is_known_to_have(self, key: str) -> bool:
-        return key in (self._sizes or ())
+        return key in (_unpacked(self._packed_paths) if self._sizes is None else self._sizes)
 
     def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
         if self._sizes is None:
