@@ -27,7 +27,9 @@ def save(data, stem, kind="netcdf4", encoding=None):
         # The classic format's unlimited axis must come first in every variable.
         form = "NETCDF4" if kind == "netcdf4" else "NETCDF3_64BIT"
         unlimited = ["time"] * ("time" in data.dims)
-        data.to_netcdf(f"{stem}.nc", format=form, encoding=encoding, unlimited_dims=unlimited)
+        data.to_netcdf(
+            f"{stem}.nc", format=form, engine="netcdf4", encoding=encoding, unlimited_dims=unlimited
+        )
     return f"{stem}.nc"
 
 
