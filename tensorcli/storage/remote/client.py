@@ -129,6 +129,23 @@ def _finish(reply: BaseHTTPResponse) -> bytes:
     return rest
 
 
+def receive_into(reply: BaseHTTPResponse, buffer: memoryview) -> int:
+    """The next bytes of a reply that has not been read in another way. Gives their count, or 0 at its end.
+
+    urllib3's `readinto` makes a copy, which costs a fast download a quarter of its time. So this reads
+    the standard library's reply that it wraps.
+    """
+    try:
+        count: int = reply._fp.readinto(buffer)  # type: ignore[attr-defined]
+    except OSError as error:
+        raise exceptions.ProtocolError from error
+    if reply.length_remaining is not None:
+        reply.length_remaining -= count
+        if not reply.length_remaining:
+            reply.release_conn()
+    return count
+
+
 class Client:
     def __init__(self, connections: int) -> None:
         self.closed = threading.Event()

@@ -12,7 +12,7 @@ from tensorcli.core.disk import SCRATCH_HINT
 from tensorcli.core.errors import TransferError
 from tensorcli.core.notes import note
 from tensorcli.storage.local import LocalFile
-from tensorcli.storage.remote.client import ForbiddenError, IsFolderError, PassingError
+from tensorcli.storage.remote.client import ForbiddenError, IsFolderError, PassingError, receive_into
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Site
 
@@ -96,9 +96,13 @@ def _content_range(reply: BaseHTTPResponse, start: int, most: int) -> tuple[int,
     raise PassingError("the server sends another range than was asked for")
 
 
-def _next_bytes(session: Session, reply: BaseHTTPResponse, most: int = _STEP_BYTES) -> bytes:
+def _require_running(session: Session) -> None:
     if session.client.closed.is_set():
         raise TransferError("the job is over")
+
+
+def _next_bytes(session: Session, reply: BaseHTTPResponse, most: int = _STEP_BYTES) -> bytes:
+    _require_running(session)
     data = reply.read(min(most, _STEP_BYTES))
     session.received(len(data))
     return data
@@ -107,9 +111,12 @@ def _next_bytes(session: Session, reply: BaseHTTPResponse, most: int = _STEP_BYT
 def _read_into(session: Session, reply: BaseHTTPResponse, buffer: memoryview) -> int:
     """How many bytes came. Fewer than fit means that the body is at its end."""
     done = 0
-    while done < len(buffer) and (data := _next_bytes(session, reply, len(buffer) - done)):
-        buffer[done : done + len(data)] = data
-        done += len(data)
+    while done < len(buffer):
+        _require_running(session)
+        if not (count := receive_into(reply, buffer[done : done + _STEP_BYTES])):
+            break
+        session.received(count)
+        done += count
     return done
 
 
