@@ -132,7 +132,7 @@ def _finish(reply: BaseHTTPResponse) -> bytes:
 def receive_into(reply: BaseHTTPResponse, buffer: memoryview) -> int:
     """The next bytes of a reply that has not been read in another way. Gives their count, or 0 at its end.
 
-    urllib3's `readinto` makes a copy, which costs a fast download a quarter of its time. So this reads
+    urllib3's `readinto` makes a copy, which slows a fast download. So this reads
     the standard library's reply that it wraps.
     """
     try:
