@@ -1,7 +1,5 @@
 """Making the dataset that a plan describes."""
 
-import math
-
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
@@ -13,7 +11,6 @@ from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.hdf5.library import Id
 from tensorcli.formats.hdf5.read.nodes import Hdf5Tensor
 from tensorcli.formats.hdf5.read.virtual.mappings import stored_space
-from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.filters import FLETCHER32, require_filters
 from tensorcli.formats.hdf5.write.draft import track_attribute_order
 from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, origin_axes
@@ -73,20 +70,21 @@ def _netcdf_fill(spec: TensorSpec, plan: Plan, dtype: DType) -> HostArray | None
     return fill
 
 
-def create_dataset(group: Id, last: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id) -> Id:
+def create_dataset(
+    group: Id, last: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id, *, is_stretch: bool
+) -> Id:
     assert spec.shape is not None and spec.dtype is not None
     shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]
     creation = _with_fill_value(hdf5_origin(spec), plan, spec.dtype)
     if (fill := _netcdf_fill(spec, plan, spec.dtype)) is not None:
         creation.set_fill_value(fill)
-    # Workers write all of a plain stretch, so it needs a place at once and no filling.
-    is_stretch = plan.chunks is None and describe(stored).plain and math.prod(shape) > 0
     if plan.chunks is not None:
         limits = _max_shape(spec, shape)
         creation.set_chunk(tuple(max(1, min(pair)) for pair in zip(plan.chunks, limits, strict=False)))
         require_filters(plan.pipeline)
         for code, values, _ in plan.pipeline:
             creation.set_filter(code, h5z.FLAG_MANDATORY if code == FLETCHER32 else h5z.FLAG_OPTIONAL, values)
+    # Workers write all of a plain stretch, so it needs a place at once and no filling.
     creation.set_alloc_time(h5d.ALLOC_TIME_EARLY if is_stretch else h5d.ALLOC_TIME_DEFAULT)
     creation.set_fill_time(h5d.FILL_TIME_NEVER if is_stretch else h5d.FILL_TIME_IFSET)
     return h5d.create(

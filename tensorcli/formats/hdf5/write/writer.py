@@ -280,8 +280,10 @@ class Writer(FileSink):
             assert spec.dtype is not None
             is_special = self._is_matlab and spec.dtype.kind == "c"
             stored = matlab_variables.complex_type(spec.dtype) if is_special else stored_type(spec.dtype)
-        dataset = create_dataset(group, last, spec, plan, stored, links)
-        if plan.chunks is None and plan.size and (element := describe(stored)).plain:
+        element = describe(stored)
+        is_stretch = plan.chunks is None and plan.size > 0 and element.plain
+        dataset = create_dataset(group, last, spec, plan, stored, links, is_stretch=is_stretch)
+        if is_stretch:
             return dataset, stretch_slot(self._draft, dataset, element)
         is_sparse = origin is not None and is_partly_written(origin)
         postpone = self._metadata.postpone
