@@ -6,7 +6,7 @@ import sys
 import warnings
 from contextlib import suppress
 
-from tensorcli.cli import signals, stdio
+from tensorcli.cli import process
 from tensorcli.core import interrupts, processor
 
 
@@ -30,9 +30,9 @@ def run() -> None:
     warnings.simplefilter("ignore")
     cancellation = interrupts.Cancellation()
     try:
-        signals.install(cancellation)
+        process.install_signal_handlers(cancellation)
         _suit_numpy_to_the_processor()
-        stdio.install()
+        process.install_streams()
         from tensorcli.cli.app import main
 
         status = main(sys.argv[1:], cancellation)

@@ -73,7 +73,10 @@ class Cli:
         return outcome
 
     def json(self, *arguments, **keywords):
-        return self(*arguments, "--json", **keywords).json
+        """Without the notes, which every answer has."""
+        answer = self(*arguments, "--json", **keywords).json
+        assert isinstance(answer.pop("notes"), list)
+        return answer
 
     def fails(self, *arguments, **keywords):
         """Expects exit 2 and that no file changed; gives the message."""

@@ -88,10 +88,8 @@ def test_it_never_vouches_for_what_it_did_not_see(cli):
     np.save("a.npy", [[1, np.nan]])
     with h5py.File("empty.h5", "w"), h5py.File("links.h5", "w") as file:
         file["ok"], file["near"], file["far"] = [1.0], h5py.SoftLink("ok"), h5py.ExternalLink("bad.h5", "x")
-    assert (
-        cli("check", "links.h5").err
-        == "note: the external link links.h5:far is not followed; name it to read its data\n"
-    )
+    assert "bad.h5 is missing" in cli.fails("check", "links.h5")
+    assert not cli("check", "links.h5", "--exclude", "far").err
     assert "empty.h5 holds no tensor" in cli.fails("check", "links.h5", "empty.h5")
     for words in (["a.npy[5:]"], ["a.npy", "--region", "padding", "--max", 0]):
         assert "no tensor was checked" in cli.fails("check", *words)
@@ -114,7 +112,7 @@ def test_floats_inside_records_and_sequences_are_read(cli):
     found = cli.json("check", "f.h5", code=1)["tensors"]
     firsts = {each["name"]: [failure["first_index"] for failure in each["failures"]] for each in found}
     assert firsts == {"ok": [], "ragged": [[1]], "records": [[2]]}
-    assert "pass over records" in cli("check", "f.h5", "--min", 0).err
+    assert "--field" in cli.fails("check", "f.h5", "--min", 0)
 
 
 def test_what_is_passed_over_is_named_with_the_reason(cli):

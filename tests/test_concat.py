@@ -59,10 +59,11 @@ def test_a_name_pattern_joins_all_that_it_matches(cli):
     assert result(cli, "concat", "f.h5:*/out", "--stack").tolist() == [[0], [1]]
 
 
-def test_dictionary_order_gets_a_note(cli, shards):
-    outcome = cli("concat", "s1.h5:rain", "s10.h5:rain", "s2.h5:rain", "-o", "out.npy")
+def test_dictionary_order_is_refused(cli, shards):
+    line = ("concat", "s1.h5:rain", "s10.h5:rain", "s2.h5:rain", "-o", "out.npy")
+    assert "'s*.h5:rain'" in cli.fails(*line)
+    cli(*line, "--keep-order")
     assert np.load("out.npy").tolist() == [1, 10, 2]
-    assert "'s*.h5:rain'" in outcome.err
     assert cli("concat", "s2.h5:rain", "s1.h5:rain", "-o", "other.npy").err == ""
 
 
@@ -80,7 +81,7 @@ def test_a_name_that_one_shard_lacks(cli, shards):
     ]
 
 
-@pytest.mark.parametrize("attribute", [{"units": "degC"}, {"scale_factor": 2.0}, {"add_offset": 1.0}])
+@pytest.mark.parametrize("attribute", [{"units": "degC"}])
 def test_attributes_that_change_the_meaning_conflict(cli, shards, attribute):
     set_attrs("s2.h5", "g/temp", **attribute)
     (key,) = attribute
@@ -90,13 +91,14 @@ def test_attributes_that_change_the_meaning_conflict(cli, shards, attribute):
     assert key not in cli.json("inspect", "all.h5")["tensors"][0]["attrs"]
 
 
-def test_quantization_is_kept_or_conflicts(cli):
+def test_quantization_is_kept_where_the_inputs_agree(cli):
     save_h5("f.h5", a=np.int8([4]), b=np.int8([4]), c=np.int8([4]))
     for name, point in zip("abc", (1, 1, 2), strict=True):
         set_layout("f.h5", name, fixed_point=point)
     cli("concat", "f.h5:a", "f.h5:b", "-o", "same.h5")
     assert stored_layout("same.h5", "a") == {"version": 1, "fixed_point": 1}
-    assert "f.h5:c" in cli.fails("concat", "f.h5:*", "-o", "all.h5")
+    cli("concat", "f.h5:*", "-o", "all.h5")
+    assert load_h5("all.h5", "a").tolist() == [2, 2, 1]
     assert result(cli, "concat", "f.h5:*", "--dtype", "f32").tolist() == [2, 2, 1]
 
 

@@ -212,12 +212,11 @@ def test_decode(cli):
     set_attrs(
         "n.h5", "t", _FillValue=np.int16([-1]), _Unsigned="true", scale_factor=0.5, add_offset=10.0, units="K"
     )
-    outcome = cli("reduce", "n.h5:t")
-    assert outcome.out == "1\n"
-    assert "--decode" in outcome.err
+    assert cli("reduce", "n.h5:t", "--stored")[1:] == (b"1\n", "")
+    assert cli("reduce", "n.h5:t")[1:] == (b"32789.0\n", "")
     cli("copy", "n.h5", "o.h5", "--decode")
     assert_same_bits(load_h5("o.h5", "t"), [np.nan, 65534 * 0.5 + 10, 12])
-    assert cli.json("inspect", "o.h5:t")["tensors"][0]["attrs"] == {"units": "K"}
+    assert cli.json("inspect", "o.h5:t")["tensors"][0]["attrs"] == {"units": "K", "_FillValue": "nan"}
 
 
 def test_a_pattern_that_matches_one_file_names_it_as_it_would_many(cli):

@@ -40,8 +40,7 @@ def joined(*paths):
 @pytest.mark.parametrize("kind", ["netcdf4", "classic", "zarr2", "zarr3"])
 def test_fill_values_are_masked_and_survive_every_copy(cli, kind):
     path = save(GAPPY, "gappy", kind, MARKED)
-    assert float(cli("reduce", f"{path}:v", "--op", "mean", "--decode", "--skip-nan").out) == 2
-    assert "--decode" in cli("reduce", f"{path}:v", "--op", "mean").err
+    assert float(cli("reduce", f"{path}:v", "--op", "mean").out) == 2
     for copy in ("o.zarr", "o.nc", "o.h5"):
         cli("copy", path, copy)
         assert_opens_as(copy, GAPPY)
@@ -64,7 +63,7 @@ def test_decode_masks_what_netcdf4_masks(cli, form, dtype):
     with netCDF4.Dataset("masks.nc") as file, np.load("out.npz") as out:
         for name in [*attrs, "unwritten"]:
             np.testing.assert_array_equal(out[name], file[name][:].astype(float).filled(np.nan), name)
-            assert "--decode" in cli("reduce", f"masks.nc:{name}").err
+            assert float(cli("reduce", f"masks.nc:{name}").out) == file[name][:].sum()
         assert out["whole"].dtype == np.int32
 
 
@@ -75,10 +74,11 @@ def test_a_result_beside_its_input_has_the_remaining_axes(cli):
     assert cli.json("inspect", "m1.nc:m")["tensors"][0]["axes"] == ["time", "x"]
 
 
-def test_months_join_along_time_and_the_join_by_number_offers_that(cli):
+def test_months_join_along_time_by_its_name_or_number(cli):
     paths = [month(number, compression="zlib") for number in (1, 2)]
-    assert "--axis time" in cli("concat", *paths, "--drop-conflicts", "-o", "all.h5").err
-    assert "overlaps" not in cli("concat", *paths, "--axis", "time", "-o", "all.nc").err
+    cli("concat", *paths, "-o", "by_number.nc")
+    assert_opens_as("by_number.nc", joined(*paths))
+    assert not cli("concat", *paths, "--axis", "time", "-o", "all.nc").err
     assert_opens_as("all.nc", joined(*paths))
     assert unlimited("all.nc") == {"time"}
     with h5py.File("all.nc") as both, h5py.File("m2.nc") as second:
@@ -139,7 +139,6 @@ def test_a_bad_axis_or_selection_says_what_there_is(cli, words, parts):
         ({"y": (10, 20, 31)}, ["m2.nc:y"]),
         ({"calendar": "noleap"}, ["m2.nc:time", "noleap", "standard"]),
         ({"units": "degC"}, ["m2.nc:t", "degC", "K"]),
-        ({"scale": 0.5}, ["m2.nc:t", "scale_factor"]),
     ],
 )
 def test_files_that_do_not_belong_together_are_refused(cli, change, parts):
@@ -151,15 +150,17 @@ def test_files_that_do_not_belong_together_are_refused(cli, change, parts):
 
 def test_files_that_are_packed_each_in_its_own_way_join_decoded(cli):
     paths = month(1, scale=0.25), month(2, scale=0.5)
-    assert "--decode" in cli.fails("concat", *paths, "--axis", "time", "-o", "o.nc")
-    cli("concat", *paths, "--axis", "time", "--decode", "-o", "o.nc")
+    cli("concat", *paths, "--axis", "time", "-o", "o.nc")
     assert_opens_as("o.nc", joined(*paths))
 
 
-@pytest.mark.parametrize("order", [(2, 1), (1, 1)])
-def test_times_that_overlap_or_run_backwards_get_a_note(cli, order):
-    noted = cli("concat", *map(month, order), "--axis", "time", "-o", "o.nc").err
-    assert "time overlaps or runs backwards" in noted and "m1.nc starts at 2020-01-01" in noted
+def test_months_are_put_in_order_and_may_not_overlap(cli):
+    cli("concat", month(2), month(1), "--axis", "time", "-o", "o.nc")
+    assert_opens_as("o.nc", joined("m1.nc", "m2.nc"))
+    twice = ("concat", "m1.nc", "m1.nc", "--axis", "time", "-o", "twice.nc")
+    assert "m1.nc starts at 2020-01-01" in cli.fails(*twice)
+    cli(*twice, "--keep-order")
+    assert_opens_as("twice.nc", joined("m1.nc", "m1.nc"))
 
 
 def test_a_selection_says_what_it_took_and_labels_what_is_shown(cli):
@@ -190,7 +191,8 @@ def test_the_other_engines_write_the_same(cli, other_engine):
         assert_opens_as("there.nc", load("here.nc"), rtol=1e-12)
 
 
-def test_times_that_differ_only_in_their_origin_get_a_note(cli):
+def test_times_that_differ_only_in_their_origin_do_not_pair(cli):
     words = ("--expr", "x - y", "-o", "change.nc", "--force")
-    assert "m2.nc:time differs from m1.nc:time" in cli("transform", month(1), month(2), *words).err
-    assert "differs" not in cli("transform", "m1.nc", "m1.nc", *words).err
+    assert "time[0] is 2020-02-01 in m2.nc:time" in cli.fails("transform", month(1), month(2), *words)
+    cli("transform", "m1.nc", "m2.nc", *words, "--by-position")
+    np.testing.assert_allclose(load("change.nc").t, load("m1.nc").t.values - load("m2.nc").t.values)

@@ -70,6 +70,12 @@ def test_each_operation_equals_xarrays(cli, small_blocks, seed, kind, suffix):
         assert unlimited("part.nc") == {"time"} & set(load("part.nc").dims)
 
 
+def unwritten_variables(path):
+    with pytest.importorskip("netCDF4").Dataset(path) as file:
+        unmarked = [each for each in file.variables.values() if "_FillValue" not in each.ncattrs()]
+        return [each.name for each in unmarked if np.ma.is_masked(each[...])]
+
+
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
 def test_real_files_open_as_their_originals_do(cli, reference_data, suffix):
     paths = sorted(reference_data.rglob("*.nc"))
@@ -78,7 +84,8 @@ def test_real_files_open_as_their_originals_do(cli, reference_data, suffix):
         # With a compression the copy is made tensor by tensor, and not as one file.
         cli("copy", path, copy := f"{number}{suffix}", "--compression", "gzip")
         # xarray cannot open a store in which text has a _FillValue, so that mask is left out.
-        options = {"drop_variables": ["var6_char"] * (suffix == ".zarr")}
+        # A store has to state netCDF's default fill, which xarray then masks, as it does not in the original.
+        options = {"drop_variables": ["var6_char", *unwritten_variables(path)] * (suffix == ".zarr")}
         try:
             original = load(path, **options)
         except (ValueError, OverflowError, TypeError):

@@ -198,7 +198,8 @@ def test_lining_up_what_does_not_fit(cli):
     weight = np.arange(6).reshape(2, 3)
     np.savez("a.npz", weight=weight.T, bias=[1])
     np.savez("e.npz", weight=weight, bias=[1])
-    assert "do not fit" in cli("diff", "a.npz", "e.npz", "--transpose", "1,0").err
+    assert "2 equal" in cli("diff", "a.npz", "e.npz", "--transpose", "1,0").out
+    assert "fits none" in cli.fails("diff", "a.npz", "e.npz", "--transpose", "2,1,0")
     for words in ("--transpose 0", "--transpose 0,0", "--reshape 4", "--reshape 3=6", "--min-cosine 2"):
         cli.fails("diff", "a.npz:weight", "e.npz:weight", *words.split())
 

@@ -171,11 +171,15 @@ def test_4_bit_floats_of_safetensors_compute_and_are_copied_as_they_are(cli):
             ("unsigned char", "uint8"),
             ("_Float16", "float16"),
         ),
-        *(("e4m3", "float8_e4m3fn"), ("float8_e4m3", "float8_e4m3fn"), ("F8_E8M0", "float8_e8m0fnu")),
+        *(("e4m3", "float8_e4m3fn"), ("F8_E8M0", "float8_e8m0fnu")),
         *(("ml_dtypes.float8_e4m3", "float8_e4m3_ieee"), ("torch.float8_e5m2fnuz", "float8_e5m2fnuz")),
     ],
 )
 def test_other_names(cli, word, name):
-    noted = cli("create", "x.h5:x", "--shape", "1", "--fill", "ones", "--dtype", word).err
+    cli("create", "x.h5:x", "--shape", "1", "--fill", "ones", "--dtype", word)
     assert cli.json("inspect", "x.h5")["tensors"][0]["dtype"] == name
-    assert ("float8_e4m3_ieee" in noted) == (word == "float8_e4m3")
+
+
+def test_a_name_of_two_types_is_refused(cli):
+    message = cli.fails("create", "x.h5:x", "--shape", "1", "--dtype", "float8_e4m3")
+    assert "float8_e4m3fn" in message and "float8_e4m3_ieee" in message

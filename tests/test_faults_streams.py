@@ -72,9 +72,7 @@ def test_a_full_stdout_is_an_error(line):
 
 @needs_dev_full
 def test_a_full_stderr_changes_nothing():
-    with open("a.npy", "ab") as file:
-        file.write(b"what earns a note")
-    assert forked("reduce", "a.npy", "--op", "any", given=[redirect(2, "/dev/full")]).out
+    assert forked("reduce", "a.npy", "--exclude", "what earns a note", given=[redirect(2, "/dev/full")]).out
 
 
 def shell(line):

@@ -81,8 +81,9 @@ def test_links_attributes_and_references_survive_a_copy(cli):
     with h5py.File("all.h5") as file:
         assert file["x/u"] == file["x/t"] == file["x/v"] == file[file["x"].attrs["first"]]
         assert file.get("x/w", getlink=True).filename == "/far.h5"
-    cli("copy", "run", "all.npz")
-    assert_all_same(np.load("all.npz"), {"x/t": A, "x/u": A})
+    assert "far.h5 is missing" in cli.fails("copy", "run", "all.npz")
+    cli("copy", "run", "all.npz", "--skip-unsupported")
+    assert_all_same(np.load("all.npz"), {"x/t": A, "x/u": A, "x/v": A})
     cli("diff", "run:loop/x/v", "run/x.h5:t")
 
 
@@ -145,8 +146,13 @@ def test_a_checkpoint_stands_for_its_folder(cli):
     safetensors.save_file({"whole": C}, "model/model.safetensors")
     np.savez("model/optimizer.npz", m=A)
     assert list(listing(cli, "model")) == ["whole"]
-    assert "optimizer.npz" in cli("check", "model").err
+    for line in (("check", "model"), ("diff", "model", "model/model.safetensors")):
+        assert "optimizer.npz would not be read" in cli.fails(*line)
+    os.rename("model/optimizer.npz", "model/tf_model.npz")
+    assert "tf_model.npz" in cli("check", "model").err
     make_shards("model")
+    assert "it holds both" in cli.fails("inspect", "model")
+    os.remove("model/model.safetensors")
     assert list(listing(cli, "model/")) == ["a", "b"]
     cli("copy", "model:b", "out.npz:renamed")
     assert_all_same(np.load("out.npz"), {"renamed": B})

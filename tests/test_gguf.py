@@ -269,7 +269,7 @@ def test_a_pattern_over_the_parts_is_the_model_once(cli, parts):
     cli("reduce", "*.gguf:w1", "--across", "-o", "sum.npy")
     np.testing.assert_array_equal(np.load("sum.npy"), VALUES + 1)
     assert "OK 5 tensors" in cli("check", "*.gguf").out
-    assert f"{parts[1]} repeats an earlier input" in cli("check", *parts).err
+    assert f"{parts[1]} repeats an earlier input" in cli.fails("check", *parts)
 
 
 @pytest.mark.parametrize("address", ["*.gguf", "./"])

@@ -38,20 +38,20 @@ def mat():
 def test_an_empty_matlab_array_is_not_its_shape(cli, mat):
     assert float(cli("reduce", "a.mat:e").out) == 0
     cli("copy", "a.mat:e", "e.npy")
-    assert (np.load("e.npy").shape, np.load("e.npy").dtype) == ((3, 0), "f8")
+    assert (np.load("e.npy").shape, np.load("e.npy").dtype) == ((0, 3), "f8")
 
 
 @pytest.mark.parametrize("source", ["a.mat:e", "e.npy"])
 @pytest.mark.parametrize(("options", "name"), [([], b"double"), (["--dtype", "f32"], b"single")])
 def test_an_empty_array_is_written_as_matlab_does(cli, mat, source, options, name):
-    np.save("e.npy", np.zeros((3, 0)))
+    np.save("e.npy", np.zeros((0, 3)))
     cli("copy", source, "a.mat:new", *options)
     values, attrs = stored("a.mat", "new")
     assert (values.tolist(), attrs) == ([0, 3], {"MATLAB_class": name, "MATLAB_empty": 1})
 
 
 def test_a_converted_empty_array_in_a_plain_file(cli, mat):
-    cli("copy", "a.mat:e", "b.h5", "--dtype", "i16")
+    cli("copy", "a.mat:e", "b.h5", "--dtype", "i16", "--stored")
     values, attrs = stored("b.h5", "e")
     assert (values.shape, attrs) == ((3, 0), {"MATLAB_class": b"int16"})
 
@@ -60,7 +60,7 @@ def test_a_converted_empty_array_in_a_plain_file(cli, mat):
     ("command", "name"),
     [
         ("copy a.mat:x a.mat:g/y --dtype f32", b"single"),
-        ("copy a.mat:s a.mat:g/y --dtype i32", b"int32"),
+        ("copy a.mat:s a.mat:g/y --dtype i32 --stored", b"int32"),
         ("copy a.mat:s[:1] a.mat:g/y", b"char"),
         ("transform a.mat:x --expr x+1 -o a.mat:g/y", b"double"),
         ("transform a.mat:x --expr x>0 -o a.mat:g/y", b"logical"),
@@ -69,7 +69,7 @@ def test_a_converted_empty_array_in_a_plain_file(cli, mat):
     ],
 )
 def test_the_matlab_class_fits_the_type(cli, mat, command, name):
-    assert "axes reversed" in cli(*command.split()).err
+    assert not cli(*command.split()).err
     values, attrs = stored("a.mat", "g/y")
     assert attrs["MATLAB_class"] == name
     assert values.dtype.names == (("real", "imag") if "complex" in command else None)
@@ -82,8 +82,35 @@ def test_a_type_that_matlab_lacks(cli, mat):
     assert "MATLAB_class" not in stored("a.mat", "y")[1]
 
 
-def test_reversed_axes_are_noted_once(cli, mat):
-    assert cli("diff", "a.mat", "a.mat").err.count("axes reversed") == 1
+def test_version_7_3_reads_as_older_versions_do(cli):
+    io = pytest.importorskip("scipy.io")
+    cube, cells = np.arange(24.0).reshape(2, 3, 4), np.empty((1, 2), object)
+    cells[0, :] = cube[0], cube[1]
+    io.savemat("old.mat", {"x": cube, "ok": cube > 3, "s": np.array(["abc", "def"]), "c": cells})
+    letters = np.array([list(b"abc"), list(b"def")], "u2")
+    save_mat(
+        "new.mat", x=(cube.T, "double"), ok=((cube > 3).T.astype("u1"), "logical"), s=(letters.T, "char")
+    )
+    with h5py.File("new.mat", "a") as file:
+        parts = [file.create_dataset(f"#refs#/{at}", data=cube[at].T).ref for at in (0, 1)]
+        file.create_dataset("c", data=[parts[:1], parts[1:]], dtype=h5py.ref_dtype)
+        file["c"].attrs["MATLAB_class"] = np.bytes_("cell")
+    assert "5 tensors" in cli("diff", "new.mat", "old.mat").out
+    assert cli.json("print", "new.mat:x", "--stored")["values"] == cube.T.tolist()
+    assert "cell array" in cli.fails("copy", "old.mat:x", "new.mat:c/0", "--force")
+    cli("remove", "new.mat:x")
+    cli("diff", "new.mat", "old.mat", "--exclude", "x")
+
+
+@pytest.mark.parametrize("values", [np.arange(60).reshape(3, 4, 5), np.eye(2, 3) > 0, np.array(["ab", "cd"])])
+def test_what_is_written_into_a_matlab_file_reads_back(small_blocks, mat, values):
+    np.save("v.npy", values)
+    small_blocks("copy", "v.npy", "a.mat:v")
+    small_blocks("copy", "v.npy[0]", "a.mat:v[1]")
+    values = np.stack([values[0], values[0], *values[2:]])
+    assert small_blocks.json("print", "a.mat:v")["values"] == values.tolist()
+    as_matlab = values.view("u4").reshape(2, 2) if values.dtype.kind == "U" else values
+    np.testing.assert_array_equal(stored("a.mat", "v")[0], as_matlab.T)
 
 
 def save_cells(path, categories, codes=(0, 1), *, is_old=False):
@@ -192,7 +219,7 @@ def master():
 def test_external_links_still_work_in_another_folder(cli, master, options):
     assert "still reach their files: frames" in cli("copy", "run/master.h5", "elsewhere/m.h5", *options).err
     assert stored("elsewhere/m.h5", "frames/t")[0].tolist() == [1, 2]
-    cli("diff", "elsewhere/m.h5", "run/master.h5")
+    cli("diff", "elsewhere/m.h5", "run/master.h5", "--exclude", "lost")
 
 
 def test_external_links_that_need_no_change(cli, master):

@@ -18,6 +18,7 @@ REFUSALS = {
     "times-nested-be.h5": ("time32", "time64"),
     "tcomplex.h5": ("quad-precision",),
     "attr-u16.h5": ("uint128",),
+    "textlinktar.h5": ("dangling external link",),
     "tall.h5": ("udlink",),
     "twithub.h5": ("udlink",),
     "trefer_attr.h5": ("new-style reference",),
@@ -53,7 +54,7 @@ def test_real_file(cli, reference_data, name):
     path, causes = reference_data / "real-files" / name, REFUSALS.get(Path(name).name, ())
 
     def run(*arguments):
-        outcome = cli(*arguments, code=None)
+        outcome = cli(*arguments, "--stored", code=None)
         assert not outcome.code or any(cause in outcome.out + outcome.err for cause in causes), outcome
         return outcome
 
@@ -74,7 +75,7 @@ def test_real_file(cli, reference_data, name):
             check_stats(entry, expected[entry["name"]])
     for copy, options in {"plain.h5": (), "packed.h5": ("--compression", "gzip:1", *large)}.items():
         if run("copy", path, copy, *options).code:
-            cli("copy", path, copy, *options, "--skip-unsupported")
+            cli("copy", path, copy, *options, "--stored", "--skip-unsupported")
         else:
             run("diff", copy, path, "--attrs", *large)
         for tensor, values in numbers(copy, entries).items():

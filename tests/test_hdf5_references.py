@@ -20,7 +20,8 @@ def targets(file, name):
 
 
 def test_references_follow_a_renamed_group(cli, pointers):
-    assert "/other" in cli("copy", "a.h5:g", "b.h5:new").err
+    assert "/other" in cli.fails("copy", "a.h5:g", "b.h5:new")
+    cli("copy", "a.h5:g", "b.h5:new", "--skip-unsupported")
     with h5py.File("b.h5") as file:
         assert targets(file, "new/links") == ["/new/z", None, "/new", None]
         part = file["new"].attrs["part"]
@@ -63,7 +64,9 @@ def test_scales_grow_with_a_concat(cli):
     make_grid("b.h5", 2)
     cli("concat", "a.h5", "b.h5", "--once", "x", "-o", "c.h5")
     assert scales("c.h5") == ({0: "/time", 1: "/x"}, True)
-    assert "dimension scales" in cli("concat", "a.h5", "b.h5", "-o", "d.h5").err
+    cli("concat", "a.h5", "b.h5", "-o", "e.h5")
+    cli("diff", "e.h5", "c.h5", "--attrs")
+    assert "dimension scales" in cli("concat", "a.h5", "b.h5", "-o", "d.h5", "--by-position").err
     assert scales("d.h5") == ({}, False)
 
 
@@ -131,11 +134,16 @@ def test_scales_come_back_from_a_store(cli, coordinates):
     pytest.importorskip("zarr")
     cli("copy", "n.h5", "n.zarr")
     cli("copy", "n.zarr", "back.h5")
-    assert [tensor["attrs"] for tensor in cli.json("inspect", "n.zarr")["tensors"]] == [{}, {}, {}]
+    assert [list(each["attrs"]) for each in cli.json("inspect", "n.zarr")["tensors"]] == [
+        ["_FillValue"],
+        [],
+        [],
+    ]
     assert scales("back.h5") == ({0: "/y", 1: "/x"}, True)
 
 
-def test_a_soft_link_out_of_the_copy_gets_a_note(cli, pointers):
+def test_a_soft_link_out_of_the_copy_is_followed(cli, pointers):
     with h5py.File("a.h5", "a") as file:
         file["g/up"] = h5py.SoftLink("/other")
-    assert "a.h5:g/up still points to /other" in cli("copy", "a.h5:g", "b.h5").err
+    cli("copy", "a.h5:g", "b.h5", "--skip-unsupported")
+    cli("diff", "b.h5:g/up", "a.h5:other")

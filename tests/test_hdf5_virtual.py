@@ -227,9 +227,9 @@ def test_endless_mappings_are_as_long_as_their_sources(cli, lengths, block):
         taken = slab((0, 2), (0, 0), (1, 1), (1, 1), (ENDLESS, 2), maxshape=most)
         mappings.append((place, f"s{number}.h5", taken))
     save_mapped("v.h5", (0, 2), mappings, most)
-    assert by_us().tolist() == by_h5py().tolist()
-    notes = cli("copy", "v.h5", "real.h5", "--compression", "gzip").err
-    assert ("ends before its other sources" in notes) == (-1 in by_h5py())
+    if lags := -1 in by_h5py():
+        assert "ends before the others do" in cli.fails("reduce", "v.h5")
+    cli("copy", "v.h5", "real.h5", "--compression", "gzip", *["--no-lock"] * lags)
     assert by_h5py("real.h5").tolist() == by_h5py().tolist()
     os.remove("s1.h5")
     assert "s1.h5 is missing" in cli.fails("reduce", "v.h5")

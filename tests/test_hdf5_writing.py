@@ -189,7 +189,7 @@ def test_a_rewrite_loses_nothing(cli):
         group.attrs.create("state", 3, dtype=file["kind"])
         h5py.h5o.set_comment(group.id, b"a comment")
     with open("a.h5", "r+b") as stream:
-        stream.write(b"MATLAB 7.3")
+        stream.write(b"a user block")
     cli("copy", "a.h5", "same.h5")
     assert Path("same.h5").read_bytes() == Path("a.h5").read_bytes()
     cli("copy", "a.h5", "b.h5", "--compression", "gzip")

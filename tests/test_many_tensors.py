@@ -76,10 +76,11 @@ def test_a_file_of_one_tensor_pairs_if_the_others_have_its_name(cli, weights):
     saved("part.safetensors", {"layers.0.norm": np.ones(4, np.float32)})
     assert "--common" in cli.fails("transform", "m.safetensors", "part.safetensors", "--expr", "x + y")
     saved("gain.safetensors", {"gain": np.float32([2])})
-    assert (
-        "goes with each"
-        in cli("transform", "m.safetensors", "gain.safetensors", "-e", "x * y", "-o", "o.npz").err
+    words = ("-e", "x * y", "-o", "o.npz")
+    assert "name it: gain.safetensors:gain" in cli.fails(
+        "transform", "m.safetensors", "gain.safetensors", *words
     )
+    cli("transform", "m.safetensors", "gain.safetensors:gain", *words)
     assert_holds("o.npz", {name: 2 * value for name, value in weights.items()})
 
 
@@ -156,7 +157,7 @@ def test_across_equals_a_reduction_of_the_stack(small_blocks, op):
     [
         ([], "needs --across"),
         (["--across", "--axis", "0"], "exclude each other"),
-        (["--across"], "b.npy has the shape"),
+        (["--across"], "but b.npy has (3,)"),
     ],
 )
 def test_several_inputs_that_cannot_be_reduced(cli, options, words):
@@ -201,7 +202,7 @@ def test_across_says_which_inputs_it_should_not_have(cli):
     assert "only one input" in cli("reduce", "run1*.npz", "--across").err
     line = ("reduce", "run*.npz", "--across", "-o", "run_sum.npz", "--overwrite")
     assert not cli(*line).err
-    assert "the old run_sum.npz as an input" in cli(*line).err
+    assert "run_sum.npz:a is among the inputs" in cli.fails(*line)
     assert not cli(*line, "--exclude", "run_sum.npz").err
     assert_holds("run_sum.npz", {"a": np.array([3]), "b": np.array([0])})
 

@@ -37,26 +37,25 @@ def test_a_fill_value_is_converted_with_the_values(cli, values, options, expecte
     assert decoded(cli, "b.h5") == [1, "nan"]
 
 
-def test_a_fill_value_that_does_not_fit_is_left_out(cli):
+def test_a_fill_value_that_does_not_fit_is_replaced(cli):
     save_h5("a.h5", t=np.int16([0, -1]))
     set_attrs("a.h5", "t", _FillValue=np.int16(-1))
-    assert "_FillValue does not fit" in cli("copy", "a.h5", "b.h5", "--dtype", "uint8", "--saturate").err
-    assert attrs_of("b.h5", "t") == {}
+    cli("copy", "a.h5", "b.h5", "--dtype", "uint8", "--saturate")
+    assert (attrs_of("b.h5", "t"), decoded(cli, "b.h5")) == ({"_FillValue": 255}, [0, "nan"])
 
 
 def test_decoding_masks_the_missing_value(cli):
     save_h5("a.h5", t=np.int16([4, -2]))
     set_attrs("a.h5", "t", scale_factor=0.5, missing_value=np.int16(-2))
     cli("copy", "a.h5", "b.h5", "--decode")
-    assert attrs_of("b.h5", "t") == {}
+    np.testing.assert_equal(attrs_of("b.h5", "t"), {"_FillValue": np.nan})
     np.testing.assert_array_equal(load_h5("b.h5", "t"), [2, np.nan])
 
 
 def test_unsigned_bytes_are_not_widened_as_signed(cli):
     save_h5("a.h5", t=np.int8([1, -1]))
     set_attrs("a.h5", "t", _Unsigned="true")
-    assert "--decode" in cli.fails("copy", "a.h5", "b.h5", "--dtype", "i32")
-    cli("copy", "a.h5", "b.h5", "--dtype", "i32", "--decode")
+    cli("copy", "a.h5", "b.h5", "--dtype", "i32")
     assert decoded(cli, "b.h5") == [1, 255]
 
 
@@ -64,8 +63,7 @@ def test_shards_with_different_fill_values(cli):
     for name, fill in (("a.h5", -999.0), ("b.h5", -1.0), ("c.h5", np.nan)):
         save_h5(name, t=np.array([1, fill]))
         set_attrs(name, "t", _FillValue=fill)
-    assert "_FillValue is -1.0 in b.h5:t" in cli.fails("concat", "a.h5", "b.h5", "-o", "out.h5")
-    cli("concat", "a.h5", "b.h5", "-o", "out.h5", "--decode")
+    cli("concat", "a.h5", "b.h5", "-o", "out.h5")
     assert decoded(cli, "out.h5") == [1, "nan", 1, "nan"]
     cli("concat", "c.h5", "out.h5", "-o", "more.h5")
 

@@ -43,7 +43,7 @@ def assert_same(path):
             source = pickle.loads(pickle.dumps(node.open()))
             np.testing.assert_array_equal(source.load(whole(source.shape)), variable[...], strict=True)
             np.testing.assert_equal(dict(node.attrs()), variable.__dict__)
-            assert node.facts().axis_names == (variable.dimensions or None)
+            assert node.axis_names() == (variable.dimensions or None)
             unlimited = [axis for axis, each in enumerate(variable.get_dims()) if each.isunlimited()]
             assert list(node.unlimited_axes) == unlimited
 

@@ -65,7 +65,8 @@ def test_loaded_text_equals_its_file():
 def test_dicts_pair_by_name():
     save_h5("e.h5", fc__weight=[1.0, 2.0], step=[3])
     tensorcli.assert_close({"fc": {"weight": np.array([1.0, 2.0])}, "step": [3]}, "e.h5")
-    tensorcli.assert_close({"module.step": [3]}, "e.h5", rename=r"s/^module\.//", common=True)
+    with pytest.warns(tensorcli.TensorWarning, match="--common leaves out"):
+        tensorcli.assert_close({"module.step": [3]}, "e.h5", rename=r"s/^module\.//", common=True)
     with pytest.raises(AssertionError, match="fc/weight: missing"):
         tensorcli.assert_close({"step": [3]}, "e.h5")
 
@@ -110,9 +111,9 @@ def test_threads_do_not_meet_and_the_process_is_left_alone(capfd):
 
     def verdict(number):
         try:
-            tensorcli.assert_close(tensorcli.load(f"x.h5:t[{number % 2}]"), "x.h5:t[0]", exclude="idle")
-        except AssertionError as failure:
-            return "note: --exclude 'idle' matches nothing" in str(failure) and "differs"
+            tensorcli.assert_close(tensorcli.load(f"x.h5:t[{number % 2}]"), "x.h5:t[0]")
+        except AssertionError:
+            return "differs"
         return "equal"
 
     save_h5("x.h5", t=[[1e308, 1.0], [-1e308, np.nan]])
@@ -234,3 +235,9 @@ def test_the_examples_of_the_manual_run():
     shutil.copytree(ROOT / "samples", "samples")
     exec("".join(blocks), names := {})
     assert {"rows", "test_layer"} <= set(names)
+
+
+def test_notes_are_warnings():
+    np.save("x.npy", [1])
+    with pytest.warns(tensorcli.TensorWarning, match="'idle' matches nothing"):
+        tensorcli.assert_close("x.npy", "x.npy", exclude="idle")

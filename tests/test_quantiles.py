@@ -148,7 +148,7 @@ def test_the_median_of_a_tall_stack():
     arrays = seeded("stack").normal(size=(500, 4, 9)).astype("f4")
     stack = Joined([with_leading_axes(InMemory(array), 3) for array in arrays], 0)
     with RunContext(RunSettings(memory=1 << 20)) as run, run.workspace() as work:
-        median = readable(work.engine, reduce_tensor(work.engine, ReduceOptions("median", [0]), stack))
+        median = readable(work.engine, reduce_tensor(work.engine, ReduceOptions("median"), stack, (0,)))
         assert_same_bits(median.read((range(4), range(9))), np.median(arrays.astype("f8"), axis=0))
 
 
@@ -226,9 +226,9 @@ def test_planning_computes_nothing_and_scratch_is_given_back(monkeypatch, operat
     with RunContext(RunSettings(memory=8 << 10, scratch="scratch")) as run, run.workspace() as work:
         with monkeypatch.context() as patch:
             patch.setattr(work.engine, "map", None)
-            planned = operation(work.engine, options, [work.one(address, 0)])
+            planned = operation(*[work.engine] * (operation is reduce), options, [work.one(address)])
         with releasing_scratch():
-            values = readable(work.engine, planned.content)
+            values = readable(work.engine, planned.stored)
             assert_same_bits(values.read(tuple(map(range, values.shape))), judge(array))
             if planned.places is not None:
                 places = readable(work.engine, planned.places).read((range(array.size), range(2)))

@@ -102,12 +102,10 @@ def test_each_address_can_have_a_description_of_its_own(cli):
 
 
 @pytest.mark.parametrize(("word", "dtype"), [("float", "float64"), ("int", "int64"), ("long", "int64")])
-def test_names_that_c_and_numpy_disagree_on_get_a_note_on_raw_bytes(cli, word, dtype):
+def test_names_that_c_and_numpy_disagree_on_are_refused_for_raw_bytes(cli, word, dtype):
     np.arange(2, dtype=dtype).tofile("x.bin")
     np.save("x.npy", np.arange(2))
-    described = ("--raw-dtype", word, "--raw-shape")
-    outcome = cli("inspect", "x.bin", *described, "-1", "--json")
-    assert outcome.json["tensors"][0]["dtype"] == dtype and f"C's {word} is" in outcome.err
-    assert f"C's {word} is" in cli.fails("inspect", "x.bin", *described, "4")
-    assert not cli("inspect", "x.npy", *described, "-1").err
+    assert f"is {dtype} in NumPy, but in C" in cli.fails(
+        "inspect", "x.bin", "--raw-dtype", word, "--raw-shape", "-1"
+    )
     assert not cli("copy", "x.npy", "y.npy", "--dtype", word).err

@@ -12,6 +12,19 @@ from tests.released.record import interface
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 # Sentences for people, which may be reworded but must still be there.
 PROSE = {"message", "detail", "error"}
+# The recorded lines that CHANGELOG.md upgrades, each with its step applied.
+UPGRADED = {
+    f"{line} --json": f"{line} --json --stored"
+    for line in (
+        "print packed.h5:v",
+        "print packed.zarr:v",
+        "print months.nc:temp",
+        "print months.zarr:temp",
+        "check packed.h5",
+    )
+}
+# Those that were refused, and now write what they ask for, which later lines do not expect to find.
+ACCEPTED = {"concat layouts.h5:affine layouts.h5:affine --scale 2=0.5 -o f.h5 --json"}
 
 
 def scripts(kind):
@@ -57,7 +70,9 @@ def test_every_command_and_option_is_still_offered(release):
 def test_recorded_command_lines(cli, release, script):
     shutil.copytree(release / "files", ".", dirs_exist_ok=True)
     for promised in script:
-        outcome = cli(*shlex.split(promised["line"]), code=promised["code"])
+        if promised["line"] in ACCEPTED:
+            continue
+        outcome = cli(*shlex.split(UPGRADED.get(promised["line"], promised["line"])), code=promised["code"])
         if "json" in promised:
             assert_keeps(outcome.json, promised["json"], promised["line"])
         if "stdout" in promised:

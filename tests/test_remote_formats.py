@@ -271,7 +271,7 @@ def test_a_server_without_ranges(cli, root):
 def test_a_workspace_serves_other_threads_as_the_viewer_needs(hub, monkeypatch):
     use_hub(monkeypatch, hub)
     with RunContext() as run, run.workspace() as work, ThreadPoolExecutor(1) as thread:
-        tensor = thread.submit(lambda: work.one("hf://lab/data/zip.p?:w").values()).result()
+        tensor = thread.submit(lambda: work.one("hf://lab/data/zip.p?:w").values).result()
         np.testing.assert_array_equal(tensor.read((range(300), range(128))), W)
 
 

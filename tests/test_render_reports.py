@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.ops.reports.self_test import SelfTest
+from tensorcli.ops.reports.verdicts import SelfTest
 from tensorcli.render.engines import show_self_test
 from tensorcli.render.terminal import Terminal
 

@@ -36,7 +36,7 @@ def test_two_contexts_on_two_threads():
         notes, found = [], []
         with RunContext(settings, on_note=notes.append) as run:
             for _ in range(5):
-                with run.workspace(Reading(Description(decode=decode)), ReadOptions(lock=lock)) as work:
+                with run.workspace(Reading(Description(stored=not decode)), ReadOptions(lock=lock)) as work:
                     work.files.open("x.h5")
                     both.wait()
                     found.append(stats(work, "x.h5:t").max)
@@ -49,7 +49,7 @@ def test_two_contexts_on_two_threads():
         first = pool.submit(job, RunSettings(threads=3, memory=1 << 20), True, True)
         second = pool.submit(job, RunSettings(threads=1), False, False)
     assert first.result() == ({99_998}, 0, 3)
-    assert second.result() == ({49_999}, 1, 1)
+    assert second.result() == ({49_999}, 0, 1)
 
 
 def test_a_note_from_a_task_reaches_its_own_run():
@@ -93,7 +93,7 @@ def test_a_file_that_is_saved_again_is_read_afresh(path):
             # Not even the time of the file gives the change away.
             os.utime(path, (1, 1))
             with run.workspace() as work:
-                source = work.one(path).values()
+                source = work.one(path).values
                 np.testing.assert_array_equal(source.read(tuple(map(range, source.shape))), values)
 
 
@@ -101,7 +101,7 @@ def test_a_file_that_changes_during_a_job_is_an_error():
     np.save("x.npy", np.arange(4))
     os.utime("x.npy", (1, 1))
     with RunContext() as run, run.workspace() as work:
-        source = work.one("x.npy").values()
+        source = work.one("x.npy").values
         np.save("x.npy", np.arange(4) + 1)
         with pytest.raises(TensorError, match="changed while it was being read"):
             source.read((range(4),))
@@ -122,7 +122,7 @@ from tensorcli.ops.commands.copy.new import copy as copy_tensors
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.ops.context import RunContext
 from tensorcli.ops.write.destination import Writing
-from tensorcli.ops.write.outgoing import Rearranging
+from tensorcli.ops.variables.rearranging import Rearranging
 with RunContext() as run:
     for source, output in (("x.zarr", "y.h5"), ("y.h5", "z.npy"), ("z.npy", "w.zarr")):
         with run.workspace() as work:

@@ -70,12 +70,12 @@ def test_scales_that_do_not_fit(cli, scale_shape, options, words):
     assert words in cli.fails("reduce", "q.npy", "--scale", "s.npy", *options)
 
 
-def test_scales_that_fit_either_axis_get_a_note(cli):
+def test_scales_that_fit_either_axis_are_refused(cli):
     np.savez("q.npz", w=np.ones((2, 2), np.int8), s=[1.0, 2.0], f=np.ones(2))
-    assert "--scale-axis" in cli("reduce", "q.npz:w", "--scale", "q.npz:s").err
+    assert "--scale-axis" in cli.fails("reduce", "q.npz:w", "--scale", "q.npz:s")
     assert "not float64" in cli.fails("reduce", "q.npz:f", "--scale", "q.npz:s")
     assert "Give --scale an address" in cli.fails("reduce", "q.npz:w", "--scale", "2", "--scale-axis", "0")
-    assert "no tensor has a companion" in cli("reduce", "q.npz", "--scale", "{name}_scales").err
+    assert "no tensor has a companion" in cli.fails("reduce", "q.npz", "--scale", "{name}_scales")
 
 
 def test_a_number_scales_8_bit_floats(cli):
@@ -160,12 +160,12 @@ def test_each_rounding(cli, scale, rounding, stored):
     assert (np.load("q.npy") - 10).tolist() == stored
 
 
-def test_a_weight_whose_scale_is_in_the_next_shard_gets_a_note(cli):
+def test_a_weight_whose_scale_is_in_the_next_shard_is_refused(cli):
     weight, scale = np.ones(2, ml_dtypes.float8_e4m3fn), np.float32([2])
     saved("m1.safetensors", {"a": weight, "a_scale": scale, "b": weight})
     saved("m2.safetensors", {"b_scale": scale, "steps": np.arange(2)})
-    said = cli("copy", "m?.safetensors", "o.h5", "--scale", "{name}_scale", "--dtype", "f32").err
-    assert "read unscaled: m1.safetensors:b; if it is in another shard" in said
+    said = cli.fails("copy", "m?.safetensors", "o.h5", "--scale", "{name}_scale", "--dtype", "f32")
+    assert "m1.safetensors:b: it has 8 bits" in said and "another shard" in said
 
 
 def test_companions_are_known_however_their_file_is_spelt(cli):

@@ -120,12 +120,12 @@ def test_without_hard_links_the_new_shards_keep_other_names(cli, monkeypatch):
     assert len(os.listdir("out")) == 2
 
 
-def test_notes_on_what_would_surprise(cli):
+def test_what_would_surprise(cli):
     os.mkdir("out")
     assert (
         "--shard-size does nothing" in cli("copy", "x.npz", "out/model.safetensors", "--shard-size", "1K").err
     )
-    assert "model.safetensors is there too" in cli("copy", "x.npz", INDEX).err
+    assert "model.safetensors would hide the shards" in cli.fails("copy", "x.npz", INDEX)
     assert "--shard-size" in cli.fails("copy", "x.npz", INDEX, "--shard-size", "5")
 
 

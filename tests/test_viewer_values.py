@@ -57,7 +57,7 @@ def test_searches_in_any_storage(seed):
         file.create_dataset("x", data=values, chunks=tuple(random.integers(1, n + 1) for n in shape) or None)
     nans, finite = list(map(tuple, np.argwhere(np.isnan(values)))), np.where(np.isinf(values), np.nan, values)
     with RunContext(RunSettings(threads=2, memory=8 << 10)) as run, run.workspace() as work:
-        for tensor in (work.one(name).values() for name in ("x.npy", "x.h5")):
+        for tensor in (work.one(name).values for name in ("x.npy", "x.h5")):
             for after in [None, *nans[:3], tuple(int(random.integers(n)) for n in shape)]:
                 after = after and tuple(map(int, after))
                 later = [at for at in nans if after is None or at > after]

@@ -16,7 +16,7 @@ from tensorcli.ops.commands.diff import diff
 from tensorcli.ops.compare.pairs import DiffOptions
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.workspace import Workspace
 from tensorcli.render.verdicts import diff_text
 from tensorcli.render.words import escape
 
@@ -30,10 +30,10 @@ Tensors: TypeAlias = str | os.PathLike[str] | _ArrayLike | complex | Sequence[An
 
 
 def _array(work: Workspace, selected: Selected) -> Array:
-    source = work.open(selected)
-    with concerning(source.address):
-        source.require_named_type()
-        tensor = source.values()
+    variable = work.open(selected)
+    with concerning(variable.label):
+        variable.origin.require_named_type()
+        tensor = variable.values
         array = np.empty(tensor.shape, tensor.dtype)
         grid = plan_grid(tensor.shape, tensor.grain, block_elements(work.engine, [tensor]))
         sweep = read_pass("reading", [tensor], len(grid), grid.block_elements)
@@ -43,17 +43,18 @@ def _array(work: Workspace, selected: Selected) -> Array:
 
 
 def load(address: str | os.PathLike[str], **options: Any) -> Array | dict[str, Array]:
-    """The values at an address, such as "model.pt:fc.weight[:4]", in an array that is the caller's own.
+    """The real values at an address, such as "model.pt:fc.weight[:4]", in an array that is the caller's own.
 
     A file, group or pattern of several tensors gives a dict, by their names within it. `options` are those
-    that describe an input on the command line, such as `decode=True` or `raw_dtype="f32"`.
+    that describe an input on the command line, such as `stored=True` or `raw_dtype="f32"`.
 
     Raises TensorError if the address cannot be read.
     """
     with job(job_settings(options), 1) as work:
         (operand,) = work.select_all([os.fsdecode(address)])
+        operand = operand.with_links_followed()
         operand.require_tensors()
-        tensors = operand.with_hard_links_followed().tensors()
+        tensors = operand.tensors()
         if len(tensors) == 1:
             return _array(work, tensors[0])
         names = [each.relative_name for each in tensors]

@@ -15,7 +15,7 @@ from tensorcli.cli.keywords import JobSettings
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.formats.base import WriteOptions
-from tensorcli.ops.compare.pairs import DiffOptions, lined_up
+from tensorcli.ops.compare.pairs import DiffOptions, rearranged
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.write.destination import Planned, Writing, destination
 
@@ -42,7 +42,7 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
 def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
     """The file holds values that were renamed, cut and scaled already, so that is not done to them again."""
     settings, comparing = read_options(options)
-    if 1 in settings.reading.own or comparing.linings[1].is_asked:
+    if 1 in settings.reading.own or comparing.moves[1].is_asked:
         raise TensorError("an option with 2= would describe the golden file", "Describe ACTUAL instead.")
     numbered = {0: settings.reading.describe(0), 1: Description()}
     return settings._replace(reading=settings.reading._replace(numbered=numbered)), comparing
@@ -68,11 +68,11 @@ def _write(path: Path, actual: Tensors, settings: JobSettings, comparing: DiffOp
         address = address_for(work, 0, "<actual>", actual)
         with destination(work, str(path), writing, [address]) as target:
             planned = []
-            for each in work.select(address).with_hard_links_followed().tensors():
-                source = work.open(each)
-                values = lined_up(work.engine, source, source.values(), comparing.linings[0]).values
+            for each in work.select(address).with_links_followed().tensors():
+                variable = work.open(each)
+                values = rearranged(work.engine, variable, comparing.moves[0])[0].values
                 planned.append(
-                    Planned(writing.spec(each.relative_name, values, Layout()), values, source.address)
+                    Planned(writing.spec(each.relative_name, values, Layout()), values, variable.label)
                 )
             target.write(planned)
 

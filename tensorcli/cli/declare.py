@@ -9,7 +9,7 @@ import inspect
 import os
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -27,57 +27,63 @@ class OptionGroup(NamedTuple):
     title: str
 
 
-# Typer takes a list as "may be repeated", and reads each item with the option's own reader.
-Repeated = list[str] | None
+class Declared(NamedTuple):
+    """Stands as the default of a parameter, and makes it an option of that name, or an argument."""
 
+    metavar: str | None
+    help: str
+    default: Any = None
+    read: Callable[[str], Any] = str
+    # Its spellings, if they are not just the parameter's name.
+    names: Sequence[str] = ()
+    envvar: str | None = None
+    suggest: Sequence[str] = ()
+    is_argument: bool = False
 
-def flag(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, show_default=False)
-
-
-def option(
-    *names: str,
-    read: Callable[[str], Any] = str,
-    metavar: str,
-    help: str,
-    envvar: str | None = None,
-    suggest: Sequence[str] = (),
-) -> Any:
-    def parse(text: Any) -> Any:
+    def _parse(self, text: Any) -> Any:
         try:
             # Typer passes defaults through here too.
-            return read(text) if isinstance(text, str) else text
+            return self.read(text) if isinstance(text, str) else text
         except TensorError as error:
-            is_inherited = envvar is not None and os.environ.get(envvar) == text
-            raise typer.BadParameter(str(error), param_hint=envvar if is_inherited else None) from error
+            is_inherited = self.envvar is not None and os.environ.get(self.envvar) == text
+            raise typer.BadParameter(str(error), param_hint=self.envvar if is_inherited else None) from error
 
-    return typer.Option(
-        *names,
-        parser=parse,
-        metavar=metavar,
-        help=help,
-        envvar=envvar,
-        show_default=False,
-        show_envvar=False,
-        autocompletion=(lambda: list(suggest)) if suggest else None,
-    )
-
-
-def choice(
-    *names: str,
-    among: Sequence[str],
-    help: str,
-    aliases: dict[str, str] | None = None,
-    envvar: str | None = None,
-) -> Any:
-    metavar = "|".join(among) if len(among) <= 4 else names[0].lstrip("-").upper()
-    return option(
-        *names, read=values.choice(among, aliases), metavar=metavar, help=help, envvar=envvar, suggest=among
-    )
+    def for_typer(self, parameter: inspect.Parameter) -> inspect.Parameter:
+        """One whose type is a list may be repeated, and its reader takes each item."""
+        types = (parameter.annotation, *get_args(parameter.annotation))
+        kind: Any = list[str] if any(get_origin(each) is list for each in types) else str
+        names = self.names or [f"--{parameter.name.replace('_', '-')}"]
+        if self.is_argument:
+            made = typer.Argument(self.default, metavar=self.metavar, help=self.help)
+        elif self.default is False:
+            kind, made = bool, typer.Option(False, *names, help=self.help)
+        else:
+            metavar = self.metavar or parameter.name.upper()
+            made = typer.Option(self.default, *names, metavar=metavar, help=self.help, envvar=self.envvar)
+            made.parser = self._parse
+        made.autocompletion = (lambda: list(self.suggest)) if self.suggest else None
+        return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=kind, default=made)
 
 
-def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(metavar=metavar, help=help, show_default=False)
+REQUIRED = ...
+Repeated = list[Any] | None
+
+
+def flag(help: str, names: Sequence[str] = ()) -> Any:
+    return Declared(None, help, False, names=names)
+
+
+def option(metavar: str | None, help: str, read: Callable[[str], Any] = str, **more: Any) -> Any:
+    return Declared(metavar, help, read=read, **more)
+
+
+def choice(among: Sequence[str], help: str, aliases: dict[str, str] | None = None, **more: Any) -> Any:
+    metavar = "|".join(among) if len(among) <= 4 else None
+    return option(metavar, help, values.choice(among, aliases), suggest=among, **more)
+
+
+def argument(metavar: str, help: str, default: Any = REQUIRED, suggest: Sequence[str] = ()) -> Any:
+    return Declared(metavar, help, default, suggest=suggest, is_argument=True)
 
 
 def _group_of(parameter: inspect.Parameter) -> OptionGroup | None:
@@ -91,7 +97,7 @@ def _flattened(function: Callable[..., Any], title: str) -> dict[str, tuple[insp
         if group := _group_of(parameter):
             flat.update(_flattened(group.build, group.title))
         elif parameter.annotation is not Invocation:
-            flat[parameter.name] = parameter.replace(kind=parameter.KEYWORD_ONLY), title
+            flat[parameter.name] = parameter.default.for_typer(parameter), title
     return flat
 
 

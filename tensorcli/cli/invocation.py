@@ -9,8 +9,6 @@ from tensorcli.ops.context import RunContext, RunSettings
 from tensorcli.render.progress import TerminalProgress
 from tensorcli.render.terminal import Terminal
 
-_MAX_NOTES = 20
-
 
 class Invocation(ExitStack):
     def __init__(
@@ -35,18 +33,9 @@ class Invocation(ExitStack):
         self.on_error: Callable[[str], None] | None = None
         # Typer's context, for asking where a value came from.
         self.parsed: Any = None
-        self._notes: set[str] = set()
 
     def was_typed(self, parameter: str) -> bool:
         return bool(self.parsed.get_parameter_source(parameter).name == "COMMANDLINE")
-
-    def note(self, text: str) -> None:
-        """Says each thing once, and stops before notes about thousands of tensors bury the result."""
-        if text not in self._notes and len(self._notes) <= _MAX_NOTES:
-            self._notes.add(text)
-            self.terminal.note(
-                text if len(self._notes) <= _MAX_NOTES else "there are more notes, which are not shown"
-            )
 
     def start(self, settings: RunSettings, *, notes: bool = True) -> RunContext:
         if self.run is None:
@@ -54,7 +43,7 @@ class Invocation(ExitStack):
             self.run = self.enter_context(
                 RunContext(
                     settings,
-                    on_note=self.note if notes else None,
+                    on_note=self.terminal.note if notes else None,
                     progress=progress,
                     cancellation=self.cancellation,
                 )

@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import Command, OptionGroup, build_command, option
-from tensorcli.cli.options.common import Exclude
+from tensorcli.cli.declare import Command, OptionGroup, Repeated, build_command, option
+from tensorcli.cli.options.common import EXCLUDE
 from tensorcli.cli.options.comparing import ComparingOptions
 from tensorcli.cli.options.describing import ReadingOptions
 from tensorcli.core.dtypes import dtype_text
@@ -28,9 +28,9 @@ class JobSettings(NamedTuple):
 
 def _job(
     reading: ReadingOptions,
-    exclude: Exclude = None,
-    threads: Annotated[int | None, option("--threads", read=values.positive, metavar="N", help="")] = None,
-    memory: Annotated[int | None, option("--memory", read=values.budget, metavar="SIZE", help="")] = None,
+    exclude: Repeated = EXCLUDE,
+    threads: int | None = option("N", "", values.positive),
+    memory: int | None = option("SIZE", "", values.budget),
 ) -> JobSettings:
     if reading.everywhere.region == "padding":
         raise TensorError("the region padding is only for print and check", "Use valid, no-padding or full.")

@@ -76,6 +76,10 @@ def axis_numbers(axes: Sequence[Axis], names: AxisNames, *, must_exist: bool = T
     return tuple(numbers)
 
 
+def named_at(names: AxisNames, axes: Iterable[int]) -> frozenset[str]:
+    return frozenset(filter(None, (names[axis] for axis in axes)))
+
+
 def axis_number(axis: Axis, names: AxisNames) -> int:
     first, *others = axis_numbers([axis], names)
     if others:

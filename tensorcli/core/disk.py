@@ -3,11 +3,21 @@
 import os
 import resource
 import shutil
+from functools import lru_cache
 
 from tensorcli.core import interrupts
 from tensorcli.core.address import absolute
 from tensorcli.core.errors import TensorError
-from tensorcli.core.sizes import format_size
+
+
+@lru_cache(256)
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if size < 1024 or unit == "PiB":
+            break
+        size /= 1024
+    return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}".replace(".0 ", " ")
+
 
 SCRATCH_HINT = "Free some space, or choose another --scratch."
 

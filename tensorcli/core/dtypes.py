@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.errors import TensorError
-from tensorcli.core.notes import note
 
 DType = np.dtype[Any]
 
@@ -24,7 +23,7 @@ ML_DTYPES_FLOATS = (
     *(f"float8_{form}" for form in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu")),
     *("float8_e3m4", "float8_e4m3"),
 )
-# Scripts write float8_e4m3 for float8_e4m3fn, so the type that ml_dtypes gives that name goes by this one.
+# People write float8_e4m3 for float8_e4m3fn too, so the type that ml_dtypes gives that name goes by this one.
 _IEEE_E4M3 = "float8_e4m3_ieee"
 EXTENSION_FLOATS = (*ML_DTYPES_FLOATS[:-1], _IEEE_E4M3)
 INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -62,12 +61,8 @@ _C_NAMES = {
     "float complex": "complex64",
     "double complex": "complex128",
 }
-# These keep NumPy's meaning. What a C programmer may mean by them:
-_IN_C = {
-    "float": "C's float is float32",
-    "int": "C's int is int32",
-    "long": "C's long is int32 on Windows and on 32-bit processors",
-}
+# Elsewhere these have NumPy's meaning, but raw bytes are as likely to come from C.
+_IN_C = {"float": "float32", "int": "int32", "long": "int32 on Windows and 32-bit processors"}
 _ALIASES = {
     **_C_NAMES,
     **{name.removeprefix("float8_"): name for name in EXTENSION_FLOATS[1:]},
@@ -118,6 +113,10 @@ def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
     if word in _AMBIGUOUS:
         bits, size = _AMBIGUOUS[word]
         raise TensorError(f"'{text}' could mean {bits} (8 bits) or {size} (8 bytes)", "Write one of those.")
+    if word in _IN_C and among is RAW_NAMES:
+        raise TensorError(
+            f"'{text}' is {_ALIASES[word]} in NumPy, but in C {_IN_C[word]}", "Write the one you mean."
+        )
     if word == "char":
         raise TensorError("'char' is signed on some processors and not on others", "Write int8 or uint8.")
     if re.fullmatch(r"[<>=|](b1|[iu][1248]|f[248]|c8|c16)", word):
@@ -125,7 +124,10 @@ def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
     if word == "float8_e4m3":
         if text.strip().startswith(("ml_dtypes.", "jnp.")):
             return named(word)
-        note(f"{word} is read as float8_e4m3fn; ml_dtypes' type of that name is {_IEEE_E4M3} here")
+        raise TensorError(
+            f"'{text}' is the name of two types",
+            f"Write float8_e4m3fn for the one of PyTorch and safetensors, or {_IEEE_E4M3} for ml_dtypes'.",
+        )
     word = re.sub(r"^(f8|fp8|float8)_?(?=e[3458])", "", word)
     name = _ALIASES.get(word, word)
     if name in among:
@@ -136,12 +138,6 @@ def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
             f"Use {PACKED_TYPES[name].reads_as}, which holds its values.",
         )
     raise TensorError(f"'{text}' is not a dtype", f"Use one of: {', '.join(among)}.")
-
-
-def other_meaning_in_c(text: str) -> str | None:
-    """A warning, if C and NumPy mean different types by this name."""
-    word = _bare(text)
-    return f"{word} is NumPy's {_ALIASES[word]} here; {_IN_C[word]}" if word in _IN_C else None
 
 
 def is_extension_float(dtype: DType) -> bool:

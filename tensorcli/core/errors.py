@@ -17,6 +17,10 @@ class TensorError(Exception):
         return self if subject in self.cause else type(self)(f"{subject}: {self.cause}", self.hint)
 
 
+class TensorWarning(UserWarning):
+    """A note, as a Python program gets it."""
+
+
 class TransferError(Exception):
     """A server failed or refused. That says nothing of the data, so it is no TensorError: a reader would
     take one of those for damage to a single tensor, and go on. It ends the job wherever it strikes."""

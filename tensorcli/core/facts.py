@@ -7,23 +7,15 @@ import numpy as np
 
 from tensorcli.core.axes import AxisNames
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import DType, is_float, is_integer
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 
-# The attribute that states each part of `Packing`.
-_PACKING_KEYS = (
-    "_FillValue",
-    "missing_value",
-    "valid_range",
-    "valid_min",
-    "valid_max",
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-)
-PACKING_ATTRS = frozenset(_PACKING_KEYS)
-
+# The attributes whose value marks an element as missing, and those that give the limits of what is not.
+MARK_ATTRS = ("_FillValue", "missing_value")
+LIMIT_ATTRS = ("valid_range", "valid_min", "valid_max")
+# All that say, in the CF conventions, what stored numbers stand for.
+ENCODING_ATTRS = frozenset({*MARK_ATTRS, *LIMIT_ATTRS, "scale_factor", "add_offset", "_Unsigned"})
 # What netCDF reads where nothing was written, in a variable with no `_FillValue`.
 NETCDF_FILLS: Mapping[str, int | float] = {
     "int8": -127,
@@ -39,40 +31,21 @@ NETCDF_FILLS: Mapping[str, int | float] = {
 }
 
 
-class Packing(NamedTuple):
-    """netCDF's conventions for missing and packed values, as the file states them. `--decode` checks them."""
-
-    fill_value: Any = None
-    missing_value: Any = None
-    valid_range: Any = None
-    valid_min: Any = None
-    valid_max: Any = None
-    scale_factor: Any = None
-    add_offset: Any = None
-    unsigned: Any = None
-    # Whether the type's value in `NETCDF_FILLS` stands in for a `fill_value` that is not stated.
-    has_default_fill: bool = False
-
-    @classmethod
-    def from_attrs(cls, attrs: Mapping[str, Any], *, has_default_fill: bool = False) -> "Packing":
-        if not (attrs or has_default_fill):
-            return NO_PACKING
-        return cls._make([*map(attrs.get, _PACKING_KEYS), has_default_fill])
-
-    def fill_as(self, dtype: DType) -> HostArray | None:
-        """`fill_value` as a 0-d array of a type of real numbers, if it is one number that this holds."""
-        stated = np.asarray(self.fill_value)
-        if stated.size != 1 or stated.dtype.kind not in "iuf":
-            return None
-        with np.errstate(all="ignore"):
-            fill = stated.reshape(()).astype(dtype)
-        return fill if dtype.kind == "f" or fill.item() == stated.item() else None
-
-    def to_attrs(self) -> dict[str, Any]:
-        return {key: part for key, part in zip(_PACKING_KEYS, self, strict=False) if part is not None}
+def held_as(stated: Any, dtype: DType) -> HostArray | None:
+    """An attribute's numbers in a type of real numbers, if that holds them. Floats may be rounded."""
+    numbers = np.asarray(stated)
+    if not (is_integer(numbers.dtype) or is_float(numbers.dtype)):
+        return None
+    with np.errstate(all="ignore"):
+        held = numbers.astype(dtype)
+    is_held = np.isfinite(held) == np.isfinite(numbers) if is_float(dtype) else held == numbers
+    return held if np.all(is_held) else None
 
 
-NO_PACKING = Packing()
+def fill_as(attrs: Mapping[str, Any], dtype: DType) -> HostArray | None:
+    """`_FillValue` as a 0-d array, if it is one number that this type holds."""
+    fill = held_as(attrs.get("_FillValue"), dtype)
+    return fill.reshape(()) if fill is not None and fill.size == 1 else None
 
 
 class Role(NamedTuple):
@@ -109,7 +82,6 @@ class Facts(NamedTuple):
     layout: Layout = Layout()
     # One for each axis, or None if no axis has a name.
     axis_names: AxisNames | None = None
-    packing: Packing = Packing()
     # The names that the type gives to values, as an enum does, and its `Role`. They are only compared.
     labels: tuple[object, ...] = ()
     # The axes that the file lets grow, such as netCDF's record dimension.

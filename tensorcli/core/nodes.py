@@ -1,12 +1,11 @@
 """What a file holds, in the same terms for every format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import PACKING_ATTRS, Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
@@ -106,10 +105,6 @@ class LinkNode(Node):
         self.kind = kind
         self.target = target
 
-    def leads_where(self, other: "Node") -> bool:
-        """Whether both are known to reach the same object, though their targets may be spelled apart."""
-        return False
-
 
 class TensorNode(Node, ABC):
     """A stored tensor. Making one never fails for that tensor's own faults: `open` does."""
@@ -153,13 +148,10 @@ class TensorNode(Node, ABC):
         """For each named axis, the tensors that the file itself ties to it, whatever they are called."""
         return {}
 
-    def packing(self) -> Packing:
-        return Packing.from_attrs(self.some_attrs(PACKING_ATTRS))
-
-    def facts(self) -> Facts:
-        """All that the file states. Each part has a method of its own too, since some cost a read."""
-        names, packing = self.axis_names(), self.packing()
-        return Facts(self.shape, self.dtype, self.layout(), names, packing, self.labels, self.unlimited_axes)
+    @property
+    def has_default_fill(self) -> bool:
+        """Whether netCDF's fill value for its type marks what was never written."""
+        return False
 
     def check_layout(self) -> None:
         """A TensorError if the stored layout is damaged, or does not fit the tensor."""
@@ -169,7 +161,7 @@ class TensorNode(Node, ABC):
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
         """Those of the attributes `names` that are set; formats override it to skip reading the rest."""
-        return {name: value for name, value in self.attrs().items() if name in names}
+        return {name: value for name, value in self.portable_attrs().items() if name in names}
 
 
 class Container(ABC):
@@ -187,6 +179,8 @@ class Container(ABC):
     is_in_memory = False
     # The options without which the file cannot be read, to repeat in the commands that reports suggest.
     needed_flags: tuple[str, ...] = ()
+    # The other tensor files of a folder that it stands for.
+    unread: Sequence[str] = ()
 
     def __init__(self, path: str) -> None:
         # As the user typed it, for addresses and messages.
@@ -215,6 +209,10 @@ class Container(ABC):
     def records_order(self, group: GroupNode) -> bool:
         """Whether `walk` gives this group's own contents in the order of their creation, not by name."""
         return False
+
+    def as_stored(self) -> "Container":
+        """The objects that the file is made of, where this shows what they mean instead."""
+        return self
 
     def close(self) -> None:  # noqa: B027
         """Release what is held open."""

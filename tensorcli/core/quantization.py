@@ -3,8 +3,12 @@
 import math
 from typing import NamedTuple
 
-from tensorcli.core.dtypes import DType, dtype_name, is_integer
+from tensorcli.core.dtypes import DType, dtype_name, is_float, is_integer
 from tensorcli.core.errors import TensorError
+
+
+def is_scalable(dtype: DType) -> bool:
+    return is_integer(dtype) or (is_float(dtype) and dtype.itemsize == 1)
 
 
 class Quantization(NamedTuple):
@@ -43,7 +47,7 @@ class Quantization(NamedTuple):
 
     def check(self, dtype: DType) -> None:
         self._check_numbers()
-        if self and not is_integer(dtype):
+        if self and not is_scalable(dtype):
             raise TensorError(
                 f"--fixed-point, --scale and --zero-point describe stored integers, not {dtype_name(dtype)}",
                 "To quantize floats, use copy with an integer --dtype and --to-scale or --to-fixed-point.",

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tensorcli.core.axes import Axis
 from tensorcli.core.errors import TensorError
-from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, normal_axis
 
 # In an address, this stands for the name of the tensor that is being scaled.
@@ -13,7 +12,7 @@ NAME_FIELD = "{name}"
 
 
 class Scaling(NamedTuple):
-    """As the options give it. Each of the first two is a number, an address, or a template with `{name}`."""
+    """The options for scales. Each of the first two is a number, an address, or a template with `{name}`."""
 
     scale: float | str | None = None
     zero_point: int | str | None = None
@@ -83,9 +82,9 @@ def covered_block(scaling: Scaling, shape: Shape, given: Shape, address: str) ->
                 f"{address} has the shape {given}, which does not broadcast to {shape}", _advice(shape, given)
             )
         if len(given) == 1 and given[0] in shape[:-1]:
-            note(
-                "scales with one axis lie along the last, though they would fit another too; "
-                "--scale-axis says which"
+            raise TensorError(
+                f"the {given[0]} scales of {address} fit more than one axis of {shape}",
+                f"Say which with --scale-axis {shape.index(given[0])} or --scale-axis {len(shape) - 1}.",
             )
         return tuple(n if count == 1 else 1 for count, n in zip(padded, whole_axes, strict=True))
     block = _stated_block(scaling, shape)

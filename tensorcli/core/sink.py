@@ -108,6 +108,17 @@ class Slot:
         return False
 
 
+class ConvertingSlot(Slot):
+    """Takes values in another form than `inner` does. Its encoder converts them for `inner`'s."""
+
+    def __init__(self, inner: Slot, grain: Grain, encoder: Encoder) -> None:
+        super().__init__(grain, encoder)
+        self._inner, self.any_region = inner, inner.any_region
+
+    def store(self, payload: Any) -> None:
+        self._inner.store(payload)
+
+
 def _hand_back(region: Region, block: HostArray) -> tuple[Region, HostArray]:
     return region, block
 

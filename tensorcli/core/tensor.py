@@ -23,6 +23,8 @@ class Tensor(ABC):
 
     # Whether reading does arithmetic. If not, it is a pure move and need not visit a device.
     computes = False
+    # Whether a NaN with no sign is a missing value. Any other NaN then has a sign, and is a true NaN.
+    has_missing = False
 
     def __init__(self, shape: Shape, dtype: DType, grain: Grain | None = None) -> None:
         self.shape = shape
@@ -50,6 +52,10 @@ class Tensor(ABC):
     def is_unwritten(self, region: Region) -> bool:
         """Whether it is cheaply known that nothing is stored there, so that all of it is one fill value."""
         return False
+
+    def cast_at_once(self, dtype: DType, saturate: bool) -> "Tensor | None":
+        """The same values in another type, if working them out in that type is better than converting."""
+        return None
 
     def extents(self) -> list[Extent] | None:
         """The stored boxes that make up this tensor, if it only moves them, so a sink can adopt them."""

@@ -4,11 +4,14 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any, Protocol
+from copy import copy
+from typing import Any, Protocol, Self
 
-from tensorcli.core.backend import HOST, Array, Backend
+import numpy as np
+
+from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.blocks import Grain, plan_c_order, plan_transfer, slab_elements
-from tensorcli.core.dtypes import DType
+from tensorcli.core.dtypes import DType, is_float
 from tensorcli.core.indexing import Selection, selected_spans, source_axes
 from tensorcli.core.regions import (
     Region,
@@ -36,9 +39,19 @@ class View(Tensor):
     def __init__(self, bases: Sequence[Tensor], shape: Shape, dtype: DType, grain: Grain) -> None:
         super().__init__(shape, dtype, grain)
         self.bases = tuple(bases)
-        self.base = bases[0]
         self.computes = any(base.computes for base in bases)
+        self.has_missing = any(base.has_missing for base in bases) and is_float(dtype)
         self.element_bytes = max(self.element_bytes, *(base.element_bytes for base in bases))
+
+    @property
+    def base(self) -> Tensor:
+        return self.bases[0]
+
+    def over(self, bases: Sequence[Tensor]) -> Self:
+        """The same view of other tensors, which have the shapes and types of its own."""
+        view = copy(self)
+        view.bases = tuple(bases)
+        return view
 
     def sources(self) -> list[Source]:
         return [source for base in self.bases for source in base.sources()]
@@ -110,6 +123,40 @@ class Transposed(View):
     def read(self, region: Region, backend: Backend = HOST) -> Array:
         source = tuple(region[self.axes.index(axis)] for axis in range(self.ndim))
         return self.base.read(source, backend).transpose(self.axes)
+
+
+def transposed(base: Tensor, axes: Sequence[int]) -> Tensor:
+    return base if list(axes) == sorted(axes) else Transposed(base, axes)
+
+
+class Gathered(View):
+    """The positions of one axis in any order. It reads each stretch of them that lie close together."""
+
+    _MOST_WITH_GAPS = 1 << 21
+
+    def __init__(self, base: Tensor, axis: int, positions: HostArray) -> None:
+        shape = (*base.shape[:axis], len(positions), *base.shape[axis + 1 :])
+        super().__init__([base], shape, base.dtype, base.grain)
+        self.axis, self.positions = axis, positions
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        wanted, places = np.unique(self.positions[to_slice(region[self.axis])], return_inverse=True)
+        # A large region reads no gaps, which would multiply the memory that it takes.
+        gap = max(1, self._MOST_WITH_GAPS // size_of(region))
+        blocks = []
+        for stretch in np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1):
+            span = range(int(stretch[0]), int(stretch[-1]) + 1)
+            block = self.base.read(with_axis(region, self.axis, span), backend)
+            blocks.append(backend.xp.take(block, backend.upload(stretch - span.start), axis=self.axis))
+        return backend.xp.take(_join(backend, blocks, self.axis), backend.upload(places), axis=self.axis)
+
+
+def taken(base: Tensor, axis: int, pick: int | range | HostArray) -> Tensor:
+    """One position of an axis, which then goes; a range of them; or any list."""
+    if isinstance(pick, np.ndarray):
+        return Gathered(base, axis, pick)
+    everything = whole(base.shape)
+    return sliced(base, (*everything[:axis], pick, *everything[axis + 1 :]))
 
 
 class Reshaped(View):

@@ -1,8 +1,8 @@
 """The CPU engine: NumPy on a thread for each core."""
 
 from tensorcli.core.backend import Array, Backend, HostArray
+from tensorcli.core.disk import format_size
 from tensorcli.core.resources import Resources
-from tensorcli.core.sizes import format_size
 from tensorcli.engines.base import Pass, Progress
 from tensorcli.engines.registry import EngineOptions
 from tensorcli.engines.threads import ThreadedEngine

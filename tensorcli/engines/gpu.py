@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HOST
+from tensorcli.core.disk import format_size
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
-from tensorcli.core.sizes import format_size
 from tensorcli.engines.base import Item, Pass, Progress, Result, Task
 from tensorcli.engines.gpu_backend import GpuBackend
 from tensorcli.engines.registry import EngineOptions

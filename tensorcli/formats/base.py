@@ -40,6 +40,8 @@ class WriteOptions(NamedTuple):
     overwrite: bool = False
     # With `overwrite`: what is written is the destination's own contents, less some. It keeps its format.
     is_removing: bool = False
+    # Whether what the format cannot hold is left out with a note, where it would be an error.
+    skip_unsupported: bool = False
 
 
 class RawOptions(NamedTuple):
@@ -50,8 +52,6 @@ class RawOptions(NamedTuple):
     offset: int = 0
     # How many bytes after the offset are data; None is all of them.
     length: int | None = None
-    # The type as the user wrote it.
-    dtype_word: str = ""
 
     @property
     def are_given(self) -> bool:

@@ -22,6 +22,7 @@ from tensorcli.storage.source import ByteSource
 MAX_HEADER_BYTES = 1 << 20
 # Nearly every header is shorter than this.
 _USUAL_HEADER_BYTES = 512
+_MOST_PADDING = 64 << 10
 
 
 class NpyHeader(NamedTuple):
@@ -118,19 +119,21 @@ def refuse_pickle(header: NpyHeader) -> None:
         raise pickled()
 
 
-def check_array(header: NpyHeader, length: int, label: str) -> None:
+def check_array(header: NpyHeader, length: int) -> None:
     """Before the data of a file or member of `length` bytes is read."""
     refuse_pickle(header)
-    if length == header.end:
-        return
-    if length > header.end:
-        note(f"{label} has {length - header.end} bytes after its first array; they are ignored")
-    else:
+    if length < header.end:
         raise TensorError(
             f"it is truncated: it has {length} bytes, and {dtype_name(header.dtype)} {header.shape} "
             f"needs {header.end} ({length - header.size} of {header.end - header.size} bytes of data)",
             "Copy or write it again.",
         )
+
+
+def has_more(source: ByteSource, end: int) -> bool:
+    """Whether anything follows an array but the few zeros or blanks that transfers and editors add."""
+    rest = source.size - end
+    return rest > _MOST_PADDING or (rest > 0 and bool(source.read(end, rest).strip(b"\0\x1a \t\r\n")))
 
 
 def npy_refusal(spec: TensorSpec) -> str | None:

@@ -2,10 +2,9 @@
 
 import math
 
-from tensorcli.core.dtypes import PACKED_TYPES, DType, dtype_name, dtype_text, other_meaning_in_c
+from tensorcli.core.dtypes import PACKED_TYPES, DType, dtype_name, dtype_text
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage
-from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, complete_shape
 from tensorcli.formats import npy
 from tensorcli.formats.base import OneTensorFile, ReadContext
@@ -21,14 +20,12 @@ def _shape_that_fills(asked: Shape, size: int, bits: int) -> Shape | None:
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    (dtype, asked, offset, wanted, word), length = context.raw, source.size
+    (dtype, asked, offset, wanted), length = context.raw, source.size
     if dtype is None or asked is None:
         raise TensorError(
             "a raw file does not say what it holds",
             "Give --raw-dtype and --raw-shape; one -1 in the shape is worked out.",
         )
-    if warning := other_meaning_in_c(word):
-        note(f"--raw-dtype {warning}")
     if offset > length:
         raise TensorError(f"--raw-offset {offset} is past its end, at {length} bytes", "Check the offset.")
     if wanted is not None and offset + wanted > length:

@@ -4,7 +4,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.urls import plain_path
 from tensorcli.formats import table
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.signatures import NPY_MAGIC, ZIP_MAGICS, Sample, is_shard_index
+from tensorcli.formats.signatures import NPY_MAGIC, Sample
 from tensorcli.formats.table import Format
 from tensorcli.storage.locations import is_store
 from tensorcli.storage.source import ByteSource, Folder
@@ -70,14 +70,7 @@ def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     if raw.are_given and table.by_suffix(source.label) is table.RAW:
         return table.RAW
     sample = Sample(source)
-    found = _by_signature(sample)
-    # No zip or index has ever been read as raw bytes, whichever format it is of.
-    if found and (
-        not raw.are_given
-        or found.overrides_raw
-        or sample.head.startswith(ZIP_MAGICS)
-        or is_shard_index(sample)
-    ):
+    if found := _by_signature(sample):
         return found
     named = table.by_suffix(source.label)
     if raw.are_given or named is table.RAW:

@@ -38,9 +38,6 @@ class Format(NamedTuple):
     trusts_suffix: bool = False
     # A test that other bytes can pass by chance. It is the last resort, and is never put to a .bin or .raw.
     resemblance: Signature | None = None
-    # Whether its files are read as such even with the raw options, which are then for other addresses.
-    # Released scripts rely on those options for every other file, so this is not for a new signature.
-    overrides_raw: bool = False
     # Whether it is several files side by side, so that a destination's folder is made if it is new.
     makes_folder: bool = False
 
@@ -61,9 +58,7 @@ def _module(name: str) -> Any:
     return import_module(f"tensorcli.formats.{name}")
 
 
-NPY = Format(
-    ".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy", overrides_raw=True
-)
+NPY = Format(".npy", (".npy",), starts_with(signatures.NPY_MAGIC), reader="npy", writer="npy")
 RAW = Format("raw data", (".bin", ".raw"), None, reader="raw", writer="raw")
 NPZ = Format(
     ".npz",
@@ -72,7 +67,6 @@ NPZ = Format(
     reader="npz.reader",
     writer="npz.writer",
     holds=Holds(names=True),
-    overrides_raw=True,
 )
 ZARR = Format(
     "Zarr",
@@ -91,7 +85,6 @@ HDF5 = Format(
     writer="hdf5.write.writer",
     holds=Holds(names=True, layouts=True, links=True, axes=True),
     other_suffixes=(".hdf", ".he5", ".h5ad", ".mat"),
-    overrides_raw=True,
 )
 # Its files are HDF5, and are recognised as that.
 NETCDF = Format(
@@ -146,7 +139,6 @@ FORMATS = (
         writer="safetensors.writer",
         holds=Holds(names=True, layouts=True),
         trusts_suffix=True,
-        overrides_raw=True,
     ),
     Format(
         "sharded safetensors",
@@ -155,7 +147,6 @@ FORMATS = (
         reader="safetensors.reader",
         writer="safetensors.sharded",
         holds=Holds(names=True, layouts=True),
-        overrides_raw=True,
         makes_folder=True,
     ),
     HDF5,
@@ -188,7 +179,7 @@ FORMATS = (
         resemblance=signatures.resembles_matlab4,
     ),
     TEXT,
-    Format("C header", (".h",), None, reader=None, writer="c_header.writer", holds=Holds(names=True)),
+    Format("C header", (".h",), None, reader=None, writer="c_header", holds=Holds(names=True)),
     Format("PNG", (".png",), None, reader=None, writer="png", holds=Holds(pictures=True)),
     RAW,
     FOLDER,

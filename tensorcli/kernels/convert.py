@@ -1,9 +1,7 @@
-"""Changing the type of values: casts that never wrap, quantization, and netCDF's packing."""
+"""Changing the type of values: casts that never wrap, rounding to codes, and times in other units."""
 
 import math
-import operator
 from fractions import Fraction
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +24,8 @@ from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.primitives import first_at
 
 ROUNDINGS = ("away", "even", "floor", "trunc")
+# How xarray and NumPy store a date that is missing.
+MISSING_DATE = -(1 << 63)
 
 
 def does_not_fit(value: Any, index: Index, dtype: DType) -> TensorError:
@@ -123,39 +123,14 @@ class Lengthen(NamedTuple):
         return block.astype(self.target, copy=False)
 
 
-class Dequantize(NamedTuple):
-    scale: float
-    zero_point: int
-
-    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
-        real = block.astype(FLOAT64)
-        real -= self.zero_point
-        real *= self.scale
-        return real
-
-
-def _exact(backend: Backend, block: Array, dtype: DType) -> Array:
-    return backend.widen(block, dtype).astype(FLOAT64)
-
-
-class DequantizeBy(NamedTuple):
-    """With a block of scales and a block of zero points, both in float64."""
-
-    source: DType
-
-    def __call__(self, backend: Backend, region: Region, block: Array, scales: Array, zeros: Array) -> Array:
-        real = _exact(backend, block, self.source)
-        real -= zeros
-        real *= scales
-        return real
-
-
 class Rounder(NamedTuple):
-    """The last step of quantizing. Values saturate, and NaN is an error unless `saturate_nan`."""
+    """The last step of encoding. NaN is an error unless `saturate_nan`."""
 
     target: DType
     rounding: str
     saturate_nan: bool
+    # Whether a value beyond the type takes its nearest code, and is no error.
+    clamps: bool = True
 
     def _whole(self, xp: Any, steps: Array) -> Array:
         if self.rounding != "away":
@@ -170,40 +145,10 @@ class Rounder(NamedTuple):
         if is_float(self.target):
             # Adding a zero point of 0 would turn -0 into 0.
             shifted = xp.where(zero_point == 0, steps, steps + zero_point)
-            return _to_float(backend, region, shifted, self.target, saturate=True)
+            return _to_float(backend, region, shifted, self.target, self.clamps)
         if not self.saturate_nan:
             refuse_marked(backend, region, steps, xp.isnan(steps), self.target)
-        return _to_integer(backend, region, self._whole(xp, steps) + zero_point, self.target, saturate=True)
-
-
-class Quantize(NamedTuple):
-    source: DType
-    scale: float
-    zero_point: int
-    rounder: Rounder
-
-    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
-        steps = _exact(backend, block, self.source) / self.scale
-        return self.rounder.store(backend, region, steps, self.zero_point)
-
-
-class QuantizeBy(NamedTuple):
-    """With a block of scales and a block of zero points, both in float64."""
-
-    source: DType
-    rounder: Rounder
-
-    def __call__(self, backend: Backend, region: Region, block: Array, scales: Array, zeros: Array) -> Array:
-        xp, real = backend.xp, _exact(backend, block, self.source)
-        # A channel of zeros has the scale 0, which holds no other value.
-        unusable = ~xp.isfinite(scales) | ((scales == 0) & (real != 0))
-        if bool(unusable.any()):
-            index, scale = first_at(xp, unusable, region, scales)
-            raise TensorError(
-                f"the value at index {list(index)} has the scale {backend.download(scale)[0]}",
-                "Check the scales.",
-            )
-        return self.rounder.store(backend, region, real / xp.where(scales == 0, 1.0, scales), zeros)
+        return _to_integer(backend, region, self._whole(xp, steps) + zero_point, self.target, self.clamps)
 
 
 class Rebase(NamedTuple):
@@ -215,41 +160,17 @@ class Rebase(NamedTuple):
     offset: Fraction
 
     def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
-        values = backend.widen(block, self.source).astype(self.target)
+        xp, values = backend.xp, backend.widen(block, self.source).astype(self.target)
         below = math.lcm(self.factor.denominator, self.offset.denominator)
         factor, offset = self.factor * below, self.offset * below
         if is_float(self.target):
-            return (values * float(factor) + float(offset)) / float(below)
-        if float(abs(values.astype(FLOAT64) * float(factor) + float(offset)).max()) >= 2.0**63:
+            steps = values * float(factor)
+            # An hour is no exact fraction of a day, and must still come out as a whole hour.
+            steps = xp.where(
+                xp.abs(steps - xp.rint(steps)) <= xp.abs(steps) * 2.0**-51, xp.rint(steps), steps
+            )
+            return (steps + float(offset)) / float(below)
+        dates = xp.where(values == MISSING_DATE, 0, values)
+        if float(abs(dates.astype(FLOAT64) * float(factor) + float(offset)).max()) >= 2.0**63:
             raise TensorError("its times do not fit int64 in the units of the first input", "Join fewer.")
-        return values * int(factor) + int(offset)
-
-
-class Unpack(NamedTuple):
-    """netCDF's conventions. What is missing or not valid is told from the stored value, before scaling."""
-
-    source: DType
-    target: DType
-    unsigned: bool
-    missing: tuple[int | float, ...] = ()
-    valid_min: int | float | None = None
-    valid_max: int | float | None = None
-    scale: float | None = None
-    offset: float | None = None
-
-    def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
-        stored = backend.widen(block, self.source)
-        stored = stored.astype(f"u{self.source.itemsize}") if self.unsigned else stored
-        if not is_float(self.target):
-            return stored
-        values = stored if self.target == self.source != FLOAT64 else stored.astype(FLOAT64)
-        if self.scale is not None:
-            values *= self.scale
-        if self.offset is not None:
-            values += self.offset
-        masks = [stored == mark for mark in self.missing]
-        masks += [] if self.valid_min is None else [stored < self.valid_min]
-        masks += [] if self.valid_max is None else [stored > self.valid_max]
-        if masks:
-            values = backend.xp.where(reduce(operator.or_, masks), values.dtype.type(np.nan), values)
-        return backend.narrow(values, self.target)
+        return xp.where(values == MISSING_DATE, values, dates * int(factor) + int(offset))

@@ -9,6 +9,7 @@ import numpy as np
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.dtypes import FLOAT64, INT64
 from tensorcli.core.errors import TensorError
+from tensorcli.kernels.encoding import is_missing, with_missing
 from tensorcli.kernels.ordering import Order
 
 # NumPy's sort pays a price for each row. Up to this length, exchanging whole columns costs less.
@@ -79,6 +80,8 @@ class Quantiles(NamedTuple):
     skip_nan: bool = False
     # NumPy's median is the mean of two values, which may differ from its quantile 0.5 in the last bit.
     is_median: bool = False
+    # Whether some NaNs are missing values, which are always left out.
+    has_missing: bool = False
 
     def between(self, xp: Any, lower: Array, upper: Array, weight: Any) -> Array:
         if self.is_median:
@@ -106,9 +109,13 @@ class Quantiles(NamedTuple):
         if mask is None:
             return self._of_even_rows(backend, order, keys)
         nans = mask.sum(axis=0 if by_column else 1)
+        if not (self.skip_nan or self.has_missing):
+            return xp.where(nans > 0, np.nan, self._of_even_rows(backend, order, keys))
+        found = self._of_uneven_rows(backend, order, xp.ascontiguousarray(keys), length - nans)
         if self.skip_nan:
-            return self._of_uneven_rows(backend, order, xp.ascontiguousarray(keys), length - nans)
-        return xp.where(nans > 0, np.nan, self._of_even_rows(backend, order, keys))
+            return with_missing(xp, found, nans == length)
+        missing = is_missing(xp, backend.widen(rows, order.dtype)).sum(axis=1)
+        return with_missing(xp, xp.where(nans > missing, np.nan, found), missing == length)
 
     def _of_even_rows(self, backend: Backend, order: Order, keys: Array) -> Array:
         xp, length = backend.xp, keys.shape[1]

@@ -1,4 +1,7 @@
-"""The operations of `reduce`. Each lifts a block to a state with one entry for each result."""
+"""The operations of `reduce`. Each lifts a block to a state with one entry for each result.
+
+A state starts with the count of the values that were not left out: one number, or one for each result.
+"""
 
 import math
 from abc import abstractmethod
@@ -20,6 +23,7 @@ from tensorcli.core.dtypes import (
 )
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, index_in
+from tensorcli.kernels.encoding import with_missing
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import along_rows, as_rows, difference, first_true, row_squares, row_sums
 from tensorcli.kernels.scaled import multiplied, row_products, scaled, unscaled
@@ -57,6 +61,7 @@ class Reduction(NamedTuple):
     init: Number | None = None
     skip_nan: bool = False
     ddof: float = 0
+    has_missing: bool = False
 
     @property
     def length(self) -> int:
@@ -75,7 +80,7 @@ class AxisReducer(Reducer[State]):
         require_number(job.source, job.op)
         self.job = job
         self.reduced = job.reduced
-        self.skips = job.skip_nan and is_inexact(job.source)
+        self.skips = (job.skip_nan or job.has_missing) and is_inexact(job.source)
         self.wide = COMPLEX128 if is_complex(job.source) else FLOAT64
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> State:
@@ -96,13 +101,19 @@ class AxisReducer(Reducer[State]):
     def finish(self, backend: Backend, state: State, region: Region) -> Array:
         """The results for a block's kept axes, with those in their own order."""
         kept = self.job.kept
-        values = backend.narrow(self.results(backend, state, region), self.dtype)
-        block = values.reshape([len(region[axis]) for axis in kept])
+        values = self.results(backend, state, region)
+        if self.job.has_missing and is_inexact(self.dtype):
+            values = with_missing(backend.xp, values, backend.xp.asarray(state[0]) <= self.job.ddof)
+        block = backend.narrow(values, self.dtype).reshape([len(region[axis]) for axis in kept])
         return block.transpose(sorted(range(len(kept)), key=kept.__getitem__))
 
+    def left_out(self, xp: Any, rows: Array, nans: Array) -> Array:
+        return nans if self.job.skip_nan else nans & ~xp.signbit(rows)
+
     def without_nan(self, xp: Any, rows: Array, neutral: Number) -> tuple[Array, Any]:
-        """The rows with skipped NaNs replaced, and how many values each has left."""
-        if self.skips and _may_hold_any(xp, missing := xp.isnan(rows)):
+        """The rows with what is left out replaced, and how many values each has left."""
+        if self.skips and _may_hold_any(xp, nans := xp.isnan(rows)):
+            missing = self.left_out(xp, rows, nans)
             return xp.where(missing, neutral, rows), rows.shape[-1] - along_rows(xp, "sum", missing)
         return rows, rows.shape[-1]
 
@@ -145,14 +156,15 @@ class FloatProduct(Totals):
     """One block may overflow on its own, where the whole product is zero or of an ordinary size."""
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
-        return row_products(xp, self.without_nan(xp, rows, 1)[0], self.dtype)
+        rows, count = self.without_nan(xp, rows, 1)
+        return count, row_products(xp, rows, self.dtype)
 
     def merge(self, backend: Backend, first: State, second: State) -> State:
-        return multiplied(backend.xp, first, second)
+        return first[0] + second[0], multiplied(backend.xp, first[1], second[1])
 
     def results(self, backend: Backend, state: State, region: Region) -> Array:
         start = scaled(backend.xp, self.total.start(backend)[0])
-        return unscaled(backend.xp, *multiplied(backend.xp, start, state))
+        return unscaled(backend.xp, *multiplied(backend.xp, start, state[1]))
 
 
 class LargestMagnitude(AxisReducer):
@@ -206,10 +218,11 @@ class Mean(Additive):
 
 class Norm(Additive):
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
-        return (row_squares(xp, self.without_nan(xp, rows, 0)[0].astype(self.wide, copy=False)),)
+        rows, count = self.without_nan(xp, rows, 0)
+        return count, row_squares(xp, rows.astype(self.wide, copy=False))
 
     def results(self, backend: Backend, state: State, region: Region) -> Array:
-        return backend.xp.sqrt(state[0])
+        return backend.xp.sqrt(state[1])
 
     def of_nothing(self) -> HostArray:
         return np.zeros(1)
@@ -225,13 +238,13 @@ class Truth(Additive):
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         found = rows == 0 if self.job.op == "all" else self.without_nan(xp, rows, 0)[0] != 0
         if self.dtype == BOOL:
-            return (along_rows(xp, "any", found),)
+            return rows.shape[-1], along_rows(xp, "any", found)
         if len(found) == 1:
-            return (xp.asarray(xp.count_nonzero(found), INT64).reshape(1),)
-        return (found.sum(axis=-1, dtype=np.int32).astype(INT64),)
+            return rows.shape[-1], xp.asarray(xp.count_nonzero(found), INT64).reshape(1)
+        return rows.shape[-1], found.sum(axis=-1, dtype=np.int32).astype(INT64)
 
     def results(self, backend: Backend, state: State, region: Region) -> Array:
-        return ~state[0] if self.job.op == "all" else state[0]
+        return ~state[1] if self.job.op == "all" else state[1]
 
     def of_nothing(self) -> HostArray:
         return np.array([self.job.op == "all"], self.dtype)
@@ -256,7 +269,7 @@ class Spread(AxisReducer):
                 offsets -= mean[:, None]
                 squares = row_squares(xp, offsets)
             return count, pivot, mean, squares
-        present = ~xp.isnan(rows)
+        present = ~self.left_out(xp, rows, xp.isnan(rows))
         pivot = filled[xp.arange(len(rows)), along_rows(xp, "argmax", present)]
         offsets = xp.where(present, difference(xp, filled, pivot[:, None], self.wide), 0)
         mean = row_sums(xp, offsets, self.wide) / xp.maximum(count, 1)
@@ -285,7 +298,7 @@ class Spread(AxisReducer):
 
 
 class Position(AxisReducer):
-    """`argmin` and `argmax`, as (best value, its first position). NaN is best, or worst if skipped."""
+    """`argmin` and `argmax`, as (count, best value, its first position). A NaN that counts is best."""
 
     dtype = INT64
 
@@ -300,11 +313,9 @@ class Position(AxisReducer):
         best = along_rows(xp, "min" if self.lowest else "max", candidates)
         # Searching a mask finds the first of equals, and the first NaN, on every device.
         hits = rows == best[:, None]
-        if is_inexact(self.job.source) and not self.skips and _may_hold_any(xp, xp.isnan(best)):
-            hits |= xp.isnan(rows)
-        if not isinstance(count, int):
-            best = xp.where(count == 0, np.nan, best)
-        return best, self._positions(along_rows(xp, "argmax", hits), region)
+        if is_inexact(self.job.source) and _may_hold_any(xp, xp.isnan(best)):
+            hits |= xp.isnan(candidates)
+        return count, best, self._positions(along_rows(xp, "argmax", hits), region)
 
     def _positions(self, within: Array, region: Region) -> Array:
         strides = c_strides(tuple(self.job.shape[axis] for axis in self.reduced))
@@ -316,21 +327,26 @@ class Position(AxisReducer):
 
     def merge(self, backend: Backend, first: State, second: State) -> State:
         xp = backend.xp
-        (best, position), (other, other_position) = first, second
+        (count, best, position), (more, other, other_position) = first, second
         better, tied = other < best if self.lowest else other > best, other == best
         if is_inexact(self.job.source):
             was_nan, is_nan = xp.isnan(best), xp.isnan(other)
-            better |= was_nan & ~is_nan if self.skips else is_nan & ~was_nan
+            better |= is_nan & ~was_nan
             tied |= was_nan & is_nan
         take = better | (tied & (other_position < position))
-        return xp.where(take, other, best), xp.where(take, other_position, position)
+        if self.skips:
+            take = (take | (count == 0)) & (more > 0)
+        return count + more, xp.where(take, other, best), xp.where(take, other_position, position)
 
     def results(self, backend: Backend, state: State, region: Region) -> Array:
-        if self.skips and bool((empty := backend.xp.isnan(state[0])).any()):
+        if not isinstance(state[0], int) and bool((empty := state[0] == 0).any()):
             index = self.result_index(region, first_true(backend.xp, empty))
             where = f" at index {list(index)}" if index else ""
-            raise TensorError(f"{self.job.op}{where} has only NaN to choose from", "Leave out --skip-nan.")
-        return state[1]
+            raise TensorError(
+                f"{self.job.op}{where} has only NaN or missing values to choose from",
+                "Select a part that has values, or fill the gaps with: transform -e 'where(isnan(x), 0, x)'",
+            )
+        return state[2]
 
 
 _REDUCERS: dict[str, type[AxisReducer]] = {

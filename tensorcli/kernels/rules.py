@@ -9,6 +9,7 @@ import numpy as np
 from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.dtypes import FLOAT64, DType, integer_range, is_float, is_inexact, is_long_double
 from tensorcli.core.regions import Index, Region, index_in
+from tensorcli.kernels.encoding import is_missing
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.ordering import Order
 
@@ -18,6 +19,17 @@ Rule = Callable[..., Array | None]
 
 def not_finite(dtype: DType, backend: Backend, block: Array) -> Array | None:
     return ~backend.xp.isfinite(backend.widen(block, dtype)) if is_inexact(dtype) else None
+
+
+def missing(dtype: DType, backend: Backend, block: Array) -> Array:
+    return is_missing(backend.xp, backend.widen(block, dtype))
+
+
+def unless_missing(rule: Rule, dtype: DType, backend: Backend, *blocks: Array) -> Array | None:
+    bad = rule(backend, *blocks)
+    for block in () if bad is None else blocks:
+        bad = bad & ~missing(dtype, backend, block)
+    return bad
 
 
 def holds_floats(dtype: DType) -> bool:

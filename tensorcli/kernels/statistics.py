@@ -9,6 +9,7 @@ import numpy as np
 from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import COMPLEX128, FLOAT64, DType, is_complex, is_long_double
 from tensorcli.core.regions import Index, Region, index_in
+from tensorcli.kernels.encoding import is_missing
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import difference, first_true, flat_view, row_squares
 
@@ -34,6 +35,8 @@ class Summary(NamedTuple):
     posinf: int = 0
     neginf: int = 0
     first_nonfinite: Index | None = None
+    # Those of the NaNs that have no sign, which are the missing values of a tensor that has such.
+    unsigned_nan: int = 0
 
 
 def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
@@ -98,11 +101,11 @@ def _summary_on_host(region: Region, block: HostArray, with_spread: bool) -> Sum
     if math.isfinite(low) and math.isfinite(high):
         return Summary(_moments(values, low, high, with_spread), zeros)
     finite = np.isfinite(block)
-    masks = (np.isnan(values), values == np.inf, values == -np.inf)
-    nan, posinf, neginf = (int(np.count_nonzero(mask)) for mask in masks)
+    masks = (nans := np.isnan(values), values == np.inf, values == -np.inf, nans & ~np.signbit(values))
+    nan, posinf, neginf, unsigned = (int(np.count_nonzero(mask)) for mask in masks)
     values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
     moments = _moments(values, values.min().item(), values.max().item(), with_spread) if values.size else None
-    return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)))
+    return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)), unsigned)
 
 
 def _summaries_on_host(region: Region, blocks: Sequence[HostArray], with_spread: bool) -> list[Summary]:
@@ -119,7 +122,9 @@ def _summaries_on_host(region: Region, blocks: Sequence[HostArray], with_spread:
     ]
 
 
-def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_extreme: bool) -> Summary:
+def _summary_on_device(
+    backend: Backend, region: Region, block: Array, *, may_be_extreme: bool, has_missing: bool
+) -> Summary:
     """Every step is taken, since asking a device whether one is needed means waiting for it."""
     xp, values = backend.xp, block.reshape(-1)
     counts, is_float = [xp.count_nonzero(values == 0)], values.dtype.kind == "f"
@@ -127,6 +132,7 @@ def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_ex
         finite = xp.isfinite(values)
         counts += [xp.count_nonzero(mask) for mask in (finite, values == np.inf, values == -np.inf)]
         counts.append(xp.argmin(finite))
+        counts += [xp.count_nonzero(is_missing(xp, values))] if has_missing else []
         low, high = xp.where(finite, values, np.inf).min(), xp.where(finite, values, -np.inf).max()
         ends, count, unit = [low, high], counts[1], xp.ones((), FLOAT64)
         if may_be_extreme:
@@ -147,24 +153,26 @@ def _summary_on_device(backend: Backend, region: Region, block: Array, may_be_ex
     figures = [unit, mean, excess, (deviations * deviations).sum() / count]
     fetched = [each.item() for each in backend.fetch(*ends, *figures, *counts)]
     low, high, unit, mean, excess, variance, zeros, *others = fetched
-    count, posinf, neginf, first = others or (values.size, 0, 0, 0)
+    count, posinf, neginf, first, *missing = others or (values.size, 0, 0, 0)
     mean = float(low) if low == high else mean * unit
     moments = Moments(count, low, high, mean, excess * unit, math.sqrt(variance) * unit) if count else None
     nonfinite = values.size - count
     first_nonfinite = index_in(region, first) if nonfinite else None
-    return Summary(moments, zeros, nonfinite - posinf - neginf, posinf, neginf, first_nonfinite)
+    return Summary(moments, zeros, nonfinite - posinf - neginf, posinf, neginf, first_nonfinite, *missing)
 
 
 class Statistics(Reducer[Summary]):
-    def __init__(self, dtype: DType, *, with_spread: bool = True) -> None:
+    def __init__(self, dtype: DType, has_missing: bool = False, *, with_spread: bool = True) -> None:
         """Without `with_spread`, `mean` and `std` need not be worked out, and mean nothing."""
-        self.dtype, self.with_spread = dtype, with_spread
+        self.dtype, self.has_missing, self.with_spread = dtype, has_missing, with_spread
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
         block = real_values(backend, blocks[0], self.dtype)
         if not backend.is_device:
             return _summary_on_host(region, block, self.with_spread)
-        return _summary_on_device(backend, region, block, may_be_extreme=self.dtype.itemsize >= 8)
+        return _summary_on_device(
+            backend, region, block, may_be_extreme=self.dtype.itemsize >= 8, has_missing=self.has_missing
+        )
 
     def lift_each(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> list[Summary]:
         if backend.is_device or len(blocks) == 1:
@@ -185,4 +193,5 @@ class Statistics(Reducer[Summary]):
             first.posinf + second.posinf,
             first.neginf + second.neginf,
             min(firsts, default=None),
+            first.unsigned_nan + second.unsigned_nan,
         )

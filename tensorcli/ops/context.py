@@ -17,9 +17,9 @@ from tensorcli.engines.base import Engine, Progress
 from tensorcli.engines.registry import EngineOptions, start_engine
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
-from tensorcli.ops.datasets.cuts import Cutter
 from tensorcli.ops.select.reading import Reading
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.variables.opening import Opener
+from tensorcli.ops.workspace import Workspace
 
 _SYSTEM_HINTS = {
     errno.ENOSPC: "Free some space, or choose another destination or --scratch.",
@@ -85,6 +85,7 @@ class RunContext:
         self, reading: Reading | None = None, files: ReadOptions | None = None
     ) -> Iterator[Workspace]:
         """One job, in the calling thread. Its files close after it, so the next job reads them afresh."""
+        reading = reading or Reading()
         opened = Files(
             files or ReadOptions(), self.resources.memory, self.resources.scratch, self._progress.received
         )
@@ -96,7 +97,7 @@ class RunContext:
             closing(opened),
         ):
             try:
-                yield Workspace(self.engine, opened, reading or Reading(), Cutter())
+                yield Workspace(self.engine, opened, reading, Opener(reading.exclude))
             finally:
                 # The tasks of an abandoned pass may still be reading the files that are about to close.
                 if self._engine is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorcli.engines.registry import EngineStatus
-from tensorcli.ops.reports.self_test import SelfTest
+from tensorcli.ops.reports.verdicts import SelfTest
 from tensorcli.render.bulk.json_output import write_json
 from tensorcli.render.terminal import Terminal
 

@@ -61,13 +61,14 @@ def _show_one(terminal: Terminal, display: Display, options: PrintOptions, *, js
 
 
 def _json_texts(results: NamedDisplays, bits: bool) -> Iterator[str]:
-    from tensorcli.render.bulk.values import json_object
+    from tensorcli.render.bulk.values import json_members
 
-    yield '{"tensors": ['
+    yield '"tensors": ['
     for at, (display, name) in enumerate(zip(results.displays(), results.names, strict=True)):
-        yield ", " * bool(at)
-        yield from json_object(display, bits, name)
-    yield "]}"
+        yield ", {" if at else "{"
+        yield from json_members(display, bits, name)
+        yield "}"
+    yield "]"
 
 
 def _label(name: str, options: PrintOptions) -> str:
@@ -93,9 +94,9 @@ def show_results(
     if isinstance(results, Display):
         _show_one(terminal, results, options, json=json)
     elif json:
-        from tensorcli.render.bulk.values import complete_line
+        from tensorcli.render.bulk.values import complete_object
 
-        for chunk in complete_line(_json_texts(results, options.hex), results.scratch_folder):
+        for chunk in complete_object(terminal, _json_texts(results, options.hex), results.scratch_folder):
             terminal.write(chunk)
     elif results.longest_row is not None and results.longest_row <= _MOST_COLUMNS and not options.heatmap:
         _show_table(terminal, results, options)

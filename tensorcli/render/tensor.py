@@ -1,5 +1,7 @@
 """A tensor's values, in the form that was asked for. Only the renderer that is needed is imported."""
 
+from collections.abc import Iterator
+
 from tensorcli.core.dtypes import is_number
 from tensorcli.ops.show.display import Display
 from tensorcli.render.options import PrintOptions
@@ -21,10 +23,15 @@ def show_tensor(terminal: Terminal, display: Display, options: PrintOptions, *, 
     if options.bare_scalar and not display.values.shape and not json:
         terminal.write(_bare_word(display, options).rstrip(" ") + "\n")
     elif json or (options.format != "pretty" and not options.heatmap):
-        from tensorcli.render.bulk.values import csv_chunks, json_chunks, plain_chunks
+        from tensorcli.render.bulk.values import complete_object, csv_chunks, json_members, plain_chunks
 
-        chunks = json_chunks if json else csv_chunks if options.format == "csv" else plain_chunks
-        for chunk in chunks(display, options):
+        chunks: Iterator[str | bytes]
+        if json:
+            folder = display.engine.resources.scratch.parent
+            chunks = complete_object(terminal, json_members(display, options.hex), folder)
+        else:
+            chunks = (csv_chunks if options.format == "csv" else plain_chunks)(display, options)
+        for chunk in chunks:
             terminal.write(chunk)
     elif options.heatmap and display.values.size:
         from tensorcli.render.reports.heatmap import HeatMap

@@ -15,6 +15,7 @@ from tensorcli.render.words import escape
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
+_MOST_NOTES = 20
 ColorMode = Literal["auto", "always", "never"]
 # The width of a file or a pipe for a report, which then keeps each item on one line for grep.
 UNLIMITED = 1 << 16
@@ -89,6 +90,8 @@ class Terminal:
     def __init__(self, color: ColorMode = "auto") -> None:
         self.out, self.err = sys.stdout, sys.stderr
         self.color = color
+        # Every note of the command, each once, for JSON.
+        self.notes: dict[str, None] = {}
         # Whether the last line of stderr may hold a status. Whoever writes takes the lock and erases it.
         self.shows_status = False
         self._is_status_drawn = False
@@ -127,7 +130,12 @@ class Terminal:
         self._message("error:", "bold red", text)
 
     def note(self, text: str) -> None:
-        self._message("note:", "cyan", text)
+        """Says each thing once, and stops before notes about thousands of tensors bury the result."""
+        if text not in self.notes:
+            self.notes[text] = None
+            if (count := len(self.notes)) <= _MOST_NOTES + 1:
+                more = "there are more notes, which --json lists"
+                self._message("note:", "cyan", text if count <= _MOST_NOTES else more)
 
     def _message(self, label: str, style: str, text: str) -> None:
         # Only a line break before an indented line is the message's own; any other came with a name.

@@ -163,3 +163,18 @@ class _Cursor(io.RawIOBase):
             self._source.read_ranges([(self._offset, memory)])
         self._offset += len(memory)
         return len(memory)
+
+
+class Window(ByteSource):
+    """A stretch of another source."""
+
+    def __init__(self, base: ByteSource, start: int, size: int) -> None:
+        self.label, self.path, self.size = base.label, base.path, size
+        self.identity = (base.identity, start, size)
+        self._base, self._start = base, start
+
+    def expect(self, start: int, stop: int) -> None:
+        self._base.expect(self._start + start, self._start + stop)
+
+    def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
+        self._base.read_ranges([(self._start + offset, buffer) for offset, buffer in ranges])

@@ -17,20 +17,19 @@ from tensorcli.ops.commands.diff import Differ, paired_rows
 from tensorcli.ops.commands.inspect import InspectOptions, Inspector
 from tensorcli.ops.commands.print import display_of
 from tensorcli.ops.compare.error_map import error_display
-from tensorcli.ops.compare.pairs import DiffOptions, Pair, Side, paired
+from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
 from tensorcli.ops.compare.tensors import differences
 from tensorcli.ops.context import RunContext
 from tensorcli.ops.reports.inspection import Entry, FileListing, GroupInfo, LinkInfo, TensorInfo
 from tensorcli.ops.reports.outline import Branch, outline
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.select.walk import Row, one_by_one, only_common
-from tensorcli.ops.select.workspace import Workspace
-from tensorcli.ops.show.axes import name_axes
 from tensorcli.ops.show.display import Display
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
 from tensorcli.render.words import Precision
 from tensorcli.storage.locations import is_stream
 from tensorcli.viewer.labels import label_widths
@@ -63,13 +62,11 @@ class Subject(NamedTuple):
 
     row: Row
     # By the name of the side: "values"; or "actual" and "expected", either of which may be absent.
-    sides: dict[str, Side]
+    sides: dict[str, Variable]
     # The same, and "error" if there is a pair.
     displays: dict[str, Display]
     # Set if there are two sides of one shape.
     pair: Pair | None = None
-    # Whether attributes say that the stored values stand for others, which `--decode` gives.
-    is_packed: bool = False
     # For each side, the width of each axis's labels. Only `open_to_show` gives them.
     label_widths: Mapping[str, Sequence[int]] = {}
 
@@ -171,14 +168,6 @@ class Catalog:
     def _through_links(self, row: Row) -> Row:
         return Row(row.name, tuple(side and _followed(side) for side in row.sides))
 
-    def _side_display(self, work: Workspace, side: Side) -> Display:
-        if not side.lining.is_asked:
-            return display_of(work, side.source)
-        display = Display(work.engine, side.source.address, side.values, side.source.type_name)
-        if side.lining.reshape is None and (order := side.lining.transpose) is not None:
-            name_axes(display, side.source, tuple(side.source.axis_names[int(axis)] for axis in order))
-        return display
-
     def open(self, row: Row) -> Subject:
         """Reads no values. It has no sides if the row leads to no tensor."""
         work, options = self.work, self.request.comparing
@@ -188,20 +177,18 @@ class Catalog:
             tensors = {
                 name: each for name, each in found.items() if each and isinstance(each.node, TensorNode)
             }
-            inputs: list[Input] = (
+            inputs: list[Variable] = (
                 Differ(work, options).open(*tensors.values())
                 if len(tensors) == 2
                 else list(map(work.open, tensors.values()))
             )
-            is_packed = any(source.decoded or source.node.packing().to_attrs() for source in inputs)
-        pair = paired(work.engine, inputs[0], inputs[1], options) if len(inputs) == 2 else None
-        lined = pair.sides if pair else [Side(source, source.values()) for source in inputs]
-        sides = dict(zip(tensors, lined, strict=True))
-        displays = {name: self._side_display(work, side) for name, side in sides.items()}
+            pair = paired(work.engine, inputs[0], inputs[1], options) if len(inputs) == 2 else None
+            sides = dict(zip(tensors, pair.sides if pair else inputs, strict=True))
+            displays = {name: display_of(work, side) for name, side in sides.items()}
         if pair is None or pair.actual.values.shape != pair.expected.values.shape:
-            return Subject(row, sides, displays, None, is_packed)
+            return Subject(row, sides, displays)
         displays["error"] = error_display(work.engine, pair, only_failures=False)
-        return Subject(row, sides, displays, pair, is_packed)
+        return Subject(row, sides, displays, pair)
 
     def open_to_show(self, row: Row) -> Subject:
         """As `open`, and reads the start of each coordinate."""

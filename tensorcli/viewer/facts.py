@@ -5,16 +5,29 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from tensorcli.core.disk import format_size
 from tensorcli.core.errors import TensorError
-from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Entry, GroupInfo, LinkInfo, Stats, TensorInfo
 from tensorcli.ops.reports.outline import Branch
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.card import Card
-from tensorcli.render.reports.lines import Line, clipped, flow, folded, spaces, styled, wrap
+from tensorcli.render.reports.lines import (
+    ACCENT,
+    BAD,
+    FAINT,
+    GOOD,
+    STRONG,
+    WARN,
+    Line,
+    clipped,
+    flow,
+    folded,
+    spaces,
+    styled,
+    wrap,
+)
 from tensorcli.render.reports.progress_bar import ProgressLine
-from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.verdicts import ComparisonDetails, comparison_cause
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
 from tensorcli.viewer.catalog import Finding
@@ -29,7 +42,7 @@ def trouble(finding: Finding | None) -> str:
     if isinstance(finding, Comparison):
         return "" if finding.ok else _FAILURE_WORDS.get(finding.status, finding.status)
     if isinstance(finding, TensorInfo) and (stats := finding.stats):
-        return "NaN" if stats.nan else "Inf" if stats.posinf or stats.neginf else ""
+        return "NaN" if stats.nan > stats.missing else "Inf" if stats.posinf or stats.neginf else ""
     is_unreadable = isinstance(finding, TensorError) or (isinstance(finding, TensorInfo) and finding.error)
     return "error" if is_unreadable else ""
 

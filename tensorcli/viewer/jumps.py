@@ -7,10 +7,10 @@ from tensorcli.core.axes import Cut
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import parse_index, select
 from tensorcli.core.regions import Index
-from tensorcli.ops.datasets.cuts import by_coordinate
 from tensorcli.ops.reports.inspection import TensorInfo
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.search import find_extreme
+from tensorcli.ops.variables.cuts import Arc, by_coordinate
 from tensorcli.render.words import counted
 from tensorcli.viewer.browser import Browser
 from tensorcli.viewer.heat import HeatView
@@ -54,7 +54,8 @@ def _by_names(display: Display, start: Index, text: str) -> Index:
         axis = display.names.index(name)
         if axis in display.coordinates:
             picked = by_coordinate(Cut(name, value, True), display.coordinates[axis])
-            index[axis] = picked if isinstance(picked, int) else picked[0]
+            positions = picked.positions if isinstance(picked, Arc) else picked
+            index[axis] = positions if isinstance(positions, int) else int(positions[0])
         elif value.isdecimal() and int(value) in display.labels[axis]:
             index[axis] = display.labels[axis].index(int(value))
         else:

@@ -82,7 +82,7 @@ def _zoom_words(pane: TensorPane) -> str:
 
 
 def _region_words(browser: Browser) -> str:
-    source = browser.pane.source_side.source if browser.pane else None
+    source = browser.pane.source_side.origin if browser.pane else None
     if source is None or not source.layout.geometry.crops:
         return ""
     return "valid region" if source.region == "full" else "padding"
@@ -94,23 +94,21 @@ def _switch_region(browser: Browser, _: bool) -> None:
         browser.reopen()
 
 
-def _encoding(pane: TensorPane) -> tuple[str, bool, str]:
-    """The part of the description that switches between stored and real values, its state, and its words."""
-    source = pane.source_side.source
-    described = source.description
-    if source.layout.quantization or described.scaling:
-        return "stored", described.stored, "real values" if described.stored else "stored values"
+def _encoding_words(pane: TensorPane) -> str:
+    """What the key switches to, if the stored numbers stand for others."""
+    origin = pane.source_side.origin
+    if origin.description.stored:
+        return "real values"
     return (
-        "decode",
-        described.decode,
-        ("stored values" if described.decode else "decode") * pane.subject.is_packed,
+        "stored values"
+        if origin.encoding.affine or (origin.encoding.applies and origin.encoding.attrs)
+        else ""
     )
 
 
 def _switch_encoding(browser: Browser, pane: TensorPane, _: bool) -> None:
-    part, state, words = _encoding(pane)
-    if words:
-        browser.catalog.changes[part] = not state
+    if _encoding_words(pane):
+        browser.catalog.changes["stored"] = not pane.source_side.origin.description.stored
         browser.reopen()
 
 
@@ -182,8 +180,8 @@ KEYS = (
     Key("p", "The whole buffer with its padding, or the valid region", _region_words, _switch_region),
     Key(
         "s",
-        "The stored values, or the dequantized or decoded ones",
-        _when(lambda pane: _encoding(pane)[2]),
+        "The stored numbers, or the real values",
+        _when(_encoding_words),
         _on_pane(_switch_encoding),
     ),
     Key("/", "Filter the names: words, with * and ?", lambda browser: "filter" * _has_many(browser)),

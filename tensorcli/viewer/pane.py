@@ -14,13 +14,23 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import format_selection
 from tensorcli.core.picturing import HeatOptions
 from tensorcli.core.regions import Index, to_slice
-from tensorcli.ops.compare.pairs import Side
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.suggestions import address_of_part
 from tensorcli.ops.show.windows import Window, read_window
+from tensorcli.ops.variables.variable import Variable
 from tensorcli.render.reports.heading import heading
-from tensorcli.render.reports.lines import GAP, Line, clipped, flow, folded, joined, styled
-from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
+from tensorcli.render.reports.lines import (
+    ACCENT,
+    FAINT,
+    GAP,
+    STRONG,
+    Line,
+    clipped,
+    flow,
+    folded,
+    joined,
+    styled,
+)
 from tensorcli.render.words import Precision, escape, word
 from tensorcli.viewer import facts
 from tensorcli.viewer.catalog import Subject
@@ -77,7 +87,7 @@ class TensorPane:
         return self.looks.side if self.looks.side in self.sides else self.sides[0]
 
     @property
-    def source_side(self) -> Side:
+    def source_side(self) -> Variable:
         """The one whose address is that of what is shown."""
         return self.subject.sides.get(self.side) or self.subject.sides["actual"]
 
@@ -110,9 +120,9 @@ class TensorPane:
 
     def _origin(self) -> Index:
         """Where the first value lies in the buffer."""
-        source = self.source_side.source
+        source = self.source_side.origin
         box = source.layout.geometry.box(source.region, source.buffer.shape)
-        is_whole = source.index_text is None and not self.source_side.lining.is_asked
+        is_whole = source.index_text is None and self.source_side.unmove is None
         return tuple(span.start for span in box) if is_whole else (0,) * len(self.place.shape)
 
     def continue_from(self, earlier: "TensorPane") -> None:
@@ -134,17 +144,17 @@ class TensorPane:
         """Of the values in view."""
         side = self.source_side
         if not side.values.size:
-            return side.source.address
-        if side.lining.is_asked:
+            return side.origin.address
+        if side.unmove is not None:
             # What is in view need be no box of the stored tensor.
-            return address_of_part(side.source, side.source_index(self.place.at))
+            return address_of_part(side.origin, side.unmove(self.place.at))
         selection = self.place.selection(*self.view.spans)
         return address_of_part(
-            side.source, [to_slice(at) if isinstance(at, range) else at or 0 for at in selection]
+            side.origin, [to_slice(at) if isinstance(at, range) else at or 0 for at in selection]
         )
 
     def _heading(self, width: int) -> list[Line]:
-        displays, index = self.subject.displays, self.source_side.source.index_text
+        displays, index = self.subject.displays, self.source_side.origin.index_text
         shows_pair = self.side in ("both", "error")
         display = copy(displays["actual" if shows_pair else self.side])
         display.title = self.subject.row.name + ("" if index is None else f"[{index}]")

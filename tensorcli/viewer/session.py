@@ -73,7 +73,7 @@ def _leave(browser: Browser, terminal: Terminal) -> None:
         terminal.note(text)
     if (pane := browser.pane) is not None:
         terminal.write(f"{escape(pane.address())}\n")
-        if flags := describing_flags(pane.source_side.source):
+        if flags := describing_flags(pane.source_side.origin):
             terminal.note(f"it was read with {shlex.join(flags)}")
     elif browser.branch is not None and (address := browser.catalog.address_of(browser.branch)):
         terminal.write(f"{escape(address)}\n")

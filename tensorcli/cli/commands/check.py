@@ -1,8 +1,8 @@
-from typing import Annotated, Any
+from typing import Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, flag, option
-from tensorcli.cli.options.common import Common, Exclude, dtype_option
+from tensorcli.cli.declare import Repeated, argument, flag, option
+from tensorcli.cli.options.common import EXCLUDE, Common, dtype_option
 from tensorcli.cli.options.verdict import VerdictOptions
 from tensorcli.ops.commands.check import Rules, check
 
@@ -14,25 +14,17 @@ EXAMPLES = (
 
 
 def command(
-    addresses: Annotated[list[str], argument("ADDRESS...", "Files, groups, tensors or patterns.")],
+    addresses: list[str] = argument("ADDRESS...", "Files, groups, tensors or patterns."),
     *,
-    finite: Annotated[bool, flag("--finite", help="No NaN or Inf. The rule if none is given.")] = False,
-    min: Annotated[
-        Any, option("--min", read=values.real, metavar="V", help="No value is below V, or NaN.")
-    ] = None,
-    max: Annotated[
-        Any, option("--max", read=values.real, metavar="V", help="No value is above V, or NaN.")
-    ] = None,
-    shape: Annotated[
-        Any,
-        option(
-            "--shape", read=values.shape_pattern, metavar="SHAPE", help="The shape is this; * is any length."
-        ),
-    ] = None,
-    dtype: Annotated[Any, dtype_option("--dtype", "The stored type is this.")] = None,
-    sorted: Annotated[bool, flag("--sorted", help="The last axis is in order, as sort leaves it.")] = False,
-    descending: Annotated[bool, flag("--descending", help="As --sorted, with the largest first.")] = False,
-    exclude: Exclude = None,
+    finite: bool = flag("No NaN or Inf. The rule if none is given."),
+    min: Any = option("V", "No value is below V, or NaN.", values.real),
+    max: Any = option("V", "No value is above V, or NaN.", values.real),
+    shape: Any = option("SHAPE", "The shape is this; * is any length.", values.shape_pattern),
+    dtype: Any = dtype_option("The stored type is this."),
+    sorted: bool = flag("The last axis is in order, as sort leaves it."),
+    descending: bool = flag("As --sorted, with the largest first."),
+    allow_missing: bool = flag("Pass over the values that the file declares missing."),
+    exclude: Repeated = EXCLUDE,
     verdict: VerdictOptions,
     setup: Common,
 ) -> None:
@@ -40,7 +32,7 @@ def command(
 
     Exits 0 if all hold; 1 if one fails; and 2 if no tensor was checked or data cannot be read.
     """
-    rules = Rules(finite, min, max, shape, dtype, sorted or descending, descending)
+    rules = Rules(finite, min, max, shape, dtype, sorted or descending, descending, allow_missing)
     report = check(setup.start(len(addresses), exclude, takes_border=True), addresses, rules)
     if verdict.junit is not None:
         from tensorcli.render.junit import check_junit

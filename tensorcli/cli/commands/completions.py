@@ -1,8 +1,5 @@
-from typing import Annotated
-
-import typer
-
 from tensorcli.cli import values
+from tensorcli.cli.declare import argument
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.shell_scripts import SCRIPTS
 
@@ -11,12 +8,7 @@ EXAMPLES = ('eval "$(tensorcli completions bash)"', "tensorcli completions fish 
 
 def command(
     call: Invocation,
-    shell: Annotated[
-        str,
-        typer.Argument(
-            metavar="SHELL", help=f"One of {', '.join(SCRIPTS)}.", autocompletion=lambda: list(SCRIPTS)
-        ),
-    ],
+    shell: str = argument("SHELL", f"One of {', '.join(SCRIPTS)}.", suggest=list(SCRIPTS)),
 ) -> None:
     """Print the script that makes Tab complete in a shell.
 

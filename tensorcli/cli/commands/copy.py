@@ -1,8 +1,8 @@
 from typing import Annotated, Any, NamedTuple
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import OptionGroup, argument, choice, flag, option
-from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.declare import OptionGroup, Repeated, argument, choice, flag, option
+from tensorcli.cli.options.common import EXCLUDE, Common
 from tensorcli.cli.options.writing import WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
 from tensorcli.core.quantization import Quantization
@@ -10,7 +10,7 @@ from tensorcli.core.scaling import Scaling
 from tensorcli.kernels.convert import ROUNDINGS
 from tensorcli.ops.commands.copy.into import copy_into, names_a_part
 from tensorcli.ops.commands.copy.new import copy
-from tensorcli.ops.write.outgoing import Rearranging
+from tensorcli.ops.variables.rearranging import Rearranging
 
 EXAMPLES = (
     "tensorcli copy samples/activations.h5 small.h5 --dtype f16 --compression zstd",
@@ -20,34 +20,12 @@ EXAMPLES = (
 
 
 def _rearranging(
-    transpose: Annotated[
-        Any,
-        option(
-            "--transpose",
-            read=values.axes,
-            metavar="AXES",
-            help="The new order of the axes, such as 0,2,3,1 or lat,lon,time.",
-        ),
-    ] = None,
-    reshape: Annotated[
-        Any,
-        option(
-            "--reshape", read=values.open_shape, metavar="SHAPE", help="The new shape; one -1 is worked out."
-        ),
-    ] = None,
-    to_padding: Annotated[
-        Any,
-        option("--to-padding", read=values.padding, metavar="T,R,B,L", help="Add padding, and record it."),
-    ] = None,
-    fill: Annotated[
-        Any,
-        option(
-            "--fill",
-            read=values.number,
-            metavar="V",
-            help="The stored value of that padding; by default the one for zero.",
-        ),
-    ] = None,
+    transpose: Any = option(
+        "AXES", "The new order of the axes, such as 0,2,3,1 or lat,lon,time.", values.axes
+    ),
+    reshape: Any = option("SHAPE", "The new shape; one -1 is worked out.", values.open_shape),
+    to_padding: Any = option("T,R,B,L", "Add padding, and record it.", values.padding),
+    fill: Any = option("V", "The stored value of that padding; by default the one for zero.", values.number),
 ) -> Rearranging:
     if fill is not None and to_padding is None:
         raise TensorError("--fill is the value of new padding", "Add --to-padding.")
@@ -62,36 +40,18 @@ class _Quantizing(NamedTuple):
 
 
 def _quantizing(
-    to_fixed_point: Annotated[
-        int | None,
-        option("--to-fixed-point", read=values.integer, metavar="P", help="Store round(real * 2^P)."),
-    ] = None,
-    to_scale: Annotated[
-        Any,
-        option(
-            "--to-scale",
-            read=values.number_or_address(values.scale),
-            metavar="S",
-            help="Store round(real / S) + Z. A number, an address, or a companion: '{name}_scale'.",
-        ),
-    ] = None,
-    to_zero_point: Annotated[
-        Any,
-        option(
-            "--to-zero-point",
-            read=values.number_or_address(values.integer),
-            metavar="Z",
-            help="The stored value of zero, likewise.",
-        ),
-    ] = None,
-    rounding: Annotated[
-        str | None,
-        choice(
-            "--round",
-            among=ROUNDINGS,
-            help="Halves away from zero (the default) or to even; down; or toward zero.",
-        ),
-    ] = None,
+    to_fixed_point: int | None = option("P", "Store round(real * 2^P).", values.integer),
+    to_scale: Any = option(
+        "S",
+        "Store round(real / S) + Z. A number, an address, or a companion: '{name}_scale'.",
+        values.number_or_address(values.scale),
+    ),
+    to_zero_point: Any = option(
+        "Z", "The stored value of zero, likewise.", values.number_or_address(values.integer)
+    ),
+    rounding: str | None = choice(
+        ROUNDINGS, "Halves away from zero (the default) or to even; down; or toward zero.", names=("--round",)
+    ),
 ) -> _Quantizing:
     if to_zero_point is not None and to_scale is None:
         raise TensorError("--to-zero-point goes with a scale", "Add --to-scale.")
@@ -107,18 +67,14 @@ def _quantizing(
 
 
 def command(
-    source: Annotated[str, argument("SOURCE", "A tensor, group, file or pattern.")],
-    destination: Annotated[
-        str,
-        argument("DESTINATION", "FILE, FILE:NAME or -; with an [INDEX], that part of an existing tensor."),
-    ],
+    source: str = argument("SOURCE", "A tensor, group, file or pattern."),
+    destination: str = argument(
+        "DESTINATION", "FILE, FILE:NAME or -; with an [INDEX], that part of an existing tensor."
+    ),
     *,
-    into: Annotated[
-        bool,
-        flag("--into", help="Put the source at the origin of an existing tensor that is at least as large."),
-    ] = False,
-    add: Annotated[bool, flag("--add", help="Add to what is there. Implies --into.")] = False,
-    exclude: Exclude = None,
+    into: bool = flag("Put the source at the origin of an existing tensor that is at least as large."),
+    add: bool = flag("Add to what is there. Implies --into."),
+    exclude: Repeated = EXCLUDE,
     writing: WritingOptions,
     how: Annotated[Rearranging, OptionGroup(_rearranging, "Rearranging (after --dtype, in this order)")],
     quantizing: Annotated[

@@ -1,7 +1,7 @@
-from typing import Annotated, Any
+from typing import Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, option
+from tensorcli.cli.declare import REQUIRED, argument, option
 from tensorcli.cli.options.common import Common
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.errors import TensorError
@@ -22,54 +22,23 @@ def _fill(text: str) -> str | int | float | complex:
 
 
 def command(
-    destination: Annotated[str, argument("DESTINATION", OUTPUT_HELP)],
+    destination: str = argument("DESTINATION", OUTPUT_HELP),
     *,
-    shape: Annotated[
-        Any,
-        option(
-            "--shape", read=values.shape, metavar="SHAPE", help="The stored shape, any --padding included."
-        ),
-    ],
-    fill: Annotated[
-        Any,
-        option(
-            "--fill",
-            read=_fill,
-            metavar="FILL",
-            suggest=FILLS,
-            help=f"A number, or one of {', '.join(FILLS)}; zeros by default.",
-        ),
-    ] = "zeros",
-    seed: Annotated[
-        int | None,
-        option(
-            "--seed",
-            read=values.count,
-            metavar="N",
-            help="One seed gives one tensor, whatever the engine, threads or memory.",
-        ),
-    ] = None,
-    low: Annotated[
-        Any,
-        option(
-            "--low",
-            read=values.real,
-            metavar="V",
-            help="The lower bound of uniform and integers; 0 by default.",
-        ),
-    ] = None,
-    high: Annotated[
-        Any,
-        option(
-            "--high", read=values.real, metavar="V", help="Their exclusive upper bound: 1 and 100 by default."
-        ),
-    ] = None,
-    mean: Annotated[
-        Any, option("--mean", read=values.real, metavar="V", help="The mean of gaussian; 0 by default.")
-    ] = None,
-    std: Annotated[
-        Any, option("--std", read=values.amount, metavar="V", help="Its standard deviation; 1 by default.")
-    ] = None,
+    shape: Any = option("SHAPE", "The stored shape, any --padding included.", values.shape, default=REQUIRED),
+    fill: Any = option(
+        "FILL",
+        f"A number, or one of {', '.join(FILLS)}; zeros by default.",
+        _fill,
+        default="zeros",
+        suggest=FILLS,
+    ),
+    seed: int | None = option(
+        "N", "One seed gives one tensor, whatever the engine, threads or memory.", values.count
+    ),
+    low: Any = option("V", "The lower bound of uniform and integers; 0 by default.", values.real),
+    high: Any = option("V", "Their exclusive upper bound: 1 and 100 by default.", values.real),
+    mean: Any = option("V", "The mean of gaussian; 0 by default.", values.real),
+    std: Any = option("V", "Its standard deviation; 1 by default.", values.amount),
     writing: WritingOptions,
     setup: Common,
 ) -> None:

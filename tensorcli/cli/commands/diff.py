@@ -1,7 +1,5 @@
-from typing import Annotated
-
-from tensorcli.cli.declare import argument, flag
-from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.declare import Repeated, argument, flag
+from tensorcli.cli.options.common import EXCLUDE, Common
 from tensorcli.cli.options.comparing import ComparingOptions
 from tensorcli.cli.options.heat import Heat
 from tensorcli.cli.options.verdict import VerdictOptions
@@ -16,14 +14,12 @@ EXAMPLES = (
 
 
 def command(
-    actual: Annotated[str, argument("ACTUAL", "A tensor, group or file.")],
-    expected: Annotated[str, argument("EXPECTED", "What it should equal, in any format.")],
+    actual: str = argument("ACTUAL", "A tensor, group or file."),
+    expected: str = argument("EXPECTED", "What it should equal, in any format."),
     *,
     options: ComparingOptions,
-    exclude: Exclude = None,
-    heatmap: Annotated[
-        bool, flag("--heatmap", help="Draw ACTUAL - EXPECTED, so that the values that fail stand out.")
-    ] = False,
+    exclude: Repeated = EXCLUDE,
+    heatmap: bool = flag("Draw ACTUAL - EXPECTED, so that the values that fail stand out."),
     heat: Heat,
     verdict: VerdictOptions,
     setup: Common,

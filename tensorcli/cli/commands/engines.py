@@ -1,7 +1,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
 from tensorcli.cli.declare import flag
 from tensorcli.cli.invocation import Invocation
@@ -15,10 +14,7 @@ EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
 def command(
     call: Invocation,
     *,
-    test: Annotated[
-        bool,
-        flag("--test", help="Run every operation and dtype on the chosen engine, against plain NumPy."),
-    ] = False,
+    test: bool = flag("Run every operation and dtype on the chosen engine, against plain NumPy."),
     settings: RunOptions,
     general: General,
 ) -> None:

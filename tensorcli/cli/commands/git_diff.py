@@ -1,8 +1,8 @@
 import os
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from tensorcli.cli.declare import argument
-from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.declare import Repeated, argument
+from tensorcli.cli.options.common import EXCLUDE, Common
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.commands.diff import changes
 from tensorcli.render.verdicts import show_changes
@@ -44,15 +44,11 @@ def _title(path: str, new_path: str, old: _Version, new: _Version, header: str) 
 
 
 def command(
-    arguments: Annotated[
-        list[str],
-        argument(
-            "ARGUMENT...",
-            "From git: PATH OLD-FILE OLD-HEX OLD-MODE NEW-FILE NEW-HEX NEW-MODE [NEW-PATH HEADER]",
-        ),
-    ],
+    arguments: list[str] = argument(
+        "ARGUMENT...", "From git: PATH OLD-FILE OLD-HEX OLD-MODE NEW-FILE NEW-HEX NEW-MODE [NEW-PATH HEADER]"
+    ),
     *,
-    exclude: Exclude = None,
+    exclude: Repeated = EXCLUDE,
     setup: Common,
 ) -> None:
     """Show what changed in a tensor file, as git's external diff command.

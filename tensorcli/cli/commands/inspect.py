@@ -1,8 +1,6 @@
-from typing import Annotated
-
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, choice, flag, option
-from tensorcli.cli.options.common import Common, Exclude
+from tensorcli.cli.declare import Repeated, argument, choice, flag, option
+from tensorcli.cli.options.common import EXCLUDE, Common
 from tensorcli.cli.options.heat import HistogramSpread
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.render.inspection import show_inspection
@@ -17,51 +15,26 @@ EXAMPLES = (
 
 
 def command(
-    addresses: Annotated[list[str], argument("ADDRESS...", "Files, groups, tensors or patterns.")],
+    addresses: list[str] = argument("ADDRESS...", "Files, groups, tensors or patterns."),
     *,
-    stats: Annotated[
-        bool,
-        flag(
-            "--stats", help="Add min, max, mean and std of the finite values, and count zeros, NaN and Inf."
-        ),
-    ] = False,
-    histogram: Annotated[bool, flag("--histogram", help="Add a histogram of the finite values.")] = False,
-    bins: Annotated[
-        int | None,
-        option(
-            "--bins",
-            read=values.positive,
-            metavar="N",
-            help="The histogram's bins: 16 by default, 1000 at most.",
-        ),
-    ] = None,
+    stats: bool = flag("Add min, max, mean and std of the finite values, and count zeros, NaN and Inf."),
+    histogram: bool = flag("Add a histogram of the finite values."),
+    bins: int | None = option("N", "The histogram's bins: 16 by default, 1000 at most.", values.positive),
     binning: HistogramSpread,
-    quantiles: Annotated[
-        list[str] | None,
-        option(
-            "--quantiles",
-            read=values.fractions,
-            metavar="FRACTIONS",
-            help="Add --stats, and these exact quantiles of the finite values, such as 0.5,0.999.",
-        ),
-    ] = None,
-    depth: Annotated[
-        int | None,
-        option(
-            "--depth",
-            read=values.positive,
-            metavar="N",
-            help="Stop at N levels of names, with each group's totals. Dots part levels, as slashes do.",
-        ),
-    ] = None,
-    sort: Annotated[
-        str | None, choice("--sort", among=("size",), help="With size, the largest come first.")
-    ] = None,
-    show_all: Annotated[
-        bool, flag("--all", help="List each numbered layer, though they have one structure.")
-    ] = False,
-    attrs: Annotated[bool, flag("--attrs", help="Show attributes.")] = False,
-    exclude: Exclude = None,
+    quantiles: list[str] | None = option(
+        "FRACTIONS",
+        "Add --stats, and these exact quantiles of the finite values, such as 0.5,0.999.",
+        values.fractions,
+    ),
+    depth: int | None = option(
+        "N",
+        "Stop at N levels of names, with each group's totals. Dots part levels, as slashes do.",
+        values.positive,
+    ),
+    sort: str | None = choice(("size",), "With size, the largest come first."),
+    show_all: bool = flag("List each numbered layer, though they have one structure.", names=("--all",)),
+    attrs: bool = flag("Show attributes."),
+    exclude: Repeated = EXCLUDE,
     setup: Common,
 ) -> None:
     """List tensors with their shape, dtype, size, layout and storage.

@@ -1,4 +1,4 @@
-from tensorcli.cli.options.common import Common, OneTensor
+from tensorcli.cli.options.common import ONE_TENSOR, Common
 from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.ops.commands.print import display_input
 from tensorcli.render.tensor import show_tensor
@@ -11,7 +11,8 @@ EXAMPLES = (
 
 
 def command(
-    address: OneTensor,
+    address: str = ONE_TENSOR,
+    *,
     printing: PrintingOptions,
     setup: Common,
 ) -> None:

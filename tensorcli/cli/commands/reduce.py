@@ -1,14 +1,14 @@
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import argument, choice, flag, option
-from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
+from tensorcli.cli.declare import Repeated, argument, choice, flag, option
+from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, ONLY_COMMON, Common
 from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.reducers import OPS
 from tensorcli.ops.commands.reduce import ReduceOptions, reduce, reduce_across
-from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.planning import Computation
 
 EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op norm",
@@ -20,55 +20,28 @@ EXAMPLES = (
 
 
 def command(
-    addresses: Annotated[
-        list[str],
-        argument("ADDRESS...", "A tensor; or a file, group or pattern, name by name. Several need --across."),
-    ],
+    addresses: list[str] = argument(
+        "ADDRESS...", "A tensor; or a file, group or pattern, name by name. Several need --across."
+    ),
     *,
-    op: Annotated[str, choice("--op", among=OPS, help=f"One of {', '.join(OPS)}; sum by default.")] = "sum",
-    axis: Annotated[
-        list[str] | None,
-        option(
-            "--axis",
-            read=values.axes,
-            metavar="AXES",
-            help="The axes to reduce, such as 0,2,3 or lat,lon; all by default.",
-        ),
-    ] = None,
-    keepdims: Annotated[bool, flag("--keepdims", help="Keep reduced axes, with length 1.")] = False,
-    init: Annotated[
-        Any,
-        option(
-            "--init",
-            read=values.number,
-            metavar="V",
-            help="A value to fold in once, for sum, prod, min and max.",
-        ),
-    ] = None,
-    skip_nan: Annotated[bool, flag("--skip-nan", help="Pass over NaN.")] = False,
-    ddof: Annotated[
-        float,
-        option(
-            "--ddof", read=values.amount, metavar="N", help="For var and std: divide by the count less N."
-        ),
-    ] = 0,
-    q: Annotated[
-        list[str] | None,
-        option(
-            "--q",
-            read=values.fractions,
-            metavar="FRACTIONS",
-            help="For quantile: from 0 to 1, such as 0.5,0.999. Several add a first axis.",
-        ),
-    ] = None,
-    coordinates: Annotated[
-        bool, flag("--coordinates", help="For argmin and argmax: give indexes, along a new last axis.")
-    ] = False,
-    across: Annotated[
-        bool, flag("--across", help="Reduce over the inputs, element by element, in place of over axes.")
-    ] = False,
-    common: OnlyCommon = False,
-    exclude: Exclude = None,
+    op: str = choice(OPS, f"One of {', '.join(OPS)}; sum by default.", default="sum"),
+    axis: list[str] | None = option(
+        "AXES", "The axes to reduce, such as 0,2,3 or lat,lon; all by default.", values.axes
+    ),
+    keepdims: bool = flag("Keep reduced axes, with length 1."),
+    init: Any = option("V", "A value to fold in once, for sum, prod, min and max.", values.number),
+    skip_nan: bool = flag("Pass over NaN too, as over missing values."),
+    ddof: float = option("N", "For var and std: divide by the count less N.", values.amount, default=0),
+    q: list[str] | None = option(
+        "FRACTIONS",
+        "For quantile: from 0 to 1, such as 0.5,0.999. Several add a first axis.",
+        values.fractions,
+    ),
+    coordinates: bool = flag("For argmin and argmax: give indexes, along a new last axis."),
+    across: bool = flag("Reduce over the inputs, element by element, in place of over axes."),
+    common: bool = ONLY_COMMON,
+    by_position: bool = BY_POSITION,
+    exclude: Repeated = EXCLUDE,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -93,4 +66,6 @@ def command(
     work = setup.start(len(addresses), exclude)
     operation = partial(reduce_across if across else reduce, work.engine, options)
     label = f"{op} {', '.join(map(str, fractions))}" if fractions else op
-    delivery.deliver(work, Computation(addresses, operation, label, common, across=across, axes=axes or ()))
+    delivery.deliver(
+        work, Computation(addresses, operation, label, common, by_position, across=across, axes=axes or ())
+    )

@@ -1,9 +1,7 @@
-from typing import Annotated
-
 from tensorcli.cli.declare import argument
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.options.common import General, RunOptions
-from tensorcli.cli.options.writing import LockTimeout
+from tensorcli.cli.options.writing import LOCK_TIMEOUT
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.commands.remove import remove
 from tensorcli.ops.write.destination import Writing
@@ -16,9 +14,9 @@ EXAMPLES = (
 
 def command(
     call: Invocation,
-    addresses: Annotated[list[str], argument("ADDRESS...", "Tensors, groups or patterns, as FILE:NAME.")],
+    addresses: list[str] = argument("ADDRESS...", "Tensors, groups or patterns, as FILE:NAME."),
     *,
-    lock_timeout: LockTimeout = 10.0,
+    lock_timeout: float = LOCK_TIMEOUT,
     settings: RunOptions,
     general: General,
 ) -> None:

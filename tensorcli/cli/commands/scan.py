@@ -1,13 +1,13 @@
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import choice, flag, option
-from tensorcli.cli.options.common import Common, Exclude, Tensors
+from tensorcli.cli.declare import Repeated, choice, flag, option
+from tensorcli.cli.options.common import EXCLUDE, TENSORS, Common
 from tensorcli.cli.options.delivery import Along, DeliveryOptions
 from tensorcli.kernels.totals import UFUNCS
 from tensorcli.ops.commands.scan import ScanOptions, scan
-from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.planning import Computation
 
 EXAMPLES = (
     "tensorcli scan samples/shard_1.h5:rain --axis 0",
@@ -16,25 +16,13 @@ EXAMPLES = (
 
 
 def command(
-    address: Tensors,
+    address: str = TENSORS,
     *,
-    op: Annotated[
-        str, choice("--op", among=tuple(UFUNCS), help="What to keep a running total of; sum by default.")
-    ] = "sum",
+    op: str = choice(tuple(UFUNCS), "What to keep a running total of; sum by default.", default="sum"),
     axis: Along,
-    exclusive: Annotated[
-        bool, flag("--exclusive", help="Leave each element out of its own total, starting from --init.")
-    ] = False,
-    init: Annotated[
-        Any,
-        option(
-            "--init",
-            read=values.number,
-            metavar="V",
-            help="The total before the first element; by default the identity.",
-        ),
-    ] = None,
-    exclude: Exclude = None,
+    exclusive: bool = flag("Leave each element out of its own total, starting from --init."),
+    init: Any = option("V", "The total before the first element; by default the identity.", values.number),
+    exclude: Repeated = EXCLUDE,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:

@@ -1,13 +1,12 @@
 from functools import partial
-from typing import Annotated
 
 from tensorcli.cli import values
-from tensorcli.cli.declare import flag, option
-from tensorcli.cli.options.common import Common, Exclude, Tensors
+from tensorcli.cli.declare import Repeated, flag, option
+from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, TENSORS, Common
 from tensorcli.cli.options.delivery import Along, DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.commands.sort.plan import SortOptions, sort
-from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.planning import Computation
 
 EXAMPLES = (
     "tensorcli sort samples/weights.npy --flat --descending --top 5 --coordinates",
@@ -17,33 +16,20 @@ EXAMPLES = (
 
 
 def command(
-    address: Tensors,
+    address: str = TENSORS,
     *,
     axis: Along,
-    descending: Annotated[bool, flag("--descending", help="Largest first. NaN is still last.")] = False,
-    indices: Annotated[
-        bool, flag("--indices", help="Give the int64 positions in place of the values.")
-    ] = False,
-    top: Annotated[
-        int | None,
-        option("--top", read=values.count, metavar="K", help="Keep only the first K of the order."),
-    ] = None,
-    coordinates: Annotated[
-        bool,
-        flag(
-            "--coordinates",
-            help="With --flat: show where each value is. With --indices too: give only those indexes.",
-        ),
-    ] = False,
-    by: Annotated[
-        str | None,
-        option(
-            "--by",
-            metavar="ADDRESS",
-            help="Order by the keys in this tensor of the same shape. It is address 2.",
-        ),
-    ] = None,
-    exclude: Exclude = None,
+    descending: bool = flag("Largest first. NaN is still last."),
+    indices: bool = flag("Give the int64 positions in place of the values."),
+    top: int | None = option("K", "Keep only the first K of the order.", values.count),
+    coordinates: bool = flag(
+        "With --flat: show where each value is. With --indices too: give only those indexes."
+    ),
+    by: str | None = option(
+        "ADDRESS", "Order by the keys in this tensor of the same shape. It is address 2."
+    ),
+    by_position: bool = BY_POSITION,
+    exclude: Repeated = EXCLUDE,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
@@ -60,4 +46,6 @@ def command(
     addresses = [address] if by is None else [address, by]
     work = setup.start(len(addresses), exclude)
     label = "order" if indices else "sorted"
-    delivery.deliver(work, Computation(addresses, partial(sort, work.engine, options), label, axes=[axis]))
+    delivery.deliver(
+        work, Computation(addresses, partial(sort, options), label, False, by_position, axes=[axis])
+    )

@@ -1,13 +1,12 @@
 from functools import partial
-from typing import Annotated
 
-from tensorcli.cli.declare import argument, option
-from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
+from tensorcli.cli.declare import REQUIRED, Repeated, argument, option
+from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, ONLY_COMMON, Common
 from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, parse_expression
 from tensorcli.ops.commands.transform import transform
-from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.planning import Computation
 
 EXAMPLES = (
     "tensorcli transform samples/weights.npy --expr 'where(x > 0, x, 0.1 * x)' -o leaky.npy",
@@ -20,23 +19,21 @@ _EXPRESSION_HELP = (
 
 
 def command(
-    addresses: Annotated[
-        list[str],
-        argument(
-            "ADDRESS...", "Up to three, which the expression calls x, y and z. Files pair name by name."
-        ),
-    ],
+    addresses: list[str] = argument(
+        "ADDRESS...", "Up to three, which the expression calls x, y and z. Files pair name by name."
+    ),
     *,
-    expr: Annotated[str, option("--expr", "-e", metavar="EXPRESSION", help=_EXPRESSION_HELP)],
-    common: OnlyCommon = False,
-    exclude: Exclude = None,
+    expr: str = option("EXPRESSION", _EXPRESSION_HELP, default=REQUIRED, names=("--expr", "-e")),
+    common: bool = ONLY_COMMON,
+    by_position: bool = BY_POSITION,
+    exclude: Repeated = EXCLUDE,
     delivery: DeliveryOptions,
     setup: Common,
 ) -> None:
     """Apply an expression to every element.
 
-    Inputs broadcast as in NumPy. Integers compute exactly and come out in 64 bits; narrow floats
-    compute in float32.
+    Named axes line up by name, and others broadcast as in NumPy. Integers compute exactly and come out
+    in 64 bits; narrow floats compute in float32.
     """
     if len(addresses) > len(INPUT_NAMES):
         raise TensorError(
@@ -45,5 +42,6 @@ def command(
     expression = parse_expression(expr, len(addresses))
     operation = partial(transform, expression, saturate=delivery.writing.conversion.saturate)
     delivery.deliver(
-        setup.start(len(addresses), exclude), Computation(addresses, operation, expression.text, common)
+        setup.start(len(addresses), exclude),
+        Computation(addresses, operation, expression.text, common, by_position),
     )

@@ -1,10 +1,10 @@
-from typing import Annotated
+from typing import Any
 
-from tensorcli.cli.declare import argument, flag
-from tensorcli.cli.options.common import Common, Exclude, OnlyCommon
-from tensorcli.cli.options.comparing import LiningOptions, Squeeze, ToleranceOptions
+from tensorcli.cli.declare import Repeated, argument, flag
+from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, ONLY_COMMON, Common
+from tensorcli.cli.options.comparing import SQUEEZE, MoveOptions, ToleranceOptions
 from tensorcli.cli.options.heat import Heat
-from tensorcli.cli.options.printing import Digits
+from tensorcli.cli.options.printing import DIGITS
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.compare.pairs import DiffOptions
 
@@ -16,16 +16,17 @@ EXAMPLES = (
 
 
 def command(
-    address: Annotated[str, argument("ADDRESS", "A tensor, group, file or pattern.")],
-    expected: Annotated[str | None, argument("[EXPECTED]", "What it should equal, in any format.")] = None,
+    address: str = argument("ADDRESS", "A tensor, group, file or pattern."),
+    expected: str | None = argument("[EXPECTED]", "What it should equal, in any format.", default=None),
     *,
-    heatmap: Annotated[bool, flag("--heatmap", help="Start with the heat map, not the grid.")] = False,
-    precision: Digits = None,
-    exclude: Exclude = None,
+    heatmap: bool = flag("Start with the heat map, not the grid."),
+    precision: Any = DIGITS,
+    exclude: Repeated = EXCLUDE,
     tolerance: ToleranceOptions,
-    linings: LiningOptions,
-    squeeze: Squeeze = False,
-    common: OnlyCommon = False,
+    moves: MoveOptions,
+    squeeze: bool = SQUEEZE,
+    common: bool = ONLY_COMMON,
+    by_position: bool = BY_POSITION,
     heat: Heat,
     setup: Common,
 ) -> None:
@@ -34,7 +35,7 @@ def command(
     The footer lists the keys, and q quits. Leaving prints the address of what was in view. The
     tolerances and the options that line tensors up are those of diff, and need EXPECTED.
     """
-    comparing = DiffOptions(tolerance, linings=linings, squeeze=squeeze, common=common)
+    comparing = DiffOptions(tolerance, moves=moves, squeeze=squeeze, common=common, by_position=by_position)
     if expected is None and comparing != DiffOptions():
         raise TensorError(
             "an option for comparing is given, and nothing to compare with", "Name EXPECTED too."

@@ -1,6 +1,6 @@
 """The groups of options that every command on tensors has."""
 
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, Repeated, argument, choice, flag, option
@@ -13,36 +13,30 @@ from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
 from tensorcli.ops.select.reading import Reading
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.workspace import Workspace
 from tensorcli.render.terminal import ColorMode
 
-Exclude = Annotated[
-    Repeated, option("--exclude", metavar="PATTERN", help="Leave out the names that match. May be repeated.")
-]
-OnlyCommon = Annotated[bool, flag("--common", help="Take only the names that every input has.")]
-Tensors = Annotated[str, argument("ADDRESS", "A tensor; or a file, group or pattern, taken name by name.")]
-OneTensor = Annotated[str, argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")]
+EXCLUDE = option("PATTERN", "Leave out the names that match. May be repeated.")
+ONLY_COMMON = flag("Take only the names that every input has.")
+BY_POSITION = flag("Pair values as they lie, whatever their axes' names and coordinates.")
+TENSORS = argument("ADDRESS", "A tensor; or a file, group or pattern, taken name by name.")
+ONE_TENSOR = argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")
 
 
-def dtype_option(name: str, help: str) -> Any:
-    return option(name, read=parse_dtype, metavar="DTYPE", help=help, suggest=NUMBER_NAMES)
+def dtype_option(help: str, **more: Any) -> Any:
+    return option("DTYPE", help, parse_dtype, suggest=NUMBER_NAMES, **more)
 
 
 def _general(
     call: Invocation,
-    json: Annotated[bool, flag("--json", help="Print one strict JSON object.")] = False,
-    color: Annotated[
-        str,
-        choice(
-            "--color",
-            among=("auto", "always", "never"),
-            help="Colour; auto is on a terminal, unless NO_COLOR is set.",
-        ),
-    ] = "auto",
-    debug: Annotated[bool, flag("--debug", help="Show the traceback of an error.")] = False,
+    json: bool = flag("Print one strict JSON object."),
+    color: ColorMode = choice(
+        ("auto", "always", "never"), "Colour; auto is on a terminal, unless NO_COLOR is set.", default="auto"
+    ),
+    debug: bool = flag("Show the traceback of an error."),
 ) -> None:
     call.json = json
-    call.terminal.color = cast(ColorMode, color)
+    call.terminal.color = color
 
 
 General = Annotated[None, OptionGroup(_general, "General")]
@@ -50,64 +44,37 @@ General = Annotated[None, OptionGroup(_general, "General")]
 
 def _run_settings(
     call: Invocation,
-    engine: Annotated[
-        str | None,
-        choice(
-            "--engine",
-            among=(*ENGINE_NAMES, "auto"),
-            envvar="TENSORCLI_ENGINE",
-            help="Where to compute; cpu by default. auto takes a GPU if one works.",
-        ),
-    ] = None,
-    device: Annotated[
-        int,
-        option(
-            "--device",
-            read=values.count,
-            metavar="N",
-            envvar="TENSORCLI_DEVICE",
-            help="The CUDA device; 0 by default.",
-        ),
-    ] = 0,
-    scheduler: Annotated[
-        str | None,
-        option(
-            "--scheduler",
-            metavar="ADDRESS",
-            envvar="TENSORCLI_SCHEDULER",
-            help="A Dask cluster that shares the file system; implies --engine dask.",
-        ),
-    ] = None,
-    threads: Annotated[
-        int | None,
-        option(
-            "--threads",
-            read=values.positive,
-            metavar="N",
-            envvar="TENSORCLI_THREADS",
-            help="By default one for each usable CPU. Results never depend on it.",
-        ),
-    ] = None,
-    memory: Annotated[
-        int | None,
-        option(
-            "--memory",
-            read=values.budget,
-            metavar="SIZE",
-            envvar="TENSORCLI_MEMORY",
-            help="The memory budget, such as 512M; by default half of what is available.",
-        ),
-    ] = None,
-    scratch: Annotated[
-        str | None,
-        option(
-            "--scratch",
-            read=values.folder,
-            metavar="DIR",
-            envvar="TENSORCLI_SCRATCH",
-            help="Where sorts and pipes spill; by default the temporary folder.",
-        ),
-    ] = None,
+    engine: str | None = choice(
+        (*ENGINE_NAMES, "auto"),
+        "Where to compute; cpu by default. auto takes a GPU if one works.",
+        envvar="TENSORCLI_ENGINE",
+    ),
+    device: int = option(
+        "N", "The CUDA device; 0 by default.", values.count, default=0, envvar="TENSORCLI_DEVICE"
+    ),
+    scheduler: str | None = option(
+        "ADDRESS",
+        "A Dask cluster that shares the file system; implies --engine dask.",
+        envvar="TENSORCLI_SCHEDULER",
+    ),
+    threads: int | None = option(
+        "N",
+        "By default one for each usable CPU. Results never depend on it.",
+        values.positive,
+        envvar="TENSORCLI_THREADS",
+    ),
+    memory: int | None = option(
+        "SIZE",
+        "The memory budget, such as 512M; by default half of what is available.",
+        values.budget,
+        envvar="TENSORCLI_MEMORY",
+    ),
+    scratch: str | None = option(
+        "DIR",
+        "Where sorts and pipes spill; by default the temporary folder.",
+        values.folder,
+        envvar="TENSORCLI_SCRATCH",
+    ),
 ) -> RunSettings:
     if scheduler and engine not in (None, "dask") and call.was_typed("engine") == call.was_typed("scheduler"):
         raise TensorError(f"--scheduler is for the dask engine, not {engine}", "Leave one of them out.")
@@ -120,12 +87,7 @@ RunOptions = Annotated[RunSettings, OptionGroup(_run_settings, "Engine and resou
 
 
 def _files(
-    no_lock: Annotated[
-        bool,
-        flag(
-            "--no-lock", help="Read a file that its writer has locked or is changing. It may be inconsistent."
-        ),
-    ] = False,
+    no_lock: bool = flag("Read a file that its writer has locked or is changing. It may be inconsistent."),
 ) -> ReadOptions:
     return ReadOptions(lock=not no_lock, while_written=no_lock)
 

@@ -9,25 +9,19 @@ from tensorcli.cli.options.printing import PrintingOptions
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
 from tensorcli.core.axes import Axis
 from tensorcli.core.errors import TensorError
-from tensorcli.ops.delivery import Computation
+from tensorcli.ops.delivery.planning import Computation
 from tensorcli.ops.delivery.showing import display_results
 from tensorcli.ops.delivery.writing import write_results
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.destination import Writing
 from tensorcli.render.options import PrintOptions
 
 
 def _along(
-    axis: Annotated[
-        Any,
-        option(
-            "--axis",
-            read=values.axis,
-            metavar="AXIS",
-            help="The axis to work along, by number or name; the last by default.",
-        ),
-    ] = None,
-    flat: Annotated[bool, flag("--flat", help="Take all elements as one line, in C order.")] = False,
+    axis: Any = option(
+        "AXIS", "The axis to work along, by number or name; the last by default.", values.axis
+    ),
+    flat: bool = flag("Take all elements as one line, in C order."),
 ) -> Axis | None:
     if flat and axis is not None:
         raise TensorError("--flat and --axis exclude each other", "Give one of them.")
@@ -62,18 +56,10 @@ class Delivery(NamedTuple):
 def _delivery(
     call: Invocation,
     *,
-    output: Annotated[
-        str | None,
-        option(
-            "--output", "-o", metavar="DESTINATION", help=f"{OUTPUT_HELP} Without it the result is shown."
-        ),
-    ] = None,
-    keep_dtypes: Annotated[
-        bool,
-        flag(
-            "--keep-dtypes", help="Round float results to their first input's type, and copy other tensors."
-        ),
-    ] = False,
+    output: str | None = option(
+        "DESTINATION", f"{OUTPUT_HELP} Without it the result is shown.", names=("--output", "-o")
+    ),
+    keep_dtypes: bool = flag("Round float results to their first input's type, and copy other tensors."),
     printing: PrintingOptions,
     writing: WritingOptions,
 ) -> Delivery:

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, Repeated, choice, flag, option
-from tensorcli.core.axes import Cut
-from tensorcli.core.dtypes import NUMBER_NAMES, RAW_NAMES, DType, parse_dtype
+from tensorcli.core.dtypes import NUMBER_NAMES, RAW_NAMES, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import Geometry, RegionName
 from tensorcli.core.layout import Layout
 from tensorcli.core.quantization import Quantization
-from tensorcli.core.renaming import RenameRule
 from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import RawOptions
 from tensorcli.ops.select.reading import Description, Reading
@@ -20,44 +18,25 @@ from tensorcli.ops.select.reading import Description, Reading
 REGIONS = ("valid", "no-padding", "full", "padding")
 
 
-def _describing(name: str, read: Any, metavar: str, help: str, suggest: Sequence[str] = ()) -> Any:
-    return option(name, read=values.numbered(read), metavar=metavar, help=help, suggest=suggest)
-
-
-def _raw_dtype(text: str) -> tuple[DType, str]:
-    return parse_dtype(text, RAW_NAMES), text
+def _describing(metavar: str, help: str, read: Any, suggest: Sequence[str] = ()) -> Any:
+    return option(metavar, help, values.numbered(read), suggest=suggest)
 
 
 def _raw(
-    raw_dtype: Annotated[
-        Repeated,
-        _describing("--raw-dtype", _raw_dtype, "DTYPE", "The type in a file with no header.", RAW_NAMES),
-    ] = None,
-    raw_shape: Annotated[
-        Repeated, _describing("--raw-shape", values.open_shape, "SHAPE", "Its shape; one -1 is worked out.")
-    ] = None,
-    raw_offset: Annotated[
-        Repeated, _describing("--raw-offset", values.size, "BYTES", "Where its data starts.")
-    ] = None,
-    raw_length: Annotated[
-        Repeated,
-        _describing("--raw-length", values.size, "BYTES", "How long its data is; what follows is ignored."),
-    ] = None,
+    raw_dtype: Repeated = _describing(
+        "DTYPE", "The type in a file with no header.", partial(parse_dtype, among=RAW_NAMES), RAW_NAMES
+    ),
+    raw_shape: Repeated = _describing("SHAPE", "Its shape; one -1 is worked out.", values.open_shape),
+    raw_offset: Repeated = _describing("BYTES", "Where its data starts.", values.size),
+    raw_length: Repeated = _describing(
+        "BYTES", "How long its data is; what follows is ignored.", values.size
+    ),
 ) -> dict[int | None, dict[str, Any]]:
     parts: dict[int | None, dict[str, Any]] = {None: {}}
-    for key, given in (
-        ("dtype", raw_dtype),
-        ("shape", raw_shape),
-        ("offset", raw_offset),
-        ("length", raw_length),
-    ):
-        for number, value in cast(list[tuple[int | None, Any]], given or ()):
+    for key, given in zip(RawOptions._fields, (raw_dtype, raw_shape, raw_offset, raw_length), strict=True):
+        for number, value in given or ():
             # Unlike the other describing options, a later one replaces an earlier one.
-            part = parts.setdefault(number, {})
-            if key == "dtype":
-                part["dtype"], part["dtype_word"] = value
-            else:
-                part[key] = value
+            parts.setdefault(number, {})[key] = value
     return parts
 
 
@@ -74,109 +53,51 @@ def _scaling(named: dict[str, Any]) -> Scaling | None:
 
 def _reading(
     raw: Annotated[dict[int | None, dict[str, Any]], OptionGroup(_raw, "Raw files (these take N= too)")],
-    region: Annotated[
-        str | None,
-        choice(
-            "--region",
-            "--mode",
-            among=REGIONS,
-            aliases={"valid-region": "valid", "nopadding": "no-padding"},
-            help="What to read; valid by default. padding is for print and check.",
-        ),
-    ] = None,
-    padding: Annotated[
-        Repeated,
-        _describing(
-            "--padding",
-            values.padding,
-            "T,R,B,L",
-            "The elements round every 2-D slice that are padding. N is all sides, V,H two pairs.",
-        ),
-    ] = None,
-    valid: Annotated[
-        Repeated,
-        _describing(
-            "--valid",
-            values.ranges,
-            "RANGES",
-            "The meaningful box, such as 1:3,0:4, from the first unpadded element.",
-        ),
-    ] = None,
-    channels: Annotated[
-        Repeated,
-        _describing("--channels", values.positive, "N", "The last axis holds N interleaved channels."),
-    ] = None,
-    fixed_point: Annotated[
-        Repeated, _describing("--fixed-point", values.integer, "P", "real = stored / 2^P")
-    ] = None,
-    scale: Annotated[
-        Repeated,
-        _describing(
-            "--scale",
-            values.number_or_address(values.scale),
-            "S",
-            "real = (stored - Z) * S. A number, an address, or each tensor's companion: '{name}_scale'.",
-        ),
-    ] = None,
-    zero_point: Annotated[
-        Repeated,
-        _describing(
-            "--zero-point",
-            values.number_or_address(values.integer),
-            "Z",
-            "The stored value of zero, likewise.",
-        ),
-    ] = None,
-    scale_axis: Annotated[
-        Repeated, _describing("--scale-axis", values.axis, "AXIS", "The scales lie along this axis.")
-    ] = None,
-    scale_block: Annotated[
-        Repeated, _describing("--scale-block", values.chunks, "SHAPE", "Each scale covers such a block.")
-    ] = None,
-    stored: Annotated[
-        bool, flag("--stored", help="Use a quantized tensor's integers, not its real values.")
-    ] = False,
-    decode: Annotated[
-        bool, flag("--decode", help="Unpack netCDF's scaled values, and read its missing ones as NaN.")
-    ] = False,
-    sel: Annotated[
-        Repeated,
-        _describing(
-            "--sel",
-            partial(values.cut, is_by_coordinate=True),
-            "AXIS=VALUE",
-            "Select by coordinate: lat=-30..30, lat=48.5 or time=2020-03. May be repeated.",
-        ),
-    ] = None,
-    isel: Annotated[
-        Repeated,
-        _describing(
-            "--isel",
-            partial(values.cut, is_by_coordinate=False),
-            "AXIS=INDEX",
-            "Select by position, after --sel: time=0:5. May be repeated.",
-        ),
-    ] = None,
-    view: Annotated[
-        Repeated,
-        _describing(
-            "--view",
-            parse_dtype,
-            "DTYPE",
-            "Read the stored bits as another type of the same size.",
-            NUMBER_NAMES,
-        ),
-    ] = None,
-    field: Annotated[Repeated, _describing("--field", str, "NAME", "Read one field of records.")] = None,
-    rename: Annotated[
-        Repeated,
-        _describing(
-            "--rename",
-            values.rename_rules,
-            "RULE",
-            r"Change names as sed would: 's/^module\.//', or @FILE. May be repeated.",
-        ),
-    ] = None,
+    region: RegionName | None = choice(
+        REGIONS,
+        "What to read; valid by default. padding is for print and check.",
+        names=("--region", "--mode"),
+        aliases={"valid-region": "valid", "nopadding": "no-padding"},
+    ),
+    padding: Repeated = _describing(
+        "T,R,B,L",
+        "The elements round every 2-D slice that are padding. N is all sides, V,H two pairs.",
+        values.padding,
+    ),
+    valid: Repeated = _describing(
+        "RANGES", "The meaningful box, such as 1:3,0:4, from the first unpadded element.", values.ranges
+    ),
+    channels: Repeated = _describing("N", "The last axis holds N interleaved channels.", values.positive),
+    fixed_point: Repeated = _describing("P", "real = stored / 2^P", values.integer),
+    scale: Repeated = _describing(
+        "S",
+        "real = (stored - Z) * S. A number, an address, or each tensor's companion: '{name}_scale'.",
+        values.number_or_address(values.scale),
+    ),
+    zero_point: Repeated = _describing(
+        "Z", "The stored value of zero, likewise.", values.number_or_address(values.integer)
+    ),
+    scale_axis: Repeated = _describing("AXIS", "The scales lie along this axis.", values.axis),
+    scale_block: Repeated = _describing("SHAPE", "Each scale covers such a block.", values.chunks),
+    stored: bool = flag("Use the stored numbers, not the real values that they stand for."),
+    decode: bool = flag("Write real values, even where the encoding could be kept."),
+    sel: Repeated = _describing(
+        "AXIS=VALUE",
+        "Select by coordinate: lat=-30..30, lat=48.5 or time=2020-03. May be repeated.",
+        partial(values.cut, is_by_coordinate=True),
+    ),
+    isel: Repeated = _describing(
+        "AXIS=INDEX",
+        "Select by position, after --sel: time=0:5. May be repeated.",
+        partial(values.cut, is_by_coordinate=False),
+    ),
+    view: Repeated = _describing(
+        "DTYPE", "Read the stored bits as another type of the same size.", parse_dtype, NUMBER_NAMES
+    ),
+    field: Repeated = _describing("NAME", "Read one field of records.", str),
+    rename: Repeated = _describing(
+        "RULE", r"Change names as sed would: 's/^module\.//', or @FILE. May be repeated.", values.rename_rules
+    ),
 ) -> Reading:
     typed: dict[str, Any] = dict(
         zip(
@@ -185,6 +106,8 @@ def _reading(
             strict=True,
         )
     )
+    if stored and decode:
+        raise TensorError("--stored and --decode are opposites", "Give one of them.")
     parts: dict[int | None, dict[str, Any]] = {None: {}}
     for key, given in typed.items():
         for number, value in given or ():
@@ -194,8 +117,7 @@ def _reading(
                     "Give each to one address with a prefix: 1=..., 2=...",
                 )
 
-    renames = cast(list[tuple[int | None, list[RenameRule]]], rename or [])
-    cuts = cast(list[tuple[int | None, Cut]], [*(sel or ()), *(isel or ())])
+    renames, cuts = rename or [], [*(sel or ()), *(isel or ())]
 
     def description(*numbers: int | None) -> Description:
         """From the options for these numbers, of which a later one overrides an earlier."""
@@ -213,7 +135,7 @@ def _reading(
             Layout(layout.geometry) if scaling else layout,
             named.get("view"),
             named.get("field"),
-            cast(RegionName | None, region),
+            region,
             stored,
             decode,
             RawOptions(**raw_parts),

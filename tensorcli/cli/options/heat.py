@@ -23,16 +23,10 @@ def _ends(text: str) -> tuple[float | None, float | None]:
 
 
 def _spread(
-    value_range: Annotated[
-        Any,
-        option(
-            "--range",
-            read=_ends,
-            metavar="LOW,HIGH",
-            help="The ends of the scale. One that is left out is the data's.",
-        ),
-    ] = None,
-    log_scale: Annotated[bool, flag("--log", help="Use a log scale, on each side of zero.")] = False,
+    value_range: Any = option(
+        "LOW,HIGH", "The ends of the scale. One that is left out is the data's.", _ends, names=("--range",)
+    ),
+    log_scale: bool = flag("Use a log scale, on each side of zero.", names=("--log",)),
 ) -> Spread:
     low, high = value_range or (None, None)
     return Spread(low, high, log_scale)
@@ -43,14 +37,10 @@ HistogramSpread = Annotated[Spread, OptionGroup(_spread, "Options")]
 
 def _heat(
     *,
-    pool: Annotated[
-        Any,
-        choice(
-            "--pool",
-            among=("extreme", "mean"),
-            help="What a cell of many values shows: by default the extreme, which hides no outlier.",
-        ),
-    ] = None,
+    pool: Any = choice(
+        ("extreme", "mean"),
+        "What a cell of many values shows: by default the extreme, which hides no outlier.",
+    ),
     spread: Annotated[Spread, OptionGroup(_spread, "Heat maps")],
 ) -> HeatOptions:
     return HeatOptions(spread, averages=pool == "mean")
@@ -62,15 +52,12 @@ Heat = Annotated[HeatOptions, OptionGroup(_heat, "Heat maps")]
 def _picture(
     *,
     heat: Heat,
-    picture_size: Annotated[
-        int | None,
-        option(
-            "--size",
-            read=values.positive,
-            metavar="PIXELS",
-            help="The longest side of a .png, beyond which values are pooled; 2048 by default.",
-        ),
-    ] = None,
+    picture_size: int | None = option(
+        "PIXELS",
+        "The longest side of a .png, beyond which values are pooled; 2048 by default.",
+        values.positive,
+        names=("--size",),
+    ),
 ) -> PictureOptions:
     return PictureOptions(heat, picture_size or PictureOptions().size)
 

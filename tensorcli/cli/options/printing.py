@@ -7,52 +7,31 @@ from tensorcli.cli.declare import OptionGroup, choice, flag, option
 from tensorcli.cli.options.heat import Heat
 from tensorcli.render.options import PrintOptions
 
-Digits = Annotated[
-    Any,
-    option(
-        "--precision",
-        read=values.precision,
-        metavar="N|full|shortest",
-        suggest=["full", "shortest"],
-        help="Significant digits: 6 by default, full for csv. Shortest is the fewest that read back.",
-    ),
-]
+DIGITS = option(
+    "N|full|shortest",
+    "Significant digits: 6 by default, full for csv. Shortest is the fewest that read back.",
+    values.precision,
+    suggest=["full", "shortest"],
+)
 
 
 def _printing(
-    format: Annotated[
-        Any,
-        choice(
-            "--format",
-            among=("pretty", "plain", "csv"),
-            help="A grid that fits the terminal (the default), or every value.",
-        ),
-    ] = "pretty",
-    precision: Digits = None,
-    all: Annotated[bool, flag("--all", help="Leave nothing out of the grid.")] = False,
-    hex: Annotated[bool, flag("--hex", help="Show the stored bits.")] = False,
-    heatmap: Annotated[
-        bool, flag("--heatmap", help="Show each slice as coloured cells. No outlier or NaN is hidden.")
-    ] = False,
-    no_align: Annotated[bool, flag("--no-align", help="In plain: do not pad values to one width.")] = False,
-    element_delim: Annotated[
-        Any,
-        option(
-            "--element-delim",
-            read=values.delimiter,
-            metavar="TEXT",
-            help="In plain: what follows each value; a space by default.",
-        ),
-    ] = None,
-    row_delim: Annotated[
-        Any,
-        option(
-            "--row-delim",
-            read=values.delimiter,
-            metavar="TEXT",
-            help="In plain: what follows each row and slice; a newline by default.",
-        ),
-    ] = None,
+    format: Any = choice(
+        ("pretty", "plain", "csv"),
+        "A grid that fits the terminal (the default), or every value.",
+        default="pretty",
+    ),
+    precision: Any = DIGITS,
+    all: bool = flag("Leave nothing out of the grid."),
+    hex: bool = flag("Show the stored bits."),
+    heatmap: bool = flag("Show each slice as coloured cells. No outlier or NaN is hidden."),
+    no_align: bool = flag("In plain: do not pad values to one width."),
+    element_delim: Any = option(
+        "TEXT", "In plain: what follows each value; a space by default.", values.delimiter
+    ),
+    row_delim: Any = option(
+        "TEXT", "In plain: what follows each row and slice; a newline by default.", values.delimiter
+    ),
     *,
     heat: Heat,
 ) -> PrintOptions:

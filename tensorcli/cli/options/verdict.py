@@ -42,9 +42,7 @@ class Verdict(NamedTuple):
 
 def _verdict(
     call: Invocation,
-    junit: Annotated[
-        str | None, option("--junit", metavar="FILE", help="Also write a JUnit XML report, replacing FILE.")
-    ] = None,
+    junit: str | None = option("FILE", "Also write a JUnit XML report, replacing FILE."),
 ) -> Verdict:
     refuse_url(junit or "")
     if junit is not None and by_suffix(junit):

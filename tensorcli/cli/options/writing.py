@@ -17,68 +17,31 @@ from tensorcli.ops.write.destination import Writing
 OUTPUT_HELP = "Where to write: FILE, FILE:NAME, or - for a .npy stream."
 
 
-LockTimeout = Annotated[
-    float,
-    option(
-        "--lock-timeout",
-        read=values.amount,
-        metavar="SECONDS",
-        help="How long to wait for another writer; 10 by default.",
-    ),
-]
+LOCK_TIMEOUT = option(
+    "SECONDS", "How long to wait for another writer; 10 by default.", values.amount, default=10.0
+)
 
 
 def _writing(
-    dtype: Annotated[
-        Any, dtype_option("--dtype", "The type of the result. A value that does not fit is an error.")
-    ] = None,
-    saturate: Annotated[
-        bool, flag("--saturate", help="Clamp values that do not fit; NaN becomes the integer 0.")
-    ] = False,
-    force: Annotated[
-        bool, flag("--force", "-f", help="Replace an existing tensor. A container's other contents stay.")
-    ] = False,
-    overwrite: Annotated[
-        bool,
-        flag("--overwrite", help="The file is to hold only what this command writes. It may be an input."),
-    ] = False,
-    compression: Annotated[
-        Any,
-        option(
-            "--compression",
-            read=values.compression,
-            metavar="CODEC",
-            suggest=values.CODECS,
-            help="none, gzip[:LEVEL], lzf, zstd[:LEVEL] or lz4.",
-        ),
-    ] = None,
-    chunks: Annotated[
-        Any,
-        option(
-            "--chunks", read=values.chunks, metavar="SHAPE", help="The shape of a chunk; -1 is a whole axis."
-        ),
-    ] = None,
-    shard_size: Annotated[
-        Any,
-        option(
-            "--shard-size",
-            read=values.budget,
-            metavar="SIZE",
-            help="The most data in one shard of a NAME.safetensors.index.json; 5G by default.",
-        ),
-    ] = None,
-    skip_unsupported: Annotated[
-        bool, flag("--skip-unsupported", help="Leave out tensors that the format cannot hold.")
-    ] = False,
-    in_place: Annotated[
-        bool,
-        flag(
-            "--in-place",
-            help="Change an existing file without copying it first. "
-            "The risk: a kill or a full disk can then ruin the whole file.",
-        ),
-    ] = False,
-    lock_timeout: LockTimeout = 10.0,
+    dtype: Any = dtype_option("The type of the result. A value that does not fit is an error."),
+    saturate: bool = flag("Clamp values that do not fit; NaN becomes the integer 0."),
+    force: bool = flag(
+        "Replace an existing tensor. A container's other contents stay.", names=("--force", "-f")
+    ),
+    overwrite: bool = flag("The file is to hold only what this command writes. It may be an input."),
+    compression: Any = option(
+        "CODEC", "none, gzip[:LEVEL], lzf, zstd[:LEVEL] or lz4.", values.compression, suggest=values.CODECS
+    ),
+    chunks: Any = option("SHAPE", "The shape of a chunk; -1 is a whole axis.", values.chunks),
+    shard_size: Any = option(
+        "SIZE", "The most data in one shard of a NAME.safetensors.index.json; 5G by default.", values.budget
+    ),
+    skip_unsupported: bool = flag("Leave out what the format cannot hold."),
+    in_place: bool = flag(
+        "Change an existing file without copying it first. "
+        "The risk: a kill or a full disk can then ruin the whole file."
+    ),
+    lock_timeout: float = LOCK_TIMEOUT,
     *,
     picture: Picture,
 ) -> Writing:
@@ -87,11 +50,17 @@ def _writing(
             "--overwrite makes a new file, and --in-place changes the old one", "Give one of them."
         )
     return Writing(
-        WriteOptions(force, in_place, lock_timeout, shard_size or WriteOptions().shard_size, overwrite),
+        WriteOptions(
+            force,
+            in_place,
+            lock_timeout,
+            shard_size or WriteOptions().shard_size,
+            overwrite,
+            skip_unsupported=skip_unsupported,
+        ),
         Conversion(dtype, saturate),
         chunks,
         compression,
-        skip_unsupported,
         picture,
     )
 

@@ -11,7 +11,7 @@ from tensorcli.cli.self_test.judging import Disagreement, Operation
 from tensorcli.core.dtypes import NUMBER_NAMES, named
 from tensorcli.core.errors import TensorError
 from tensorcli.engines.base import CACHE_ELEMENTS, STEADY_MEMORY
-from tensorcli.ops.reports.self_test import SelfTest
+from tensorcli.ops.reports.verdicts import SelfTest
 
 # Makes blocks so small that tiny tensors take every path that merges them.
 _TINY_MEMORY = 6 << 10

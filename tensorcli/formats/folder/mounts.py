@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from tensorcli.core.address import join_name, relative_name
 from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import Facts, Packing
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.tensor import Source
@@ -66,11 +65,9 @@ class _MountedTensor(_Mounted, TensorNode):
         attached = self.inner.attached_coordinates()
         return {axis: [root + name for name in names] for axis, names in attached.items()}
 
-    def packing(self) -> Packing:
-        return self.inner.packing()
-
-    def facts(self) -> Facts:
-        return self.inner.facts()
+    @property
+    def has_default_fill(self) -> bool:
+        return self.inner.has_default_fill
 
     def check_layout(self) -> None:
         self.inner.check_layout()

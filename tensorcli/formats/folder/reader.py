@@ -1,6 +1,7 @@
 """A folder as one container: its checkpoint, or else every tensor file in and below it."""
 
 import os
+import re
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 
@@ -13,6 +14,9 @@ from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.folder.contents import Contents, Entry, checkpoint_name, contents_of, shard_names
 from tensorcli.formats.folder.mounts import Mount
 from tensorcli.storage.source import Folder, together
+
+# The files in which a model is published once more, for another program.
+_SAME_MODEL = re.compile(r"((pytorch|tf)_model|model|consolidated)\b.*|.*\.(onnx|gguf)")
 
 
 def _some(names: list[str]) -> str:
@@ -149,6 +153,10 @@ def open_container(folder: Folder, context: ReadContext) -> Container:
     except TensorError as error:
         raise error.about(file.label) from error
     others = set(folder.names()) - {name, *shard_names(file)} if folder.can_list else set()
-    if unread := sorted(filter(recognition.is_named_as_tensors, others), key=natural_key):
+    unread = sorted(filter(recognition.is_named_as_tensors, others), key=natural_key)
+    if name.removesuffix(".index.json") in unread:
+        raise TensorError(f"it holds both {name} and {name.removesuffix('.index.json')}", "Name one of them.")
+    if unread:
         note(f"{folder.label} is read as its checkpoint, {name}, and so without {_some(unread)}")
+    checkpoint.unread = [each for each in unread if not _SAME_MODEL.fullmatch(each)]
     return checkpoint

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tensorcli.core.dtypes import DType, native
-from tensorcli.core.notes import note
 
 SIGNATURE = b"MATLAB 7.3"
 CLASS, EMPTY, DECODE = "MATLAB_class", "MATLAB_empty", "MATLAB_int_decode"
@@ -27,7 +26,3 @@ def class_of(dtype: DType) -> str | None:
         return "logical"
     part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else native(dtype)
     return next((name for name, each in _NUMBERS.items() if each == part), None)
-
-
-def note_reversed_axes() -> None:
-    note("MATLAB 7.3 files hold axes reversed: a 2-by-3 matrix has the shape (3, 2) here")

@@ -109,7 +109,7 @@ def _with_imaginary_part(dtype: DType) -> DType:
     return np.dtype("c8" if dtype == np.float32 else "c16")
 
 
-def _position(number: int, shape: Shape) -> tuple[str, ...]:
+def position(number: int, shape: Shape) -> tuple[str, ...]:
     """The name of an element of a cell or struct array, which are stored with the first axis fastest."""
     if math.prod(shape) == max(shape):
         return (str(number),)
@@ -168,7 +168,7 @@ class _Walker:
         elif kind in (_CELL, _STRUCT):
             offset, fields = (field.end, [()]) if kind == _CELL else self._fields(field.end, end)
             for number in range(math.prod(shape) if fields else 0):
-                place = () if kind == _STRUCT and max(shape) == 1 else _position(number, shape)
+                place = () if kind == _STRUCT and max(shape) == 1 else position(number, shape)
                 for name in fields:
                     member = self.element(offset, end)
                     yield from self.arrays(offset, member, path + place + name, depth + 1)

@@ -36,6 +36,12 @@ _REMEDIES = {
 }
 
 
+def unreadable(file: Container, name: str, kind: str) -> TensorNode:
+    hint = _REMEDIES.get(kind, "Among many, leave it out with --exclude.")
+    error = TensorError(f"it is a MATLAB {kind}, which tensorcli does not read", hint)
+    return UnreadableTensor(file, name, "matlab", error, kind)
+
+
 def _column_major(shape: Shape) -> tuple[int, ...]:
     return tuple(reversed(range(len(shape))))
 
@@ -61,7 +67,7 @@ class _InPlace(Source):
         return values
 
 
-def _as_strings(shape: Shape) -> tuple[Shape, DType]:
+def as_strings(shape: Shape) -> tuple[Shape, DType]:
     """As SciPy gives text: the last axis runs along each string."""
     if shape[-1] >= 1 << 28:
         raise damaged(f"it has text with lines of {shape[-1]:,} letters")
@@ -76,7 +82,7 @@ class _Decoded(Source):
     ) -> None:
         assert array.dtype is not None
         self._is_text = array.dtype.kind == "U"
-        shape, dtype = _as_strings(array.shape) if self._is_text else (array.shape, array.dtype)
+        shape, dtype = as_strings(array.shape) if self._is_text else (array.shape, array.dtype)
         super().__init__(shape, dtype, Grain.of(len(shape), order=_column_major(shape)))
         self._file, self._header, self._array, self._caches = file, header, array, caches
         self._variable, self.path = variable._replace(arrays=[]), file.path
@@ -159,16 +165,14 @@ class MatlabFile(FlatContainer):
 
     def _node(self, name: str, variable: Variable, array: Array) -> TensorNode:
         if array.dtype is None:
-            hint = _REMEDIES.get(array.kind, "Among many, leave it out with --exclude.")
-            error = TensorError(f"it is a MATLAB {array.kind}, which tensorcli does not read", hint)
-            return UnreadableTensor(self, name, "matlab", error, array.kind)
+            return unreadable(self, name, array.kind)
         is_compressed, is_text = variable.inflated_bytes is not None, array.dtype.kind == "U"
         stored_bytes = (
             len(variable.span) if len(array.path) == 1 else None if is_compressed else len(array.span)
         )
         storage = Storage("matlab", None, "gzip" if is_compressed else None, stored_bytes)
         if not math.prod(array.shape):
-            shape, dtype = _as_strings(array.shape) if is_text else (array.shape, array.dtype)
+            shape, dtype = as_strings(array.shape) if is_text else (array.shape, array.dtype)
             empty = _InPlace(self._source, array._replace(shape=shape, parts=()), dtype)
             return PlainTensorNode(self, name, empty, dtype, storage)
         if is_compressed or is_text:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from tensorcli.core.axes import AxisNames, Dimension
-from tensorcli.core.facts import Packing
 from tensorcli.core.nodes import Attrs, Container, Storage
 from tensorcli.formats.base import FlatContainer, PlainRoot, PlainTensorNode, ReadContext
 from tensorcli.formats.members import addressable_names
@@ -57,8 +56,9 @@ class NetcdfVariable(PlainTensorNode):
     def attrs(self) -> Attrs:
         return self._variable.attrs
 
-    def packing(self) -> Packing:
-        return Packing.from_attrs(self.attrs(), has_default_fill=True)
+    @property
+    def has_default_fill(self) -> bool:
+        return True
 
     def axis_names(self) -> AxisNames | None:
         return tuple(dimension.name for dimension in self._variable.dimensions) or None

@@ -14,7 +14,7 @@ from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import Source
 from tensorcli.formats.base import FlatContainer, ReadContext
 from tensorcli.formats.members import addressable_names
-from tensorcli.formats.npy_header import NpyHeader, check_array, read_header
+from tensorcli.formats.npy_header import NpyHeader, check_array, has_more, read_header
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource
 from tensorcli.storage.zip_archive import ZipArchive, method_name
@@ -92,7 +92,11 @@ class NpzTensor(TensorNode):
         header, length = self._header, self.info.file_size
         if isinstance(header, TensorError):
             raise header
-        check_array(header, length, self.address)
+        check_array(header, length)
+        if has_more(self.content, header.end):
+            raise TensorError(
+                f"it has {length - header.end} bytes after its array", "Unzip it, and open that file."
+            )
         self.content.payload = range(header.size, header.end)
         return FileArray(self.content, header.size, header.shape, header.dtype, header.order)
 

@@ -12,10 +12,10 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.pytorch.pickles import Global, Instance, LongString, damaged
-from tensorcli.formats.pytorch.sources import BytesAsText, Deferred, Window
+from tensorcli.formats.pytorch.sources import BytesAsText, Deferred
 from tensorcli.formats.pytorch.tensors import Described, counts, shape_from
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, Window
 
 _TYPE_CODE = re.compile(r"b1|[iu][1248]|f[248]|c8|c16|[SU][1-9][0-9]{0,5}")
 _TIME_UNIT = re.compile(r"[YMWDhms]|[munpfa]s")

@@ -14,21 +14,6 @@ from tensorcli.storage.source import ByteRange, ByteSource
 _PAGE_BYTES = 1 << 16
 
 
-class Window(ByteSource):
-    """A stretch of another source."""
-
-    def __init__(self, base: ByteSource, start: int, size: int) -> None:
-        self.label, self.path, self.size = base.label, base.path, size
-        self.identity = (base.identity, start, size)
-        self._base, self._start = base, start
-
-    def expect(self, start: int, stop: int) -> None:
-        self._base.expect(self._start + start, self._start + stop)
-
-    def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
-        self._base.read_ranges([(self._start + offset, buffer) for offset, buffer in ranges])
-
-
 def _itself(source: ByteSource) -> ByteSource:
     return source
 

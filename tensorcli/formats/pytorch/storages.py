@@ -11,10 +11,10 @@ from zipfile import ZipInfo
 from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
 from tensorcli.formats.pytorch.pickles import Global, damaged, read_pickles
-from tensorcli.formats.pytorch.sources import Deferred, Window
+from tensorcli.formats.pytorch.sources import Deferred
 from tensorcli.formats.signatures import ZIP_MAGICS, is_legacy_pytorch
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, Window
 from tensorcli.storage.zip_archive import ZipArchive, method_name
 from tensorcli.storage.zip_members import StoredMember
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.notes import note
 from tensorcli.core.urls import plain_path
 from tensorcli.formats.safetensors.header import MAX_HEADER_BYTES, json_object
 from tensorcli.storage.source import ByteSource, together
@@ -46,7 +45,7 @@ def read_shards(
     open_shard: Callable[[ByteSource], Shard],
     keys_of: Callable[[Shard], Collection[str]],
 ) -> dict[str, Shard]:
-    """The opened shard that holds each key of the index."""
+    """The opened shard that holds each key."""
 
     def opened(filename: str) -> tuple[str, Shard]:
         source = _find_shard(index, kind, filename)
@@ -61,9 +60,6 @@ def read_shards(
                 f"it puts {key!r} in the shard {filename}, which has no such tensor",
                 "Check that the index and the shards are of one checkpoint.",
             )
-    if unlisted := [key for shard in shards.values() for key in keys_of(shard) if key not in filenames]:
-        note(
-            f"{index.label} does not list {len(unlisted)} of the tensors in its shards, "
-            f"such as {unlisted[0]!r}"
-        )
-    return {key: shards[filename] for key, filename in filenames.items()}
+    found = {key: shards[filename] for key, filename in filenames.items()}
+    # Loading the model reads all that the shards hold, whether or not the index lists it.
+    return found | {key: shard for shard in shards.values() for key in keys_of(shard) if key not in found}

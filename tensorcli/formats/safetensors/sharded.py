@@ -84,6 +84,11 @@ class Writer(FileSink):
         return set()
 
     def _choose_filenames(self) -> list[str]:
+        if self._taken([single := f"{self._stem}.safetensors"]):
+            raise TensorError(
+                f"{self._label(single)} would hide the shards, since loading the folder reads it first",
+                "Write them to another folder, or move that file away.",
+            )
         usual = self._shard_names()
         taken = self._taken(usual)
         if folders := [name for name in taken if os.path.isdir(self._path(name))]:
@@ -110,8 +115,6 @@ class Writer(FileSink):
             path_for = partial(self.transaction.companion, filename)
             draft = Draft.allocated(path_for, self._label(filename), entries, with_layouts(metadata, layouts))
             self._drafts.update(dict.fromkeys(entries, draft))
-        if self._taken([single := f"{self._stem}.safetensors"]):
-            note(f"{self._label(single)} is there too, and is what loading the folder will read")
 
     def _total_size(self) -> int:
         return sum(entry.size for entries in self._shards for entry in entries.values())

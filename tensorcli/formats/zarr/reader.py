@@ -9,7 +9,6 @@ from tensorcli.core.address import STDIO, absolute, is_pattern, join_name, natur
 from tensorcli.core.axes import AxisNames
 from tensorcli.core.dtypes import dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import Packing
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.urls import plain_path
@@ -101,9 +100,6 @@ class ArrayNode(TensorNode):
 
     def portable_attrs(self) -> Attrs:
         return meant_attrs(self.attrs(), self.document, self.dtype)
-
-    def packing(self) -> Packing:
-        return Packing.from_attrs(self.portable_attrs())
 
     def axis_names(self) -> AxisNames | None:
         names = self.document.get("dimension_names") or self.document["attributes"].get(AXIS_NAMES)

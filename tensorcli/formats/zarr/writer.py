@@ -22,6 +22,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain, Grid
 from tensorcli.core.dtypes import DType, bits_dtype, dtype_name, is_extension_float
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import fill_as
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
 from tensorcli.core.nodes import Attrs, TensorNode
 from tensorcli.core.notes import note
@@ -261,7 +262,7 @@ class Writer(FileSink):
         )
         if has_same_type and dtype.kind in "iuf" and old.get("fill_value") is not None:
             document["fill_value"] = old["fill_value"]
-        elif dtype.kind in "iuf" and (fill := spec.facts.packing.fill_as(dtype)) is not None:
+        elif dtype.kind in "iuf" and (fill := fill_as(spec.attrs, dtype)) is not None:
             # What another program adds to the array, and does not write, is then missing and not zero.
             document["fill_value"] = kind.to_json_scalar(fill[()], zarr_format=3)
         if spec.facts.axis_names:

@@ -19,19 +19,24 @@ from tensorcli.kernels.rules import (
     Rule,
     beyond,
     holds_floats,
+    missing,
     not_finite,
     not_finite_inside,
     out_of_order,
+    unless_missing,
 )
 from tensorcli.ops.execute.passes import fold
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Skipped, Spot
-from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.order import records_order
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
-from tensorcli.ops.select.workspace import Workspace
-from tensorcli.ops.show.spots import marked, read_windows, region_around
 from tensorcli.ops.show.suggestions import print_command_around
+from tensorcli.ops.show.windows import marked, read_windows, region_around
+from tensorcli.ops.variables.origin import Origin
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
+
+_MISSING = "missing"
 
 
 class Rules(NamedTuple):
@@ -43,6 +48,7 @@ class Rules(NamedTuple):
     dtype: DType | None = None
     sorted: bool = False
     descending: bool = False
+    allow_missing: bool = False
 
     @property
     def on_values(self) -> bool:
@@ -81,8 +87,10 @@ def _form_failures(rules: Rules, shape: tuple[int, ...] | None, type_name: str) 
     return failures
 
 
-def _out_of_order(engine: Engine, values: Tensor, descending: bool) -> Breach | None:
-    rule = partial(out_of_order, order_of(values.dtype, "--sorted", descending))
+def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Breach | None:
+    rule: Rule = partial(out_of_order, order_of(values.dtype, "--sorted", rules.descending))
+    if values.has_missing and rules.allow_missing:
+        rule = partial(unless_missing, rule, values.dtype)
     if not values.ndim:
         return None
     *leading, last = whole(values.shape)
@@ -91,11 +99,10 @@ def _out_of_order(engine: Engine, values: Tensor, descending: bool) -> Breach | 
     return breach and breach._replace(first=(*breach.first[:-1], breach.first[-1] + 1))
 
 
-def _breaches(
-    engine: Engine, source: Input, values: Tensor, rules: Rules
-) -> dict[tuple[str, str], Breach | None]:
-    """By the rule's name, and the words for a value that breaks it."""
+def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[str, str], Breach | None]:
+    """By the rule's name, and the words for a value that breaks it. Missing ones break only their own."""
     tests: dict[tuple[str, str], Rule] = {}
+    values = variable.values
     are_numbers = is_number(values.dtype)
     if rules.finite:
         tests["finite", "NaN or infinite"] = (
@@ -105,12 +112,19 @@ def _breaches(
         if bound is not None and are_numbers:
             require_number(values.dtype, f"--{name}", ordered=True)
             tests[name, f"{words} {bound}, or NaN"] = partial(beyond, values.dtype, bound, name == "max")
+    if values.has_missing and tests:
+        first = next(iter(tests))[0]
+        tests = {key: partial(unless_missing, rule, values.dtype) for key, rule in tests.items()}
+        tests |= {} if rules.allow_missing else {(first, _MISSING): partial(missing, values.dtype)}
     reducer = Breaches([*tests.values()])
-    found = fold(engine, source.node.name, [values], reducer, computes=are_numbers) if tests else None
+    found = (
+        fold(engine, variable.origin.node.name, [values], reducer, computes=are_numbers) if tests else None
+    )
     breaches = dict(zip(tests, found or (), strict=False))
     if rules.sorted and are_numbers:
-        keys = source.stored() if source.is_finer_than_float else values
-        breaches["sorted", "out of order"] = _out_of_order(engine, keys, rules.descending)
+        # Codes can be told apart where their real values cannot.
+        keys = variable.stored if variable.encoding.keeps_order else values
+        breaches["sorted", "out of order"] = _out_of_order(engine, keys, rules)
     return breaches
 
 
@@ -118,8 +132,8 @@ def _one(index: Index) -> Region:
     return tuple(range(at, at + 1) for at in index)
 
 
-def _spot_in_buffer(engine: Engine, buffer: Input, at: Index) -> Spot:
-    values, geometry = buffer.values(), buffer.layout.geometry
+def _spot_in_buffer(engine: Engine, buffer: Variable, at: Index) -> Spot:
+    values, geometry = buffer.values, buffer.geometry
     region = region_around(at, values.shape, rows=5, columns=7, has_channels=geometry.channels is not None)
     (block,) = read_windows(engine, values, [region])
     return Spot(at, region, (block.copy(),), marked(at, region), ZoneMap(values.shape, geometry).read(region))
@@ -141,28 +155,29 @@ class _Checker(Walk[Checked]):
         self.skipped.append(Skipped(node.address, checked))
         return None
 
-    def _located(self, selected: Selected, source: Input, failure: Failure, index: Index) -> Failure:
+    def _located(self, selected: Selected, source: Origin, failure: Failure, index: Index) -> Failure:
         shape = source.buffer.shape
         at = unravel(source.pick(PositionMap(shape)).read(_one(index)).item(), shape)
         if source.region != "padding":
             return failure._replace(command=print_command_around(source, index), buffer_index=at)
         unindexed = selected._replace(match=selected.match._replace(index_text=None))
         buffer = self.work.open(unindexed, source.description._replace(region="full"))
-        spot = _spot_in_buffer(self.work.engine, buffer, at) if is_number(buffer.buffer.dtype) else None
-        return failure._replace(command=print_command_around(buffer, at), buffer_index=at, spot=spot)
+        spot = _spot_in_buffer(self.work.engine, buffer, at) if is_number(buffer.stored.dtype) else None
+        return failure._replace(command=print_command_around(buffer.origin, at), buffer_index=at, spot=spot)
 
-    def _value_failures(self, selected: Selected, source: Input) -> list[Failure]:
-        values, failures = source.values(), []
-        for (name, words), breach in _breaches(self.work.engine, source, values, self.rules).items():
+    def _value_failures(self, selected: Selected, variable: Variable) -> list[Failure]:
+        values, failures = variable.values, []
+        for (name, words), breach in _breaches(self.work.engine, variable, self.rules).items():
             if breach:
                 verb = "is" if breach.total == 1 else "are"
                 detail = f"{breach.total:,} of {values.size:,} values {verb} {words}"
+                detail += " (--allow-missing passes over those)" if words == _MISSING else ""
                 (value,) = read_windows(self.work.engine, values, [_one(breach.first)])[0].flatten()
                 failure = Failure(name, detail, *breach, value)
-                failures.append(self._located(selected, source, failure, breach.first))
+                failures.append(self._located(selected, variable.origin, failure, breach.first))
         return failures
 
-    def _reason_to_skip_values(self, source: Input) -> str | None:
+    def _reason_to_skip_values(self, source: Origin) -> str | None:
         dtype, rules = source.buffer.dtype, self.rules
         if may_be_narrow_float(dtype):
             # Such bytes are how h5py and NumPy save the floats that they lack.
@@ -174,9 +189,9 @@ class _Checker(Walk[Checked]):
         if not (dtype.names or holds_floats(dtype)):
             return "without numbers"
         if rules._replace(finite=False).on_values:
-            advice = "; pick a field with --field" * bool(dtype.names)
-            note(
-                f"--min, --max and --sorted pass over records and sequences, such as {source.address}{advice}"
+            raise TensorError(
+                "--min, --max and --sorted need numbers, not records or sequences",
+                "Pick a field with --field, or leave the tensor out with --exclude.",
             )
         return None if rules.finite and holds_floats(dtype) else "of records or sequences"
 
@@ -188,28 +203,29 @@ class _Checker(Walk[Checked]):
             return (
                 Checked(node.address, selected.name, tuple(failures)) if rules.on_form else "without values"
             )
-        source = self.work.open(selected)
-        failures = _form_failures(rules, source.pick(source.buffer).shape, source.type_name)
+        variable = self.work.open(selected)
+        source = variable.origin
+        failures = _form_failures(rules, variable.shape, source.type_name)
         reason = self._reason_to_skip_values(source) if rules.on_values else None
         if reason and not rules.on_form:
             return reason
         if reason:
             note(f"only the shape and dtype are checked of tensors {reason}")
         elif rules.on_values:
-            failures = self._value_failures(selected, source) + failures
+            failures = self._value_failures(selected, variable) + failures
         return Checked(source.address, selected.name, tuple(failures))
 
 
 def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
     if not (rules.on_values or rules.on_form):
         rules = rules._replace(finite=True)
-    operands = work.select_all(texts)
+    operands = [each.with_links_followed(Match.holds_target) for each in work.select_all(texts)]
     for operand in operands:
+        operand.require_all_read()
         for file in () if work.reading.exclude else operand.by_file():
             file.require_tensors()
-        operand.note_unfollowed_links()
     checker = _Checker(work, rules)
-    checked, is_recorded = checker.over(one_by_one(*operands)), all(map(records_order, operands))
+    checked, is_recorded = checker.over(one_by_one(*operands)), all(each.records_order for each in operands)
     report = CheckReport(rules.in_words(), checked, checker.skipped, "recorded" if is_recorded else "name")
     if not report.tensors:
         raise TensorError(

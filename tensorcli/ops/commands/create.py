@@ -21,13 +21,12 @@ from tensorcli.core.dtypes import (
 )
 from tensorcli.core.errors import TensorError
 from tensorcli.core.floats import float_format
-from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast, reshaped
 from tensorcli.kernels import generators
 from tensorcli.kernels.totals import Number, scalar_of
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.destination import Planned, Writing, destination
 
 FILLS = ("zeros", "ones", "arange", "gaussian", "uniform", "integers")
@@ -124,9 +123,12 @@ def create(work: Workspace, text: str, options: CreateOptions, writing: Writing)
     conversion, dtype = writing.conversion._replace(dtype=stored), native(stored)
     values = _values(options, dtype, conversion.saturate)
     described = work.reading.describe(0)
-    content, _ = conversion.apply(values, Layout())
+    content, layout = conversion.cast(values), described.layout.fitted(options.shape, dtype)
     with destination(work, text, writing, []) as target:
+        if layout.quantization and not (described.stored or target.sink.holds.layouts):
+            raise TensorError(
+                f"{target.sink.format} cannot hold a quantization", "Add --stored to write the bare integers."
+            )
         name = target.name_for(os.path.splitext(os.path.basename(target.path.rstrip("/")))[0])
-        spec = writing.spec(name, content, described.layout.fitted(options.shape, dtype))
-        given = (described.region == "full", described.stored)
-        return target.write([Planned(spec, content, target.address_of(name), *given)])
+        spec = writing.spec(name, content, layout)
+        return target.write([Planned(spec, content, target.address_of(name), described.region == "full")])

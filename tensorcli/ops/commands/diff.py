@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
+
 from tensorcli.core.address import is_within, normal_name, relative_name
 from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import NETCDF_FILLS
 from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadable
 from tensorcli.core.notes import note
 from tensorcli.kernels.differences import Findings
@@ -16,11 +19,11 @@ from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
 from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Order
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected
-from tensorcli.ops.select.order import records_order
 from tensorcli.ops.select.walk import Row, Walk, only_common, paired_by_name
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
 from tensorcli.storage.locations import is_stream
 
 # So many failing tensors get their hints and their grid.
@@ -47,25 +50,44 @@ def _stored_form(side: Selected | None) -> Form | None:
     return Form(node.shape, node.type_name) if isinstance(node, TensorNode) else None
 
 
+def _through_links(operand: Operand, other: Operand) -> Operand:
+    """A soft link is compared as a link if, on both sides, it is one whose target is compared too."""
+    links = {
+        match.relative(node.name)
+        for match in other.matches
+        for node in match.nodes
+        if isinstance(node, LinkNode) and node.kind == "soft" and match.holds_target(node)
+    }
+
+    def stays(match: Match, link: LinkNode) -> bool:
+        return link.kind == "soft" and match.holds_target(link) and match.relative(link.name) in links
+
+    return operand.with_links_followed(stays)
+
+
 def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tuple[list[Row], Order]:
     if actual.names_one_tensor or expected.names_one_tensor:
         first = actual.only_tensor()
         return [Row(first.name, (first, expected.only_tensor()))], "recorded"
+    actual, expected = _through_links(actual, expected), _through_links(expected, actual)
     if not (actual.has_tensors or expected.has_tensors):
         raise TensorError(
             f"there is nothing to compare: neither {actual.text} nor {expected.text} holds a tensor",
             "Look at them with: tensorcli inspect",
         )
-    actual.note_unfollowed_links()
-    if records_order(actual):
+    if actual.records_order:
         return paired_by_name(actual, expected), "recorded"
-    if options.reorders and records_order(expected):
+    if options.reorders and expected.records_order:
         return [Row(row.name, row.sides[::-1]) for row in paired_by_name(expected, actual)], "recorded"
     return paired_by_name(actual, expected), "name"
 
 
 def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Comparison:
-    attrs = [actual.portable_attrs(), expected.portable_attrs()]
+    attrs = [dict(node.portable_attrs()) for node in (actual, expected)]
+    for own in attrs:
+        # Other formats have to state the fill value that goes without saying in netCDF.
+        if isinstance(fill := own.get("_FillValue"), np.number) and fill == NETCDF_FILLS.get(fill.dtype.name):
+            del own["_FillValue"]
     unreadable = [
         f"{key}: {value.reason}"
         for each in attrs
@@ -90,17 +112,20 @@ class Differ(Walk[Comparison]):
         self.comparer = Comparer(work.engine)
         # How many tensors failed in a way that might be explained.
         self.explainable = 0
+        # For each side, whether `--transpose` or `--reshape` is given and has fitted no tensor yet.
+        self.idle_moves = [how.is_asked for how in options.moves]
         self._opened_ahead: dict[str, Pair] = {}
 
-    def open(self, *sides: Selected) -> list[Input]:
+    def open(self, *sides: Selected) -> list[Variable]:
         """Text is read in the other side's type where its values fit, so that 0.1 equals float32's 0.1."""
         inputs = list(map(self.work.open, sides))
         for at, (text, other) in enumerate((inputs, inputs[::-1])):
-            is_plain = text.is_as_stored and text.encoding is None and other.encoding is None
-            if text.node.has_guessed_type and is_plain and not other.node.has_guessed_type:
-                inputs[at] = self.work.open(
-                    sides[at]._replace(node=text.node.read_as(other.buffer.dtype) or text.node)
-                )
+            node, origin = text.origin.node, text.origin
+            is_plain = (
+                node.has_guessed_type and origin.buffer is origin.source and not origin.encoding.applies
+            )
+            if is_plain and not (other.origin.node.has_guessed_type or other.encoding.affine):
+                inputs[at] = self.work.open(sides[at]._replace(node=node.read_as(other.values.dtype) or node))
         return inputs
 
     def _pair(self, actual: Selected, expected: Selected) -> Pair:
@@ -118,7 +143,7 @@ class Differ(Walk[Comparison]):
     def over(self, rows: Iterable[Row]) -> list[Comparison]:
         comparisons, rest = [], iter(rows)
         # A pair that is reshaped may wait in scratch, so only one of those is opened at a time.
-        may_reshape = self.options.squeeze or any(lining.reshape for lining in self.options.linings)
+        may_reshape = self.options.squeeze or any(how.reshape for how in self.options.moves)
         for row in rest:
             coming, self._opened_ahead = [row], {}
             if self.comparer.expects_to_measure(self.options) and not may_reshape:
@@ -159,6 +184,9 @@ class Differ(Walk[Comparison]):
                 wrong_type = first.type_name != second.type_name and not self.options.any_dtype
                 return with_forms(result, first, second, wrong_type=wrong_type)
             pair = self._opened_ahead.pop(result.name, None) or self._pair(actual, expected)
+            self.idle_moves = [
+                idle and not how.is_asked for idle, how in zip(self.idle_moves, pair.moves, strict=True)
+            ]
             compared, found = self.comparer.compare(result.name, pair)
             if self.watch is not None:
                 self.watch(compared, pair)
@@ -172,8 +200,7 @@ class Differ(Walk[Comparison]):
         result = Comparison(row.name, *addresses, "equal", forms=tuple(map(_stored_form, row.sides)))
         if actual is None or expected is None:
             return result._replace(status="extra" if actual else "missing")
-        is_same_link = isinstance(actual.node, LinkNode) and actual.node.leads_where(expected.node)
-        if _kind(actual) != _kind(expected) and not is_same_link:
+        if _kind(actual) != _kind(expected):
             detail = f"it is {_kind(actual)}, and {_kind(expected)} is expected"
             return result._replace(status="different", detail=detail)
         if isinstance(actual.node, TensorNode):
@@ -225,11 +252,15 @@ def diff(
     work: Workspace, actual: str, expected: str, options: DiffOptions, watch: Watch | None = None
 ) -> DiffReport:
     first, second = work.select_all([actual, expected])
+    first.require_all_read()
+    second.require_all_read()
     rows, order = paired_rows(first, second, options)
     if actual == expected and is_stream(split_address(actual).file):
         raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
     hints, differ = _name_hints(rows) if options.hints else (), Differ(work, options, watch)
     comparisons = differ.over(only_common(rows) if options.common else rows)
+    if any(differ.idle_moves) and any(each.count_all or each.status == "shape" for each in comparisons):
+        raise TensorError("--transpose or --reshape fits none of the tensors", "Give every axis once.")
     unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
     leap = first_leap(comparisons) if options.measure or options.table else None
     if unexplained and leap is not None and comparisons[leap].hints is None:
@@ -257,5 +288,9 @@ def changes(work: Workspace, new: str | None, old: str | None) -> list[Compariso
     options = DiffOptions(any_dtype=True, attrs=True, measure=True, hints=False)
     first, second = work.select_all([new, old])
     is_one = first.names_one_tensor and second.names_one_tensor
-    rows = paired_rows(first, second, options)[0] if is_one else paired_by_name(first, second)
+    rows = (
+        paired_rows(first, second, options)[0]
+        if is_one
+        else paired_by_name(_through_links(first, second), _through_links(second, first))
+    )
     return Differ(work, options).over(rows)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorcli.core.dtypes import is_number
+from tensorcli.core.dtypes import dtype_name, is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
@@ -23,10 +23,10 @@ from tensorcli.ops.reports.inspection import (
     Stats,
     TensorInfo,
 )
-from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.variables.origin import Origin
+from tensorcli.ops.workspace import Workspace
 
 # Enough tensors to keep the workers busy, without all of a huge file's being open at once.
 _MEASURED_TOGETHER = 256
@@ -50,12 +50,12 @@ class InspectOptions(NamedTuple):
         return self.has_stats or self.bins is not None
 
 
-def _with_figures(info: TensorInfo, size: int, figures: Figures, options: InspectOptions) -> TensorInfo:
-    (moments, *counts), edges, binned, found, outside = figures
+def _with_figures(info: TensorInfo, values: Tensor, figures: Figures, options: InspectOptions) -> TensorInfo:
+    (moments, *counts, unsigned_nan), edges, binned, found, outside = figures
     stats = histogram = None
     if options.has_stats:
         shown = (moments.low, moments.high, moments.mean, moments.std) if moments else (None,) * 4
-        stats = Stats._make([size, *shown, *counts])
+        stats = Stats._make([values.size, *shown, *counts, unsigned_nan if values.has_missing else 0])
     if options.bins is not None:
         histogram = Histogram([], [])
         if edges is not None and binned is not None:
@@ -93,7 +93,7 @@ class Inspector(Walk[Entry]):
                     self.errors.append(str(figures.about(entry.address)))
                     yield entry._replace(error=str(figures))
                 else:
-                    yield _with_figures(entry, waiting[id(entry)].size, figures, options)
+                    yield _with_figures(entry, waiting[id(entry)], figures, options)
 
     def _attrs(self, row: Row) -> Attrs:
         return row.first.node.attrs() if self.options.attrs else {}
@@ -115,19 +115,19 @@ class Inspector(Walk[Entry]):
             node.address, row.name, shape, size, node.type_name, shape, attrs, Layout(), node.storage()
         )
 
-    def _as_opened(self, row: Row, source: Input) -> TensorInfo:
-        node, picked = source.node, source.pick(source.buffer)
+    def _as_opened(self, row: Row, source: Origin) -> TensorInfo:
+        node, shape = source.node, source.shape
         return TensorInfo(
             source.address,
             row.name,
-            picked.shape,
-            picked.size * source.unscaled_dtype.itemsize,
-            node.type_name if source.decoded else source.type_name,
+            shape,
+            math.prod(shape) * source.dtype.itemsize,
+            node.type_name if source.buffer is source.source else dtype_name(source.buffer.dtype),
             source.buffer.shape,
             self._attrs(row),
             source.layout,
             node.storage(),
-            axes=source.axis_names if node.axis_names() and any(source.axis_names) else None,
+            axes=source.dims if node.axis_names() and any(source.dims) else None,
         )
 
     def tensor(self, row: Row) -> TensorInfo:
@@ -135,12 +135,12 @@ class Inspector(Walk[Entry]):
         if (node := selected.tensor).is_null:
             return self._as_stored(row)
         try:
-            source = self.work.input(selected)
+            source = self.work.origin(selected)
             info = self._as_opened(row, source)
             if self.reads:
                 source.require_named_type()
                 if is_number(source.buffer.dtype):
-                    self._unmeasured[id(info)] = source.values()
+                    self._unmeasured[id(info)] = self.work.variable(source).values
             return info
         except TensorError as error:
             if self._is_fatal(selected.match, node):

@@ -1,7 +1,6 @@
 """`remove`: a file, written again without some of its objects."""
 
 import os
-import posixpath
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -15,9 +14,9 @@ from tensorcli.core.urls import refuse_url
 from tensorcli.formats import recognition
 from tensorcli.formats.base import NO_RAW_OPTIONS
 from tensorcli.ops.select.addresses import addresses_of
-from tensorcli.ops.select.matching import Match, match_file, without
+from tensorcli.ops.select.matching import Match, match_in, target_of, without
 from tensorcli.ops.select.operands import Operand
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
 from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing, destination
 from tensorcli.storage.locations import locate
@@ -51,12 +50,12 @@ def _by_file(texts: Sequence[str]) -> list[list[Address]]:
     return [files[path] for path in sorted(files)]
 
 
-def _doomed_names(work: Workspace, everything: Match, address: Address) -> set[str]:
+def _doomed_names(everything: Match, address: Address) -> set[str]:
     listed = {node.name for node in everything.nodes}
     # A link is removed itself, even one that leads nowhere.
     if (name := normal_name(address.name or "")) in listed:
         return {name}
-    match = match_file(work.files, address._replace(file=everything.container.path), NO_RAW_OPTIONS)
+    match = match_in(everything.container, address)
     if match.index_text is not None:
         raise TensorError(
             f"remove takes whole tensors, and {match.address} has an index",
@@ -72,16 +71,14 @@ def _doomed_names(work: Workspace, everything: Match, address: Address) -> set[s
 def _note_dangling_links(kept: Sequence[Node], doomed: set[str]) -> None:
     for node in kept:
         if isinstance(node, LinkNode) and node.kind == "soft":
-            target = normal_name(
-                posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), node.target))
-            )
+            target = target_of(node)
             if doomed.intersection((target, *ancestors(target))):
                 note(f"the soft link {node.address} now leads nowhere")
 
 
 def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -> list[str]:
-    everything = match_file(work.files, Address(target.path), NO_RAW_OPTIONS)
-    doomed = {name for address in addresses for name in _doomed_names(work, everything, address)}
+    everything = match_in(work.files.open(target.path).as_stored(), Address(target.path))
+    doomed = {name for address in addresses for name in _doomed_names(everything, address)}
 
     def is_doomed(node: Node) -> bool:
         return not doomed.isdisjoint((node.name, *ancestors(node.name)))

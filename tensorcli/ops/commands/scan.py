@@ -1,8 +1,9 @@
 """`scan`: running totals along an axis."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorcli.core.axes import Axis, axis_number
 from tensorcli.core.backend import Array, Backend
@@ -11,12 +12,13 @@ from tensorcli.core.dtypes import FLOAT32, DType, is_inexact, is_narrow_float
 from tensorcli.core.regions import index_in, shifted, split_range
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
+from tensorcli.kernels.encoding import is_missing, with_missing
 from tensorcli.kernels.primitives import as_rows
 from tensorcli.kernels.totals import Number, Partial, Total
-from tensorcli.ops.delivery import Meaning, Result, named_at
-from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
-from tensorcli.ops.execute.staging import deferred, flattened, line_of
-from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.execute.passes import Computed, Emitter, Target, batch_size, block_elements, read_pass
+from tensorcli.ops.execute.staging import flattened, line_of
+from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.variable import Variable
 
 
 class ScanOptions(NamedTuple):
@@ -46,7 +48,22 @@ class _ScanPass(NamedTuple):
         return is_rounded and (total.op == "prod" or self.dtype == total.dtype)
 
     def _read(self, backend: Backend, number: int) -> Array:
-        return backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
+        """A missing value adds nothing to the total, as in xarray."""
+        values = backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
+        if not self.tensor.has_missing:
+            return values
+        return backend.xp.where(
+            is_missing(backend.xp, values), values.dtype.type(self.total.identity), values
+        )
+
+    def _results(self, backend: Backend, totals: Array) -> Array:
+        if self.tensor.has_missing:
+            # There is no least or greatest value before the first that is not missing.
+            is_empty = totals == (
+                self.total.identity if self.total.ordered and not self.exclusive else np.nan
+            )
+            totals = with_missing(backend.xp, totals, is_empty)
+        return backend.narrow(totals, self.dtype)
 
     def _part(self, partial: Partial, part: slice) -> Partial:
         return tuple(array[(slice(None),) * self.axis + (part,)] for array in partial)
@@ -81,7 +98,7 @@ class _ScanPass(NamedTuple):
                 )
             if wrapped := total.first_wrapped(xp, running):
                 raise total.overflow(index_in(region, wrapped[0]), wrapped[1])
-            payloads.append(self.emit(backend, region, backend.narrow(running[0], self.dtype)))
+            payloads.append(self.emit(backend, region, self._results(backend, running[0])))
         # The total is of no use after the end of a strip.
         return payloads, carry if region[self.axis].stop < self.tensor.shape[self.axis] else ()
 
@@ -119,8 +136,7 @@ def _in_turn(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[list[Any]
             yield payloads
 
 
-def _fill(engine: Engine, unaimed: Callable[[Emitter], _ScanPass], target: Target) -> None:
-    sweep = unaimed(target.emit)
+def _fill(engine: Engine, sweep: _ScanPass, target: Target) -> None:
     tensor, grid, axis = sweep.tensor, sweep.grid, sweep.axis
     per_strip, batch = grid.counts[axis], batch_size(engine, len(grid))
     items: Iterator[tuple[range, Partial]]
@@ -136,25 +152,34 @@ def _fill(engine: Engine, unaimed: Callable[[Emitter], _ScanPass], target: Targe
     target.store(payloads for payloads, _ in scanned)
 
 
-def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Input]) -> Result:
-    values = inputs[0].values()
-    names = inputs[0].axis_names
-    shape, axis = line_of(values.shape, None if options.axis is None else axis_number(options.axis, names))
-    total = Total(options.op, values.dtype, shape[axis], options.init)
-    dtype = total.dtype
-    if is_inexact(values.dtype):
+class _Scanned(Computed):
+    def __init__(self, engine: Engine, values: Tensor, options: ScanOptions, along: int | None) -> None:
+        shape, self.axis = line_of(values.shape, along)
+        self.total = Total(options.op, values.dtype, shape[self.axis], options.init)
         dtype = FLOAT32 if is_narrow_float(values.dtype) else values.dtype
+        super().__init__([values], shape, dtype if is_inexact(dtype) else self.total.dtype)
+        self.exclusive = options.exclusive
+        self.block = self._grid(engine, values).block if shape == values.shape else None
 
-    def plan() -> Job:
-        tensor = flattened(engine, values, shape)
-        grid = plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(axis,))
-        sweep = partial(_ScanPass, tensor, grid, total, axis, options.exclusive, dtype)
-        return Job(shape, dtype, partial(_fill, engine, sweep), grid.block)
+    def _grid(self, engine: Engine, tensor: Tensor) -> Grid:
+        return plan_grid(tensor.shape, tensor.grain, block_elements(engine, [tensor]), along=(self.axis,))
 
-    # Flattening may stage the values, which must wait until the result is wanted.
-    job = plan() if shape == values.shape else deferred(engine, shape, dtype, plan)
-    meaning = {"sum": Meaning.UNITS, "prod": Meaning.NONE}.get(options.op, Meaning.QUANTITY)
-    result = Result(job, f"running {options.op} of {inputs[0].address}", meaning=meaning)
-    if shape == values.shape:
-        return result._replace(names=names)
-    return result._replace(altered=named_at(names, range(len(names))))
+    def fill(self, engine: Engine, target: Target) -> None:
+        tensor = flattened(engine, self.base, self.shape)
+        settings = self.total, self.axis, self.exclusive, self.dtype
+        _fill(engine, _ScanPass(tensor, self._grid(engine, tensor), *settings, target.emit), target)
+
+
+def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Variable]) -> Variable:
+    [variable] = inputs
+    values = _Scanned(
+        engine,
+        variable.values,
+        options,
+        None if options.axis is None else axis_number(options.axis, variable.dims),
+    )
+    kinship = {"sum": Kinship.UNITS, "prod": Kinship.NONE}.get(options.op, Kinship.QUANTITY)
+    label = f"running {options.op} of {variable.label}"
+    if values.shape == variable.shape:
+        return variable.derived(values, label, variable.dims, kinship)
+    return variable.derived(values, label, (), kinship, frozenset(filter(None, variable.dims)))

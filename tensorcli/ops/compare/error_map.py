@@ -52,7 +52,7 @@ def error_display(engine: Engine, pair: Pair, *, only_failures: bool = True) -> 
         what = "1 where they differ"
     elif "c" in (actual.dtype.kind, expected.dtype.kind):
         what = f"|{what}|"
-    source = pair.actual.source
+    source = pair.actual.origin
     display = Display(engine, source.address, errors, what)
     channels = source.layout.geometry.channels
     display.has_channels = actual.ndim == source.buffer.ndim and actual.shape[-1:] == (channels,)

@@ -23,9 +23,9 @@ from tensorcli.ops.compare.pairs import Pair, paired
 from tensorcli.ops.execute.batches import SMALL_TENSOR, fold_each
 from tensorcli.ops.execute.passes import fold, partial_states
 from tensorcli.ops.reports.verdicts import Comparison, Form, Spot
-from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.show.spots import marked, read_windows, region_around
 from tensorcli.ops.show.suggestions import print_command_around
+from tensorcli.ops.show.windows import marked, read_windows, region_around
+from tensorcli.ops.variables.variable import Variable
 
 
 def differences(pair: Pair) -> Differences:
@@ -101,7 +101,15 @@ class Comparer:
 
     def compare(self, name: str, pair: Pair) -> tuple[Comparison, Findings | None]:
         """The verdict, and what the pass that measured the values found, if one was needed."""
-        (actual, left, _), (expected, right, _), options = pair.actual, pair.expected, pair.options
+        result, found = self._compare_values(name, pair)
+        if pair.misalignment is None:
+            return result, found
+        detail = "; ".join(filter(None, [result.detail, pair.misalignment]))
+        return result._replace(status="different" if result.ok else result.status, detail=detail), found
+
+    def _compare_values(self, name: str, pair: Pair) -> tuple[Comparison, Findings | None]:
+        (actual, left), (expected, right) = ((side.origin, side.values) for side in pair.sides)
+        options = pair.options
         result = with_forms(
             Comparison(name, actual.address, expected.address, "equal"),
             Form(left.shape, actual.type_name),
@@ -151,7 +159,7 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
         mismatches=found.mismatches,
         max_abs=found.max_abs,
         max_rel=found.max_rel,
-        max_ulp=None if pair.actual.source.is_scaled and found.is_unequal else found.max_ulp,
+        max_ulp=None if pair.actual.origin.encoding.operands and found.is_unequal else found.max_ulp,
         figures=figures,
         worst=found.worst,
         box=found.box,
@@ -162,7 +170,9 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
     if result.ok or not found.worst:
         return result
     at = found.worst[0].at
-    commands = (print_command_around(side.source, side.source_index(at)) for side in pair.sides)
+    commands = (
+        print_command_around(side.origin, side.unmove(at) if side.unmove else at) for side in pair.sides
+    )
     return result._replace(commands=tuple(filter(None, commands)))
 
 
@@ -178,5 +188,7 @@ def failing_spot(engine: Engine, pair: Pair, found: Findings) -> Spot | None:
     return Spot(at, region, (actual, expected), failing)
 
 
-def compare(engine: Engine, name: str, actual: Input, expected: Input, options: DiffOptions) -> Comparison:
+def compare(
+    engine: Engine, name: str, actual: Variable, expected: Variable, options: DiffOptions
+) -> Comparison:
     return Comparer(engine).compare(name, paired(engine, actual, expected, options))[0]

@@ -1,23 +1,39 @@
 """Which inputs of a computation go together, and the result of each such row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from tensorcli.core.axes import named_among
-from tensorcli.core.dtypes import is_complex, is_inexact, is_number, native
+from tensorcli.core.axes import Axis, named_among
+from tensorcli.core.dtypes import is_complex, is_inexact, is_number
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import GroupNode
 from tensorcli.core.notes import note
-from tensorcli.ops.datasets.structure import coordinates_among, key_of
-from tensorcli.ops.datasets.times import TimeUnits
-from tensorcli.ops.delivery import Computation, Result
-from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.select.named_axes import require_axes
-from tensorcli.ops.select.operands import Operand, Selected
+from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.operands import Operand, Selected, require_axes
 from tensorcli.ops.select.walk import Row, one_by_one, only_common, paired_by_name, require_paired
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.variables.align import align, in_one_time_unit
+from tensorcli.ops.variables.structure import coordinates_among, key_of
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 
 COORDINATES, NO_NUMBERS = "are coordinates", "hold no numbers"
+
+
+class Computation(NamedTuple):
+    addresses: Sequence[str]
+    # Plans a result from inputs that go together, in the order of the command line. It computes nothing.
+    operation: Callable[[Sequence[Variable]], Variable]
+    # What a table of results calls their column.
+    label: str
+    only_common: bool = False
+    by_position: bool = False
+    keep_dtypes: bool = False
+    # Whether each file of a pattern is an input of its own.
+    across: bool = False
+    # Those that it works along, where the user gives them. Tensors that have none of the names are passed.
+    axes: Sequence[Axis | None] = ()
 
 
 def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
@@ -47,16 +63,16 @@ def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Oper
 class Plan:
     """The rows of a computation. With one tensor in each input there is one row, whatever their names."""
 
-    def __init__(self, work: Workspace, computation: Computation, conversion: Conversion) -> None:
+    def __init__(
+        self, work: Workspace, computation: Computation, conversion: Conversion, keeps_links: bool
+    ) -> None:
         self.work, self.computation, self.conversion = work, computation, conversion
-        operands = work.select_all(computation.addresses)
+        stays = Match.is_alias if keeps_links else None
+        operands = [each.with_links_followed(stays) for each in work.select_all(computation.addresses)]
         operands = _inputs_across(operands, bool(work.reading.exclude)) if computation.across else operands
         for operand in operands:
             operand.require_tensors()
-        # The files that no address names itself.
-        self.files_by_pattern = [
-            match.container.path for each in operands for match in each.matches if match.has_file_pattern
-        ]
+        self.operands = operands
         tensors = [operand.tensors() for operand in operands]
         self.is_single = all(len(each) == 1 for each in tensors)
         self.named_axes = named_among(computation.axes)
@@ -101,12 +117,14 @@ class Plan:
         names = (each.relative_name for others in tensors if len(others) > 1 for each in others)
         if self.computation.only_common or own[0].relative_name in names:
             return False
-        note(f"{operand.text} holds one tensor, which goes with each of the others")
-        return True
+        raise TensorError(
+            f"{operand.text} holds one tensor, '{own[0].relative_name}', and no other input has that name",
+            f"For it to go with each of the others, name it: {own[0].node.address}",
+        )
 
     def _rows(self, operands: Sequence[Operand]) -> list[Row]:
         if len(operands) == 1:
-            return one_by_one(operands[0].with_hard_links_followed())
+            return one_by_one(operands[0])
         rows = paired_by_name(*operands)
         # An input need not have the coordinates of axes that it lacks.
         data = [row for row in rows if not self._is_coordinate(row.first)]
@@ -117,76 +135,61 @@ class Plan:
         names = {row.name for row in data if row.sides[0] or not isinstance(row.first.node, GroupNode)}
         return [row for row in rows if row.name in names or self._is_coordinate(row.first)]
 
-    def open(self, row: Row) -> list[Input]:
-        sides = dict(zip(self._places, row.present, strict=True)) | self._lone
-        return [self.work.open(sides[at]) for at in sorted(sides)]
-
     def reason_to_pass(self, row: Row) -> str | None:
         """Why this one of many tensors is not computed on, if it is not."""
         if self._is_coordinate(row.first):
-            self._note_unlike_coordinates(row)
             return COORDINATES
         if row.first.tensor.is_null:
             return NO_NUMBERS
-        source = self.work.open(row.first)
-        with concerning(source.address):
-            source.require_named_type()
-        if not is_number(source.buffer.dtype):
+        variable = self.work.open(row.first)
+        with concerning(variable.label):
+            variable.origin.require_named_type()
+        if not is_number(variable.stored.dtype):
             return NO_NUMBERS
         if self.named_axes and not any(
-            isinstance(a, int) or a in source.axis_names for a in self.computation.axes
+            isinstance(a, int) or a in variable.dims for a in self.computation.axes
         ):
+            for name in set(self.named_axes).intersection(variable.origin.stored_names):
+                raise TensorError(
+                    f"{variable.label} has lost the axis {name}, of which one position is selected",
+                    "Select a range of it, or work along another axis.",
+                )
             return f"have no axis {' or '.join(self.named_axes)}"
-        return "are not floats" if self._keeps_as_it_is(source) else None
+        is_real = is_inexact(variable.stored.dtype) or variable.encoding.affine
+        return "are not floats" if self.computation.keep_dtypes and not is_real else None
 
-    def _note_unlike_coordinates(self, row: Row) -> None:
-        first, *others = row.present
-        for other in others:
-            # Imported here to spare a computation on one input the start-up time of comparing.
-            from tensorcli.ops.compare.tensors import DiffOptions, compare
-
-            actual, expected = map(self.work.open, (other, first))
-            # Each month's file may count the same days from its own first.
-            is_alike = TimeUnits.of(actual.attrs()) == TimeUnits.of(expected.attrs())
-            options = DiffOptions(any_dtype=True)
-            if not (is_alike and compare(self.work.engine, row.name, actual, expected, options).ok):
-                note(f"{other.node.address} differs from {first.node.address}; values are paired by position")
-                return
-
-    def _keeps_as_it_is(self, source: Input) -> bool:
-        return self.computation.keep_dtypes and not (is_inexact(source.buffer.dtype) or source.encoding)
-
-    def _conversion_for(self, result: Result, leading: Input) -> Conversion:
+    def _conversion_for(self, result: Variable, leading: Variable) -> Conversion:
         if not self.computation.keep_dtypes:
-            return (
-                self.conversion
-                if self.is_single
-                else self.conversion.among_many(result.content.dtype, result.layout)
-            )
-        dtype = native(leading.buffer.dtype)
-        is_rounded = is_inexact(dtype) and is_inexact(result.content.dtype)
+            return self.conversion if self.is_single else self.conversion.among_many(result)
+        dtype = leading.values.dtype
+        is_rounded = is_inexact(dtype) and is_inexact(result.stored.dtype)
         # A magnitude of complex values is no complex value.
-        is_rounded = is_rounded and is_complex(dtype) == is_complex(result.content.dtype)
+        is_rounded = is_rounded and is_complex(dtype) == is_complex(result.stored.dtype)
         return self.conversion._replace(dtype=dtype) if is_rounded else Conversion()
 
-    def result(self, row: Row) -> tuple[Input, Result]:
-        """The input that the row is named after, and the result in the type to deliver."""
-        inputs = self.open(row)
+    def result(self, row: Row) -> tuple[Variable, Conversion]:
+        """The result, and what gives it the type to deliver."""
+        sides = dict(zip(self._places, row.present, strict=True)) | self._lone
+        inputs = [self.work.open(sides[at]) for at in sorted(sides)]
         leading = inputs[self._places[0]]
+        with self.naming(row):
+            if len(inputs) > 1:
+                inputs = inputs if leading.origin.description.stored else in_one_time_unit(inputs)
+                inputs = inputs if self.computation.by_position else align(self.work.engine, inputs)
+            result = self.computation.operation(inputs).replace(origin=leading.origin)
+            return result, self._conversion_for(result, leading)
+
+    @contextmanager
+    def naming(self, row: Row) -> Iterator[None]:
+        """Errors name the row's tensor and, among many, the way round it."""
         try:
-            with concerning(leading.address):
-                result = self.computation.operation(inputs)
-                conversion = self._conversion_for(result, leading)
-                content = (
-                    result.in_type(conversion) if result.in_type and conversion.dtype else result.content
-                )
-                content, layout = conversion.apply(content, result.layout, stored=leading.description.stored)
+            with concerning(row.first.node.address):
+                yield
         except TensorError as error:
             if self.is_single:
                 raise
             hint = f"{error.hint.removesuffix('.')}. Or leave" if error.hint else "Leave"
             raise TensorError(error.cause, f"{hint} the tensor out with --exclude.") from error
-        return leading, result._replace(content=content, layout=layout)
 
 
 def note_passed(passed: dict[str, list[str]], fate: str) -> None:

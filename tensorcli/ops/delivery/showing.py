@@ -4,33 +4,37 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from tensorcli.core.dtypes import FLOAT64, dtype_name
+from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.notes import note
+from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
-from tensorcli.kernels.convert import Dequantize
-from tensorcli.ops.delivery import Computation
-from tensorcli.ops.delivery.planning import Plan, note_passed
-from tensorcli.ops.execute.passes import mapped
+from tensorcli.ops.delivery.planning import Computation, Plan, note_passed
 from tensorcli.ops.execute.staging import readable, releasing_scratch
 from tensorcli.ops.select.walk import Row, Walk
-from tensorcli.ops.select.workspace import Workspace
-from tensorcli.ops.show.axes import name_axes
 from tensorcli.ops.show.display import Display, NamedDisplays
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 
 
+def _result(plan: Plan, row: Row) -> Variable:
+    result, conversion = plan.result(row)
+    with plan.naming(row):
+        return conversion.apply(result)
+
+
 def _display(plan: Plan, row: Row, bits: bool) -> Display:
-    engine, (leading, result) = plan.work.engine, plan.result(row)
-    content, type_name = result.content, dtype_name(result.content.dtype)
-    if (affine := result.layout.quantization.affine) and not (bits or leading.description.stored):
-        content = mapped(content, Dequantize(*affine), FLOAT64)
-    with concerning(leading.address):
-        display = Display(engine, result.title, readable(engine, content), type_name)
+    engine, result = plan.work.engine, _result(plan, row)
+    type_name, address = dtype_name(result.stored.dtype), result.origin.address
+    with concerning(address):
+        display = Display(
+            engine, result.label, readable(engine, result.stored if bits else result.values), type_name
+        )
         if result.places is not None:
-            display.places = Display(engine, result.title, readable(engine, result.places), "int64")
-    display.layout, display.origin = result.layout, leading.address
-    name_axes(display, leading, result.names, result.altered)
+            display.places = Display(engine, result.label, readable(engine, result.places), "int64")
+    display.layout, display.origin = Layout(quantization=result.encoding.quantization), address
+    display.is_stored = bits or not result.encoding.applies
+    display.name_axes(result)
     return display
 
 
@@ -52,19 +56,16 @@ class _Shown(Walk[tuple[Row, Shape]]):
         if reason := self.plan.reason_to_pass(row):
             self.passed.setdefault(reason, []).append(row.first.name)
             return None
-        result = self.plan.result(row)[1]
+        result = _result(self.plan, row)
         self.has_places = result.places is not None
-        return row, result.content.shape
-
-    def link(self, row: Row) -> None:
-        note(f"links are not followed, so {row.first.node.address} is left out")
+        return row, result.shape
 
 
 def display_results(
     work: Workspace, computation: Computation, conversion: Conversion, *, bits: bool
 ) -> Display | NamedDisplays:
     """With `bits`, a quantized result shows its stored integers."""
-    plan = Plan(work, computation, conversion)
+    plan = Plan(work, computation, conversion, keeps_links=True)
     if plan.is_single:
         return _display(plan, plan.rows[0], bits)
     walk = _Shown(plan)

@@ -1,24 +1,21 @@
 """Writing a computation's results, under the names of its inputs."""
 
-import os
 from functools import partial
 
+from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
-from tensorcli.core.sink import GroupSpec
-from tensorcli.ops.delivery import Computation
-from tensorcli.ops.delivery.attributes import result_spec
-from tensorcli.ops.delivery.planning import COORDINATES, NO_NUMBERS, Plan, note_passed
-from tensorcli.ops.execute.passes import Content
+from tensorcli.core.sink import GroupSpec, LinkSpec
+from tensorcli.core.tensor import Tensor
+from tensorcli.ops.delivery.planning import COORDINATES, NO_NUMBERS, Computation, Plan, note_passed
 from tensorcli.ops.select.walk import Row, Walk
-from tensorcli.ops.select.workspace import Workspace
-from tensorcli.ops.write.attributes import with_axes
-from tensorcli.ops.write.copying import Copier
+from tensorcli.ops.variables.structure import last_part
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
+from tensorcli.ops.write.copying import Copier, passed_on
 from tensorcli.ops.write.datasets import completed
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
 
-
-def _content(plan: Plan, row: Row) -> Content:
-    return plan.result(row)[1].content
+_WORTH_A_NOTE = {"units", "standard_name", "flag_values", "flag_masks", "flag_meanings"}
 
 
 class _Results(Walk[PlannedItem]):
@@ -30,22 +27,35 @@ class _Results(Walk[PlannedItem]):
         self._reduced: set[str] = set()
         self._reordered: set[str] = set()
         self._intact: set[str | None] = set()
+        # The results' coordinates, by their group and name. They may come from any of the inputs.
+        self._coordinates: dict[tuple[str, str], Variable] = {}
+
+    def _result(self, row: Row) -> Variable:
+        result, conversion = self.plan.result(row)
+        with self.plan.naming(row):
+            return self.target.prepared(result, conversion)
+
+    def _stored(self, row: Row) -> Tensor:
+        return self.target.marked(self._result(row)).stored
 
     def computed(self, row: Row, name: str) -> Planned:
-        plan, sink = self.plan, self.target.sink
-        leading, result = plan.result(row)
-        spec = self.target.writing.spec(name, result.content, result.layout).made_from(leading.node)
-        variable = leading.as_variable
-        if any(result.names):
-            spec = with_axes(spec, result.names, plan.open(row))
-        is_among_variables = (variable is not None or plan.has_coordinates) and not plan.is_single
-        if sink.is_data_set or (sink.holds.axes and (plan.is_by_name or is_among_variables)):
-            spec = result_spec(spec, leading, result.meaning)
-        self._reduced |= result.altered
-        self._reordered |= result.altered.intersection(result.names)
-        self._intact |= set(result.names) - result.altered
-        content = result.content if plan.is_single else partial(_content, plan, row)
-        return Planned(spec, content, leading.address, False, leading.description.stored, variable)
+        plan, sink, result = self.plan, self.target.sink, self._result(row)
+        is_among_variables = (any(result.origin.stored_names) or plan.has_coordinates) and not plan.is_single
+        is_variable = sink.is_data_set or (sink.holds.axes and (plan.is_by_name or is_among_variables))
+        if is_variable and (lost := result.origin.attrs.keys() & _WORTH_A_NOTE - result.attrs.keys()):
+            note(f"these attributes do not hold for the result, and are left out: {', '.join(sorted(lost))}")
+        planned = self.target.plan(
+            name, result if is_variable else result.replace(attrs={}), like_origin=is_variable
+        )
+        self._reduced |= result.along
+        self._reordered |= result.along.intersection(result.dims)
+        self._intact |= set(result.dims) - result.along
+        if len(plan.operands) > 1 and not plan.is_single:
+            for each in result.coordinates.values():
+                self._coordinates.setdefault(
+                    (name.rpartition("/")[0], last_part(each.origin.node.name)), each
+                )
+        return planned if plan.is_single else planned._replace(content=partial(self._stored, row))
 
     def tensor(self, row: Row) -> Planned:
         name = self.target.name_of(row.first)
@@ -54,8 +64,8 @@ class _Results(Walk[PlannedItem]):
             return self.copier.unchanged(row.first, name)
         return self.computed(row, name)
 
-    def link(self, row: Row) -> None:
-        note(f"links are not followed, so {row.first.node.address} is left out")
+    def link(self, row: Row) -> LinkSpec | None:
+        return self.copier.link(row)
 
     def group(self, row: Row) -> GroupSpec:
         return self.copier.group(row)
@@ -71,25 +81,36 @@ class _Results(Walk[PlannedItem]):
         copied: dict[str, list[str]] = {}
         left_out: dict[str, list[str]] = {}
         for item in planned:
-            if isinstance(item, Planned) and (reason := self._reasons.get(item.spec.name)):
+            if isinstance(item, Planned) and (reason := self._reasons.get(name := item.spec.name)):
                 follows_axis = reason == COORDINATES or (reason == NO_NUMBERS and bool(self.plan.named_axes))
                 is_lost = follows_axis and not gone.isdisjoint(item.spec.facts.axis_names or ())
-                (left_out if is_lost else copied).setdefault(reason, []).append(item.spec.name)
+                (left_out if is_lost else copied).setdefault(reason, []).append(name)
                 if is_lost:
                     continue
+                if reason == COORDINATES and (own := self._coordinates.get(name.rpartition("/")[::2])):
+                    item = passed_on(self.target, own, name)
             items.append(item)
         note_passed(copied, f"copied from {self.plan.leading.text}")
         note_passed(left_out, f"left out if they lie along {' or '.join(sorted(gone))}")
         return items
 
 
+def _refuse_old_output(plan: Plan, target: Destination, names: set[str]) -> None:
+    """A pattern, quoted or not, takes in the output of the last run."""
+    for each in (each for operand in plan.operands for each in operand.tensors()):
+        is_meant = target.writing.options.overwrite and not each.match.has_file_pattern
+        if not is_meant and target.is_among(each.node, names):
+            raise TensorError(
+                f"the destination {each.node.address} is among the inputs",
+                "Leave it out of them with --exclude or, to reduce it too, name it and add --overwrite.",
+            )
+
+
 def write_results(work: Workspace, computation: Computation, output: str, writing: Writing) -> list[str]:
     with destination(work, output, writing, computation.addresses) as target:
-        plan = Plan(work, computation, writing.conversion)
-        if computation.across and os.path.realpath(target.path) in map(
-            os.path.realpath, plan.files_by_pattern
-        ):
-            note(f"the pattern takes in the old {target.path} as an input too; --exclude leaves it out")
+        plan = Plan(work, computation, writing.conversion, target.sink.holds.links)
         results, first = _Results(plan, target), plan.rows[0]
         items = [results.computed(first, target.name_for(first.name))] if plan.is_single else results.many()
+        if computation.across:
+            _refuse_old_output(plan, target, {item.spec.name for item in items if isinstance(item, Planned)})
         return target.write(completed(target, items, is_by_name=plan.is_by_name, gone=results.gone))

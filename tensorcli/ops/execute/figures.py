@@ -118,7 +118,7 @@ def measure(
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
     reducer_of = cache(partial(Statistics, with_spread=with_spread))
-    folds = [([tensor], reducer_of(tensor.dtype)) for tensor in tensors]
+    folds = [([tensor], reducer_of(tensor.dtype, tensor.has_missing)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:

@@ -1,19 +1,22 @@
 """The sweeps that operations are made of: folding blocks, streaming them, and writing them to a slot."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tensorcli.core.backend import Array, Backend, HostArray
-from tensorcli.core.blocks import Grid, plan_c_order, plan_grid, plan_transfer
-from tensorcli.core.dtypes import DType
+import numpy as np
+
+from tensorcli.core.backend import HOST, Array, Backend, HostArray
+from tensorcli.core.blocks import Grain, Grid, plan_c_order, plan_grid, plan_transfer
+from tensorcli.core.disk import format_size
+from tensorcli.core.dtypes import INT64, DType
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, shape_of, shifted, split_range
 from tensorcli.core.sink import Encoder, Slot
-from tensorcli.core.sizes import format_size
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.views import Kernel, Mapped, shared_grain
+from tensorcli.core.views import Kernel, View, shared_grain
 from tensorcli.engines.base import Engine, Pass
 from tensorcli.kernels.fold import Reducer, State
 
@@ -64,7 +67,11 @@ def _moved(region: Region, box: Region) -> Region:
 
 
 def fold_blocks(
-    tensors: Sequence[Tensor], grid: Grid, reducer: Reducer[State], backend: Backend, numbers: range
+    tensors: Sequence[Tensor],
+    grid: Grid | list[Region],
+    reducer: Reducer[State],
+    backend: Backend,
+    numbers: range,
 ) -> State:
     """The merged state of some blocks of a grid."""
 
@@ -131,28 +138,44 @@ class Target(NamedTuple):
                     self.slot.store(payload)
 
 
-class Job(NamedTuple):
-    """A result that cannot be read by region, only made: `fill` emits its blocks, in any order."""
+class Computed(View):
+    """A tensor whose values take passes over its bases, such as a sort's or a reduction's.
 
-    shape: Shape
-    dtype: DType
-    fill: Callable[[Target], None]
-    # The shape of those blocks, unless they are planned to suit C order.
-    block: Shape | None = None
-    conversions: tuple[Kernel, ...] = ()
+    Any view or computation can be built on it. `fill` emits its blocks, in any order, with all workers;
+    `staging.readable` uses that to hold it, so that what is built on it can be read by region.
+    """
 
-    def run(self, slot: Slot) -> None:
-        if math.prod(self.shape):
-            self.fill(Target(slot, Emitter(slot.encoder, self.dtype, self.conversions)))
+    def __init__(
+        self, bases: Sequence[Tensor], shape: Shape, dtype: DType, block: Shape | None = None
+    ) -> None:
+        super().__init__(bases, shape, dtype, Grain.of(len(shape)))
+        # The shape of the blocks that it emits, unless they are planned to suit C order.
+        self.block = block
+
+    @abstractmethod
+    def fill(self, engine: Engine, target: Target) -> None:
+        """Called only if it has values, and its bases can be read."""
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        raise AssertionError(f"a {type(self).__name__} is read through staging.readable")
 
 
-Content = Tensor | Job
+def _emit_indexes(emit: Emitter, shape: Shape, region: Region, positions: HostArray) -> Any:
+    indexes = np.stack(np.unravel_index(positions.reshape(-1), shape), axis=-1).astype(INT64, copy=False)
+    return emit(HOST, (*region, range(len(shape))), indexes)
 
 
-def mapped(content: Content, kernel: Kernel, dtype: DType) -> Content:
-    if isinstance(content, Job):
-        return content._replace(dtype=dtype, conversions=(*content.conversions, kernel))
-    return Mapped(kernel, [content], dtype)
+class Unravelled(Computed):
+    """Each position in the C order of `within` as an index, along a new last axis."""
+
+    def __init__(self, positions: Computed, within: Shape) -> None:
+        block = positions.block and (*positions.block, len(within))
+        super().__init__(positions.bases, (*positions.shape, len(within)), INT64, block or None)
+        self.positions, self.within = positions, within
+
+    def fill(self, engine: Engine, target: Target) -> None:
+        emit = Emitter(partial(_emit_indexes, target.emit, self.within), INT64)
+        self.positions.over(self.bases).fill(engine, Target(target.slot, emit))
 
 
 def _copy_blocks(

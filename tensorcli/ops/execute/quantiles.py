@@ -4,18 +4,30 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensorcli.core.backend import HOST, Array, Backend
 from tensorcli.core.blocks import Grain, Grid, plan_grid, run_length, suits
 from tensorcli.core.dtypes import FLOAT64
-from tensorcli.core.regions import Region, Shape, shape_of, split_range, to_slices
+from tensorcli.core.regions import Region, Shape, shape_of, split_range, to_slices, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
+from tensorcli.kernels.encoding import with_missing
 from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.quantiles import Quantiles
-from tensorcli.ops.execute.passes import Emitter, Job, Target, batch_size, block_elements, read_pass
+from tensorcli.kernels.rules import Breaches, missing
+from tensorcli.ops.execute.passes import (
+    Computed,
+    Emitter,
+    Target,
+    batch_size,
+    block_elements,
+    fold,
+    read_pass,
+)
 from tensorcli.ops.execute.selection import Ranking
-from tensorcli.ops.execute.staging import rearranged
+from tensorcli.ops.execute.staging import staged
 
 # In blocks. A longer row is never held, but ranked in passes of its own.
 _LONGEST_HELD_ROW = 4
@@ -117,16 +129,17 @@ def _fill_by_tiles(engine: Engine, tensor: Tensor, rows: _Rows, tiles: Grid, tar
 
 def _fill_by_ranking(engine: Engine, tensor: Tensor, rows: _Rows, tiles: Grid, target: Target) -> None:
     for tile in tiles:
-        ranking = Ranking(engine, "selecting", sliced(tensor, tile))
-        count = 0 if ranking.nans and not rows.wanted.skip_nan else rows.length - ranking.nans
-        target.store([[target.emit(HOST, rows.place(tile), ranking.quantiles(rows.wanted, range(count)))]])
-
-
-def _fill(
-    engine: Engine, tensor: Tensor, order: Shape | None, rows: _Rows, tiles: Grid, target: Target
-) -> None:
-    fill = _fill_by_tiles if rows.are_held else _fill_by_ranking
-    fill(engine, tensor if order is None else rearranged(engine, tensor, order), rows, tiles, target)
+        ranking = Ranking(engine, "selecting", part := sliced(tensor, tile))
+        left_out = ranking.nans if rows.wanted.skip_nan else 0
+        if ranking.nans and not left_out and part.has_missing:
+            [breach] = fold(engine, "selecting", [part], Breaches([partial(missing, part.dtype)])) or [None]
+            left_out = breach.total if breach else 0
+        found = ranking.quantiles(
+            rows.wanted, range(rows.length - left_out if left_out == ranking.nans else 0)
+        )
+        target.store(
+            [[target.emit(HOST, rows.place(tile), with_missing(np, found, left_out == rows.length))]]
+        )
 
 
 def _reads_well(tiles: Grid, grain: Grain, elements: int) -> bool:
@@ -135,20 +148,27 @@ def _reads_well(tiles: Grid, grain: Grain, elements: int) -> bool:
     return suits(tiles.block, tiles.shape, grain, elements if chunk == 1 else max(elements, chunk))
 
 
-def quantiles_along(
-    engine: Engine, tensor: Tensor, reduced: tuple[int, ...], keepdims: bool, wanted: Quantiles
-) -> Job:
+class QuantilesAlong(Computed):
     """For a tensor with values. Storage that lies across the rows is first copied in a better order."""
-    elements = block_elements(engine, [tensor])
-    rows = _Rows(tensor.shape, reduced, keepdims, wanted, elements)
-    room = min(_LARGEST_TILE * elements, engine.work_memory // (4 * tensor.dtype.itemsize))
-    most_rows = max(1, room // rows.width) if rows.are_held else 1
-    stored = tensor.grain.order
-    rows_last = tuple(sorted(stored, key=reduced.__contains__))
-    for order in (None, stored, rows_last):
-        grain = tensor.grain if order is None else Grain.of(tensor.ndim, order=order)
-        tiles = rows.tiles(grain, most_rows)
-        if _reads_well(tiles, grain, elements):
-            break
-    shape, block = (shape_of(rows.place(tuple(map(range, each)))) for each in (tensor.shape, tiles.block))
-    return Job(shape, FLOAT64, partial(_fill, engine, tensor, order, rows, tiles), block)
+
+    def __init__(
+        self, engine: Engine, tensor: Tensor, reduced: tuple[int, ...], keepdims: bool, wanted: Quantiles
+    ) -> None:
+        elements = block_elements(engine, [tensor])
+        rows = _Rows(tensor.shape, reduced, keepdims, wanted, elements)
+        room = min(_LARGEST_TILE * elements, engine.work_memory // (4 * tensor.dtype.itemsize))
+        most_rows = max(1, room // rows.width) if rows.are_held else 1
+        stored = tensor.grain.order
+        for order in (None, stored, tuple(sorted(stored, key=reduced.__contains__))):
+            grain = tensor.grain if order is None else Grain.of(tensor.ndim, order=order)
+            tiles = rows.tiles(grain, most_rows)
+            if _reads_well(tiles, grain, elements):
+                break
+        shape, block = (shape_of(rows.place(whole(each))) for each in (tensor.shape, tiles.block))
+        super().__init__([tensor], shape, FLOAT64, block)
+        self.rows, self.tiles, self.order = rows, tiles, order
+
+    def fill(self, engine: Engine, target: Target) -> None:
+        tensor = self.base if self.order is None else staged(engine, self.base, self.order)
+        fill = _fill_by_tiles if self.rows.are_held else _fill_by_ranking
+        fill(engine, tensor, self.rows, self.tiles, target)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -13,15 +13,14 @@ from tensorcli.core.dtypes import DType
 from tensorcli.core.regions import Shape, normal_axis
 from tensorcli.core.sink import MemorySlot, Slot
 from tensorcli.core.tensor import InMemory, Tensor
-from tensorcli.core.views import reshaped
+from tensorcli.core.views import Kernel, Mapped, View, reshaped
 from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.passes import (
-    Content,
-    Job,
+    Computed,
+    Emitter,
     Target,
     block_elements,
     copy_to,
-    emit_tensor,
     require_memory,
 )
 from tensorcli.storage.file_array import FileSlot, WritableArray
@@ -55,43 +54,43 @@ def releasing_scratch() -> Iterator[None]:
         discard(file)
 
 
-def _stage(engine: Engine, content: Content, order: Shape | None = None) -> tuple[Tensor, Slot]:
-    size = math.prod(content.shape) * content.dtype.itemsize
-    if size <= 32 * engine.host_elements or content.dtype.hasobject:
-        require_memory(engine, size, "rearranging variable-length values")
-        return InMemory(array := np.empty(content.shape, content.dtype)), MemorySlot(array)
-    file = scratch_array(engine, content.shape, content.dtype, order)
-    if (files := _staged_files.get()) is not None:
-        files.append(file)
-    return file, FileSlot(file, is_read_again=True)
-
-
-def staged(engine: Engine, content: Content) -> Tensor:
-    """The content, worked out now and kept in C order: in memory if small, else in a scratch file."""
-    tensor, slot = _stage(engine, content)
-    write_content(engine, content, slot)
-    return tensor
-
-
-def _staged_for(engine: Engine, content: Content, block: Shape) -> Tensor:
-    """As `staged`, with the axes in the order that is best for such blocks."""
-    tensor, slot = _stage(engine, content, best_order(block, content.shape))
-    if isinstance(content, Job):
-        content.run(slot)
+def _stage(engine: Engine, tensor: Tensor, order: Shape | None) -> tuple[Tensor, Slot]:
+    copy: Tensor
+    if tensor.nbytes <= 32 * engine.host_elements or tensor.dtype.hasobject:
+        require_memory(engine, tensor.nbytes, "rearranging variable-length values")
+        copy = InMemory(array := np.empty(tensor.shape, tensor.dtype))
+        slot: Slot = MemorySlot(array)
     else:
-        copy_to(engine, content, slot)
-    return tensor
+        copy = file = scratch_array(engine, tensor.shape, tensor.dtype, order)
+        slot = FileSlot(file, is_read_again=True)
+        if (files := _staged_files.get()) is not None:
+            files.append(file)
+    copy.has_missing = tensor.has_missing
+    return copy, slot
 
 
-def rearranged(engine: Engine, tensor: Tensor, order: Shape) -> Tensor:
-    """A copy without chunks, whose axes lie in `order`."""
+def staged(engine: Engine, tensor: Tensor, order: Shape | None = None) -> Tensor:
+    """A copy that is made now, with its axes in C order or `order`: in memory if small, else in scratch."""
     copy, slot = _stage(engine, tensor, order)
-    write_content(engine, tensor, slot)
+    write_tensor(engine, tensor, slot)
     return copy
 
 
-def readable(engine: Engine, content: Content) -> Tensor:
-    return staged(engine, content) if isinstance(content, Job) else content
+def _staged_for(engine: Engine, tensor: Tensor, block: Shape) -> Tensor:
+    """As `staged`, with the axes in the order that is best for such blocks."""
+    copy, slot = _stage(engine, tensor, best_order(block, tensor.shape))
+    _write_directly(engine, tensor, slot)
+    return copy
+
+
+def readable(engine: Engine, tensor: Tensor) -> Tensor:
+    """The tensor, with all in it that is `Computed` worked out now."""
+    if _computed_core(tensor)[0] is not None:
+        return staged(engine, tensor)
+    if not isinstance(tensor, View):
+        return tensor
+    bases = tuple(readable(engine, base) for base in tensor.bases)
+    return tensor if bases == tensor.bases else tensor.over(bases)
 
 
 def in_c_order(engine: Engine, tensor: Tensor) -> Tensor:
@@ -115,12 +114,6 @@ def line_of(shape: Shape, axis: int | None) -> tuple[Shape, int]:
     return shape, normal_axis(axis, len(shape))
 
 
-def lined_up(engine: Engine, tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    """The tensor as `line_of` shapes it, which may stage it now."""
-    shape, along = line_of(tensor.shape, axis)
-    return flattened(engine, tensor, shape), along
-
-
 def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
     """The tensor, or a copy of it if its chunks and those of `grain` lie across the other's storage."""
     shape, elements = tensor.shape, block_elements(engine, [tensor], computes=False)
@@ -133,34 +126,33 @@ def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
     return tensor
 
 
-def deferred(engine: Engine, shape: Shape, dtype: DType, plan: Callable[[], Content]) -> Job:
-    """Content whose planning stages data, and so must wait until the result is wanted."""
-
-    def fill(target: Target) -> None:
-        content = plan()
-        if isinstance(content, Job):
-            conversions = (*content.conversions, *target.emit.conversions)
-            content.fill(Target(target.slot, target.emit._replace(conversions=conversions)))
-        else:
-            emit_tensor(engine, content, target)
-
-    return Job(shape, dtype, fill)
+def _computed_core(tensor: Tensor) -> tuple[Computed | None, tuple[Kernel, ...]]:
+    """What it is computed by, if that is followed only by steps on each value, which its tasks can take."""
+    steps: list[Kernel] = []
+    while isinstance(tensor, Mapped) and len(tensor.bases) == 1:
+        steps.insert(0, tensor.kernel)
+        tensor = tensor.base
+    return tensor if isinstance(tensor, Computed) else None, tuple(steps)
 
 
-def write_content(engine: Engine, content: Content, slot: Slot) -> None:
+def _write_directly(engine: Engine, tensor: Tensor, slot: Slot) -> None:
+    core, steps = _computed_core(tensor)
+    if core is None:
+        copy_to(engine, tensor, slot)
+    elif tensor.size:
+        core = core.over([readable(engine, base) for base in core.bases])
+        core.fill(engine, Target(slot, Emitter(slot.encoder, tensor.dtype, steps)))
+
+
+def write_tensor(engine: Engine, tensor: Tensor, slot: Slot) -> None:
     with releasing_scratch():
-        _write_content(engine, content, slot)
-
-
-def _write_content(engine: Engine, content: Content, slot: Slot) -> None:
-    if isinstance(content, Job) and content.block is not None:
-        grain = slot.grain if slot.any_region else Grain.of(len(content.shape))
-        if not suits(content.block, content.shape, grain, engine.host_elements):
-            content = _staged_for(engine, content, content.block)
-    if isinstance(content, Job) and slot.any_region:
-        content.run(slot)
-        return
-    tensor = readable(engine, content)
-    copy_to(
-        engine, in_c_order(engine, tensor) if slot.in_order else _suited(engine, tensor, slot.grain), slot
-    )
+        if (core := _computed_core(tensor)[0]) is not None:
+            grain = slot.grain if slot.any_region else Grain.of(tensor.ndim)
+            if core.block is not None and not suits(core.block, tensor.shape, grain, engine.host_elements):
+                tensor = _staged_for(engine, tensor, core.block)
+            elif slot.any_region:
+                _write_directly(engine, tensor, slot)
+                return
+        tensor = readable(engine, tensor)
+        tensor = in_c_order(engine, tensor) if slot.in_order else _suited(engine, tensor, slot.grain)
+        copy_to(engine, tensor, slot)

@@ -23,13 +23,15 @@ class Stats(NamedTuple):
     posinf: int
     neginf: int
     first_nonfinite: Index | None
+    # Those of the NaNs that the file declares missing.
+    missing: int = 0
 
 
 def pooled(parts: Sequence[Stats]) -> Stats:
     """Those of several tensors' values together, which have no index."""
-    size, zeros, nan, posinf, neginf = (
+    size, zeros, nan, posinf, neginf, missing = (
         sum(getattr(part, name) for part in parts)
-        for name in ("count_all", "zeros", "nan", "posinf", "neginf")
+        for name in ("count_all", "zeros", "nan", "posinf", "neginf", "missing")
     )
     finite = size - nan - posinf - neginf
     shares = [
@@ -42,7 +44,7 @@ def pooled(parts: Sequence[Stats]) -> Stats:
     low = min((part.min for part in parts if part.min is not None), default=None)
     high = max((part.max for part in parts if part.max is not None), default=None)
     moments = (mean, std) if finite else (None, None)
-    return Stats._make((size, low, high, *moments, zeros, nan, posinf, neginf, None))
+    return Stats._make((size, low, high, *moments, zeros, nan, posinf, neginf, None, missing))
 
 
 class Histogram(NamedTuple):

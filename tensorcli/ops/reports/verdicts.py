@@ -156,3 +156,15 @@ class CheckReport(NamedTuple):
     @property
     def errors(self) -> list[str]:
         return [each.error for each in self.tensors if each.error]
+
+
+class SelfTest(NamedTuple):
+    engine: str
+    operations: list[str]
+    dtypes: list[str]
+    # For (operation, dtype): None if it agrees with NumPy, else how not. Absent if it does not apply.
+    outcomes: dict[tuple[str, str], str | None]
+
+    @property
+    def ok(self) -> bool:
+        return not any(self.outcomes.values())

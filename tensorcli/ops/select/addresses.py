@@ -2,7 +2,6 @@
 
 from tensorcli.core.address import Address
 from tensorcli.core.errors import TensorError
-from tensorcli.core.notes import note
 from tensorcli.formats import table
 from tensorcli.formats.gguf.parts import later_parts
 from tensorcli.storage.addresses import resolve_address
@@ -29,7 +28,10 @@ def in_each_file(address: Address) -> list[Address]:
     return [address._replace(file=path) for path in paths if path not in repeats]
 
 
-def note_repeated_models(paths: list[str]) -> None:
+def refuse_repeated_models(paths: list[str]) -> None:
     """A shell expands a pattern over the parts of a split model before tensorcli can keep just one."""
     if repeats := later_parts(paths, locate):
-        note(f"each part of a split model opens the whole, so {min(repeats)} repeats an earlier input")
+        raise TensorError(
+            f"each part of a split model opens the whole, so {min(repeats)} repeats an earlier input",
+            "Name one part, or quote the pattern.",
+        )

@@ -1,6 +1,7 @@
 """From an address to the objects that it names, in each file that it names."""
 
 import os
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -8,6 +9,7 @@ from tensorcli.core.address import (
     Address,
     ancestors,
     is_pattern,
+    is_within,
     may_match_below,
     name_matcher,
     normal_name,
@@ -18,8 +20,11 @@ from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.urls import plain_path
-from tensorcli.formats.base import RawOptions
+from tensorcli.formats.base import RawOptions, UnopenedPart
 from tensorcli.formats.files import Files
+
+# Links to groups that hold links can name the same tensors more often than there is time for.
+_MOST_NESTED_LINKS = 5
 
 
 class Match(NamedTuple):
@@ -35,7 +40,8 @@ class Match(NamedTuple):
     separator: str = "/"
     # Whether a pattern of files found the file. Then names do not depend on how many it found.
     has_file_pattern: bool = False
-    # The patterns of `--exclude` that left something out.
+    # The patterns of `--exclude`, and those of them that left something out.
+    exclude: Sequence[str] = ()
     excluded_by: frozenset[str] = frozenset()
 
     def relative(self, name: str) -> str:
@@ -51,24 +57,67 @@ class Match(NamedTuple):
     def tensors(self) -> list[TensorNode]:
         return [node for node in self.nodes if isinstance(node, TensorNode)]
 
-    def with_hard_links_followed(self) -> "Match":
-        """With each further name of an object standing for that object, except where that is a cycle."""
-        return self._replace(nodes=[each for node in self.nodes for each in _through_hard_link(node)])
+    def without_placeholders(self) -> "Match":
+        """Among other tensors, the placeholder of an axis is no data."""
+        kept = [node for node in self.nodes if not (isinstance(node, TensorNode) and node.is_placeholder)]
+        return self._replace(nodes=kept) if kept or self.kind == "group" else self
+
+    def holds_target(self, link: LinkNode) -> bool:
+        """Whether all that a link leads to is selected under its own name too."""
+        target = target_of(link)
+        is_inside = self.kind == "group" and self.separator == "/"
+        if link.kind != "soft" or not is_inside:
+            return link.kind == "hard"
+        return is_within(f"/{target}", self.root)
+
+    def is_alias(self, link: LinkNode) -> bool:
+        """Whether it is a soft link within the selection, which is as true of the results."""
+        return link.kind == "soft" and self.holds_target(link)
+
+    def with_links_followed(self, stays: "Callable[[Match, LinkNode], bool] | None" = None) -> "Match":
+        if not any(isinstance(node, LinkNode) for node in self.nodes):
+            return self
+        nodes: list[Node] = []
+        for node in self.nodes:
+            nodes += (
+                [node] if isinstance(node, LinkNode) and stays and stays(self, node) else _through_link(node)
+            )
+        # What `--exclude` names may lie behind a link.
+        return self._replace(
+            nodes=[node for node in nodes if not any(excludes(p, self, node) for p in self.exclude)]
+        )
 
 
-def _through_hard_link(node: Node, passed: frozenset[str] = frozenset()) -> Iterator[Node]:
-    if not isinstance(node, LinkNode) or node.kind != "hard":
+def target_of(link: LinkNode) -> str:
+    if link.kind == "external":
+        return link.target
+    return normal_name(posixpath.normpath(posixpath.join("/", posixpath.dirname(link.name), link.target)))
+
+
+def _through_link(node: Node, passed: frozenset[str] = frozenset()) -> Iterator[Node]:
+    if not isinstance(node, LinkNode):
         yield node
         return
-    target, found = normal_name(node.target), node.container.find(node.name)
+    target, found = target_of(node), None
+    try:
+        found = node.container.find(node.name)
+    except TensorError as error:
+        # A soft link that leads nowhere hides nothing, but a file that is absent may hold anything.
+        if node.kind != "soft":
+            found = UnopenedPart(node.container, node.name, "link", error, f"{node.kind} link")
+    is_circle = target in passed or (node.kind == "hard" and target in ("", *ancestors(node.name)))
     if isinstance(found, TensorNode):
         yield found
-    elif found is None or target in ("", *ancestors(node.name), *passed) or len(passed) > 3:
+    elif found is None or found.name != node.name or is_circle or (node.kind == "hard" and len(passed) > 3):
         yield node
+    elif len(passed) > _MOST_NESTED_LINKS:
+        raise TensorError(
+            f"{node.address} is behind more than {len(passed)} links", "Leave it out with --exclude."
+        )
     else:
         yield found
         for inner in node.container.walk(found):
-            yield from _through_hard_link(inner, passed | {target})
+            yield from _through_link(inner, passed | {target})
 
 
 def _no_such_name(container: Container, name: str, names: list[str] | None = None) -> TensorError:
@@ -147,9 +196,11 @@ def without(match: Match, is_left_out: Callable[[Node], bool]) -> Match:
     names = {node.name for node in kept}
     # A further name of an object whose first name is left out must stand for the object itself.
     orphaned = {
-        id(node) for node in kept if isinstance(node, LinkNode) and normal_name(node.target) not in names
+        id(node)
+        for node in kept
+        if isinstance(node, LinkNode) and node.kind == "hard" and target_of(node) not in names
     }
-    nodes = [each for node in kept for each in (_through_hard_link(node) if id(node) in orphaned else [node])]
+    nodes = [each for node in kept for each in (_through_link(node) if id(node) in orphaned else [node])]
     return match._replace(nodes=[node for node in nodes if not is_left_out(node)] if orphaned else nodes)
 
 
@@ -163,11 +214,10 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
         used.update(hits)
         return bool(hits)
 
-    return without(match, excluded)._replace(excluded_by=frozenset(used))
+    return without(match, excluded)._replace(exclude=exclude, excluded_by=frozenset(used))
 
 
-def match_file(files: Files, address: Address, raw: RawOptions, exclude: Sequence[str] = ()) -> Match:
-    container = files.open(address.file, raw)
+def match_in(container: Container, address: Address, exclude: Sequence[str] = ()) -> Match:
     match = _match_name(container, address)
     if not match.nodes:
         raise _no_such_name(container, split_index(address.name or "")[0])

@@ -1,13 +1,12 @@
 """What one address of a command line selects, in all the files that it names."""
 
-import posixpath
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tensorcli.core.address import normal_name
+from tensorcli.core.axes import unknown_axis
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import LinkNode, Node, TensorNode
-from tensorcli.core.notes import note
+from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.renaming import RenameRule
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.naming import renamed
@@ -34,6 +33,13 @@ class Selected(NamedTuple):
     def is_one_of_many(self) -> bool:
         nodes = self.match.nodes
         return len(nodes) > 2 or (len(nodes) == 2 and isinstance(nodes[0], TensorNode))
+
+
+def alone(node: TensorNode, number: int = 0) -> Selected:
+    """A tensor as if an address had named it."""
+    return Selected(
+        node, Match(node.container, "tensor", node.name, [node], None), number, node.name, node.name
+    )
 
 
 class Operand(NamedTuple):
@@ -68,23 +74,27 @@ class Operand(NamedTuple):
     def by_file(self) -> list["Operand"]:
         return [Operand(match.address, self.number, [match], self.renames) for match in self.matches]
 
-    def with_hard_links_followed(self) -> "Operand":
-        return self._replace(matches=[match.with_hard_links_followed() for match in self.matches])
+    def with_links_followed(self, stays: Callable[[Match, LinkNode], bool] | None = None) -> "Operand":
+        """With each link standing for what it leads to, unless it `stays` or leads round in a circle."""
+        return self._replace(matches=[match.with_links_followed(stays) for match in self.matches])
 
     def require_tensors(self) -> None:
-        if self.has_tensors:
-            return
-        links = [each.node for each in self.selected() if isinstance(each.node, LinkNode)]
-        hint = (
-            f"Links are not followed; name one, as in {links[0].address}"
-            if links
-            else "Look at it with: tensorcli inspect"
-        )
-        raise TensorError(f"{self.text} holds no tensor", hint)
+        if not self.has_tensors:
+            raise TensorError(f"{self.text} holds no tensor", "Look at it with: tensorcli inspect")
+
+    def require_all_read(self) -> None:
+        """For a verdict, which would be taken to hold for all of a folder."""
+        for file in (match.container for match in self.matches if match.kind == "group" and not match.root):
+            if file.unread:
+                raise TensorError(
+                    f"{self.text} stands for its checkpoint, so {file.unread[0]} would not be read",
+                    f"Name {file.path} for the model alone, and other files one by one.",
+                )
 
     def only_tensor(self) -> Selected:
-        self.require_tensors()
-        first, *others = found = self.tensors()
+        followed = self.with_links_followed(Match.holds_target)
+        followed.require_tensors()
+        first, *others = found = followed.tensors()
         if others:
             listed = [each.node.address for each in found[:12]]
             listed += [f"and {len(found) - 12} more"] * (len(found) > 12)
@@ -94,14 +104,29 @@ class Operand(NamedTuple):
             )
         return first
 
-    def note_unfollowed_links(self) -> None:
-        """For commands whose silence would vouch for the data behind a link."""
+    def axes(self) -> Iterator[str]:
+        tensors = (node for match in self.matches for node in match.tensors())
+        return (name for node in tensors for name in node.axis_names() or () if name)
+
+    def without_placeholders(self) -> "Operand":
+        return self._replace(matches=[match.without_placeholders() for match in self.matches])
+
+    @property
+    def records_order(self) -> bool:
+        """Whether it is listed in the order in which its tensors were written, not only by their names."""
         for match in self.matches:
-            names = {node.name for node in match.nodes}
-            for node in match.nodes:
-                if isinstance(node, LinkNode) and node.kind != "hard":
-                    target = posixpath.normpath(
-                        posixpath.join("/", posixpath.dirname(node.name), node.target)
-                    )
-                    if node.kind != "soft" or normal_name(target) not in names:
-                        note(f"the {node.kind} link {node.address} is not followed; name it to read its data")
+            # A group with one member has only one order, whatever its file records.
+            members = Counter(node.name.rpartition("/")[0] for node in match.nodes if node.name)
+            for name in (name for name, count in members.items() if count > 1):
+                group = match.container.find(name)
+                if not (isinstance(group, GroupNode) and match.container.records_order(group)):
+                    return False
+        # The files of a pattern are taken by name.
+        return len(self.matches) == 1
+
+
+def require_axes(operands: Sequence[Operand], names: Iterable[str]) -> None:
+    """Tensors that lack an axis are passed over, so a misspelt one has to be caught for all at once."""
+    for name in names:
+        if not any(name in each.axes() for each in operands) and any(each.has_tensors for each in operands):
+            raise unknown_axis(name, (axis for each in operands for axis in each.axes()), operands[0].text)

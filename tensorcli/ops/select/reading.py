@@ -21,7 +21,7 @@ class Description(NamedTuple):
     field: str | None = None
     # None if it was not given.
     region: RegionName | None = None
-    # Whether to take a quantized tensor's integers in place of its real values.
+    # Whether to take the stored numbers for the values, and whether to write the real ones in any case.
     stored: bool = False
     decode: bool = False
     raw: RawOptions = NO_RAW_OPTIONS

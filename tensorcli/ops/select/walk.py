@@ -38,7 +38,7 @@ def one_by_one(*operands: Operand) -> list[Row]:
 
 def _by_name(operand: Operand) -> dict[str, Selected]:
     found: dict[str, Selected] = {}
-    for each in operand.with_hard_links_followed().selected():
+    for each in operand.selected():
         if found.setdefault(each.relative_name, each) is not each and not isinstance(each.node, GroupNode):
             raise TensorError(
                 f"{operand.text} names '{each.relative_name}' in several files",

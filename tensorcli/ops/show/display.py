@@ -1,6 +1,7 @@
 """A tensor made ready to show. The renderer asks for the parts that it has room for."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -8,14 +9,16 @@ import numpy as np
 
 from tensorcli.core.axes import AxisNames
 from tensorcli.core.backend import HostArray
+from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
-from tensorcli.ops.datasets.coordinates import Coordinate
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass, stream_blocks
 from tensorcli.ops.execute.staging import in_c_order
+from tensorcli.ops.variables.coordinates import Coordinate
+from tensorcli.ops.variables.variable import Variable
 
 
 class Lengths(NamedTuple):
@@ -63,6 +66,8 @@ class Display:
         # The layout of the buffer that the values come from, and which region of it they are.
         self.layout = Layout()
         self.region: RegionName = "valid"
+        # Whether attributes say that the stored integers stand for other values; and whether those are shown.
+        self.is_packed = self.is_stored = False
         # Whether the last axis holds interleaved channels.
         self.has_channels = False
         # For each axis, the number that each position has in the region: 10, 11, 12 for [10:13].
@@ -86,6 +91,21 @@ class Display:
     def block_size(self) -> int:
         """`blocks` does not cut the last axes if they hold at most so many values."""
         return block_elements(self.engine, [self.values], computes=False)
+
+    def name_axes(self, variable: Variable) -> None:
+        """Take the names and coordinates of the variable whose values it shows."""
+        self.names, picks = (
+            variable.dims,
+            variable.origin.picks() if any(variable.origin.stored_names) else {},
+        )
+        # A coordinate that cannot be opened must not hide the values. Its own listing gives the cause.
+        with suppress(TensorError):
+            for axis, name in enumerate(self.names):
+                if name and self.names.count(name) == 1 and (line := variable.coordinate(name)) is not None:
+                    self.coordinates[axis] = line
+            for name in (name for name, pick in picks.items() if isinstance(pick, int)):
+                if name not in self.names and (line := variable.coordinate(name)) is not None:
+                    self.fixed[name] = line
 
     def label_texts(self, axis: int, positions: Sequence[int]) -> list[str]:
         """Their coordinates, which are read a block at a time; or else their numbers."""

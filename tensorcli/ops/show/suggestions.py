@@ -8,7 +8,7 @@ from tensorcli.core.geometry import TO_THE_END
 from tensorcli.core.indexing import format_selection
 from tensorcli.core.regions import Index
 from tensorcli.core.urls import is_redacted
-from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.variables.origin import Origin
 from tensorcli.storage.locations import is_stream
 
 _REACH = 2
@@ -18,13 +18,15 @@ def number_list(numbers: Sequence[int | str]) -> str:
     return ",".join(map(str, numbers)) or "()"
 
 
-def can_be_named(source: Input) -> bool:
-    """Whether another command could read it. Not a pipe, an array, or a URL that had secrets."""
+def can_be_named(source: Origin) -> bool:
+    """Whether another command could read it. Not a pipe, an array, a URL that had secrets, or an arc."""
     container = source.node.container
-    return not (container.is_in_memory or is_stream(container.path) or is_redacted(container.path))
+    return not (
+        source.arcs or container.is_in_memory or is_stream(container.path) or is_redacted(container.path)
+    )
 
 
-def own_options(source: Input) -> dict[str, str]:
+def own_options(source: Origin) -> dict[str, str]:
     """The options that describe this input, and that take `N=`."""
     described, layout = source.description, source.description.layout
     texts = {key: str(part) for key, part in layout.parts().items()}
@@ -34,7 +36,7 @@ def own_options(source: Input) -> dict[str, str]:
         texts["valid"] = ",".join(
             f"{start}:{'' if stop == TO_THE_END else stop}" for start, stop in layout.geometry.valid
         )
-    if described.scaling is not None and source.is_scaled:
+    if described.scaling is not None and source.encoding.operands:
         keys = ("scale", "zero_point", "scale_axis", "scale_block")
         given = zip(keys, described.scaling, strict=True)
         texts |= {
@@ -43,7 +45,7 @@ def own_options(source: Input) -> dict[str, str]:
             if part is not None
         }
     # Among many tensors these two pass over those that they do not suit, but for one they would be errors.
-    if described.view is not None and not source.is_as_stored:
+    if described.view is not None and source.buffer is not source.source:
         texts["view"] = dtype_text(described.view)
     if described.field and source.source.dtype.names:
         texts["field"] = described.field
@@ -52,19 +54,22 @@ def own_options(source: Input) -> dict[str, str]:
     return options | dict(zip(needed[::2], needed[1::2], strict=True))
 
 
-def shared_flags(source: Input) -> list[str]:
+def shared_flags(source: Origin) -> list[str]:
     """The options that describe all inputs at once."""
     described = source.description
     flags = ["--region", described.region] if described.region else []
     return flags + ["--stored"] * described.stored + ["--decode"] * described.decode
 
 
-def describing_flags(source: Input) -> list[str]:
+def describing_flags(source: Origin) -> list[str]:
     return [*(word for option in own_options(source).items() for word in option), *shared_flags(source)]
 
 
-def address_of_part(source: Input, parts: Sequence[int | slice]) -> str:
+def address_of_part(source: Origin, parts: Sequence[int | slice]) -> str:
     """The address of a part of what is selected already, with an entry of `parts` for each of its axes."""
+    if source.arcs:
+        # No index can say it.
+        return source.address
     remaining = iter(parts)
     picked: list[int | range | None] = []
     for item in source.selection:
@@ -77,7 +82,7 @@ def address_of_part(source: Input, parts: Sequence[int | slice]) -> str:
     return source.address_with(format_selection(tuple(picked)) or None)
 
 
-def print_command_around(source: Input, index: Index) -> str | None:
+def print_command_around(source: Origin, index: Index) -> str | None:
     if not can_be_named(source):
         return None
     leading = len(index) - 2 - (source.layout.geometry.channels is not None)

@@ -1,11 +1,8 @@
 """`--dtype` and quantization: what a result becomes before it is written or shown."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import (
-    FLOAT64,
-    INT64,
     DType,
     dtype_name,
     is_complex,
@@ -16,17 +13,17 @@ from tensorcli.core.dtypes import (
     require_number,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import Layout
-from tensorcli.core.notes import note
-from tensorcli.core.quantization import Quantization
+from tensorcli.core.facts import NETCDF_FILLS, fill_as
+from tensorcli.core.quantization import Quantization, is_scalable
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Mapped
-from tensorcli.kernels.convert import Convert, Dequantize, Quantize, QuantizeBy, Rounder
-from tensorcli.ops.execute.passes import Content, mapped
-from tensorcli.ops.select.scales import is_scalable
+from tensorcli.kernels.convert import Convert, Rounder
+from tensorcli.kernels.encoding import PLAIN, Affine, Encoding
+from tensorcli.ops.variables.conventions import marking, restated
+from tensorcli.ops.variables.variable import Variable
 
 
-def require_castable(source: DType, target: DType) -> None:
+def _require_castable(source: DType, target: DType) -> None:
     require_number(source, "--dtype")
     if is_complex(source) and not is_complex(target):
         raise TensorError(
@@ -41,8 +38,8 @@ class Conversion(NamedTuple):
     saturate: bool = False
     # The encoding to quantize to, if any.
     quantization: Quantization = Quantization()
-    # In its place: the scales and the zero points to quantize by, each in the shape of the values.
-    scales: Sequence[Tensor] = ()
+    # In its place: scales and zero points that are tensors.
+    scales: Affine | None = None
     # None is to the nearest: away from zero for an integer type, and to even for a float.
     rounding: str | None = None
 
@@ -50,11 +47,12 @@ class Conversion(NamedTuple):
     def quantizes(self) -> bool:
         return bool(self.quantization or self.scales)
 
-    def among_many(self, dtype: DType, layout: Layout) -> "Conversion":
+    def among_many(self, variable: Variable) -> "Conversion":
         """What applies to one tensor of a group: a float type or an encoding is only for real values."""
         for_reals = self.dtype is not None and (is_float(self.dtype) or self.quantizes)
-        applies = is_float(dtype) or bool(layout.quantization) if for_reals else is_number(dtype)
-        return self if applies else Conversion()
+        dtype, encoding = variable.stored.dtype, variable.encoding
+        is_real = is_float(dtype) or bool(encoding.affine or encoding.quantization)
+        return self if (is_real if for_reals else is_number(dtype)) else Conversion()
 
     def _rounder(self) -> Rounder:
         if self.dtype is None or not is_scalable(self.dtype):
@@ -69,35 +67,58 @@ class Conversion(NamedTuple):
             )
         return Rounder(native(self.dtype), self.rounding or "away", self.saturate)
 
-    def _quantized(self, content: Content, rounder: Rounder) -> tuple[Content, Quantization]:
-        dtype = rounder.target
-        if (encoding := self.quantization.affine) is None:
-            assert isinstance(content, Tensor)
-            return Mapped(QuantizeBy(content.dtype, rounder), [content, *self.scales], dtype), Quantization()
-        self.quantization.check(dtype if is_integer(dtype) else INT64)
-        content = mapped(content, Quantize(content.dtype, *encoding, rounder), dtype)
-        if is_integer(dtype):
-            return content, self.quantization
-        note(f"only integers keep their scale in the file; read this {dtype_name(dtype)} with --scale")
-        return content, Quantization()
-
-    def changes(self, dtype: DType) -> bool:
-        """Whether it does anything to values of this type."""
-        return self.dtype is not None and (native(self.dtype) != dtype or self.quantizes)
-
-    def apply(self, content: Content, layout: Layout, *, stored: bool = False) -> tuple[Content, Layout]:
-        """Stored values and their layout, converted. With `stored` their own quantization is not applied."""
-        rounder = self._rounder() if self.quantizes else None
+    def cast(self, tensor: Tensor) -> Tensor:
         if self.dtype is None:
-            return content, layout
-        dtype = native(self.dtype)
-        require_castable(content.dtype, dtype)
-        if (old := layout.quantization.affine) and (rounder or not is_integer(dtype)):
-            content = content if stored else mapped(content, Dequantize(*old), FLOAT64)
-            layout = Layout(layout.geometry)
-        if rounder:
-            content, quantization = self._quantized(content, rounder)
-            return content, Layout(layout.geometry, quantization)
-        if content.dtype != dtype:
-            content = mapped(content, Convert(content.dtype, dtype, self.saturate), dtype)
-        return content, layout
+            return tensor
+        _require_castable(tensor.dtype, dtype := native(self.dtype))
+        if (at_once := tensor.cast_at_once(dtype, self.saturate)) is not None:
+            return at_once
+        return (
+            tensor
+            if tensor.dtype == dtype
+            else Mapped(Convert(tensor.dtype, dtype, self.saturate), [tensor], dtype)
+        )
+
+    def _quantized(self, variable: Variable) -> Variable:
+        rounder = self._rounder()
+        self.quantization.check(rounder.target)
+        _require_castable(variable.values.dtype, rounder.target)
+        encoding = Encoding(
+            affine=self.scales or Affine(*self.quantization.affine or ()), quantization=self.quantization
+        )
+        # Scales that are tensors are written beside it, and not stated.
+        return variable.replace(
+            stored=encoding.encode(variable.values, rounder), encoding=PLAIN if self.scales else encoding
+        )
+
+    def apply(self, variable: Variable, *, can_mark: bool = False) -> Variable:
+        """With `can_mark`, the destination can say which number stands for a missing value."""
+        if self.quantizes:
+            return self._quantized(variable)
+        if self.dtype is None:
+            return variable
+        encoding, stored, dtype = variable.encoding, variable.stored, native(self.dtype)
+        if dtype == stored.dtype and not (is_float(dtype) and encoding.affine):
+            return variable.replace(stored=self.cast(stored))
+        are_codes = (
+            encoding.affine and is_integer(stored.dtype) and is_integer(dtype) and not encoding.unsigned
+        )
+        if are_codes or (encoding is not PLAIN and not encoding.applies):
+            encoding = encoding if is_integer(dtype) else encoding._replace(quantization=Quantization())
+            return variable.replace(stored=self.cast(stored), encoding=restated(encoding, dtype))
+        values = variable.values
+        mark = None if encoding.affine or encoding.unsigned else fill_as(encoding.attrs, dtype)
+        number = (
+            mark.item() if mark is not None else NETCDF_FILLS.get(dtype.name) if is_integer(dtype) else None
+        )
+        if not (
+            can_mark
+            and values.has_missing
+            and number is not None
+            and (is_integer(dtype) or dtype.kind == "f")
+        ):
+            return variable.holding(self.cast(values))
+        encoding = marking(number, dtype)
+        return variable.replace(
+            stored=encoding.encode(values, Rounder(dtype, "trunc", self.saturate)), encoding=encoding
+        )

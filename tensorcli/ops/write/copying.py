@@ -1,43 +1,45 @@
 """Planning the copy of tensors, groups and links, for `copy` and for what other commands pass on."""
 
-import posixpath
 from functools import cached_property
 
 from tensorcli.core.address import is_within, normal_name
 from tensorcli.core.axes import named_among
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
+from tensorcli.core.geometry import RegionName
 from tensorcli.core.nodes import GroupNode, LinkNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
-from tensorcli.ops.datasets.structure import Key, coordinates_among, key_of
-from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.select.named_axes import require_axes, without_placeholders
-from tensorcli.ops.select.operands import Operand, Selected
+from tensorcli.ops.select.matching import Match, target_of
+from tensorcli.ops.select.operands import Operand, Selected, require_axes
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
-from tensorcli.ops.write.attributes import carried_spec
+from tensorcli.ops.variables.rearranging import Rearranging
+from tensorcli.ops.variables.structure import Key, coordinates_among, key_of
+from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
-from tensorcli.ops.write.outgoing import Rearranging, outgoing_buffer, outgoing_region, rearranged
 
 _AS_IT_LIES = Rearranging()
 
 
-def passed_on(target: Destination, source: Input, name: str) -> Planned:
-    """An input that is written as it is read, whatever type the results are to have."""
-    with concerning(source.address):
-        outgoing = (outgoing_region if source.is_cut else outgoing_buffer)(source, Conversion())
-        spec = carried_spec(name, outgoing, target.writing, source, source.attrs())
-    return Planned(spec, outgoing.tensor, source.address, variable=source.as_variable)
+def passed_on(target: Destination, variable: Variable, name: str) -> Planned:
+    """A variable that is written as it is read, whatever type the results are to have."""
+    with concerning(variable.label):
+        return target.plan(name, target.prepared(variable, Conversion()))
+
+
+def note_default_region(variable: Variable) -> None:
+    if variable.origin.layout.geometry.crops and variable.origin.description.region is None:
+        note("only the valid region is taken, without padding; --region chooses another")
 
 
 class Copier(Walk[PlannedItem]):
     def __init__(self, target: Destination, operand: Operand, how: Rearranging = _AS_IT_LIES) -> None:
         self.work, self.target, self.how = target.work, target, how
-        operand = operand._replace(matches=list(map(without_placeholders, operand.matches)))
+        operand = operand.without_placeholders()
         require_axes([operand], named_among(how.transpose))
-        self.operand = operand if target.sink.holds.links else operand.with_hard_links_followed()
+        self.operand = operand.with_links_followed(self._stays_a_link if target.sink.holds.links else None)
         self.described = self.work.reading.describe(operand.number)
         self.many = len(self.operand.tensors()) > 1
         self.takes_buffers = (
@@ -52,6 +54,12 @@ class Copier(Walk[PlannedItem]):
             and (self.many or target.writing.conversion.dtype is None)
         )
 
+    def _stays_a_link(self, match: Match, link: LinkNode) -> bool:
+        """A soft link whose target is not copied would lead nowhere in another file."""
+        is_at_home = self.target.path == match.container.path or self.target.writing.options.is_removing
+        names = (node.name for node in match.nodes)
+        return link.kind != "soft" or is_at_home or match.holds_target(link) or target_of(link) in names
+
     @cached_property
     def _coordinates(self) -> set[Key]:
         return coordinates_among(each.node for each in self.operand.selected())
@@ -59,12 +67,10 @@ class Copier(Walk[PlannedItem]):
     def is_coordinate(self, selected: Selected) -> bool:
         return self.many and key_of(selected.node) in self._coordinates
 
-    def conversion_of(self, selected: Selected, source: Input) -> Conversion:
+    def conversion_of(self, selected: Selected, variable: Variable) -> Conversion:
+        """A coordinate keeps its own type."""
         conversion = self.target.writing.conversion
-        if conversion.dtype is not None and self.is_coordinate(selected):
-            note("coordinates keep their own types")
-            return Conversion()
-        return conversion.among_many(source.buffer.dtype, source.layout) if self.many else conversion
+        return Conversion() if conversion.dtype is not None and self.is_coordinate(selected) else conversion
 
     def _unopened(self, name: str, selected: Selected, error: TensorError) -> Planned:
         if not self.takes_as_stored:
@@ -76,41 +82,38 @@ class Copier(Walk[PlannedItem]):
         return Planned(spec.made_from(node), error, node.address)
 
     def tensor(self, row: Row) -> Planned:
-        name, writing = self.target.name_of(row.first), self.target.writing
+        name, described = self.target.name_of(row.first), self.described
         try:
-            source = self.work.open(row.first)
+            variable = self.work.open(
+                row.first, described._replace(region="full") if self.takes_buffers else None
+            )
         except TensorError as error:
             return self._unopened(name, row.first, error)
-        with concerning(source.address):
-            conversion = self.conversion_of(row.first, source)
-            if self.takes_buffers:
-                outgoing = outgoing_buffer(source, conversion)
-            else:
-                outgoing = outgoing_region(source, conversion)
-                outgoing = rearranged(self.work.engine, outgoing, self.how, is_one_of_many=self.many)
-            spec = carried_spec(name, outgoing, writing, source, source.attrs())
-        return Planned(
-            spec,
-            outgoing.tensor,
-            source.address,
-            region_given=self.described.region is not None or self.how.padding is not None,
-            encoding_given=self.described.stored or conversion.quantizes,
-            variable=source.as_variable,
-        )
+        note_default_region(variable)
+        with concerning(variable.label):
+            conversion = self.conversion_of(row.first, variable)
+            variable = self.target.prepared(variable, conversion, among_many=self.many)
+            variable = self.how.apply(self.work.engine, variable) if self.how.is_asked else variable
+            is_given = described.region is not None or self.how.padding is not None
+            return self.target.plan(name, variable, region_given=is_given)
 
     def unchanged(self, selected: Selected, name: str) -> Planned:
-        """A tensor as it is stored, whatever the options say. A variable is still cut and decoded."""
+        """A tensor as it is stored, whatever the options say. A variable of a data set is still cut."""
         described = self.work.reading.describe(selected.number)
         is_variable = self.is_coordinate(selected) or bool(selected.tensor.axis_names())
         if not is_variable:
             selected = selected._replace(match=selected.match._replace(index_text=None))
+        region: RegionName | None = (
+            None if selected.match.index_text or (is_variable and described.cuts) else "full"
+        )
+        own = Description(
+            region=region, stored=described.stored, decode=described.decode, cuts=described.cuts
+        )
         try:
-            source = self.work.open(
-                selected, Description(decode=described.decode and is_variable, cuts=described.cuts)
-            )
+            variable = self.work.open(selected, own)
         except TensorError as error:
             return self._unopened(name, selected, error)
-        return passed_on(self.target, source, name)
+        return passed_on(self.target, variable, name)
 
     def group(self, row: Row) -> GroupSpec:
         node = row.first.node
@@ -131,17 +134,15 @@ class Copier(Walk[PlannedItem]):
         node, match = row.first.node, row.first.match
         assert isinstance(node, LinkNode)
         if not self.target.sink.holds.links:
-            note(f"{self.target.sink.format} has no links, so {node.address} is left out")
+            note(f"the link {node.address} leads nowhere, or round in a circle, and is left out")
             return None
         target = node.target
         if node.kind == "soft" and self.operand.renames and not target.startswith("/"):
             # Renaming may part it from its neighbours.
-            target = posixpath.normpath(posixpath.join("/", posixpath.dirname(node.name), target))
+            target = f"/{target_of(node)}"
         is_copied = is_within(target, match.root) or target.startswith(f"/{match.root}{match.separator}")
         if node.kind in ("hard", "soft") and is_copied:
             target = self._new_target(row.first, normal_name(target))
-        elif node.kind == "soft" and target.startswith("/") and self.target.path != match.container.path:
-            note(f"the soft link {node.address} still points to {target}, which is not copied")
         return LinkSpec(self.target.name_of(row.first), target, node)
 
     def items(self) -> list[PlannedItem]:

@@ -9,7 +9,9 @@ from tensorcli.core.axes import NOT_A_COORDINATE, as_text
 from tensorcli.core.nodes import Attrs, GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, TensorSpec
-from tensorcli.ops.datasets.structure import (
+from tensorcli.ops.select.operands import alone
+from tensorcli.ops.select.reading import Description
+from tensorcli.ops.variables.structure import (
     REFERRING_ATTRS,
     find_near,
     is_axis_coordinate,
@@ -17,13 +19,11 @@ from tensorcli.ops.datasets.structure import (
     last_part,
     names_near,
 )
-from tensorcli.ops.select.inputs import Input
-from tensorcli.ops.select.matching import Match
-from tensorcli.ops.select.named_axes import as_cut_for, wanted_companions
-from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.write.copying import passed_on
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
+
+_UNITS = ("units", "calendar")
 
 
 def _group_of(name: str) -> str:
@@ -37,7 +37,7 @@ def companion_name(companion: TensorNode, owner: TensorNode, owners_name: str) -
     return join_name(_group_of(owners_name), last_part(companion.name))
 
 
-class DataSet:
+class _DataSet:
     """The items that are about to be written, of which some tensors have a `variable`."""
 
     def __init__(self, target: Destination, items: Sequence[PlannedItem]) -> None:
@@ -46,9 +46,9 @@ class DataSet:
         self._renamed: dict[str, str] = {}
         self._renamed_axes: dict[str, str] = {}
         for planned, source in self._variables():
-            self._follow(source.node, planned.spec.name)
+            self._follow(source.origin.node, planned.spec.name)
 
-    def _variables(self) -> list[tuple[Planned, Input]]:
+    def _variables(self) -> list[tuple[Planned, Variable]]:
         return [(each, each.variable) for each in self.items if isinstance(each, Planned) and each.variable]
 
     def _follow(self, node: TensorNode, name: str) -> None:
@@ -58,7 +58,7 @@ class DataSet:
             if (node.axis_names() or ())[:1] == (old,):
                 self._renamed_axes[old] = new
 
-    def _is_there(self, name: str, source: Input) -> bool:
+    def _is_there(self, name: str, coordinate: Variable) -> bool:
         """Whether the destination has this very coordinate already."""
         # Imported here to spare every other write the start-up time of comparing.
         from tensorcli.ops.compare.attributes import same_attribute
@@ -67,48 +67,47 @@ class DataSet:
         old, work = self.target.find(name), self.target.work
         if not isinstance(old, TensorNode) or old.is_placeholder:
             return False
-        if not all(
-            same_attribute(*(n.attrs().get(key, "") for n in (old, source.node)))
-            for key in ("units", "calendar")
-        ):
-            return False
-        selected = Selected(old, Match(old.container, "tensor", name, [old], None), 0, name, name)
-        there = work.open(selected, Description(decode=source.description.decode))
-        return compare(work.engine, name, source, there, DiffOptions(any_dtype=True)).ok
+        there = work.open(alone(old), Description())
+        is_alike = all(
+            same_attribute(there.attrs.get(key, ""), coordinate.attrs.get(key, "")) for key in _UNITS
+        )
+        return (
+            is_alike
+            and compare(
+                work.engine, name, coordinate, there, DiffOptions(any_dtype=True, by_position=True)
+            ).ok
+        )
 
-    def _bring(self, selected: Selected, name: str, decode: bool) -> None:
-        source = self.target.work.open(selected, Description(decode=decode))
+    def _bring(self, coordinate: Variable, name: str, replaces: bool) -> None:
         for candidate in itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2))):
-            is_free = self.target.find(candidate) is None
-            if is_free or self._is_there(candidate, source):
+            is_free = replaces or self.target.find(candidate) is None
+            if is_free or self._is_there(candidate, coordinate):
                 break
         if candidate != name:
             note(f"{self.target.address_of(name)} differs, so this one is called {last_part(candidate)}")
-            self._follow(source.node, candidate)
+            self._follow(coordinate.origin.node, candidate)
         if is_free:
-            self.items.append(passed_on(self.target, source, candidate))
+            self.items.append(passed_on(self.target, coordinate, candidate))
 
-    def bring_coordinates(self, gone: frozenset[str] = frozenset()) -> None:
+    def bring_coordinates(self, gone: frozenset[str], replaces: bool) -> None:
         """Add those that were not selected themselves, unless they lie along an axis that is `gone`."""
         variables = self._variables()
-        met = {key_of(source.node) for _, source in variables}
+        met = {key_of(variable.origin.node) for _, variable in variables}
         names = {item.spec.name if isinstance(item, Planned) else item.name for item in self.items}
-        for planned, source in variables:
-            left = {name for name, pick in source.stored_picks().items() if isinstance(pick, range)}
-            lost = gone | (left - set(planned.spec.facts.axis_names or ()))
-            for node in wanted_companions(source, self.target.work.reading.exclude):
-                name = companion_name(node, source.node, planned.spec.name)
-                if key_of(node) not in met and name not in names and lost.isdisjoint(node.axis_names() or ()):
+        for planned, variable in variables:
+            for coordinate in variable.coordinates_off(gone).values():
+                name = companion_name(node := coordinate.origin.node, variable.origin.node, planned.spec.name)
+                if key_of(node) not in met and name not in names:
                     met.add(key_of(node))
                     names.add(name)
-                    self._bring(as_cut_for(source, node), name, source.description.decode)
+                    self._bring(coordinate, name, replaces)
 
     def bring_file_attrs(self) -> None:
         """A new file that is made of some variables of another gets the attributes of that."""
         variables = self._variables()
         is_described = any(isinstance(item, GroupSpec) and not item.name for item in self.items)
         if variables and self.target.sink.existing is None and not is_described:
-            root = variables[0][1].node.as_stored().container.find("")
+            root = variables[0][1].origin.node.as_stored().container.find("")
             if isinstance(root, GroupNode):
                 self.items.insert(0, GroupSpec("", root.portable_attrs(), root, root.dimensions()))
 
@@ -130,19 +129,21 @@ class DataSet:
                 changes[key] = " ".join(words) or None
         return changes
 
-    def _further_coordinates(self, source: Input, spec: TensorSpec) -> list[str]:
+    def _further_coordinates(self, source: Variable, spec: TensorSpec) -> list[str]:
         """What only `coordinates` can tie to it: a dropped axis's value, and plain HDF5's scales."""
-        if is_axis_coordinate(source.node):
+        if is_axis_coordinate(source.origin.node):
             return []
-        dropped = [name for name, pick in source.stored_picks().items() if isinstance(pick, int)]
+        dropped = [name for name, pick in source.origin.picks().items() if isinstance(pick, int)]
         keeps_scales = "DIMENSION_LIST" in spec.attrs and self.target.sink.holds.links
-        attached = {} if keeps_scales else source.node.attached_coordinates()
+        attached = {} if keeps_scales else source.origin.node.attached_coordinates()
         scales = ((axis, last_part(name)) for axis, names in attached.items() for name in names)
         return dropped + [name for axis, name in scales if name != axis]
 
-    def _tidy_tensor(self, planned: Planned, source: Input) -> Planned:
+    def _tidy_tensor(self, planned: Planned, source: Variable) -> Planned:
         spec, names = planned.spec, planned.spec.facts.axis_names
-        changes = self._mended(spec.attrs, source.node, spec.name, self._further_coordinates(source, spec))
+        changes = self._mended(
+            spec.attrs, source.origin.node, spec.name, self._further_coordinates(source, spec)
+        )
         spec = spec._replace(
             name=spec.name if self.target.sink.holds.links else spec.name.replace(NOT_A_COORDINATE, ""),
             facts=spec.facts._replace(
@@ -194,14 +195,18 @@ def completed(
     is_by_name: bool,
     gone: frozenset[str] = frozenset(),
     keeps_idle_axes: bool = False,
+    replaces: bool = False,
 ) -> list[PlannedItem]:
-    """With their coordinates, if they are several, an axis is given by name, or the file is netCDF."""
+    """With their coordinates, if they are several, an axis is given by name, or the file is netCDF.
+
+    With `replaces`, those take the place of any that the destination has.
+    """
     tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
     is_asked = is_by_name or sink.is_data_set or (len(tensors) > 1 and sink.holds.axes)
     if not (is_asked and sink.holds.names):
         return list(items)
-    data_set = DataSet(target, items)
-    data_set.bring_coordinates(gone)
+    data_set = _DataSet(target, items)
+    data_set.bring_coordinates(gone, replaces)
     if sink.holds.axes and (is_by_name or sink.is_data_set):
         data_set.bring_file_attrs()
     return data_set.tidied(keeps_idle_axes=keeps_idle_axes)

@@ -1,33 +1,42 @@
 """The destination of a command: its lock, the rules on names and layouts, and the writing."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorcli.core.address import is_pattern, join_name, missing_groups, normal_name, split_index
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.facts import Facts
+from tensorcli.core.facts import MARK_ATTRS, NETCDF_FILLS, Facts
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import GroupNode, Node, TensorNode
+from tensorcli.core.nodes import Attrs, GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.picturing import PictureOptions
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
+from tensorcli.core.tensor import Tensor
 from tensorcli.core.urls import refuse_url
 from tensorcli.formats.base import RawOptions, WriteOptions
 from tensorcli.formats.table import writable_suffixes
-from tensorcli.ops.execute.passes import Content
-from tensorcli.ops.execute.staging import write_content
+from tensorcli.kernels.convert import Rounder
+from tensorcli.kernels.encoding import Encoding
+from tensorcli.ops.execute.staging import write_tensor
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.inputs import Input
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.workspace import Workspace
+from tensorcli.ops.variables.conventions import marking
+from tensorcli.ops.variables.structure import is_axis_coordinate, references
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.locations import is_stream
 
+# xarray's names for the axes of a Zarr array.
+_XARRAY_AXES = "_ARRAY_DIMENSIONS"
 COPY_THE_REST = "Write the rest to a new file with: tensorcli copy SOURCE DESTINATION --exclude NAME"
 
 
@@ -36,11 +45,10 @@ class Writing(NamedTuple):
     conversion: Conversion = Conversion()
     chunks: Shape | None = None
     compression: Compression | None = None
-    skip_unsupported: bool = False
     picture: PictureOptions = PictureOptions()
 
     def spec(
-        self, name: str, content: Content, layout: Layout, origin: TensorNode | None = None
+        self, name: str, content: Tensor, layout: Layout, origin: TensorNode | None = None
     ) -> TensorSpec:
         """How to store a result. It keeps its origin's byte order unless `--dtype` gives the type."""
         check_rank(len(content.shape))
@@ -58,18 +66,27 @@ class Planned(NamedTuple):
     spec: TensorSpec
     # The error in its place, if the tensor cannot be opened and can only be taken as it is stored. Or a
     # function that gives it, so that a plan for many tensors does not hold them all.
-    content: Content | TensorError | Callable[[], Content]
+    content: Tensor | TensorError | Callable[[], Tensor]
     # What it is made from, for messages.
     source: str
-    # Whether the options say what to write to a format that holds no padding, or no quantization.
+    # Whether the options say what to write to a format that holds no padding.
     region_given: bool = False
-    encoding_given: bool = False
-    # The input, if that is a variable of a data set.
-    variable: Input | None = None
+    # What it is, if it has named axes or coordinates, which a data set must keep together.
+    variable: Variable | None = None
 
 
 # What a command plans for one name of its destination.
 PlannedItem = Planned | GroupSpec | LinkSpec
+
+
+def is_same_file(first: str, second: str) -> bool:
+    return os.path.exists(second) and os.path.exists(first) and os.path.samefile(first, second)
+
+
+def _has_unstated_fill(encoding: Encoding, dtype: DType) -> bool:
+    """Whether it relies on netCDF's default, which other formats lack."""
+    is_stated = not encoding.attrs.keys().isdisjoint(MARK_ATTRS)
+    return encoding.mask is not None and NETCDF_FILLS.get(dtype.name) in encoding.mask.marks and not is_stated
 
 
 def _with_stored_origin(item: PlannedItem) -> PlannedItem:
@@ -130,23 +147,99 @@ class Destination:
             return f"{self.name.removesuffix('.')}.{selected.relative_name}"
         return join_name(self.name, selected.relative_name)
 
+    def is_among(self, node: Node, names: Container[str]) -> bool:
+        """Whether an input is one of the destination's own tensors that these names would replace."""
+        has_its_name = not self.sink.holds.names or node.name in names
+        return has_its_name and is_same_file(node.container.path, self.path)
+
     def address_of(self, name: str) -> str:
         return format_address(self.path, name if self.sink.holds.names else None)
+
+    def prepared(self, variable: Variable, conversion: Conversion, *, among_many: bool = False) -> Variable:
+        """Converted, and in an encoding that the format can state. If it cannot, that is real values."""
+        encoding, holds = variable.encoding, self.sink.holds
+        can_state = holds.axes or not (encoding.attrs or encoding.mask)
+        if variable.origin.description.decode or not (
+            can_state and (holds.layouts or not encoding.quantization)
+        ):
+            variable = variable.decoded()
+        return (conversion.among_many(variable) if among_many else conversion).apply(
+            variable, can_mark=holds.axes
+        )
+
+    def marked(self, variable: Variable) -> Variable:
+        """With a mark for its missing values. In netCDF that is a number, since NCO takes no NaN for one."""
+        values = variable.stored
+        if not (values.has_missing and self.sink.holds.axes) or is_axis_coordinate(variable.origin.node):
+            return variable
+        if not self.sink.is_data_set or values.dtype.name not in NETCDF_FILLS:
+            return variable.replace(encoding=marking(math.nan, values.dtype))
+        encoding = marking(NETCDF_FILLS[values.dtype.name], values.dtype)
+        return variable.replace(
+            stored=encoding.encode(values, Rounder(values.dtype, "even", False)), encoding=encoding
+        )
+
+    def _attrs(self, variable: Variable) -> Attrs:
+        """Its own and its encoding's, in the order of its origin. What is unchanged is that very object."""
+        origin, encoding = variable.origin, variable.encoding
+        attrs = dict(variable.attrs)
+        for key, value in encoding.attrs.items():
+            attrs[key] = (
+                origin.attrs.get(key, value) if value is origin.file_encoding_attrs.get(key) else value
+            )
+        if _has_unstated_fill(encoding, variable.stored.dtype) and not self.sink.is_data_set:
+            attrs |= marking(NETCDF_FILLS[variable.stored.dtype.name], variable.stored.dtype).attrs
+        if "actual_range" in attrs and variable.stored.size != origin.buffer.size and any(variable.dims):
+            del attrs["actual_range"]
+        names, unmoved = attrs.get(_XARRAY_AXES), tuple(range(origin.buffer.ndim))
+        if (
+            isinstance(names, list | np.ndarray)
+            and len(names) == len(unmoved)
+            and variable.origin_axes != unmoved
+        ):
+            attrs[_XARRAY_AXES] = [str(names[axis]) for axis in variable.origin_axes if axis is not None]
+            if None in variable.origin_axes:
+                del attrs[_XARRAY_AXES]
+        return {key: attrs[key] for key in (*origin.attrs, *attrs) if key in attrs} if attrs else attrs
+
+    def plan(
+        self, name: str, variable: Variable, *, region_given: bool = False, like_origin: bool = True
+    ) -> Planned:
+        """How to store what `prepared` gave. `like_origin` carries over chunks, compression and the like."""
+        variable = self.marked(variable)
+        stored, origin, node = variable.stored, variable.origin, variable.origin.node
+        layout = Layout(variable.geometry, variable.encoding.quantization)
+        spec = self.writing.spec(name, stored, layout, None if variable.is_computed else node).made_from(node)
+        attrs, growing = self._attrs(variable), {origin.stored_names[axis] for axis in node.unlimited_axes}
+        facts = spec.facts._replace(
+            axis_names=variable.dims if any(variable.dims) else None,
+            labels=() if variable.is_computed else node.labels,
+            unlimited_axes=tuple(axis for axis, dim in enumerate(variable.dims) if dim and dim in growing),
+        )
+        # Asking for the type that packed values read as is asking to unpack them.
+        unpacks = self.writing.conversion.dtype is not None and node.storage().encoding is not None
+        spec = spec._replace(
+            facts=facts,
+            attrs=attrs,
+            origin=node if like_origin else None,
+            axes=variable.origin_axes if like_origin else spec.axes,
+            verbatim=stored is origin.source and spec.dtype == node.dtype and like_origin and not unpacks,
+            changed_attrs=frozenset(
+                key for key, value in attrs.items() if value is not origin.attrs.get(key)
+            ),
+            is_variable=like_origin and (variable.is_computed or origin.selected.match.kind != "tensor"),
+        )
+        is_in_data_set = any(origin.stored_names) or (not origin.buffer.ndim and references(node))
+        return Planned(spec, stored, variable.label, region_given, variable if is_in_data_set else None)
 
     def _with_storable_layout(self, planned: Planned) -> Planned:
         layout, format_name = planned.spec.facts.layout, self.sink.format
         if self.sink.holds.layouts or not layout:
             return planned
-        missing = []
         if layout.geometry.crops and not planned.region_given:
-            missing.append(("padding or valid region", "--region valid, no-padding or full"))
-        if layout.quantization and not planned.encoding_given:
-            missing.append(("quantization", "--stored for the integers or --dtype float32 for real values"))
-        if missing:
-            parts, remedies = zip(*missing, strict=True)
             raise TensorError(
-                f"{planned.source} has a layout, and {format_name} cannot hold {' or '.join(parts)}",
-                f"Say what to write with {', and '.join(remedies)}; "
+                f"{planned.source} has a layout, and {format_name} cannot hold padding or valid region",
+                "Say what to write with --region valid, no-padding or full; "
                 f"or write {writable_suffixes(lambda holds: holds.layouts)}.",
             )
         if layout.geometry.channels is not None:
@@ -156,15 +249,16 @@ class Destination:
 
     def _as_picture(self, planned: Planned) -> Planned:
         # Imported here to spare every other write its start-up time.
-        from tensorcli.ops.write.picture import Subject, picture_of
+        from tensorcli.ops.write.picture import picture_of
 
-        content, layout = planned.content, planned.spec.facts.layout
+        content, geometry = planned.content, planned.spec.facts.layout.geometry
         if isinstance(content, TensorError):
             raise content
-        layout = Layout(layout.geometry) if planned.encoding_given else layout
         with concerning(planned.source):
-            subject = Subject(content() if callable(content) else content, layout, planned.region_given)
-            picture = picture_of(self.work.engine, subject, self.writing.picture)
+            values = content() if callable(content) else content
+            picture = picture_of(
+                self.work.engine, values, geometry, planned.region_given, self.writing.picture
+            )
         return Planned(self.writing.spec(planned.spec.name, picture, Layout()), picture, planned.source)
 
     def _storable(self, planned: Planned) -> Planned:
@@ -186,7 +280,7 @@ class Destination:
         if planned.spec.dtype is not None and may_be_narrow_float(planned.spec.dtype):
             hint = f"If it holds narrow floats, name their type with --view. {hint}"
         error = TensorError(f"cannot write {planned.source} to {self.sink.format}: {cause}", hint)
-        if not self.writing.skip_unsupported:
+        if not self.writing.options.skip_unsupported:
             raise error
         note(f"skipped: {error.cause}")
         return False
@@ -277,7 +371,7 @@ class Destination:
                 if slot is not None:
                     if isinstance(content, TensorError):
                         raise content
-                    write_content(self.work.engine, content() if callable(content) else content, slot)
+                    write_tensor(self.work.engine, content() if callable(content) else content, slot)
         return [self.address_of(planned.spec.name) for planned in tensors]
 
 

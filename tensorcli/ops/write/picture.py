@@ -2,28 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.backend import HOST, HostArray
 from tensorcli.core.border import ZoneMap
-from tensorcli.core.dtypes import FLOAT64
+from tensorcli.core.disk import format_size
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import Layout
+from tensorcli.core.geometry import Geometry
 from tensorcli.core.notes import note
-from tensorcli.core.picturing import PictureOptions
-from tensorcli.core.regions import Region, Shape, shape_of, split_range, whole
-from tensorcli.core.sizes import format_size
+from tensorcli.core.picturing import HeatOptions, PictureOptions
+from tensorcli.core.regions import Region, shape_of, split_range, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
-from tensorcli.kernels.convert import Dequantize
 from tensorcli.kernels.palettes import palette
 from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
-from tensorcli.ops.execute.passes import Content, Job, Target, mapped
-from tensorcli.ops.execute.staging import readable
+from tensorcli.ops.execute.passes import Computed, Target
 from tensorcli.ops.show.display import Display, SliceAxes
 from tensorcli.ops.show.heatmap import Cell
 from tensorcli.ops.show.sheet import Sheet, paint, shrink_colors
@@ -41,31 +37,6 @@ _MARK_WORDS = {
     Mark.INVALID: "light grey is outside the valid region",
     Mark.PADDING: "dark grey is padding",
 }
-
-
-class Subject(NamedTuple):
-    """What is to be drawn."""
-
-    content: Content
-    # What is still to be applied or marked.
-    layout: Layout
-    # Whether to draw the whole of `content`, and not only its valid region.
-    with_border: bool
-
-    @property
-    def box(self) -> Region:
-        return self.layout.geometry.box("full" if self.with_border else "valid", self.content.shape)
-
-    @property
-    def is_colors(self) -> bool:
-        shape, is_bytes = self.content.shape, self.content.dtype == _UINT8 and not self.layout.quantization
-        return is_bytes and len(shape) == 3 and shape[-1] in (3, 4)
-
-    def values(self, engine: Engine) -> Tensor:
-        content = self.content
-        if affine := self.layout.quantization.affine:
-            content = mapped(content, Dequantize(*affine), FLOAT64)
-        return sliced(readable(engine, content), self.box)
 
 
 def _cell_words(cell: Cell, channels: int) -> str:
@@ -105,43 +76,43 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
     return "; ".join(parts)
 
 
-def _job(shape: Shape, strips: Callable[[], Callable[[slice], HostArray]]) -> Job:
-    """`strips` does the work, and gives a function from some rows to their colours."""
+class _Picture(Computed):
+    """Bytes by row, column and channel: a heat map of the box, or the colours that it is."""
 
-    def fill(target: Target) -> None:
-        colors = strips()
-        target.store(
-            [target.emit(HOST, (rows, *whole(shape[1:])), colors(slice(rows.start, rows.stop)))]
-            for rows in split_range(shape[0], _STRIP_ROWS)
-        )
+    def __init__(
+        self, values: Tensor, geometry: Geometry, box: Region, sheet: Sheet, heat: HeatOptions
+    ) -> None:
+        super().__init__([values], (*sheet.shape, values.shape[-1] if _is_colors(values) else 3), _UINT8)
+        self.geometry, self.box, self.sheet, self.heat = geometry, box, sheet, heat
 
-    return Job(shape, _UINT8, fill)
-
-
-def _own_colors(engine: Engine, subject: Subject, sheet: Sheet) -> Job:
-    def strips() -> Callable[[slice], HostArray]:
-        planes = Display(engine, "", Transposed(subject.values(engine), (2, 0, 1)), "")
-        if words := _cell_words(sheet.cell, 1):
+    def _own_colors(self, engine: Engine) -> Callable[[slice], HostArray]:
+        planes = Display(engine, "", Transposed(sliced(self.base, self.box), (2, 0, 1)), "")
+        if words := _cell_words(self.sheet.cell, 1):
             note(f"a pixel is the mean colour of {words}; --size allows a larger picture")
-        return shrink_colors(planes, sheet.cell).__getitem__
+        return shrink_colors(planes, self.sheet.cell).__getitem__
 
-    return _job((*sheet.shape, subject.content.shape[-1]), strips)
-
-
-def _heat_map(engine: Engine, subject: Subject, sheet: Sheet, options: PictureOptions) -> Job:
-    def strips() -> Callable[[slice], HostArray]:
-        geometry, display = subject.layout.geometry, Display(engine, "", subject.values(engine), "")
-        display.has_channels = geometry.channels is not None
-        if subject.with_border and geometry.crops:
-            display.zones = ZoneMap(subject.content.shape, geometry)
-        entries, scale, survey = paint(display, sheet, options.heat)
+    def _heat_map(self, engine: Engine) -> Callable[[slice], HostArray]:
+        display = Display(engine, "", sliced(self.base, self.box), "")
+        display.has_channels = self.geometry.channels is not None
+        if self.box == whole(self.base.shape) and self.geometry.crops:
+            display.zones = ZoneMap(self.base.shape, self.geometry)
+        entries, scale, survey = paint(display, self.sheet, self.heat)
         if legend := _legend(scale, survey, entries):
             note(legend)
-        if words := _cell_words(sheet.cell, display.axes.lengths.channels):
-            note(f"a pixel is the {'mean' if options.heat.averages else 'most extreme'} of {words}")
+        if words := _cell_words(self.sheet.cell, display.axes.lengths.channels):
+            note(f"a pixel is the {'mean' if self.heat.averages else 'most extreme'} of {words}")
         return lambda rows: palette(scale.diverges)[entries[rows]]
 
-    return _job((*sheet.shape, 3), strips)
+    def fill(self, engine: Engine, target: Target) -> None:
+        colors = self._own_colors(engine) if _is_colors(self.base) else self._heat_map(engine)
+        target.store(
+            [target.emit(HOST, (rows, *whole(self.shape[1:])), colors(slice(rows.start, rows.stop)))]
+            for rows in split_range(self.shape[0], _STRIP_ROWS)
+        )
+
+
+def _is_colors(values: Tensor) -> bool:
+    return values.dtype == _UINT8 and values.ndim == 3 and values.shape[-1] in (3, 4)
 
 
 def _require_room(engine: Engine, sheet: Sheet) -> None:
@@ -155,21 +126,22 @@ def _require_room(engine: Engine, sheet: Sheet) -> None:
         )
 
 
-def picture_of(engine: Engine, subject: Subject, options: PictureOptions) -> Job:
-    """Bytes by row, column and channel. Nothing is read until it runs."""
-    shape = shape_of(subject.box)
+def picture_of(
+    engine: Engine, values: Tensor, geometry: Geometry, with_border: bool, options: PictureOptions
+) -> Tensor:
+    """Of all the values, or only of their valid region."""
+    shape = shape_of(box := geometry.box("full" if with_border else "valid", values.shape))
     if not math.prod(shape):
         raise TensorError(f"the shape {shape} has no values to draw", "Check the index and the layout.")
-    has_channels = subject.is_colors or subject.layout.geometry.channels is not None
+    has_channels = _is_colors(values) or geometry.channels is not None
     sheet = Sheet.plan(SliceAxes(shape, has_channels), options.size)
     _require_room(engine, sheet)
-    if subject.is_colors:
+    if _is_colors(values):
         if options.heat.is_asked:
             note("these bytes are written as colours, with no scale; --dtype int16 makes a heat map of them")
-        return _own_colors(engine, subject, sheet)
-    if len(shape) > 2 and shape[-1] in (3, 4) and shape[-2] > 4 * shape[-1] and not has_channels:
+    elif len(shape) > 2 and shape[-1] in (3, 4) and shape[-2] > 4 * shape[-1] and not has_channels:
         note(
             f"each tile is {shape[-1]} values wide: only uint8 of shape (H, W, 3 or 4) is taken as colours; "
             "copy --transpose can put the channels first"
         )
-    return _heat_map(engine, subject, sheet, options)
+    return _Picture(values, geometry, box, sheet, options.heat)

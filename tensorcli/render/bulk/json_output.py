@@ -52,5 +52,5 @@ def error_part(message: str | None) -> dict[str, Any]:
     return {"error": {"message": message}} if message else {}
 
 
-def write_json(terminal: Terminal, value: Any) -> None:
-    terminal.write(to_json(value) + "\n")
+def write_json(terminal: Terminal, value: Mapping[str, Any]) -> None:
+    terminal.write(to_json({**value, "notes": list(terminal.notes)}) + "\n")

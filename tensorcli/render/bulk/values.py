@@ -16,6 +16,7 @@ from tensorcli.ops.show.display import Display
 from tensorcli.render.bulk.digits import FILLER, BlockFormat
 from tensorcli.render.bulk.json_output import to_json
 from tensorcli.render.options import PrintOptions
+from tensorcli.render.terminal import Terminal
 from tensorcli.render.words import Speller, hex_words, number_words, significant_digits, speller
 
 # So many values are spelt at a time: their text stays in the processor's cache.
@@ -175,34 +176,30 @@ def _json_values(display: Display, bits: bool) -> Iterator[str]:
         yield join_words(words, start, separators)
 
 
-def json_object(display: Display, bits: bool, name: str | None = None) -> Iterator[str]:
+def json_members(display: Display, bits: bool, name: str | None = None) -> Iterator[str]:
     dtype = display.values.dtype
     head: dict[str, Any] = {} if name is None else {"name": name, "address": display.origin}
     head |= {
         "shape": display.values.shape,
         "dtype": dtype_name(dtype) if is_number(dtype) else display.type_name,
     }
-    yield f'{to_json(head)[:-1]}, "values": '
+    yield f'{to_json(head)[1:-1]}, "values": '
     with concerning(display.origin):
         yield from _json_values(display, bits)
         if display.places is not None:
             yield ', "coordinates": '
             yield from _json_values(display.places, False)
-    yield "}"
 
 
-def complete_line(texts: Iterable[str], folder: str | None) -> Iterator[bytes]:
+def complete_object(terminal: Terminal, members: Iterable[str], folder: str | None) -> Iterator[bytes]:
     """Nothing goes out until all is read, so that a failure can still be reported as one JSON object."""
     import tempfile
 
     with tempfile.SpooledTemporaryFile(_JSON_IN_MEMORY, dir=folder) as spool:
-        for text in texts:
+        spool.write(b"{")
+        for text in members:
             spool.write(text.encode())
-        spool.write(b"\n")
+        spool.write(f', "notes": {to_json(list(terminal.notes))}}}\n'.encode())
         spool.seek(0)
         while data := spool.read(1 << 20):
             yield data
-
-
-def json_chunks(display: Display, options: PrintOptions) -> Iterator[str | bytes]:
-    return complete_line(json_object(display, options.hex), display.engine.resources.scratch.parent)

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from tensorcli.core.dtypes import is_float
 from tensorcli.ops.show.display import Display
-from tensorcli.render.reports.lines import Line, flow, styled, wrap
+from tensorcli.render.reports.lines import ACCENT, FAINT, STRONG, Line, flow, styled, wrap
 from tensorcli.render.reports.phrases import cut, layout_phrases, named_shape
-from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
 from tensorcli.render.words import escape
 
 _LONGEST_LABEL = 26
@@ -21,8 +19,8 @@ _REGIONS = {
 def _what_is_shown(display: Display) -> str:
     layout = display.layout
     parts = [_REGIONS[display.region]] if layout.geometry.crops else []
-    if layout.quantization:
-        parts.append("real values" if is_float(display.values.dtype) else "stored integers")
+    if layout.quantization or display.is_packed:
+        parts.append("stored integers" if display.is_stored else "real values")
     return f"showing {', '.join(parts)}" if parts else ""
 
 

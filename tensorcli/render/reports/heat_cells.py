@@ -1,6 +1,5 @@
 """The cells of a heat map as characters, and their legend: half blocks in colour, or shades without."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
@@ -14,9 +13,8 @@ from tensorcli.core.backend import HostArray
 from tensorcli.kernels import palettes
 from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
 from tensorcli.kernels.palettes import BLANK, LEVELS
-from tensorcli.kernels.pooling import NONFINITE, Mark, Pooled, Survey
-from tensorcli.render.reports.lines import Line, Report, flow, styled
-from tensorcli.render.reports.styles import FAINT
+from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
+from tensorcli.render.reports.lines import FAINT, Line, flow, styled
 from tensorcli.render.words import word
 
 _SHADES = "·░▒▓█"
@@ -134,15 +132,3 @@ class Painter:
         if Mark.POSINF in survey.marks and Mark.NEGINF in survey.marks:
             parts.append(self.swatch(palettes.BOTH_INFINITIES) + styled(" both"))
         return flow(parts, width, "   ")
-
-
-class HeatPanel(Report):
-    """The first panel of cells that are pooled already, and the legend below it."""
-
-    def __init__(self, pooled: Pooled, scale: ColorScale, cell_width: int = 1) -> None:
-        self.pooled, self.scale, self.cell_width = pooled, scale, cell_width
-
-    def lines(self, console: Console, width: int) -> Iterator[Line]:
-        painter = Painter(console, self.scale, self.cell_width)
-        yield from painter.lines(self.scale.colors(self.pooled)[0])
-        yield from painter.legend(self.pooled.survey, width)

@@ -7,14 +7,19 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 
+from tensorcli.core.disk import format_size
 from tensorcli.core.layout import Layout
-from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import GroupInfo, Inspection, LinkInfo, Stats, TensorInfo, pooled
 from tensorcli.ops.reports.outline import Totals
 from tensorcli.render.options import ListingOptions
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import (
+    ACCENT,
+    BAD,
+    FAINT,
     GAP,
+    GROUP,
+    STRONG,
     Line,
     Report,
     flow,
@@ -26,7 +31,6 @@ from tensorcli.render.reports.lines import (
     width_of,
     wrap,
 )
-from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
 from tensorcli.render.reports.tree import LONG_ROWS, Fold, Tree, TreeRow
 from tensorcli.render.words import counted, escape
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.axes import AxisNames
+from tensorcli.core.disk import format_size
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.regions import Shape
-from tensorcli.core.sizes import format_size
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
-from tensorcli.render.reports.lines import Line, spaces, styled, wrap
-from tensorcli.render.reports.styles import BAD, FAINT
+from tensorcli.render.reports.lines import BAD, FAINT, Line, spaces, styled, wrap
 from tensorcli.render.words import counted, escape, index_text, word
 
 MOMENTS = ("min", "max", "mean", "std")
@@ -81,7 +80,12 @@ def figure(value: int | float | None, digits: int) -> str:
 
 
 def nonfinite_text(stats: Stats) -> Line:
-    counts = ((stats.nan, "NaN"), (stats.posinf, "+Inf"), (stats.neginf, "-Inf"))
+    counts = (
+        (stats.nan - stats.missing, "NaN"),
+        (stats.missing, "missing"),
+        (stats.posinf, "+Inf"),
+        (stats.neginf, "-Inf"),
+    )
     text = ", ".join(f"{count:,} {kind}" for count, kind in counts if count)
     first = stats.first_nonfinite
     return styled(text if first is None else f"{text}; first at {index_text(first)}", BAD)

@@ -10,7 +10,7 @@ from h5py import h5d, h5g, h5l, h5o, h5p
 from tensorcli.core import interrupts
 from tensorcli.core.address import join_name, natural_key
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode
+from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart
 from tensorcli.formats.hdf5.library import (
     DAMAGE_HINT,
@@ -175,4 +175,10 @@ class Hdf5File(FileContainer):
         self.file.close()
 
 
-open_container = Hdf5File
+def open_container(source: ByteSource, context: ReadContext) -> Container:
+    stored = Hdf5File(source, context)
+    if not stored.file.is_matlab:
+        return stored
+    from tensorcli.formats.hdf5.read.matlab_file import MatlabFile
+
+    return MatlabFile(stored)

@@ -1,7 +1,6 @@
 """The objects of an HDF5 file. Each is described once, while it is open, and keeps no identifier."""
 
 import math
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -10,15 +9,13 @@ from typing import Literal
 import numpy as np
 from h5py import h5d
 
-from tensorcli.core.address import normal_name
 from tensorcli.core.axes import AxisNames, Dimension, as_text
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.facts import NETCDF_FILLS, PACKING_ATTRS, Packing
+from tensorcli.core.facts import MARK_ATTRS, NETCDF_FILLS
 from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
-from tensorcli.core.notes import note
 from tensorcli.core.regions import MAX_AXES, Shape, check_rank, whole
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.hdf5 import matlab
@@ -118,14 +115,6 @@ class ExternalLink(LinkNode):
         with suppress(TensorError):
             return self.home.neighbour(self.file_name, LINK_FOLDERS)
         return None
-
-    def leads_where(self, other: Node) -> bool:
-        if not isinstance(other, ExternalLink) or normal_name(other.path) != normal_name(self.path):
-            return False
-        first, second = self.target_file(), other.target_file()
-        if not (first and second and first.is_local and second.is_local):
-            return False
-        return os.path.samefile(first.path, second.path)
 
 
 class Hdf5Tensor(Hdf5Object, TensorNode):
@@ -266,11 +255,9 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
     def attached_coordinates(self) -> dict[str, list[str]]:
         return {} if self.is_elsewhere else {axis.name: axis.scales for axis in self._axes if axis.name}
 
-    def packing(self) -> Packing:
-        # Bytes are too few to spare one, unless the file says that it fills them.
-        is_wide = self.dtype is not None and self.dtype.itemsize > 1
-        has_default_fill = self._is_netcdf_variable and (is_wide or self.has_fill_value)
-        return Packing.from_attrs(self.some_attrs(PACKING_ATTRS), has_default_fill=has_default_fill)
+    @property
+    def has_default_fill(self) -> bool:
+        return self._is_netcdf_variable
 
     def layout(self) -> Layout:
         if LAYOUT_KEY not in self.attribute_names:
@@ -286,14 +273,12 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
 
     def _unwritten_value(self, dtype: DType) -> HostArray:
         if dtype.hasobject:
-            return np.array(as_text(self.packing().fill_value) or "", dtype)
+            return np.array(as_text(self.some_attrs(frozenset(MARK_ATTRS)).get("_FillValue")) or "", dtype)
         if not self.has_fill_value and dtype.name in NETCDF_FILLS:
             return np.array(NETCDF_FILLS[dtype.name], dtype)
         return fill_value(self.item(), self.element)
 
     def _open_stored(self) -> Source:
-        if matlab.CLASS in self.attribute_names and len(self.shape or ()) > 1 and self.file.is_matlab:
-            matlab.note_reversed_axes()
         if self.is_matlab_empty:
             return InMemory(np.empty(self.shape or (), self.dtype))
         if self.dtype is None:
@@ -322,8 +307,11 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             raise TensorError(
                 "its virtual sources changed while they were being read", "Run the command again."
             )
-        if lagging := self._mappings.lagging:
-            note(f"{label} has fill values where {lagging[0]} ends before its other sources do")
+        if (lagging := self._mappings.lagging) and not self.file.options.while_written:
+            raise TensorError(
+                f"its source {lagging[0]} ends before the others do",
+                "Add --no-lock to read fill values in the rest of its place.",
+            )
         return VirtualSource(label, self._mappings, self.element, fill_value(self.item(), self.element))
 
     def _open_raw(self, place: Place) -> Source:

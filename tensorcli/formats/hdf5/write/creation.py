@@ -5,7 +5,7 @@ from h5py import h5d, h5p, h5s, h5t, h5z
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType
-from tensorcli.core.facts import NETCDF_FILLS
+from tensorcli.core.facts import NETCDF_FILLS, fill_as
 from tensorcli.core.regions import Shape
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.hdf5.library import Id
@@ -64,7 +64,7 @@ def _netcdf_fill(spec: TensorSpec, plan: Plan, dtype: DType) -> HostArray | None
     """Records that are added to the file later, and not written, must read as missing."""
     if not spec.is_variable or dtype.name not in NETCDF_FILLS or (plan.keeps_type and spec.facts.labels):
         return None
-    fill = spec.facts.packing.fill_as(dtype)
+    fill = fill_as(spec.attrs, dtype)
     if fill is None and dtype.itemsize > 1 and (spec.facts.unlimited_axes or not spec.verbatim):
         return np.array(NETCDF_FILLS[dtype.name], dtype)
     return fill

@@ -32,7 +32,9 @@ class MetadataCopier:
         self.names: dict[Identity, str] = {}
         self.reshaped: set[Identity] = set()
         self._postponed: list[Callable[[Relink], None]] = []
+        # The targets of references that become null: in attributes, and in values.
         self._dropped: dict[str, None] = {}
+        self.dropped_values: dict[str, None] = {}
         self._unreadable: dict[str, None] = {}
         self._as_text: dict[str, None] = {}
 
@@ -96,7 +98,7 @@ class MetadataCopier:
             self.postpone(partial(self._write_later, name, key, values, stored))
 
     def _write_later(self, name: str, key: str, values: HostArray, stored: Id, relink: Relink) -> None:
-        write_array(self._open(name), key, values, stored, relink)
+        write_array(self._open(name), key, values, stored, partial(self._relink, self._dropped))
 
     def _new_name(self, reference: StoredReference) -> str | None:
         if reference.identity in self.names:
@@ -107,11 +109,11 @@ class MetadataCopier:
         is_here = home == self._own_path and self.draft.handle.links.exists(to_path(name))
         return name if is_here and address_of(self._open(name)) == address else None
 
-    def _relink(self, reference: Reference) -> Any:
+    def _relink(self, dropped: dict[str, None], reference: Reference) -> Any:
         if reference.target is None:
             return None
         if not isinstance(reference, StoredReference) or (name := self._new_name(reference)) is None:
-            self._dropped[f"/{reference.target}"] = None
+            dropped[f"/{reference.target}"] = None
             return None
         if reference.space is None:
             return h5r.create(self.draft.handle, to_path(name), h5r.OBJECT)
@@ -122,7 +124,7 @@ class MetadataCopier:
         # A step may add others.
         for step in self._postponed:
             with self.draft.writing():
-                step(self._relink)
+                step(partial(self._relink, self.dropped_values))
         for names, text in (
             (self._dropped, "references to objects that are not copied whole are dropped, and now null"),
             (self._unreadable, "these attributes cannot be carried over, so they are left out"),

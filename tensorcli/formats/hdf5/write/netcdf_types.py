@@ -8,13 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import dtype_name, is_float, is_number, native
-from tensorcli.core.facts import NETCDF_FILLS
+from tensorcli.core.facts import NETCDF_FILLS, fill_as
 from tensorcli.core.nodes import Reference, Unreadable
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Region
-from tensorcli.core.sink import Encoder, GroupSpec, Slot, TensorSpec
+from tensorcli.core.sink import ConvertingSlot, Encoder, GroupSpec, Slot, TensorSpec
 from tensorcli.formats.hdf5.read.nodes import Hdf5Object
 from tensorcli.formats.hdf5.write.metadata import note_names
 from tensorcli.formats.hdf5.write.plan import hdf5_origin
@@ -68,23 +67,14 @@ def _as_bytes(encoder: Encoder, region: Region, block: HostArray) -> Any:
     return encoder(region, block.astype(np.int8))
 
 
-class _ConvertingSlot(Slot):
-    def __init__(self, inner: Slot, grain: Grain, encoder: Encoder) -> None:
-        super().__init__(grain, encoder)
-        self._inner, self.any_region = inner, inner.any_region
-
-    def store(self, payload: Any) -> None:
-        self._inner.store(payload)
-
-
 def slot_for(given: TensorSpec, stored: TensorSpec, slot: Slot) -> Slot:
     """One that takes the values in the type that they had before `in_netcdf_type`."""
     if given.dtype is None or given.shape is None or stored.dtype == given.dtype:
         return slot
     if given.dtype.kind == "b":
-        return _ConvertingSlot(slot, slot.grain, partial(_as_bytes, slot.encoder))
+        return ConvertingSlot(slot, slot.grain, partial(_as_bytes, slot.encoder))
     grain = slot.grain.pick(range(len(given.shape)))
-    return _ConvertingSlot(slot, grain, partial(_as_characters, slot.encoder, given.dtype.itemsize))
+    return ConvertingSlot(slot, grain, partial(_as_characters, slot.encoder, given.dtype.itemsize))
 
 
 def _plain(value: Any) -> Any:
@@ -117,7 +107,7 @@ def _fill_attribute(spec: TensorSpec) -> Any:
     assert spec.dtype is not None
     if not is_number(spec.dtype):
         return spec.attrs["_FillValue"]
-    fill = spec.facts.packing.fill_as(native(spec.dtype))
+    fill = fill_as(spec.attrs, native(spec.dtype))
     if fill is None:
         note(f"the _FillValue of {spec.name} is no {dtype_name(spec.dtype)}, and is left out")
     return None if fill is None else fill.reshape(1)

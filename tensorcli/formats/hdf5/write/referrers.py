@@ -15,12 +15,11 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Reference
 from tensorcli.core.regions import Region
 from tensorcli.formats.hdf5.library import LIBRARY_ERRORS, Id, address_of, to_bytes, to_path
-from tensorcli.formats.hdf5.read.attributes import read_array
+from tensorcli.formats.hdf5.read.attributes import names_by_address, read_array
 from tensorcli.formats.hdf5.read.container import Hdf5File
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import Found, Location
 from tensorcli.formats.hdf5.read.nodes import Hdf5Object, Hdf5Tensor
-from tensorcli.formats.hdf5.read.references import names_by_address
 from tensorcli.formats.hdf5.transfer import write_region
 from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.objects import StoredReference, to_library

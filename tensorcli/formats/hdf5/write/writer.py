@@ -4,10 +4,12 @@ import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import islice
+from typing import TypeVar
 
 from h5py import h5g, h5l, h5o, h5p, h5t
 
-from tensorcli.core.address import join_name, missing_groups
+from tensorcli.core.address import ancestors, join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
@@ -19,6 +21,7 @@ from tensorcli.formats.hdf5 import matlab
 from tensorcli.formats.hdf5.library import Id, failing_as, to_bytes, to_path
 from tensorcli.formats.hdf5.read.container import Hdf5File
 from tensorcli.formats.hdf5.read.input_file import InputFile
+from tensorcli.formats.hdf5.read.matlab_file import MatlabArray
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.formats.hdf5.types.elements import describe, stored_type
 from tensorcli.formats.hdf5.write import matlab_variables
@@ -36,6 +39,8 @@ from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
 from tensorcli.formats.roles import refuse_foreign_codes
 from tensorcli.formats.table import NETCDF
 from tensorcli.storage.transaction import Transaction
+
+AnySpec = TypeVar("AnySpec", TensorSpec, Spec)
 
 
 def _refuse_elsewhere(node: Hdf5Object) -> None:
@@ -72,7 +77,9 @@ class Writer(FileSink):
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
     ) -> None:
         super().__init__(title, holds, transaction, existing)
-        self._is_open = self._is_modifying = self._is_matlab = False
+        self._stored = existing and existing.as_stored()
+        self._is_open = self._is_modifying = False
+        self._is_matlab = self._stored is not existing
         self.is_data_set = self.path.lower().endswith(NETCDF.suffixes)
         self._dimensions: Dimensions | None = None
         self._plans: dict[str, Plan] = {}
@@ -100,6 +107,12 @@ class Writer(FileSink):
     def refusal(self, spec: TensorSpec) -> str | None:
         if not spec.name or "\0" in spec.name:
             return f"HDF5 cannot name a tensor {spec.name!r}"
+        if self._is_matlab and self._stored is not None:
+            if any(isinstance(self._stored.find(each), TensorNode) for each in ancestors(spec.name)):
+                return "a cell array cannot be changed"
+            if spec.facts.layout:
+                return "MATLAB would not know its layout; add --decode or --region"
+            spec = matlab_variables.turned(spec)
         origin = hdf5_origin(spec)
         if self.options.is_removing and origin is not None and origin.lies_outside:
             return f"it has {origin.placement} storage, and its data would be copied into the file"
@@ -141,7 +154,7 @@ class Writer(FileSink):
         return file_name
 
     def _open(self, size: int, specs: Sequence[Spec] = ()) -> None:
-        existing = self.existing if isinstance(self.existing, Hdf5File) else None
+        existing = self._stored if isinstance(self._stored, Hdf5File) else None
         path = self.transaction.fresh(size) if existing is None else self.transaction.clone(size)
         self._draft, self._is_open = Draft(path, self.path), True
         self._metadata = MetadataCopier(self._draft, None if existing is None else existing.file.path)
@@ -149,14 +162,18 @@ class Writer(FileSink):
             self._draft.create(user_block := b"" if self.is_data_set else _user_block(specs))
             self._is_matlab = user_block.startswith(matlab.SIGNATURE)
         else:
-            self._is_matlab = existing.file.is_matlab
             self._draft.open(in_place=self.transaction.in_place)
+
+    def _turned(self, spec: AnySpec) -> AnySpec:
+        if isinstance(spec, TensorSpec) and self._stored is not self.existing:
+            return matlab_variables.turned(spec)
+        return spec
 
     def begin(self, specs: Sequence[Spec]) -> None:
         self._dimensions = Dimensions(
-            specs, self.existing, is_netcdf=self.is_data_set and not self.options.is_removing
+            specs, self._stored, is_netcdf=self.is_data_set and not self.options.is_removing
         )
-        specs = [self._dimensions.suited(spec) for spec in specs]
+        specs = [self._turned(self._dimensions.suited(spec)) for spec in specs]
         tensors = tensor_specs(specs)
         for spec in tensors:
             with failing_as(f"{spec.name}: its storage cannot be read"):
@@ -165,10 +182,10 @@ class Writer(FileSink):
             note(remark)
         self._scales = Scales(tensors, is_new_file=self.existing is None)
         wanted = self._find_groups(specs)
-        if isinstance(self.existing, Hdf5File):
-            refuse_foreign_codes(self.existing, tensors)
+        if isinstance(self._stored, Hdf5File):
+            refuse_foreign_codes(self._stored, tensors)
             with failing_as(f"{self.path}: its references cannot be read"):
-                self._referrers = Referrers(self.existing, self._plans)
+                self._referrers = Referrers(self._stored, self._plans)
         self._open(sum(plan.size for plan in self._plans.values()), specs)
         if self.existing is not None:
             for name in dict.fromkeys([*wanted, *(spec.name for spec in specs)]):
@@ -191,11 +208,9 @@ class Writer(FileSink):
         wanted: dict[str, None] = {}
         for spec in specs:
             wanted.update(dict.fromkeys(missing_groups(_group_of(spec), wanted)))
-        for name in wanted if self.existing is not None else ():
-            assert self.existing is not None
-            if name.rpartition("/")[0] in self._groups and isinstance(
-                node := self.existing.find(name), Hdf5Group
-            ):
+        for name in wanted:
+            node = self._stored and name.rpartition("/")[0] in self._groups and self._stored.find(name)
+            if isinstance(node, Hdf5Group):
                 _refuse_elsewhere(node)
                 self._groups.add(name)
         return list(wanted)
@@ -245,7 +260,12 @@ class Writer(FileSink):
                 self._metadata.postpone(lambda relink: self._link(spec, is_last_chance=True))
         else:
             why = "its target is not copied" if origin.kind == "hard" else "only its own program can make it"
-            note(f"the {origin.kind} link {origin.address} is left out: {why}")
+            self._lose(f"the {origin.kind} link {origin.address} cannot be kept: {why}")
+
+    def _lose(self, what: str) -> None:
+        if not (self.options.skip_unsupported or self.options.is_removing):
+            raise TensorError(what, "Add --skip-unsupported to go on without.")
+        note(what)
 
     def _advance(self, until: str | None) -> None:
         """Make the groups and links that come before the tensor of this name."""
@@ -294,7 +314,8 @@ class Writer(FileSink):
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
         assert self._dimensions is not None
-        given, spec = spec, self._dimensions.suited(spec)
+        given, suited = spec, self._dimensions.suited(spec)
+        spec = self._turned(suited)
         self._advance(spec.name)
         plan, origin = self._plans[spec.name], hdf5_origin(spec)
         with self._draft.writing(spec.name):
@@ -307,14 +328,17 @@ class Writer(FileSink):
             self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
             _write_layout(dataset, spec.facts.layout)
             matlab_variables.describe_tensor(dataset, spec, as_is=plan.as_is, in_matlab_file=self._is_matlab)
-        yield slot and slot_for(given, spec, slot)
+        if slot and spec is not suited and spec.dtype is not None:
+            slot = matlab_variables.turning(slot, len(suited.shape or ()), spec.dtype)
+        yield slot and slot_for(given, suited, slot)
         with self._draft.writing(spec.name):
             dataset.close()
 
     @contextmanager
     def modify(self, node: TensorNode, layout: Layout | None) -> Iterator[Slot]:
         node.open()
-        assert isinstance(node, Hdf5Tensor)
+        shown, node = node, node.stored if isinstance(node, MatlabArray) else node
+        assert isinstance(node, Hdf5Tensor) and node.dtype is not None
         _refuse_elsewhere(node)
         hint = "Copy it to a new name first, and write into that."
         if node.lies_outside:
@@ -338,15 +362,17 @@ class Writer(FileSink):
                 slot = DatasetSlot(
                     self._draft, node.stored_name, dataset, postpone, is_new=False, is_sparse=False
                 )
-        yield slot
+        yield slot if shown is node else matlab_variables.turning(slot, len(shown.shape or ()), node.dtype)
         with self._draft.writing(node.name), closing(dataset):
-            if layout is not None:
+            if layout is not None and shown is node:
                 _write_layout(dataset, layout)
 
     def commit(self) -> None:
         if self._is_open:
             self._advance(None)
             self._metadata.finish()
+            for target in islice(self._metadata.dropped_values, 1):
+                self._lose(f"references to objects that are not copied whole, such as {target}, become null")
             if self._referrers is not None:
                 self._referrers.mend(self._draft)
             for replacement in self._replacements:

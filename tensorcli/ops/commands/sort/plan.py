@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-from tensorcli.core.axes import Axis, axis_number
+from tensorcli.core.axes import Axis, axis_number, named_at
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import LARGE_BLOCK, Grain, Grid, plan_transfer, suits
-from tensorcli.core.dtypes import INT64, DType
+from tensorcli.core.dtypes import INT64
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.layout import Layout
 from tensorcli.core.regions import split_range, whole, with_axis
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
@@ -18,11 +16,19 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.ordering import Carried, Order, Positions, Records, Values, order_of
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.commands.sort.long_sort import sort_line
-from tensorcli.ops.delivery import Meaning, Result, named_at
-from tensorcli.ops.execute.coordinates import as_coordinates
-from tensorcli.ops.execute.passes import Content, Emitter, Job, Target, batch_size, block_elements, read_pass
-from tensorcli.ops.execute.staging import deferred, flattened, in_c_order, line_of, staged
-from tensorcli.ops.select.inputs import Input
+from tensorcli.ops.execute.passes import (
+    Computed,
+    Emitter,
+    Target,
+    Unravelled,
+    batch_size,
+    block_elements,
+    emit_tensor,
+    read_pass,
+)
+from tensorcli.ops.execute.staging import flattened, in_c_order, line_of, staged
+from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.variable import Variable
 
 
 class SortOptions(NamedTuple):
@@ -85,68 +91,64 @@ def _fill(
     target.store(engine.map(lines.sort, split_range(len(grid), batch), sweep))
 
 
-def _result_dtype(records: Records, tensors: Sequence[Tensor]) -> DType:
-    return INT64 if isinstance(records, Positions) else tensors[-1].dtype
+class _Sorted(Computed):
+    """The first of its bases has the keys, and the last the values."""
+
+    def __init__(
+        self, tensors: Sequence[Tensor], order: Order, options: SortOptions, along: int | None
+    ) -> None:
+        self.lines, self.axis = shape, axis = line_of(tensors[0].shape, along)
+        self.order, self.options = order, options
+        kept = shape[axis] if options.top is None else min(options.top, shape[axis])
+        super().__init__(
+            tensors,
+            (*shape[:axis], kept, *shape[axis + 1 :]),
+            INT64 if options.indices else tensors[-1].dtype,
+        )
+        self.has_missing = tensors[-1].has_missing and not options.indices
+
+    def fill(self, engine: Engine, target: Target) -> None:
+        tensors, axis, last = (
+            [flattened(engine, each, self.lines) for each in self.bases],
+            self.axis,
+            self.ndim - 1,
+        )
+        if axis != last and _grid_of_lines(engine, tensors, axis) is None:
+            # Lines that run across the storage are sorted along the last axis of a transposed copy.
+            swap = [{axis: last, last: axis}.get(at, at) for at in range(self.ndim)]
+            turned = _Sorted([Transposed(tensor, swap) for tensor in tensors], self.order, self.options, last)
+            emit_tensor(engine, Transposed(staged(engine, turned), swap), target)
+            return
+        records: Records = Values(self.order) if len(tensors) == 1 else Carried(self.order, tensors[-1].dtype)
+        records = Positions(self.order, self.lines[axis]) if self.options.indices else records
+        _fill(engine, tensors, records, axis, self.shape[axis], target)
 
 
-def _sorted(engine: Engine, tensors: Sequence[Tensor], records: Records, axis: int, kept: int) -> Content:
-    first, last = tensors[0], tensors[0].ndim - 1
-    if axis != last and _grid_of_lines(engine, tensors, axis) is None:
-        # Lines that run across the storage are sorted along the last axis of a transposed copy.
-        swap = [{axis: last, last: axis}.get(at, at) for at in range(first.ndim)]
-        turned = _sorted(engine, [Transposed(tensor, swap) for tensor in tensors], records, last, kept)
-        return Transposed(staged(engine, turned), swap)
-    shape = (*first.shape[:axis], kept, *first.shape[axis + 1 :])
-    return Job(shape, _result_dtype(records, tensors), partial(_fill, engine, tensors, records, axis, kept))
-
-
-def _planned(
-    engine: Engine, tensors: Sequence[Tensor], order: Order, options: SortOptions, along: int | None
-) -> Job:
-    """The first tensor has the keys, and the last the values. Nothing is read until the job runs."""
-    shape, axis = line_of(tensors[0].shape, along)
-    records: Records = Values(order) if len(tensors) == 1 else Carried(order, tensors[-1].dtype)
-    if options.indices:
-        records = Positions(order, shape[axis])
-    kept = shape[axis] if options.top is None else min(options.top, shape[axis])
-    result_shape = (*shape[:axis], kept, *shape[axis + 1 :])
-
-    def plan() -> Content:
-        return _sorted(engine, [flattened(engine, each, shape) for each in tensors], records, axis, kept)
-
-    return deferred(engine, result_shape, _result_dtype(records, tensors), plan)
-
-
-def sort(engine: Engine, options: SortOptions, inputs: Sequence[Input]) -> Result:
-    """A second input holds the keys. Scales are positive, so stored integers have their real order."""
+def sort(options: SortOptions, inputs: Sequence[Variable]) -> Variable:
+    """A second input holds the keys. Quantized values are sorted as their codes, which they keep."""
     if options.coordinates and options.axis is not None:
         raise TensorError(
             "--coordinates needs --flat", "Add --flat; along one axis, --indices gives the indexes already."
         )
-    source, by = inputs[0], inputs[-1]
-    values, names = source.stored(), source.axis_names
-    along = None if options.axis is None else axis_number(options.axis, names)
-    with concerning(by.address):
-        keys = by.stored()
-        order = order_of(keys.dtype, "sort", options.descending)
-    if keys.shape != values.shape:
+    inputs = [each if each.encoding.keeps_order else each.decoded() for each in inputs]
+    source, by, dims = inputs[0], inputs[-1], inputs[0].dims
+    along = None if options.axis is None else axis_number(options.axis, dims)
+    with concerning(by.label):
+        order = order_of(by.stored.dtype, "sort", options.descending)
+    if by.shape != source.shape:
         raise TensorError(
-            f"{source.address} has the shape {values.shape}, and the keys {by.address} have {keys.shape}",
+            f"{source.label} has the shape {source.shape}, and the keys {by.label} have {by.shape}",
             "--by needs a tensor of the same shape.",
         )
-    unaligned = [keys] if options.indices or by is source else [keys, values]
-    if len(unaligned) == 2 and values.dtype.hasobject:
+    if by is not source and source.stored.dtype.hasobject and not options.indices:
         raise TensorError("variable-length values cannot be sorted", "Get their order with --indices.")
-
-    def planned(tensors: Sequence[Tensor], *, indices: bool) -> Job:
-        return _planned(engine, tensors, order, options._replace(indices=indices), along)
-
-    places = as_coordinates(planned([keys], indices=True), keys.shape) if options.coordinates else None
+    positions = _Sorted([by.stored], order, options._replace(indices=True), along)
+    places = Unravelled(positions, by.shape) if options.coordinates else None
+    kept, moved = ((), range(len(dims))) if along is None or not dims else (dims, [along])
     if options.indices:
-        result = Result(places or planned([keys], indices=True), f"order of {source.address}")
-    else:
-        layout, title = Layout(quantization=source.layout.quantization), f"sorted {source.address}"
-        result = Result(planned(unaligned, indices=False), title, layout, places, meaning=Meaning.VALUES)
-    if along is None or not names:
-        return result._replace(altered=named_at(names, range(len(names))))
-    return result._replace(names=names, altered=named_at(names, [along]))
+        return source.derived(
+            places or positions, f"order of {source.label}", kept, along=named_at(dims, moved)
+        )
+    values = _Sorted([by.stored] if by is source else [by.stored, source.stored], order, options, along)
+    result = source.derived(values, f"sorted {source.label}", kept, Kinship.VALUES, named_at(dims, moved))
+    return result.replace(encoding=source.encoding, places=places)

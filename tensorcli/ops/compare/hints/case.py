@@ -22,7 +22,7 @@ from tensorcli.kernels.figures import careful_sums
 from tensorcli.kernels.primitives import difference
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Hint
-from tensorcli.ops.show.spots import read_windows
+from tensorcli.ops.show.windows import read_windows
 
 # A coincidence must be rarer than one in two to this power.
 EVIDENCE_BITS = 20

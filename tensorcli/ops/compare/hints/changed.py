@@ -53,20 +53,14 @@ def _loosened(tolerance: Tolerance, rtol: float, atol: float) -> Tolerance:
 
 
 def byte_swapped_hints(case: Case) -> Iterator[Hint]:
-    (actual, expected), source = case.sample, case.pair.actual.source
-    if (
-        actual.itemsize == 1
-        or source.encoding
-        or source.decoded
-        or source.is_scaled
-        or is_long_double(actual.dtype)
-    ):
+    (actual, expected), source = case.sample, case.pair.actual.origin
+    if actual.itemsize == 1 or actual.dtype != source.buffer.dtype or is_long_double(actual.dtype):
         return
     swapped = actual.byteswap() if is_complex(actual.dtype) else actual.view(f"u{actual.itemsize}").byteswap()
     if not case.explains(swapped.view(actual.dtype), expected, case.sample, 0):
         return
     command, stored = None, source.node.dtype
-    if stored is not None and source.is_as_stored and not is_extension_float(actual.dtype):
+    if stored is not None and source.buffer is source.source and not is_extension_float(actual.dtype):
         is_raw = "--raw-dtype" in source.node.container.needed_flags
         if is_raw or stored.isnative:
             other = dtype_text(stored.newbyteorder())
@@ -256,10 +250,10 @@ def rounding_hints(case: Case) -> Iterator[Hint]:
 
 
 def wrapped_hints(case: Case) -> Iterator[Hint]:
-    source = case.pair.actual.source
+    source = case.pair.actual.origin
     if not is_integer(source.buffer.dtype) or (codes := _failing_codes(case)) is None:
         return
-    zero = source.encoding[1] if source.encoding and case.pair.step else 0
+    zero = (source.layout.quantization.zero_point or 0) if case.pair.step else 0
     low, high = (limit - zero for limit in integer_range(source.buffer.dtype))
     actual, expected = codes
     if not ((expected == low) | (expected == high)).all():

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorcli.core.address import STDIO
 from tensorcli.kernels.closeness import Tolerance
-from tensorcli.ops.compare.pairs import Lining, Pair
+from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.show.suggestions import (
     address_of_part,
     can_be_named,
@@ -14,6 +14,7 @@ from tensorcli.ops.show.suggestions import (
     own_options,
     shared_flags,
 )
+from tensorcli.ops.variables.rearranging import Rearranging
 
 
 def _tolerance_flags(tolerance: Tolerance) -> list[str]:
@@ -44,30 +45,33 @@ def diff_command(
     pair: Pair,
     *,
     tolerance: Tolerance | None = None,
-    linings: tuple[Lining, Lining] | None = None,
+    moves: tuple[Rearranging, Rearranging] | None = None,
     parts: Sequence[Sequence[slice] | None] = (None, None),
     options: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
     transform: Sequence[str] = (),
 ) -> str | None:
     """None where no command line can say it.
 
-    Each side may get other `linings`, be cut to `parts`, or be described by further `options`.
+    Each side may get other `moves`, be cut to `parts`, or be described by further `options`.
     `transform` has the options of that command, which EXPECTED is then piped through.
     """
-    sources, addresses = [side.source for side in pair.sides], []
+    sources, addresses = [side.origin for side in pair.sides], []
+    # Parts and moves are of the values as they are compared, which the names of axes may have moved.
+    is_by_position = pair.options.by_position or bool(moves or any(parts) or transform)
     for side, part in zip(pair.sides, parts, strict=True):
-        if not can_be_named(side.source) or (part and side.lining.is_asked):
+        if not can_be_named(side.origin) or (part and side.unmove) or (is_by_position and pair.is_realigned):
             return None
-        addresses.append(address_of_part(side.source, part) if part else side.source.address)
+        addresses.append(address_of_part(side.origin, part) if part else side.origin.address)
     described, start = list(map(own_options, sources)), ""
     if transform:
         words = [addresses[1], *describing_flags(sources[1]), *transform, "-o", STDIO]
         start, addresses[1], described[1] = f"tensorcli transform {shlex.join(words)} | ", STDIO, {}
     words = [*addresses, *_describing(*({**a, **b} for a, b in zip(described, options, strict=True)))]
     words += shared_flags(sources[0])
-    for prefix, lining in zip(("", "2="), linings or (side.lining for side in pair.sides), strict=True):
-        for flag, numbers in zip(("--transpose", "--reshape"), lining, strict=True):
+    for prefix, how in zip(("", "2="), moves or pair.moves, strict=True):
+        for flag, numbers in zip(("--transpose", "--reshape"), how[:2], strict=True):
             words += [] if numbers is None else [flag, prefix + number_list(numbers)]
+    words += ["--by-position"] * (is_by_position and all(any(side.dims) for side in pair.sides))
     words += ["--any-dtype"] * (pair.types_differ or bool(transform))
     return (
         f"{start}tensorcli diff {shlex.join(words + _tolerance_flags(tolerance or pair.options.tolerance))}"

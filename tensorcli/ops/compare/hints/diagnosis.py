@@ -22,6 +22,8 @@ def _reorderings(case: Case, earlier: list[Hint]) -> list[Hint]:
 
 def hints_for(engine: Engine, pair: Pair, found: Findings | None) -> list[Hint]:
     """The simplest first. `found` is None where the shapes differ."""
+    if pair.misalignment:
+        return []
     actual, expected = (side.values for side in pair.sides)
     if not (
         is_number(actual.dtype)

@@ -12,9 +12,10 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Transposed, reshaped, sliced
 from tensorcli.ops.compare.hints.case import Case, widened
 from tensorcli.ops.compare.hints.confirming import diff_command
-from tensorcli.ops.compare.pairs import Lining, squeezed
+from tensorcli.ops.compare.pairs import squeezed
 from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.show.suggestions import number_list
+from tensorcli.ops.variables.rearranging import Rearranging
 
 _MOST_AXES = 6
 _FARTHEST_SHIFT = 8
@@ -51,10 +52,10 @@ def _unmoved(case: Case) -> Tensor | None:
 def reshaped_hints(case: Case) -> Iterator[Hint]:
     pair, shape = case.pair, case.expected.shape
     if case.explains_by_moving(case.actual, _in_shape(case.expected, case.shape), None, 0):
-        linings = pair.actual.lining._replace(reshape=shape), pair.expected.lining
+        moves = pair.moves[0]._replace(reshape=shape), pair.moves[1]
         detail = "It holds the same values in another shape"
         detail += "; --squeeze ignores axes of length 1." if squeezed(shape) == squeezed(case.shape) else "."
-        yield case.hint("reshaped", detail, diff_command(pair, linings=linings))
+        yield case.hint("reshaped", detail, diff_command(pair, moves=moves))
 
 
 def _orders(actual: Shape, expected: Shape) -> list[tuple[int, ...]]:
@@ -74,17 +75,17 @@ def _orders(actual: Shape, expected: Shape) -> list[tuple[int, ...]]:
 def _transposing_command(case: Case, axes: tuple[int, ...], true_shape: Shape) -> str | None:
     """`axes` apply to ACTUAL once it is read in its true shape."""
     pair = case.pair
-    (actual, _, first), (_, _, second) = pair.sides
+    actual, (first, second) = pair.actual.origin, pair.moves
     if true_shape == case.shape and first.reshape is None:
-        return diff_command(pair, linings=(Lining(axes), second))
+        return diff_command(pair, moves=(Rearranging(axes), second))
     is_bare = actual.description.raw.are_given and actual.picks_everything and not actual.layout.geometry
     if is_bare and "--raw-shape" in actual.node.container.needed_flags and not first.is_asked:
         options = {"--raw-shape": number_list(true_shape)}
-        return diff_command(pair, linings=(Lining(axes), second), options=(options, {}))
+        return diff_command(pair, moves=(Rearranging(axes), second), options=(options, {}))
     if second.is_asked:
         return None
-    lining = Lining(_inverse(axes), None if true_shape == case.shape else case.shape)
-    return diff_command(pair, linings=(first, lining))
+    undoing = Rearranging(_inverse(axes), None if true_shape == case.shape else case.shape)
+    return diff_command(pair, moves=(first, undoing))
 
 
 def transposed_hints(case: Case) -> Iterator[Hint]:
@@ -97,7 +98,7 @@ def transposed_hints(case: Case) -> Iterator[Hint]:
         axes, is_hidden, (earlier, reshape) = (
             _inverse(order),
             stored.shape != case.shape,
-            case.pair.actual.lining,
+            case.pair.moves[0][:2],
         )
         if earlier is not None and reshape is None and not is_hidden:
             # The option that is given already is replaced, not added to.

@@ -1,15 +1,16 @@
-"""Notes on options that match no name, since a misspelt one would otherwise pass in silence."""
+"""Options that apply to nothing. A misspelt one must not pass in silence."""
 
 from collections.abc import Sequence
 
+from tensorcli.core.dtypes import dtype_name
+from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
-from tensorcli.core.scaling import is_template
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.matching import dotted_pattern, excludes
 from tensorcli.ops.select.naming import renamed
-from tensorcli.ops.select.operands import Operand
-from tensorcli.ops.select.reading import Reading
-from tensorcli.ops.select.scales import companion, is_scalable
+from tensorcli.ops.select.operands import Operand, require_axes
+from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.variables.scales import companion
 
 
 def _note_idle_excludes(patterns: Sequence[str], operands: Sequence[Operand]) -> None:
@@ -32,7 +33,7 @@ def _note_idle_renames(operands: Sequence[Operand]) -> None:
         note(f"--rename '{text}' matches nothing; the names are like '{operand.tensors()[0].relative_name}'")
 
 
-def _note_idle_templates(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
+def _require_used_templates(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
     is_used: dict[str, bool] = {}
     for operand in operands:
         scaling = reading.describe(operand.number).scaling
@@ -41,33 +42,31 @@ def _note_idle_templates(files: Files, reading: Reading, operands: Sequence[Oper
                 companion(files, template, each) for each in operand.tensors()
             )
     for template in (template for template, used in is_used.items() if not used):
-        note(f"no tensor has a companion called '{template}'")
-
-
-def _note_unscaled_tensors(files: Files, reading: Reading, operand: Operand) -> None:
-    """A tensor of 8 bits among quantized ones is most likely quantized too."""
-    described = reading.describe(operand.number)
-    template = described.scaling.scale if described.scaling and not described.stored else None
-    if not (isinstance(template, str) and is_template(template)):
-        return
-    tensors = operand.tensors()
-    bare = [each.tensor for each in tensors if companion(files, template, each) is None]
-    narrow = [
-        node
-        for node in bare
-        if node.dtype is not None and node.dtype.itemsize == 1 and is_scalable(node.dtype)
-    ]
-    if narrow and len(bare) < len(tensors):
-        note(
-            f"8-bit tensors with no companion '{template}' are read unscaled: {narrow[0].address}"
-            + f" and {len(narrow) - 1} more" * (len(narrow) > 1)
-            + "; if it is in another shard, name the checkpoint's index" * (len(operand.matches) > 1)
+        raise TensorError(
+            f"no tensor has a companion called '{template}'", "Look at the names with: tensorcli inspect"
         )
 
 
-def note_idle_options(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
+def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
+    """Among many tensors, `--view` is for those whose elements have its size."""
+    for view in {
+        reading.describe(each.number).view for each in operands if not reading.describe(each.number).field
+    }:
+        viewed = [each for each in operands if reading.describe(each.number).view is view]
+        nodes = [node for each in viewed for match in each.matches for node in match.tensors()]
+        sizes = {None if node.dtype is None else node.dtype.itemsize for node in nodes}
+        if view is not None and len(nodes) > 1 and sizes.isdisjoint({None, view.itemsize}):
+            raise TensorError(
+                f"--view {dtype_name(view)} suits no tensor: none has elements of {view.itemsize} bytes",
+                "View a type of the same size, or convert with --dtype.",
+            )
+
+
+def check_options(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
     _note_idle_excludes(reading.exclude, operands)
     _note_idle_renames(operands)
-    _note_idle_templates(files, reading, operands)
+    _require_used_templates(files, reading, operands)
+    _require_used_views(reading, operands)
+    require_axes(operands, (cut.axis for cut in reading.everywhere.cuts))
     for operand in operands:
-        _note_unscaled_tensors(files, reading, operand)
+        require_axes([operand], (cut.axis for cut in reading.own.get(operand.number, Description()).cuts))

@@ -1,9 +1,31 @@
-"""The process's standard streams, made safe against the states that a parent can leave them in."""
+"""Preparing our own process: signals cancel the command, and the standard streams are safe to use."""
 
 import io
 import os
+import signal
 import sys
+from types import FrameType
 from typing import Any
+
+from tensorcli.core import interrupts
+from tensorcli.core.interrupts import Cancellation, Interrupted
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def install_signal_handlers(cancellation: Cancellation) -> None:
+    def handle(number: int, _frame: FrameType | None) -> None:
+        # Only the first signal raises: a second one would cut the clean-up short. If h5py's weak-reference
+        # callbacks swallow the exception, the next checkpoint raises it again.
+        is_first = not cancellation.signal
+        cancellation.cancel(number)
+        if is_first and not interrupts.is_deferred():
+            raise Interrupted(number)
+
+    for number in _SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handle)
+
 
 STDOUT_NAME = "stdout"
 
@@ -24,7 +46,7 @@ class _Stdout(io.FileIO):
         return count or 0
 
 
-def install() -> None:
+def install_streams() -> None:
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             # Left closed, its number would go to a tensor file. Like this, every write still fails.

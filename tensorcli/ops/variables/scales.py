@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.address import normal_name
-from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_complex, is_float, is_integer, is_number
+from tensorcli.core.dtypes import FLOAT64, dtype_name, is_complex, is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Node, TensorNode
 from tensorcli.core.regions import Shape
@@ -15,9 +15,10 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Mapped, Stretched, broadcast, reshaped
 from tensorcli.formats.files import Files
 from tensorcli.kernels.convert import Convert
+from tensorcli.kernels.encoding import Affine
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import Match
-from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.operands import Selected, alone
 
 
 class ScaleTensor(NamedTuple):
@@ -32,9 +33,8 @@ class Scales(NamedTuple):
     scale: ScaleTensor | float
     zero_point: ScaleTensor | float
 
-    def over(self, shape: Shape) -> list[Tensor]:
-        """Both, as float64 tensors of this shape."""
-        return [self._over(part, shape) for part in (self.scale, self.zero_point)]
+    def over(self, shape: Shape) -> Affine:
+        return Affine(self._over(self.scale, shape), self._over(self.zero_point, shape))
 
     def _over(self, part: ScaleTensor | float, shape: Shape) -> Tensor:
         if not isinstance(part, ScaleTensor):
@@ -52,10 +52,6 @@ class Scales(NamedTuple):
         )
 
 
-def is_scalable(dtype: DType) -> bool:
-    return is_integer(dtype) or (is_float(dtype) and dtype.itemsize == 1)
-
-
 def split_template(template: str) -> tuple[str | None, str]:
     """The file that a template names, or None for each tensor's own; and the part that is the name."""
     if ":" not in template.partition(NAME_FIELD)[0]:
@@ -69,11 +65,7 @@ def companion(files: Files, template: str, owner: Selected) -> Selected | None:
     file, name = split_template(template)
     container = owner.node.container if file is None else files.open(file)
     node = container.find(normal_name(name.replace(NAME_FIELD, owner.node.name)))
-    if not isinstance(node, TensorNode):
-        return None
-    return Selected(
-        node, Match(container, "tensor", node.name, [node], None), owner.number, node.name, node.name
-    )
+    return alone(node, owner.number) if isinstance(node, TensorNode) else None
 
 
 def _is_companion(container: Container, template: str, node: Node) -> bool:

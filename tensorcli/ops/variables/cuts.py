@@ -2,23 +2,34 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.axes import Cut
+from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import parse_index, select
-from tensorcli.core.nodes import TensorNode
 from tensorcli.core.notes import note
-from tensorcli.ops.datasets.coordinates import Coordinate, Course
-from tensorcli.ops.datasets.structure import Key, coordinate_of, key_of
-from tensorcli.ops.datasets.times import Period
+from tensorcli.ops.variables.coordinates import Coordinate, Trend
+from tensorcli.ops.variables.times import Period
 
 # March is a tenth longer than February, and yet no coarser than the step of monthly data.
 _COARSER = 1.15
 
 
-def _by_position(cut: Cut, length: int) -> int | range:
+class Arc(NamedTuple):
+    """Longitudes that do not lie in a row in the file, or are to be counted from another meridian."""
+
+    positions: HostArray
+    # What each is to be increased by, in whole circles.
+    turns: HostArray
+
+
+Picked = int | range | Arc
+
+
+def by_position(cut: Cut, length: int) -> int | range:
     try:
         items = parse_index(cut.text)
     except TensorError:
@@ -58,14 +69,14 @@ def _by_label(cut: Cut, coordinate: Coordinate) -> int | range:
 class _Search:
     """Finds values in a coordinate of numbers, by their rank in ascending order."""
 
-    def __init__(self, cut: Cut, coordinate: Coordinate, course: Course) -> None:
-        self.cut, self.coordinate, self.course = cut, coordinate, course
-        self.positions = range(len(coordinate))[:: course.direction or 1]
+    def __init__(self, cut: Cut, coordinate: Coordinate, trend: Trend) -> None:
+        self.cut, self.coordinate, self.trend = cut, coordinate, trend
+        self.positions = range(len(coordinate))[:: trend.direction or 1]
 
     def _extent(self) -> str:
-        if self.course.least is None:
+        if self.trend.least is None:
             return f"{self.coordinate.address} has no values"
-        ends = self.coordinate.spelt([self.course.least, self.course.greatest])
+        ends = self.coordinate.spelt([self.trend.least, self.trend.greatest])
         return f"{self.coordinate.address} runs from {ends[0]} to {ends[1]}"
 
     def _value(self, position: int) -> int | float:
@@ -103,7 +114,7 @@ class _Search:
     def _is_range(self, period: Period, inside: range) -> bool:
         if len(inside) > 1 or self.cut.is_of_a_part:
             return True
-        step = self.course.step
+        step = self.trend.step
         return period.is_longer_than_a_day if step is None else period.end - period.start > _COARSER * step
 
     def _nearest(self, place: Period | int | float, inside: range) -> int:
@@ -113,16 +124,56 @@ class _Search:
         wanted = place.start if isinstance(place, Period) else place
         around = self.positions[max(0, inside.start - (not inside)) : inside.start + 1]
         position = min(reversed(around), key=lambda at: abs(self._value(at) - wanted))
-        note(f"{self.cut} takes {self.coordinate.labels([position])[0]}")
+        if not (inside or self.trend.least <= wanted <= self.trend.greatest):
+            self._require_near(position, abs(self._value(position) - wanted))
+        return self._taking(position)
+
+    def _taking(self, position: int) -> int:
+        if (label := self.coordinate.labels([position])[0]) != self.cut.text.strip():
+            note(f"{self.cut} takes {label}")
         return position
 
-    def picked(self) -> int | range:
-        if not self.course.direction:
+    def _require_near(self, position: int, distance: float) -> None:
+        """Beyond the end at `position`, a value may lie one step away. A lone one has to be met."""
+        neighbours = range(len(self.coordinate))[max(0, position - 1) : position + 2]
+        steps = [abs(self._value(at) - self._value(position)) for at in neighbours if at != position]
+        if distance > min(steps, default=0):
+            raise TensorError(f"{self.cut} is out of range: {self._extent()}", "Give a value within it.")
+
+    def _on_circle(self, west: float, east: float | None) -> Picked:
+        """The longitude that is nearest to `west`, or those from there eastward to `east`."""
+        values = self.coordinate.whole().astype(np.float64)
+        # A longitude that is a whole circle from an end must meet it, however each was rounded.
+        slack = 360 * (2.0**-23 if self.coordinate.dtype.itemsize < 8 else 2.0**-48)
+        turns = -np.floor((values - west + slack) / 360)
+        eastward = values + 360 * turns - west
+        if east is None:
+            distances = np.minimum(np.abs(eastward), 360 - eastward)
+            position = int(np.lexsort((np.abs(values - west), eastward, distances))[0])
+            is_within = (west - self.trend.least) % 360 <= self.trend.greatest - self.trend.least
+            if not (is_within and self.trend.direction):
+                self._require_near(position, distances[position] - slack)
+            return self._taking(position)
+        width = 360 if east - west >= 360 else (east - west) % 360
+        inside = np.flatnonzero(eastward <= width + slack)
+        as_it_lies = np.flatnonzero((values >= west) & (values <= west + width))
+        if self.trend.direction and np.isin(eastward[inside], eastward[as_it_lies]).all():
+            return range(as_it_lies[0], as_it_lies[-1] + 1) if len(as_it_lies) else self._span(range(0))
+        # A grid may repeat its first meridian at its end.
+        inside = inside[np.unique(eastward[inside], return_index=True)[1]]
+        return Arc(inside, turns[inside]) if len(inside) else self._span(range(0))
+
+    def picked(self) -> Picked:
+        first, dots, last = (part.strip() for part in self.cut.text.partition(".."))
+        if self.coordinate.is_longitude and self.trend.least is not None and first and (last or not dots):
+            west, east = self._place(first), self._place(last or first)
+            if not isinstance(west, Period) and not isinstance(east, Period) and math.isfinite(west + east):
+                return self._on_circle(west, east if dots else None)
+        if not self.trend.direction:
             raise TensorError(
                 f"{self.cut} needs a coordinate that is in order: {self._extent()}, but not in one direction",
                 "Select by position with --isel.",
             )
-        first, dots, last = (part.strip() for part in self.cut.text.partition(".."))
         if dots:
             ends = [self._ranks(self._place(end)) for end in (first or "-inf", last or "inf")]
             return self._span(range(min(end.start for end in ends), max(end.stop for end in ends)))
@@ -132,30 +183,11 @@ class _Search:
         return self._nearest(place, inside)
 
 
-def by_coordinate(cut: Cut, coordinate: Coordinate) -> int | range:
+def by_coordinate(cut: Cut, coordinate: Coordinate) -> Picked:
     if coordinate.is_number:
-        return _Search(cut, coordinate, coordinate.course()).picked()
+        return _Search(cut, coordinate, coordinate.trend()).picked()
     if coordinate.is_text:
         return _by_label(cut, coordinate)
     raise TensorError(
         f"{coordinate.address} is not a line of numbers or text", "Select by position with --isel."
     )
-
-
-class Cutter:
-    """Works out each selection once in a job, however many tensors share the axis."""
-
-    def __init__(self) -> None:
-        self._known: dict[tuple[Key, Cut, range], int | range] = {}
-
-    def picked(self, node: TensorNode, cut: Cut, span: range) -> int | range:
-        """Which of the stored positions `span` are selected, counted within `span`."""
-        if not cut.is_by_coordinate:
-            return _by_position(cut, len(span))
-        if (found := coordinate_of(node, cut.axis)) is None:
-            raise TensorError(
-                f"the axis {cut.axis} has no coordinate for {cut}", "Select by position with --isel."
-            )
-        if (key := (key_of(found), cut, span)) not in self._known:
-            self._known[key] = by_coordinate(cut, Coordinate(found, span))
-        return self._known[key]

@@ -36,6 +36,30 @@ _LENGTHS = ("days", "hours", "minutes", "seconds", "microseconds")
 _MICROSECOND = timedelta(microseconds=1)
 
 
+# The origin of times as UDUNITS reads it: any of the later fields may be left out, and a zone may follow.
+_ORIGIN = re.compile(
+    r"(?:(\d{4})(\d\d)(\d\d)|([+-]?\d+)(?:-(\d\d?)(?:-(\d\d?))?)?)"
+    r"(?:[t ](\d\d?)(?::?(\d\d?)(?::?(\d\d?)(\.\d*)?)?)?)?"
+    r" ?(?:z|utc|gmt)? ?(?:([+-]|(?<= ))(\d\d?)(?::?(\d\d))?)?"
+)
+# The calendars of real days, whose dates can be turned into each other's.
+_REAL_CALENDARS = {"standard", "proleptic_gregorian", "julian"}
+
+
+def _in_full(origin: str) -> str:
+    """With every field, since cftime passes over what it does not expect, such as an hour on its own."""
+    if (match := _ORIGIN.fullmatch(origin)) is None:
+        # cftime refuses this, if the dates are ever needed.
+        return repr(origin)
+    year, month, day = (
+        int(part or 1) for part in (match.group(1, 2, 3) if match[1] else match.group(4, 5, 6))
+    )
+    hour, minute, second, zone_hours, zone_minutes = (int(part or 0) for part in match.group(7, 8, 9, 12, 13))
+    clock = f"{hour:02}:{minute:02}:{second:02}{(match[10] or '').rstrip('0').rstrip('.')}"
+    zone = f" {match[11] or '+'}{zone_hours:02}:{zone_minutes:02}" if zone_hours or zone_minutes else ""
+    return f"{year:04}-{month:02}-{day:02} {clock}{zone}"
+
+
 class Period(NamedTuple):
     """The stretch that a date such as 2020-03 stands for, without its end."""
 
@@ -50,17 +74,23 @@ class TimeUnits(NamedTuple):
 
     @classmethod
     def of(cls, attrs: Attrs) -> "TimeUnits | None":
-        units = " ".join((as_text(attrs.get("units")) or "").split())
-        if not re.match(r"[A-Za-z]+ since -?\d", units):
+        unit, since, origin = (
+            " ".join((as_text(attrs.get("units")) or "").split()).lower().partition(" since ")
+        )
+        if not (since and unit.isalpha() and re.match(r"[+-]?\d", origin)):
             return None
         calendar = (as_text(attrs.get("calendar")) or "standard").strip().lower()
-        return cls(units, _SYNONYMS.get(calendar, calendar))
+        return cls(f"{unit} since {_in_full(origin)}", _SYNONYMS.get(calendar, calendar))
 
     @classmethod
     def of_datetime64(cls, dtype: DType) -> "TimeUnits | None":
         unit, count = np.datetime_data(dtype)
         is_plain = count == 1 and unit in _NUMPY_UNITS
-        return cls(f"{_NUMPY_UNITS[unit]} since 1970-01-01", "proleptic_gregorian") if is_plain else None
+        return (
+            cls(f"{_NUMPY_UNITS[unit]} since 1970-01-01 00:00:00", "proleptic_gregorian")
+            if is_plain
+            else None
+        )
 
     @property
     def _known(self) -> tuple[str, int]:
@@ -132,7 +162,18 @@ class TimeUnits(NamedTuple):
         finer = self._known[1]
         return Fraction((self._date(finer) - self._date(0)) // _MICROSECOND, finer)
 
+    def is_comparable_to(self, other: "TimeUnits") -> bool:
+        return self.calendar == other.calendar or {self.calendar, other.calendar} <= _REAL_CALENDARS
+
     def conversion_to(self, other: "TimeUnits") -> tuple[Fraction, Fraction]:
-        """The factor and then the offset that give the same times in other units of the same calendar."""
-        later = (self._date(0) - other._date(0)) // _MICROSECOND
-        return self._unit() / other._unit(), later / other._unit()
+        """The factor and then the offset that give the same instants in other, comparable units."""
+        if self == other:
+            return Fraction(1), Fraction(0)
+        # The ordinal of a real day is the same in every calendar.
+        ours, theirs = self._date(0), other._date(0)
+        later = timedelta(ours.toordinal() - theirs.toordinal()) + _time_of_day(ours) - _time_of_day(theirs)
+        return self._unit() / other._unit(), later // _MICROSECOND / other._unit()
+
+
+def _time_of_day(date: Any) -> timedelta:
+    return timedelta(0, date.second, date.microsecond, minutes=date.minute, hours=date.hour)

@@ -72,14 +72,28 @@ def coordinate_of(node: TensorNode, axis: str) -> TensorNode | None:
     return next(_along(node, axis), None)
 
 
-def companions(node: TensorNode) -> list[TensorNode]:
-    """The coordinates of its axes, its auxiliary coordinates, the bounds of both, and its grid mapping."""
-    found = [each for axis in filter(None, node.axis_names() or ()) for each in _along(node, axis)]
+def companions(node: TensorNode) -> dict[str, TensorNode]:
+    """Each axis's coordinate, by the axis's name. Then, by their own names, the auxiliary coordinates,
+    the bounds of both kinds, and the grid mapping."""
+    along = {axis: list(_along(node, axis)) for axis in filter(None, node.axis_names() or ())}
+    found = [each for nodes in along.values() for each in nodes]
     found += filter(None, (find_near(node, word) for word in references(node)))
     found += filter(
         None, [find_near(each, word) for each in found for word in references(each, BOUNDS_ATTRS)]
     )
-    return list({each.name: each for each in found if each.name != node.name}.values())
+    named = {axis: nodes[0] for axis, nodes in along.items() if nodes}
+    taken = {node.name, *(each.name for each in named.values())}
+    others = {last_part(each.name): each for each in found if each.name not in taken}
+    return named | {name: each for name, each in others.items() if name not in named}
+
+
+def bounded_by(node: TensorNode) -> TensorNode | None:
+    """The coordinate whose bounds it holds, if it holds any. Bounds have no units but those of that."""
+    names, last = node.axis_names(), last_part(node.name)
+    if not names or (node.shape or ())[-1:] != (2,):
+        return None
+    near = (find_near(node, name) for name in (names[0], last.rpartition("_")[0]) if name)
+    return next((each for each in near if each and last in references(each, BOUNDS_ATTRS)), None)
 
 
 def has_named_axes(nodes: Iterable[Node]) -> bool:

@@ -6,20 +6,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import INT64, is_float, is_integer, is_narrow_float
+from tensorcli.core.dtypes import FLOAT64, INT64, is_float, is_integer, is_narrow_float
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.nodes import TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.regions import split_range, whole
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.views import Mapped, sliced
-from tensorcli.ops.datasets.decoding import unpacking
-from tensorcli.ops.datasets.times import TimeUnits
+from tensorcli.core.views import Mapped
+from tensorcli.kernels.convert import Rebase, SameBits
+from tensorcli.ops.variables.times import TimeUnits
 
 _BLOCK = 1 << 16
 
 
-class Course(NamedTuple):
+def rebased(tensors: Sequence[Tensor], units: Sequence[TimeUnits], wanted: TimeUnits) -> list[Tensor]:
+    """Times in other units: as int64 if all are whole numbers of those, and else as float64."""
+    known = {each: each.conversion_to(wanted) for each in set(units)}
+    is_whole = all(part.denominator == 1 and abs(part) < 1 << 62 for pair in known.values() for part in pair)
+    dtype = INT64 if is_whole and all(is_integer(tensor.dtype) for tensor in tensors) else FLOAT64
+    return [
+        Mapped(Rebase(tensor.dtype, dtype, *known[own]), [tensor], dtype)
+        for tensor, own in zip(tensors, units, strict=True)
+    ]
+
+
+class Trend(NamedTuple):
     """How a coordinate of numbers runs."""
 
     # 1 if it never falls, -1 if it never rises, and 0 if it is out of order.
@@ -32,28 +42,25 @@ class Course(NamedTuple):
 
 
 class Coordinate:
-    """Its values are decoded, whatever the options say, since they are what people mean by a place."""
+    """A line of real values, read on the host a block at a time. It keeps the last block."""
 
-    def __init__(self, node: TensorNode, span: range | None = None) -> None:
-        self.address = node.address
-        with concerning(node.address):
-            values: Tensor = node.open()
-            if (unpack := unpacking(node.packing(), values.dtype)) is not None:
-                values = Mapped(unpack, [values], unpack.target)
-        self._values = values if span is None else sliced(values, (span, *whole(values.shape[1:])))
-        self.is_number = values.ndim == 1 and (
-            is_integer(values.dtype) or is_float(values.dtype) or values.dtype.kind == "M"
-        )
+    def __init__(self, values: Tensor, address: str, times: TimeUnits | None, is_longitude: bool) -> None:
+        self._values, self.address, self.is_longitude = values, address, is_longitude
+        self.dtype = dtype = values.dtype
+        self.is_number = values.ndim == 1 and (is_integer(dtype) or is_float(dtype) or dtype.kind == "M")
         # netCDF stores text as rows of characters.
-        self.is_text = (values.ndim == 1 and values.dtype.kind in "SUTO") or (
-            values.ndim == 2 and values.dtype == np.dtype("S1")
+        self.is_text = dtype.kind in "SUTO" if values.ndim == 1 else values.ndim == 2 and dtype == "S1"
+        self.times = (
+            TimeUnits.of_datetime64(dtype) if dtype.kind == "M" else times if self.is_number else None
         )
-        self.times = None
-        if values.dtype.kind == "M":
-            self.times = TimeUnits.of_datetime64(values.dtype)
-        elif self.is_number:
-            self.times = TimeUnits.of(node.some_attrs(frozenset({"units", "calendar"})))
         self._held: tuple[int, HostArray] | None = None
+
+    def in_units(self, times: TimeUnits | None) -> "Coordinate":
+        """The same instants as those units count them, if both are times."""
+        if times is None or self.times is None or times == self.times:
+            return self
+        values = Mapped(SameBits(INT64), [self._values], INT64) if self.dtype.kind == "M" else self._values
+        return Coordinate(rebased([values], [self.times], times)[0], self.address, times, False)
 
     def __len__(self) -> int:
         return self._values.shape[0]
@@ -77,13 +84,16 @@ class Coordinate:
                 self._held = span.start, self._read(span)
             yield self._held
 
+    def whole(self) -> HostArray:
+        return np.concatenate([block for _, block in self.blocks()]) if len(self) else np.empty(0)
+
     def __getitem__(self, position: int) -> Any:
         start = position - position % _BLOCK
         if (held := self._held) is None or held[0] != start:
             held = self._held = start, self._read(range(start, min(start + _BLOCK, len(self))))
         return held[1][position - start]
 
-    def course(self) -> Course:
+    def trend(self) -> Trend:
         rises = falls = has_gaps = False
         ends, steps, last = [], [], None
         for _, block in self.blocks():
@@ -96,16 +106,12 @@ class Coordinate:
                 distances = np.abs(after.astype(np.float64) - before)
                 steps += [distances[distances > 0].min()] if distances.any() else []
         direction = 0 if has_gaps or (rises and falls) else -1 if falls else 1
-        return Course(direction, min(ends, default=None), max(ends, default=None), min(steps, default=None))
+        return Trend(direction, min(ends, default=None), max(ends, default=None), min(steps, default=None))
 
     def as_held(self, number: int | float) -> int | float:
         """Rounded as the coordinate's own values are, so that 0.1 finds the float32 that was meant as 0.1."""
-        is_single = (
-            self._values.dtype.kind != "M"
-            and is_float(self._values.dtype)
-            and self._values.dtype.itemsize < 8
-        )
-        return float(np.array(number, np.float64).astype(self._values.dtype)) if is_single else number
+        is_single = is_float(self.dtype) and self.dtype.itemsize < 8
+        return float(np.array(number, np.float64).astype(self.dtype)) if is_single else number
 
     def spelt(self, values: Sequence[Any]) -> list[str]:
         if not self.is_number:

@@ -1,1 +1,0 @@
-"""Tensors as arrays in a header for C and C++."""

@@ -1,1 +1,0 @@
-"""Data sets: tensors that share named axes, the coordinates along those, and the CF conventions."""

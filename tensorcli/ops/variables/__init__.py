@@ -1,0 +1,1 @@
+"""What stored numbers mean: variables, with their encodings, axes and coordinates."""

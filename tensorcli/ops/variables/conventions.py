@@ -1,0 +1,158 @@
+"""The attributes of the CF conventions: those that state an encoding, and those that speak of the values."""
+
+import math
+import re
+from collections.abc import Set
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from tensorcli.core.axes import as_text, without_scale_attrs
+from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_float, is_integer
+from tensorcli.core.errors import TensorError
+from tensorcli.core.facts import LIMIT_ATTRS, MARK_ATTRS, NETCDF_FILLS, held_as
+from tensorcli.core.nodes import Attrs
+from tensorcli.kernels.encoding import Affine, Encoding, Mask, Real
+from tensorcli.ops.variables.structure import BOUNDS_ATTRS
+
+
+def _numbers(attrs: Attrs, key: str, count: int | None = None) -> HostArray:
+    """None at all if it is not set. Some writers store numbers as text."""
+    values = np.ravel(attrs.get(key, ()))
+    if (text := as_text(attrs.get(key))) is not None:
+        with suppress(ValueError):
+            values = np.array(text.replace(",", " ").split(), FLOAT64)
+    are_numbers = is_integer(values.dtype) or is_float(values.dtype)
+    if key in attrs and count is not None and not (are_numbers and values.size == count):
+        wanted = "one number" if count == 1 else "two numbers"
+        raise TensorError(f"its {key} is {text or attrs[key]!r}, not {wanted}")
+    return values if are_numbers else np.empty(0)
+
+
+def _mark(value: Real, dtype: DType, unsigned: bool) -> Real | None:
+    """The value as it is compared, or None if no stored number can equal it."""
+    if unsigned and float(value).is_integer() and np.iinfo(dtype).min <= value < 1 << 8 * dtype.itemsize:
+        return int(value) % (1 << 8 * dtype.itemsize)
+    held = held_as(value, dtype)
+    return None if held is None else held.item()
+
+
+def _limits(attrs: Attrs, dtype: DType, unsigned: bool, affine: Affine | None) -> list[Real | None]:
+    """Of stored numbers. The file's are of real values if they have the type of the scale or the offset."""
+    parts = [_numbers(attrs, key, 1) for key in ("valid_min", "valid_max")]
+    parts = np.split(_numbers(attrs, "valid_range", 2), 2) if "valid_range" in attrs else parts
+    real_types = {_numbers(attrs, key).dtype for key in ("scale_factor", "add_offset") if key in attrs}
+    limits: list[Real | None] = [None, None]
+    for at, part in enumerate(parts):
+        if not part.size or (limit := part.item()) != limit:
+            continue
+        is_real = part.dtype in real_types or (is_float(part.dtype) and is_integer(dtype))
+        if affine and isinstance(scale := affine.scale, float) and scale and is_real and part.dtype != dtype:
+            # All three may have been rounded to float32, which must not put the last code outside.
+            slack = 2.0**-22 * max(abs(limit), abs(affine.offset)) * (1 if at else -1)
+            at, limit = at if scale > 0 else 1 - at, (limit + slack - affine.offset) / scale
+        elif (held := _mark(limit, dtype, unsigned)) is not None:
+            limit = held
+        if is_integer(dtype) and math.isfinite(limit):
+            limit = math.floor(limit) if at else math.ceil(limit)
+        limits[at] = limit
+    return limits
+
+
+def _encoding(attrs: Attrs, dtype: DType, has_default_fill: bool) -> Encoding:
+    word = as_text(attrs.get("_Unsigned")) or str(np.ravel(attrs.get("_Unsigned", ""))[:1].tolist()).strip(
+        "[]"
+    )
+    unsigned = dtype.kind == "i" and word.lower() == "true"
+    scale, offset = (_numbers(attrs, key, 1).tolist() for key in ("scale_factor", "add_offset"))
+    affine: Affine | None = Affine(float(scale[0]) if scale else 1.0, 0, float(offset[0]) if offset else 0.0)
+    affine = None if affine == Affine() else affine
+    stated = [value for key in MARK_ATTRS for value in _numbers(attrs, key).tolist()]
+    marks = [_mark(value, dtype, unsigned) for value in stated if value == value]
+    low, high = _limits(attrs, dtype, unsigned, affine)
+    # Integers that are plain counts stay integers, and bytes have too few values to spare one.
+    is_real = is_float(dtype) or affine or marks or (low, high) != (None, None)
+    if has_default_fill and is_real and "_FillValue" not in attrs and dtype.itemsize > 1 and not unsigned:
+        fill = NETCDF_FILLS.get(dtype.name)
+        if fill is not None and (low is None or low <= fill) and (high is None or fill <= high):
+            marks.append(fill)
+    marks_nan = is_float(dtype) and any(value != value for value in stated)
+    mask = Mask(tuple(dict.fromkeys(mark for mark in marks if mark is not None)), marks_nan, low, high)
+    return Encoding(unsigned, None if mask == Mask() else mask, affine, attrs)
+
+
+def encoding_of(attrs: Attrs, dtype: DType, *, has_default_fill: bool) -> Encoding:
+    """What these attributes, which are among `ENCODING_ATTRS`, say of integers or floats."""
+    try:
+        return _encoding(attrs, dtype, has_default_fill)
+    except TensorError as error:
+        return Encoding(attrs=attrs, fault=error.cause)
+
+
+def restated(encoding: Encoding, dtype: DType) -> Encoding:
+    """For the same stored numbers in another type."""
+    attrs = dict(encoding.attrs)
+    if encoding.mask and encoding.mask.marks and attrs.keys().isdisjoint(MARK_ATTRS):
+        # The default fill of the new type is another.
+        attrs["_FillValue"] = encoding.mask.marks[0]
+    for key in attrs.keys() & {*MARK_ATTRS, "_Unsigned"}:
+        attrs[key] = held_as(attrs[key], dtype)
+        if attrs[key] is None:
+            raise TensorError(f"its {key} would not hold for {dtype_name(dtype)}", "Add --decode.")
+    if encoding.applies and encoding.mask:
+        attrs = {key: value for key, value in attrs.items() if key not in LIMIT_ATTRS}
+        limits = zip(("valid_min", "valid_max"), encoding.mask[2:], strict=True)
+        attrs |= {key: held for key, limit in limits if (held := held_as(limit, dtype)) is not None}
+    return encoding._replace(attrs=attrs)
+
+
+def marking(mark: Real, dtype: DType) -> Encoding:
+    """The encoding that stores missing values as this number."""
+    return encoding_of({"_FillValue": np.array(mark, dtype)[()]}, dtype, has_default_fill=False)
+
+
+def is_longitude(attrs: Attrs) -> bool:
+    units, name = ((as_text(attrs.get(key)) or "").strip().lower() for key in ("units", "standard_name"))
+    return bool(re.fullmatch(r"degrees?[_ ]?e(ast)?", units)) or (name == "longitude" and "rad" not in units)
+
+
+class Kinship(IntEnum):
+    """How near a result is to its input, which decides the attributes that still hold for it."""
+
+    NONE = 0
+    # A sum or a spread: an amount in the same units.
+    UNITS = 1
+    # An average: a value of the same quantity, between the least and the greatest.
+    QUANTITY = 2
+    # Some of the very values.
+    VALUES = 3
+
+
+# The least kinship at which each attribute holds. Any other attribute always does.
+_NEEDS = {
+    "units": Kinship.UNITS,
+    **dict.fromkeys(("standard_name", "calendar", "cell_methods", *BOUNDS_ATTRS), Kinship.QUANTITY),
+    **dict.fromkeys(("flag_values", "flag_masks", "flag_meanings", "dtype"), Kinship.VALUES),
+    "actual_range": len(Kinship),
+}
+
+
+def _cell_methods(stated: str, axes: Set[str], method: str) -> str:
+    """What it says of the other axes, and then what was done along these."""
+    kept = []
+    for entry in re.finditer(r"((?:[\w.-]+:\s*)+)((?:\([^)]*\)|(?![\w.-]+:)[^\s(]+|\s)*)", stated):
+        if names := [name for name in entry[1].replace(":", " ").split() if name not in axes]:
+            kept.append(f"{': '.join(names)}: {entry[2].strip()}")
+    return " ".join([*kept, f"{': '.join(sorted(axes))}: {method}"])
+
+
+def attrs_that_hold(attrs: Attrs, kinship: Kinship, axes: Set[str], method: str | None) -> dict[str, Any]:
+    """For a result. `method` is CF's word for what was done along `axes`, if it has one."""
+    kept = {key: value for key, value in without_scale_attrs(attrs).items() if _NEEDS.get(key, 0) <= kinship}
+    if axes and (stated := as_text(attrs.get("cell_methods"))) is not None:
+        kept.pop("cell_methods", None)
+        kept |= {"cell_methods": _cell_methods(stated, axes, method)} if method else {}
+    return kept
