@@ -95,7 +95,7 @@ def test_version_7_3_reads_as_older_versions_do(cli):
         parts = [file.create_dataset(f"#refs#/{at}", data=cube[at].T).ref for at in (0, 1)]
         file.create_dataset("c", data=[parts[:1], parts[1:]], dtype=h5py.ref_dtype)
         file["c"].attrs["MATLAB_class"] = np.bytes_("cell")
-    assert "5 tensors" in cli("diff", "new.mat", "old.mat").out
+    assert "5 equal" in cli("diff", "new.mat", "old.mat").out
     assert cli.json("print", "new.mat:x", "--stored")["values"] == cube.T.tolist()
     assert "cell array" in cli.fails("copy", "old.mat:x", "new.mat:c/0", "--force")
     cli("remove", "new.mat:x")
