@@ -53,7 +53,7 @@ def test_each_operation_equals_xarrays(cli, small_blocks, seed, kind, suffix):
     assert_opens_as(f"part{suffix}", expected)
 
     axes, op = [["time"], ["lat"], ["time", "cell"]][seed // 4], ["mean", "max", "median", "std"][seed // 3]
-    run("reduce", path, "--op", op, "--axis", ",".join(axes), "--decode", "--skip-nan", "-o", f"less{suffix}")
+    run("reduce", path, "--op", op, "--axis", ",".join(axes), "-o", f"less{suffix}")
     # Bounds go with their coordinate, and text cannot be reduced.
     lost = [name for name in ("time_bnds", "phase", "site") if set(axes) & set(data[name].dims)]
     untouched = [name for name in data.data_vars if not set(axes) & set(data[name].dims)]

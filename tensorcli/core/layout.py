@@ -28,7 +28,7 @@ class Layout(NamedTuple):
         )
 
     def __bool__(self) -> bool:
-        return self != _NO_LAYOUT
+        return self != NO_LAYOUT
 
     def parts(self) -> dict[str, Any]:
         """What is set, by its key in the stored form."""
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
         return Layout(self.geometry.fitted(shape), self.quantization)
 
 
-_NO_LAYOUT = Layout()
+NO_LAYOUT = Layout()
 
 
 def _is_count(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.dtypes import DType
-from tensorcli.core.layout import Layout
+from tensorcli.core.layout import NO_LAYOUT, Layout
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
 
@@ -139,7 +139,7 @@ class TensorNode(Node, ABC):
 
     def layout(self) -> Layout:
         """The stored layout, not yet fitted; a TensorError if it is damaged."""
-        return Layout()
+        return NO_LAYOUT
 
     def axis_names(self) -> AxisNames | None:
         return None

@@ -10,6 +10,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import (
     LAYOUT_KEY,
     LAYOUT_VERSION,
+    NO_LAYOUT,
     Layout,
     damaged_layout,
     load_layout,
@@ -86,7 +87,8 @@ class StoredTensor(TensorNode):
         return FileArray(self.shard.file, self.offset, self.entry.shape, self.dtype)
 
     def layout(self) -> Layout:
-        stored = self.shard.layouts.get(self.key, {})
+        if (stored := self.shard.layouts.get(self.key, {})) == {}:
+            return NO_LAYOUT
         return load_layout({"version": LAYOUT_VERSION, **stored} if isinstance(stored, dict) else stored)
 
 

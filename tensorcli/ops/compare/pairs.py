@@ -82,6 +82,8 @@ def squeezed(shape: Shape) -> Shape:
 
 
 def _aligned(engine: Engine, sides: list[Variable], options: DiffOptions) -> list[Variable]:
+    if not any(sides[0].dims):
+        return sides
     # Axes that the options have put in an order stay in it.
     if options.by_position or (any(how.is_asked for how in options.moves) and sides[0].dims != sides[1].dims):
         return sides

@@ -73,6 +73,8 @@ class Plan:
         for operand in operands:
             operand.require_tensors()
         self.operands = operands
+        # What `reason_to_pass` opened last, which `result` needs next.
+        self._opened: tuple[Selected, Variable] | None = None
         tensors = [operand.tensors() for operand in operands]
         self.is_single = all(len(each) == 1 for each in tensors)
         self.named_axes = named_among(computation.axes)
@@ -142,6 +144,7 @@ class Plan:
         if row.first.tensor.is_null:
             return NO_NUMBERS
         variable = self.work.open(row.first)
+        self._opened = row.first, variable
         with concerning(variable.label):
             variable.origin.require_named_type()
         if not is_number(variable.stored.dtype):
@@ -170,7 +173,10 @@ class Plan:
     def result(self, row: Row) -> tuple[Variable, Conversion]:
         """The result, and what gives it the type to deliver."""
         sides = dict(zip(self._places, row.present, strict=True)) | self._lone
-        inputs = [self.work.open(sides[at]) for at in sorted(sides)]
+        known, opened = self._opened or (None, None)
+        inputs = [
+            opened if opened and sides[at] is known else self.work.open(sides[at]) for at in sorted(sides)
+        ]
         leading = inputs[self._places[0]]
         with self.naming(row):
             if len(inputs) > 1:

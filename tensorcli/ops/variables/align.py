@@ -28,8 +28,9 @@ class Misaligned(TensorError):
 
 def in_one_time_unit(variables: Sequence[Variable], *, one_dtype: bool = False) -> list[Variable]:
     """If all hold times: as the first counts them."""
-    first = variables[0]
-    units = [each.origin.times for each in variables if first.origin.times and each.origin.times]
+    if (first := variables[0]).origin.times is None:
+        return list(variables)
+    units = [each.origin.times for each in variables if each.origin.times]
     is_alike = len(set(units)) == 1 and not (one_dtype and len({each.stored.dtype for each in variables}) > 1)
     if len(units) < len(variables) or is_alike:
         return list(variables)
@@ -172,7 +173,7 @@ def align(
     coordinate. The coordinates of the axis `but` may differ.
     """
     found = list(variables)
-    named = [at for at, each in enumerate(found) if any(true_names(each))]
+    named = [at for at, each in enumerate(found) if any(each.dims) and any(true_names(each))]
     if len(named) < 2:
         return found
     ranks = {at: (sum(n != 1 for n in found[at].shape), len(found[at].shape)) for at in named}

@@ -50,6 +50,9 @@ _UNIT_ATTRS = frozenset({"units", "calendar", "standard_name"})
 class Origin:
     """Making one reads no data but the coordinates that `--sel` needs. Any fault is a TensorError."""
 
+    # As `encoding` found them.
+    file_encoding_attrs: Attrs = {}  # noqa: RUF012
+
     def __init__(
         self, selected: Selected, description: Description, scales: Scales | None, find: Find
     ) -> None:
@@ -65,6 +68,12 @@ class Origin:
         check_rank(self.source.ndim)
         # The whole tensor, as `--field` and `--view` read it.
         self.buffer = self._recast(self.source)
+        # The attributes that belong to the encoding. Text and records have none.
+        is_real = is_float(self.buffer.dtype) or is_integer(self.buffer.dtype)
+        self.stating_attrs = ENCODING_ATTRS if is_real else frozenset()
+        # One for each axis of the buffer, of which a field of records may add some.
+        rank = self.buffer.ndim
+        self.stored_names: AxisNames = (*(node.axis_names() or ()), *[None] * rank)[:rank]
         layout = node.layout().overridden_by(description.layout)
         self.layout = self._fitted(Layout(layout.geometry) if scales else layout)
         self._cuts = [cut for cut in description.cuts if cut.axis in self.stored_names]
@@ -73,6 +82,13 @@ class Origin:
         # By the name of the axis. `selection` has the range that the positions are counted in.
         self.arcs: dict[str, Arc] = {}
         self.selection = self._selection()
+        # One for each axis of what is picked.
+        self.dims = names = self.stored_names
+        if self.is_cut or self.region == "padding":
+            axes = source_axes(self.selection)
+            self.dims = tuple(
+                None if axis is None or self.region == "padding" else names[axis] for axis in axes
+            )
 
     def _recast(self, source: Source) -> Source:
         """Among many tensors, `--field` and `--view` are for those that they suit."""
@@ -103,29 +119,25 @@ class Origin:
     def attrs(self) -> Attrs:
         return self.node.portable_attrs()
 
-    @cached_property
     def _unit_attrs(self) -> Attrs:
         own = self.node.some_attrs(_UNIT_ATTRS)
-        parent = None if "calendar" in own else bounded_by(self.node)
-        return {**(parent.some_attrs(_UNIT_ATTRS) if parent else {}), **own}
+        parent = None if "calendar" in own or not any(self.stored_names) else bounded_by(self.node)
+        return {**parent.some_attrs(_UNIT_ATTRS), **own} if parent else own
 
     @cached_property
     def times(self) -> TimeUnits | None:
-        return TimeUnits.of(self._unit_attrs) if self.stating_attrs and self._unit_attrs else None
+        return TimeUnits.of(attrs) if self.stating_attrs and (attrs := self._unit_attrs()) else None
 
     @property
     def is_longitude(self) -> bool:
-        return is_longitude(self._unit_attrs)
-
-    @cached_property
-    def file_encoding_attrs(self) -> Attrs:
-        return self.node.some_attrs(ENCODING_ATTRS)
+        return is_longitude(self._unit_attrs())
 
     def _stated_in_attrs(self) -> Encoding:
         node, dtype, stored = self.node, self.buffer.dtype, self.source.dtype
         if not self.stating_attrs:
             return PLAIN
-        attrs, has_default_fill = self.file_encoding_attrs, node.has_default_fill
+        attrs = self.file_encoding_attrs = node.some_attrs(ENCODING_ATTRS)
+        has_default_fill = node.has_default_fill
         if self.description.view is not None and dtype != stored and not stored.names:
             # The bits are asked for, so the marks are only carried along, as other bits.
             marks = {key: held_as(attrs.get(key), stored) for key in MARK_ATTRS}
@@ -149,11 +161,6 @@ class Origin:
         }
         affine = self._scales.over(self.buffer.shape) if self._scales else Affine(*quantization.affine or ())
         return encoding._replace(affine=affine, attrs=attrs, quantization=quantization)
-
-    @property
-    def stating_attrs(self) -> frozenset[str]:
-        """The attributes that belong to the encoding. Text and records have none."""
-        return ENCODING_ATTRS if is_integer(self.buffer.dtype) or is_float(self.buffer.dtype) else frozenset()
 
     @property
     def dtype(self) -> DType:
@@ -183,12 +190,6 @@ class Origin:
         while self.node.container.find(f"{self.node.name}[{index_text}]") is not None:
             index_text += " "
         return f"{self.node.address}[{index_text}]"
-
-    @cached_property
-    def stored_names(self) -> AxisNames:
-        """One for each axis of the buffer, of which a field of records may add some."""
-        names, rank = self.node.axis_names() or (), self.buffer.ndim
-        return (*names, *[None] * rank)[:rank]
 
     def _crop(self, buffer: Tensor) -> Tensor:
         geometry = self.layout.geometry
@@ -230,16 +231,6 @@ class Origin:
             raise TensorError("the padding is a flat list, with no axes to select on", "Use --region full.")
         axes = itertools.count()
         return tuple(None if item is None else self._after_cuts(next(axes), item) for item in indexed)
-
-    @cached_property
-    def dims(self) -> AxisNames:
-        """One for each axis of what is picked."""
-        names = () if self.region == "padding" else self.stored_names
-        if names and not self.is_cut:
-            return names
-        return tuple(
-            None if axis is None or not names else names[axis] for axis in source_axes(self.selection)
-        )
 
     def pick(self, buffer: Tensor) -> Tensor:
         """The region, index and cuts of any tensor that has the buffer's shape."""

@@ -1,7 +1,7 @@
 """The variable: what commands take and return."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -74,15 +74,25 @@ class Variable:
     places: Tensor | None = None
 
     def replace(self, **changes: Any) -> "Variable":
-        return replace(self, **changes)
+        # Several times as quick as dataclasses.replace, which counts among thousands of small tensors.
+        changed = object.__new__(Variable)
+        state = changed.__dict__ = self.__dict__ | changes
+        state.pop("_values", None)
+        state.pop("line", None)
+        return changed
 
     @property
     def shape(self) -> Shape:
         return self.stored.shape
 
-    @cached_property
+    @property
     def values(self) -> Tensor:
-        """The real values. Times in int64 need all their digits, so are floats only if one is missing."""
+        """The real values."""
+        return self.stored if self.encoding is PLAIN else self._values
+
+    @cached_property
+    def _values(self) -> Tensor:
+        """Times in int64 need all their digits, so are floats only if one is missing."""
         stored, (_, mask, affine, *_) = self.stored, self.encoding
         if mask and not affine and stored.dtype == INT64 and self.origin.times:
             blocks = map(stored.read, plan_grid(stored.shape, stored.grain, 1 << 16))

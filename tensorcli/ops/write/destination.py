@@ -159,6 +159,9 @@ class Destination:
         """Converted, and in an encoding that the format can state. If it cannot, that is real values."""
         encoding, holds = variable.encoding, self.sink.holds
         can_state = holds.axes or not (encoding.attrs or encoding.mask)
+        if self.sink.is_data_set and encoding.mask and encoding.mask.marks_nan:
+            # NCO takes no NaN for a mark. What is in netCDF already loses nothing by staying so.
+            can_state = variable.origin.node.has_default_fill
         if variable.origin.description.decode or not (
             can_state and (holds.layouts or not encoding.quantization)
         ):

@@ -14,7 +14,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import MARK_ATTRS, NETCDF_FILLS
-from tensorcli.core.layout import LAYOUT_KEY, Layout, load_layout
+from tensorcli.core.layout import LAYOUT_KEY, NO_LAYOUT, Layout, load_layout
 from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Storage, TensorNode
 from tensorcli.core.regions import MAX_AXES, Shape, check_rank, whole
 from tensorcli.core.tensor import InMemory, Source
@@ -230,7 +230,8 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         )
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
-        wanted = [name for name in self.attribute_names if name in names]
+        if not (wanted := [name for name in self.attribute_names if name in names]):
+            return {}
         kept = vars(self).get("_netcdf_attrs", {})
         if all(name in kept for name in wanted):
             return {name: kept[name] for name in wanted}
@@ -261,7 +262,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
 
     def layout(self) -> Layout:
         if LAYOUT_KEY not in self.attribute_names:
-            return Layout()
+            return NO_LAYOUT
         return load_layout(self._read_attrs([LAYOUT_KEY])[LAYOUT_KEY])
 
     def open(self) -> Source:
