@@ -1,10 +1,8 @@
 """Boxes of a tensor. A region has one ascending `range` for each axis."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError
 
@@ -114,41 +112,3 @@ def complete_shape(shape: Shape, size: int) -> Shape | None:
     if -1 in shape and known:
         shape = tuple(size // known if length == -1 else length for length in shape)
     return shape if -1 not in shape and math.prod(shape) == size else None
-
-
-class ChunkPart(NamedTuple):
-    """The part of a region that lies in one chunk."""
-
-    # The chunk's first element.
-    corner: Index
-    # Where the part is in the region, and in the chunk.
-    place: tuple[slice, ...]
-    inside: Region
-
-
-def _corners(span: range, size: int) -> range | list[int]:
-    if span.step <= size:
-        return range(span[0] // size * size, span[-1] + 1, size)
-    return [at // size * size for at in span]
-
-
-def count_chunks(region: Region, chunks: Shape) -> int:
-    """How many chunks a region that is not empty touches."""
-    return math.prod(
-        min(len(span), span[-1] // size - span[0] // size + 1)
-        for span, size in zip(region, chunks, strict=True)
-    )
-
-
-def chunk_parts(region: Region, chunks: Shape) -> Iterator[ChunkPart]:
-    axes = []
-    for span, size in zip(region, chunks, strict=True):
-        places = ((corner, overlap(span, corner, corner + size)) for corner in _corners(span, size))
-        axes.append([(corner, place, shifted(span[place], -corner)) for corner, place in places])
-    for parts in itertools.product(*axes):
-        yield ChunkPart(*zip(*parts, strict=True))
-
-
-def clipped(corner: Index, chunks: Shape, shape: Shape) -> Shape:
-    """The shape of the part of a chunk that lies within the dataset."""
-    return tuple(min(size, length - at) for at, size, length in zip(corner, chunks, shape, strict=True))

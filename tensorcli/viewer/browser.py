@@ -11,7 +11,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Index
 from tensorcli.ops.reports.inspection import Entry, GroupInfo, TensorInfo
 from tensorcli.ops.reports.outline import Branch
-from tensorcli.render.reports.lines import BAD, WARN, Line, styled
+from tensorcli.render.reports.lines import Line, styled
+from tensorcli.render.reports.styles import BAD, WARN
 from tensorcli.render.words import counted, escape
 from tensorcli.viewer import facts
 from tensorcli.viewer.catalog import Catalog, Finding, Subject

@@ -12,22 +12,9 @@ from tensorcli.ops.reports.outline import Branch
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.card import Card
-from tensorcli.render.reports.lines import (
-    ACCENT,
-    BAD,
-    FAINT,
-    GOOD,
-    STRONG,
-    WARN,
-    Line,
-    clipped,
-    flow,
-    folded,
-    spaces,
-    styled,
-    wrap,
-)
+from tensorcli.render.reports.lines import Line, clipped, flow, folded, spaces, styled, wrap
 from tensorcli.render.reports.progress_bar import ProgressLine
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.verdicts import ComparisonDetails, comparison_cause
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
 from tensorcli.viewer.catalog import Finding

@@ -21,7 +21,8 @@ from tensorcli.render.reports.grid import (
     legend,
     make_column,
 )
-from tensorcli.render.reports.lines import CURSOR, GAP, RESTING_CURSOR, Line, flow, restyled
+from tensorcli.render.reports.lines import GAP, Line, flow, restyled
+from tensorcli.render.reports.styles import CURSOR, RESTING_CURSOR
 from tensorcli.render.words import DEFAULT_DIGITS, Precision, speller
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.place import Place, scrolled

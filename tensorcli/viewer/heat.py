@@ -14,8 +14,9 @@ from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
 from tensorcli.ops.show.search import find_shown
 from tensorcli.ops.show.windows import part_of
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
-from tensorcli.render.reports.lines import CURSOR, STRONG, Line, overlaid, spaces, styled
+from tensorcli.render.reports.lines import Line, overlaid, spaces, styled
 from tensorcli.render.reports.rulers import has_names, margin, ruler
+from tensorcli.render.reports.styles import CURSOR, STRONG
 from tensorcli.viewer.catalog import Subject
 from tensorcli.viewer.place import Place, scrolled
 from tensorcli.viewer.view import View

@@ -10,19 +10,8 @@ from rich.style import Style
 
 from tensorcli.ops.reports.inspection import LinkInfo, TensorInfo
 from tensorcli.ops.reports.outline import Branch
-from tensorcli.render.reports.lines import (
-    CURSOR,
-    FAINT,
-    GROUP,
-    RESTING_CURSOR,
-    Line,
-    clipped,
-    pad_right,
-    restyled,
-    styled,
-    text_width,
-    width_of,
-)
+from tensorcli.render.reports.lines import Line, clipped, pad_right, restyled, styled, text_width, width_of
+from tensorcli.render.reports.styles import CURSOR, FAINT, GROUP, RESTING_CURSOR
 from tensorcli.render.words import escape
 
 # Levels are unfolded at the start as long as the tree stays within so many lines.

@@ -19,18 +19,8 @@ from tensorcli.ops.show.suggestions import address_of_part
 from tensorcli.ops.show.windows import Window, read_window
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.render.reports.heading import heading
-from tensorcli.render.reports.lines import (
-    ACCENT,
-    FAINT,
-    GAP,
-    STRONG,
-    Line,
-    clipped,
-    flow,
-    folded,
-    joined,
-    styled,
-)
+from tensorcli.render.reports.lines import GAP, Line, clipped, flow, folded, joined, styled
+from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
 from tensorcli.render.words import Precision, escape, word
 from tensorcli.viewer import facts
 from tensorcli.viewer.catalog import Subject

@@ -3,10 +3,6 @@
 from typing import Literal
 
 from tensorcli.render.reports.lines import (
-    ACCENT,
-    CURSOR,
-    FAINT,
-    STRONG,
     Line,
     clipped,
     flow,
@@ -17,6 +13,7 @@ from tensorcli.render.reports.lines import (
     width_of,
     wrap,
 )
+from tensorcli.render.reports.styles import ACCENT, CURSOR, FAINT, STRONG
 from tensorcli.render.words import counted, escape
 from tensorcli.viewer import facts, jumps, keys
 from tensorcli.viewer.browser import Browser

@@ -6,7 +6,8 @@ import numpy as np
 from h5py import h5s
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.regions import Region, Shape, count_chunks, shape_of, to_slices, with_axis
+from tensorcli.core.chunks import count_chunks
+from tensorcli.core.regions import Region, Shape, shape_of, to_slices, with_axis
 from tensorcli.formats.hdf5.library import Id
 from tensorcli.formats.hdf5.types.elements import Element
 

@@ -14,19 +14,10 @@ from zarr.storage import StorePath
 from tensorcli.core import interrupts
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.chunks import chunk_parts, count_chunks
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError, TransferError, pickled
-from tensorcli.core.regions import (
-    Region,
-    check_rank,
-    chunk_parts,
-    count_chunks,
-    shape_of,
-    shifted,
-    size_of,
-    to_slices,
-    whole,
-)
+from tensorcli.core.regions import Region, check_rank, shape_of, shifted, size_of, to_slices, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.zarr.chunk_store import ChunkStore
 from tensorcli.formats.zarr.metadata import Document, as_bits, codecs_of

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorcli.core.regions import Index, Region, Shape, c_strides, chunk_parts, clipped, size_of, unravel
+from tensorcli.core.chunks import chunk_parts, clipped
+from tensorcli.core.regions import Index, Region, Shape, c_strides, size_of, unravel
 from tensorcli.storage.source import ByteSource, Folder
 
 # It goes so many times further than has been read, so that a look at the corners fetches nothing in vain.

@@ -9,19 +9,8 @@ from tensorcli.core.disk import format_size
 from tensorcli.core.dtypes import PACKED_TYPES
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
 from tensorcli.render.reports import phrases
-from tensorcli.render.reports.lines import (
-    ACCENT,
-    BAD,
-    FAINT,
-    GAP,
-    STRONG,
-    Line,
-    Report,
-    flow,
-    styled,
-    width_of,
-    wrap,
-)
+from tensorcli.render.reports.lines import GAP, Line, Report, flow, styled, width_of, wrap
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG
 from tensorcli.render.reports.tables import as_text, table_lines
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
 

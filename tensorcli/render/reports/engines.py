@@ -9,21 +9,8 @@ from rich.text import Text
 
 from tensorcli.engines.registry import EngineStatus
 from tensorcli.ops.reports.verdicts import SelfTest
-from tensorcli.render.reports.lines import (
-    BAD,
-    FAINT,
-    GOOD,
-    STRONG,
-    WARN,
-    Line,
-    Report,
-    joined,
-    pad_left,
-    pad_right,
-    spaces,
-    styled,
-    wrap,
-)
+from tensorcli.render.reports.lines import Line, Report, joined, pad_left, pad_right, spaces, styled, wrap
+from tensorcli.render.reports.styles import BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.tables import table_lines
 from tensorcli.render.words import counted, escape
 

@@ -9,13 +9,7 @@ from rich.console import Console
 from tensorcli.ops.compare.leap import relative_error
 from tensorcli.ops.reports.verdicts import Comparison, Form
 from tensorcli.render.reports.lines import (
-    ACCENT,
-    BAD,
-    FAINT,
     GAP,
-    GOOD,
-    STRONG,
-    WARN,
     Line,
     Report,
     joined,
@@ -25,6 +19,7 @@ from tensorcli.render.reports.lines import (
     text_width,
     wrap,
 )
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.words import counted, escape
 
 _BAR_CELLS = 12

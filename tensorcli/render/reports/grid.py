@@ -12,18 +12,8 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.border import Zone
 from tensorcli.core.dtypes import DType, is_inexact, is_number
 from tensorcli.render.options import PrintOptions
-from tensorcli.render.reports.lines import (
-    BAD,
-    FAINT,
-    GAP,
-    WARN,
-    Line,
-    joined,
-    spaces,
-    styled,
-    text_width,
-    width_of,
-)
+from tensorcli.render.reports.lines import GAP, Line, joined, spaces, styled, text_width, width_of
+from tensorcli.render.reports.styles import BAD, FAINT, WARN
 from tensorcli.render.words import speller
 
 # What stands left of the decimal point; of "nan" and "inf", the first letter.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tensorcli.ops.show.display import Display
-from tensorcli.render.reports.lines import ACCENT, FAINT, STRONG, Line, flow, styled, wrap
+from tensorcli.render.reports.lines import Line, flow, styled, wrap
 from tensorcli.render.reports.phrases import cut, layout_phrases, named_shape
+from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
 from tensorcli.render.words import escape
 
 _LONGEST_LABEL = 26

@@ -14,7 +14,8 @@ from tensorcli.kernels import palettes
 from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
 from tensorcli.kernels.palettes import BLANK, LEVELS
 from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
-from tensorcli.render.reports.lines import FAINT, Line, flow, styled
+from tensorcli.render.reports.lines import Line, flow, styled
+from tensorcli.render.reports.styles import FAINT
 from tensorcli.render.words import word
 
 _SHADES = "·░▒▓█"

@@ -12,19 +12,9 @@ from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
 from tensorcli.render.reports.heading import axis_labels, heading, slice_title
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
-from tensorcli.render.reports.lines import (
-    ACCENT,
-    FAINT,
-    Line,
-    Report,
-    joined,
-    pad_right,
-    spaces,
-    styled,
-    width_of,
-    wrap,
-)
+from tensorcli.render.reports.lines import Line, Report, joined, pad_right, spaces, styled, width_of, wrap
 from tensorcli.render.reports.rulers import has_names, label_width, margin, ruler
+from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted
 
 _PANEL_GAP = "   "

@@ -13,18 +13,6 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
 from rich.style import Style
 
-STRONG = Style(bold=True)
-FAINT = Style(dim=True)
-ACCENT = Style(color="cyan")
-GROUP = Style(color="bright_blue", bold=True)
-GOOD = Style(color="green", bold=True)
-WARN = Style(color="yellow")
-BAD = Style(color="red", bold=True)
-CURSOR = Style(reverse=True, dim=False)
-# Of a pane that keys do not go to.
-RESTING_CURSOR = Style(underline=True, bold=True)
-
-
 Line = list[Segment]
 GAP = "  "
 # A space that is not inside an index or a shape.

@@ -14,12 +14,7 @@ from tensorcli.ops.reports.outline import Totals
 from tensorcli.render.options import ListingOptions
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import (
-    ACCENT,
-    BAD,
-    FAINT,
     GAP,
-    GROUP,
-    STRONG,
     Line,
     Report,
     flow,
@@ -31,6 +26,7 @@ from tensorcli.render.reports.lines import (
     width_of,
     wrap,
 )
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
 from tensorcli.render.reports.tree import LONG_ROWS, Fold, Tree, TreeRow
 from tensorcli.render.words import counted, escape
 

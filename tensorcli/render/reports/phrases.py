@@ -12,7 +12,8 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs
 from tensorcli.core.regions import Shape
 from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
-from tensorcli.render.reports.lines import BAD, FAINT, Line, spaces, styled, wrap
+from tensorcli.render.reports.lines import Line, spaces, styled, wrap
+from tensorcli.render.reports.styles import BAD, FAINT
 from tensorcli.render.words import counted, escape, index_text, word
 
 MOMENTS = ("min", "max", "mean", "std")

@@ -23,7 +23,8 @@ from tensorcli.render.reports.grid import (
     make_column,
 )
 from tensorcli.render.reports.heading import axis_labels, heading, slice_title
-from tensorcli.render.reports.lines import ACCENT, FAINT, Line, Report, flow, styled, wrap
+from tensorcli.render.reports.lines import Line, Report, flow, styled, wrap
+from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted, significant_digits
 
 # How many lines the slices of a summary may take, and what each takes beyond its rows.

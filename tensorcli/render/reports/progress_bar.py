@@ -7,7 +7,8 @@ from rich.progress_bar import ProgressBar
 from rich.segment import Segment
 
 from tensorcli.core.disk import format_size
-from tensorcli.render.reports.lines import ACCENT, FAINT, Line, Report, pad_right, styled, text_width
+from tensorcli.render.reports.lines import Line, Report, pad_right, styled, text_width
+from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import escape
 
 _LONGEST_BAR = 40

@@ -5,19 +5,8 @@ from itertools import zip_longest
 
 from rich.console import Console
 
-from tensorcli.render.reports.lines import (
-    BAD,
-    FAINT,
-    GAP,
-    STRONG,
-    Line,
-    Report,
-    joined,
-    pad_left,
-    pad_right,
-    styled,
-    text_width,
-)
+from tensorcli.render.reports.lines import GAP, Line, Report, joined, pad_left, pad_right, styled, text_width
+from tensorcli.render.reports.styles import BAD, FAINT, STRONG
 from tensorcli.render.words import escape, index_text
 
 _NOT_FINITE = ("nan", "inf", "-inf")

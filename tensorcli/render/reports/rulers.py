@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tensorcli.ops.show.display import Display
 from tensorcli.render.reports.heading import axis_labels
-from tensorcli.render.reports.lines import FAINT, GAP, Line, clipped, pad_left, styled, text_width
+from tensorcli.render.reports.lines import GAP, Line, clipped, pad_left, styled, text_width
+from tensorcli.render.reports.styles import FAINT
 
 # The width of labels is judged by so many, all near the start, since a coordinate may be very long.
 _JUDGED, _NEAR = 256, 1 << 16

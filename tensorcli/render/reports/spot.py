@@ -9,7 +9,8 @@ from tensorcli.core.backend import HostArray
 from tensorcli.ops.reports.verdicts import Spot
 from tensorcli.render.options import PrintOptions
 from tensorcli.render.reports.grid import FAILING, CellMaker, Frame, legend, make_column
-from tensorcli.render.reports.lines import FAINT, Line, Report, flow, styled
+from tensorcli.render.reports.lines import Line, Report, flow, styled
+from tensorcli.render.reports.styles import FAINT
 
 _SIDES = ("actual  ", "expected")
 

@@ -14,20 +14,9 @@ from tensorcli.core.indexing import format_selection
 from tensorcli.kernels.closeness import Offender
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure, Hint
 from tensorcli.render.reports.error_table import ErrorTable, cosine_text
-from tensorcli.render.reports.lines import (
-    ACCENT,
-    BAD,
-    FAINT,
-    GOOD,
-    STRONG,
-    WARN,
-    Line,
-    Report,
-    spaces,
-    styled,
-    wrap,
-)
+from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
 from tensorcli.render.reports.spot import SpotGrid
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.tables import table_lines
 from tensorcli.render.terminal import UNLIMITED
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape, index_text, word

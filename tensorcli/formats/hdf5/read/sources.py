@@ -11,23 +11,10 @@ from h5py import h5d, h5p
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.chunks import ChunkPart, chunk_parts, clipped, count_chunks
 from tensorcli.core.dtypes import native
 from tensorcli.core.errors import TensorError
-from tensorcli.core.regions import (
-    ChunkPart,
-    Index,
-    Region,
-    Shape,
-    chunk_parts,
-    clipped,
-    count_chunks,
-    shape_of,
-    shifted,
-    size_of,
-    to_slices,
-    unravel,
-    whole,
-)
+from tensorcli.core.regions import Index, Region, Shape, shape_of, shifted, size_of, to_slices, unravel, whole
 from tensorcli.core.tensor import Source
 from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, StoredChunk, can_list_chunks
 from tensorcli.formats.hdf5.library import Id, to_path

@@ -9,8 +9,9 @@ from h5py import h5d
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
+from tensorcli.core.chunks import chunk_parts
 from tensorcli.core.dtypes import DType
-from tensorcli.core.regions import Index, Region, Shape, chunk_parts, shape_of, to_slices, whole
+from tensorcli.core.regions import Index, Region, Shape, shape_of, to_slices, whole
 from tensorcli.core.sink import Slot
 from tensorcli.core.tensor import Extent, Tensor
 from tensorcli.formats.hdf5.chunks import SMALL_CHUNK_BYTES, ChunkIndex, can_list_chunks
