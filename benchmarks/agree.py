@@ -61,6 +61,9 @@ def peer_answer(job):
     if job.peer.startswith("$ nc"):
         subprocess.run([*job.peer.split()[1:], "--overwrite"], check=True)
         return temperatures("peer.nc")
+    if job.peer.startswith("$ cdo"):
+        subprocess.run(job.peer.split()[1:], check=True)
+        return temperatures("peer.nc")
     if job.peer.startswith("$ "):
         return subprocess.run(job.peer.split()[1:], check=False).returncode == 0
     names = {"np": np}

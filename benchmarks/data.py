@@ -127,6 +127,7 @@ def days(first, count):
             for name, values in axes.items():
                 file.createDimension(name, None if name == "time" else len(values))
                 file.createVariable(name, "f8", name)[:] = values
+            file["lat"].units, file["lon"].units = "degrees_north", "degrees_east"
             file["time"].setncatts({"units": "days since 2020-01-01", "calendar": "360_day"})
             variable = file.createVariable("temp", "f4", tuple(axes), zlib=True, chunksizes=(1, 360, 720))
             for day in range(count):
@@ -179,6 +180,8 @@ RECIPES = {
     "vocabulary.gguf": q4_k(150_000),
     "t.csv": lambda path: np.savetxt(path, gaussian((100_000, 100)), "%.8g", ","),
     "year.nc": days(0, 360),
+    "years.nc": days(0, 1080),
+    "season.nc": days(0, 108),
     **{f"month_{number + 1}.nc": days(30 * number, 30) for number in range(12)},
 }
 

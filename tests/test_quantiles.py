@@ -11,7 +11,7 @@ import pytest
 from tensorcli.core.tensor import InMemory
 from tensorcli.core.views import Joined, with_leading_axes
 from tensorcli.kernels.reducers import OPS
-from tensorcli.ops.commands.reduce import ReduceOptions, reduce, reduce_tensor
+from tensorcli.ops.commands.reduce.axes import ReduceOptions, reduce, reduce_tensor
 from tensorcli.ops.commands.sort.plan import SortOptions, sort
 from tensorcli.ops.context import RunContext, RunSettings
 from tensorcli.ops.execute.staging import readable, releasing_scratch

@@ -126,3 +126,13 @@ async def test_a_failed_read_is_told_once():
         assert words(viewer, "main").count("is truncated") == 1 and "r reads the file" in words(
             viewer, "main"
         )
+
+
+@driven
+async def test_a_map_has_the_north_at_the_top():
+    data = xr.Dataset({"t": (("lat", "lon"), np.eye(3))}, {"lat": [-40.0, 0, 40], "lon": [0.0, 1, 2]})
+    data.to_netcdf("globe.nc")
+    async with viewing("globe.nc:t", "--heatmap") as viewer:
+        assert re.findall(r"^ *(-?\d+) [ ▶]▀", viewer.text("main"), re.M) == ["40", "0", "-40"]
+        await viewer.press("up", "up")
+        assert "[2, 0]" in words(viewer, "status")

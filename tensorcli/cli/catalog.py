@@ -17,6 +17,7 @@ COMMANDS = (
     "transform",
     "create",
     "remove",
+    "attr",
     "diff",
     "check",
     "git-diff",

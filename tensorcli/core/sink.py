@@ -10,9 +10,10 @@ from tensorcli.core.axes import Dimension
 from tensorcli.core.backend import HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import DType
+from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import Facts
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, TensorNode
+from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.regions import Region, Shape, to_slices
 from tensorcli.core.tensor import Tensor
 
@@ -146,6 +147,8 @@ class Holds(NamedTuple):
     pictures: bool = False
     # The names of axes.
     axes: bool = False
+    # Whether its attributes can only be text.
+    only_text: bool = False
 
 
 class Sink(ABC):
@@ -182,6 +185,10 @@ class Sink(ABC):
     @abstractmethod
     def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:
         """A slot over a tensor of `existing`, which keeps what is not written; `layout` replaces its own."""
+
+    def edit_attrs(self, node: Node, values: Attrs, deleted: Sequence[str]) -> None:
+        """Instead of `begin`, once for each object of `existing` to change: set and delete attributes."""
+        raise TensorError(f"{self.format} has no attributes to change", "Copy it to HDF5 first.")
 
     @abstractmethod
     def commit(self) -> None: ...

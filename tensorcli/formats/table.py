@@ -137,7 +137,7 @@ FORMATS = (
         signatures.is_safetensors,
         reader="safetensors.reader",
         writer="safetensors.writer",
-        holds=Holds(names=True, layouts=True),
+        holds=Holds(names=True, layouts=True, only_text=True),
         trusts_suffix=True,
     ),
     Format(

@@ -14,6 +14,7 @@ def _tensor_object(info: TensorInfo) -> dict[str, Any]:
     found = {
         key: getattr(info, key) for key in ("address", "name", "shape", "axes", "dtype", "nbytes", "attrs")
     }
+    found |= {"units": info.units, "long_name": info.long_name, "ends": info.ends}
     found["layout"] = layout_object(info.layout) if info.layout else None
     found["storage"] = info.storage._asdict()
     if info.error is not None:
@@ -68,3 +69,12 @@ def show_inspection(
         from tensorcli.render.reports.listing import Listing
 
         terminal.show(Listing(inspection, options))
+
+
+def show_attributes(terminal: Terminal, objects: list[GroupInfo], *, json: bool) -> None:
+    if json:
+        write_json(terminal, {"objects": [each._asdict() for each in objects]})
+    else:
+        from tensorcli.render.reports.card import Attributes
+
+        terminal.show(Attributes(objects))

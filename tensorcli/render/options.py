@@ -11,6 +11,7 @@ class PrintOptions(NamedTuple):
     precision: Precision = None
     hex: bool = False
     heatmap: bool = False
+    plot: bool = False
     heat: HeatOptions = HeatOptions()
     all: bool = False
     align: bool = True

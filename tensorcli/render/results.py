@@ -2,11 +2,14 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import concerning
-from tensorcli.core.regions import split_range
+from tensorcli.core.regions import flat_boxes, split_range
 from tensorcli.ops.show.display import Display, NamedDisplays
 from tensorcli.render.options import PrintOptions
 from tensorcli.render.tensor import show_tensor
@@ -15,6 +18,8 @@ from tensorcli.render.words import escape, speller
 
 # A result of up to so many values is a row of a table, and a larger one a grid of its own.
 _MOST_COLUMNS = 8
+# So many indexes are shown with their coordinates.
+_MOST_PLACES = 24
 # So many values of a list with coordinates are read at a time.
 _ROWS_AT_A_TIME = 1 << 14
 
@@ -45,17 +50,34 @@ def _show_with_places(terminal: Terminal, display: Display, places: Display, opt
         if options.format == "pretty":
             from tensorcli.render.reports.results import PlacedValues
 
-            terminal.show(PlacedValues(None if span.start else display.title, words, indexes))
+            found = display.coordinates_at(np.array(indexes))
+            terminal.show(PlacedValues(None if span.start else display.title, words, indexes, found))
         else:
             _write_rows(
                 terminal, ([word, *map(str, at)] for word, at in zip(words, indexes, strict=True)), options
             )
 
 
+def _show_coordinates(terminal: Terminal, display: Display) -> None:
+    """Those of the first few indexes of a result."""
+    from tensorcli.render.reports.results import IndexCoordinates
+
+    *lead, rank = display.values.shape
+    count = min(math.prod(lead), _MOST_PLACES)
+    boxes = [(*box, range(rank)) for box in flat_boxes(tuple(lead), 0, count)] if count else []
+    for block in display.windows(boxes) if boxes else ():
+        indexes = block.reshape(-1, rank)
+        terminal.show(IndexCoordinates(indexes.tolist(), display.coordinates_at(indexes)))
+    if count < math.prod(lead):
+        terminal.write(f"… --json has all {math.prod(lead):,}\n")
+
+
 def _show_one(terminal: Terminal, display: Display, options: PrintOptions, *, json: bool) -> None:
     with concerning(display.origin):
         if display.places is None or json:
             show_tensor(terminal, display, options, json=json)
+            if display.indexed and options.format == "pretty" and not json:
+                _show_coordinates(terminal, display)
         else:
             _show_with_places(terminal, display, display.places, options)
 
@@ -98,7 +120,11 @@ def show_results(
 
         for chunk in complete_object(terminal, _json_texts(results, options.hex), results.scratch_folder):
             terminal.write(chunk)
-    elif results.longest_row is not None and results.longest_row <= _MOST_COLUMNS and not options.heatmap:
+    elif (
+        results.longest_row is not None
+        and results.longest_row <= _MOST_COLUMNS
+        and not (options.heatmap or options.plot)
+    ):
         _show_table(terminal, results, options)
     else:
         for at, (display, label) in enumerate(zip(results.displays(), results.labels, strict=True)):

@@ -33,6 +33,10 @@ def show_tensor(terminal: Terminal, display: Display, options: PrintOptions, *, 
             chunks = (csv_chunks if options.format == "csv" else plain_chunks)(display, options)
         for chunk in chunks:
             terminal.write(chunk)
+    elif options.plot:
+        from tensorcli.render.reports.plot import Plot
+
+        terminal.show(Plot(display), GRID_WIDTH)
     elif options.heatmap and display.values.size:
         from tensorcli.render.reports.heatmap import HeatMap
 

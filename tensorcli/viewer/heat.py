@@ -61,6 +61,11 @@ class HeatView(View[Pooled]):
     def _has_named_rows(self) -> bool:
         return len(self.place.plane) == 2 and has_names(self.display, self.place.plane[0])
 
+    @property
+    def _upright(self) -> int:
+        """1 if the rows are drawn in their order, and -1 if that would put the south at the top."""
+        return -1 if len(self.place.plane) == 2 and self.place.plane[0] in self.display.northward else 1
+
     def _spans(self, cells: tuple[range, ...]) -> tuple[range, ...]:
         parts = zip(self._lengths, cells, self.cell, strict=True)
         spans = tuple(range(length)[span.start * size : span.stop * size] for length, span, size in parts)
@@ -129,9 +134,9 @@ class HeatView(View[Pooled]):
             self._repeats,
             self._cells,
         )
-        painter = Painter(self.console, scale, across)
-        painted = painter.lines(scale.colors(data)[0].repeat(down, axis=0))
-        y = ((self._cursor[0] - rows.start) * down + (down - 1) // 2) // self._per_line
+        painter, rows = Painter(self.console, scale, across), rows[:: self._upright]
+        painted = painter.lines(scale.colors(data)[0, :: self._upright].repeat(down, axis=0))
+        y = (rows.index(self._cursor[0]) * down + (down - 1) // 2) // self._per_line
         x = (self._cursor[1] - columns.start) * across + (across - 1) // 2
         if across > 1:
             # In a smaller cell the mark would hide the very value that it points at.
@@ -149,13 +154,16 @@ class HeatView(View[Pooled]):
         return [*lines, spaces(self._margin + x) + styled("▲", STRONG), *legend]
 
     def move(self, down: int, right: int) -> None:
-        for axis, by, size in zip(self.place.plane[::-1], (right, down), self.cell[::-1], strict=False):
+        for axis, by, size in zip(
+            self.place.plane[::-1], (right, down * self._upright), self.cell[::-1], strict=False
+        ):
             self.place.move(axis, by * size)
 
     def point(self, x: int, y: int) -> None:
         row, column = (y - 1) * self._per_line // self._repeats[0], (x - self._margin) // self._repeats[1]
         if 0 <= row < len(self._cells[0]) and 0 <= column < len(self._cells[1]):
-            self.move(self._cells[0][row] - self._cursor[0], self._cells[1][column] - self._cursor[1])
+            down = (self._cells[0][:: self._upright][row] - self._cursor[0]) * self._upright
+            self.move(down, self._cells[1][column] - self._cursor[1])
 
     def finder(self, data: Pooled) -> Callable[[], Index]:
         """The job that finds the value which gives the cursor's cell its colour."""

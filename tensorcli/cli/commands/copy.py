@@ -74,6 +74,7 @@ def command(
     *,
     into: bool = flag("Put the source at the origin of an existing tensor that is at least as large."),
     add: bool = flag("Add to what is there. Implies --into."),
+    plot: bool = flag("Write a .png or .svg figure with axes and units: lines, or a map with a colour bar."),
     exclude: Repeated = EXCLUDE,
     writing: WritingOptions,
     how: Annotated[Rearranging, OptionGroup(_rearranging, "Rearranging (after --dtype, in this order)")],
@@ -95,7 +96,11 @@ def command(
     if scaling is not None:
         coverage = work.reading.describe(0).scale_coverage
         scaling = scaling._replace(axis=coverage.axis, block=coverage.block)
-    if into or add or names_a_part(work, destination):
+    if plot or destination.lower().endswith(".svg"):
+        from tensorcli.cli.plotting import write_plot
+
+        written = write_plot(work, source, destination, how, writing)
+    elif into or add or names_a_part(work, destination):
         if scaling is not None:
             raise TensorError(
                 "scales that are tensors quantize only into a new tensor",

@@ -3,17 +3,20 @@ from typing import Any
 
 from tensorcli.cli import values
 from tensorcli.cli.declare import Repeated, argument, choice, flag, option
+from tensorcli.cli.options import grouping
 from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, ONLY_COMMON, Common
 from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.reducers import OPS
-from tensorcli.ops.commands.reduce import ReduceOptions, reduce, reduce_across
+from tensorcli.ops.commands.reduce.axes import ReduceOptions, reduce, reduce_across
+from tensorcli.ops.commands.reduce.grouped import GroupedReduction
 from tensorcli.ops.delivery.planning import Computation
 
 EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op norm",
     "tensorcli reduce samples/activations.h5:layers/2/out --op mean --axis 0,2,3 --skip-nan",
     "tensorcli reduce samples/weights.npy --op quantile --q 0.5,0.999",
+    "tensorcli reduce samples/month_1.nc --op mean --weights area --resample time=10",
     "tensorcli reduce samples/weights.npy --op argmax --axis -1 -o best.npy",
     "tensorcli reduce samples/shard_1.h5:temp samples/shard_2.h5:temp --across --op mean -o mean.npy",
 )
@@ -38,6 +41,16 @@ def command(
         values.fractions,
     ),
     coordinates: bool = flag("For argmin and argmax: give indexes, along a new last axis."),
+    resample: Repeated = option(
+        "AXIS=PERIOD",
+        "Reduce each day, month, season or year in turn, or each N steps: time=month, lat=4. Repeats.",
+        grouping.resampling,
+    ),
+    group_by: str | None = option("GROUPS", f"Reduce all of a kind together. {grouping.GROUP_BY_HELP}"),
+    window: Any = option("AXIS=N", "Reduce a running window of N steps, where it is whole.", grouping.window),
+    weights: str | None = option(
+        "area|ADDRESS", "Weigh by the cells' areas, or by a tensor. The axes are then theirs by default."
+    ),
     across: bool = flag("Reduce over the inputs, element by element, in place of over axes."),
     common: bool = ONLY_COMMON,
     by_position: bool = BY_POSITION,
@@ -50,21 +63,35 @@ def command(
     Floats accumulate in float64. Integer results are exact or an error. A result with no axes is
     printed as one bare number.
     """
-    if across and axis is not None:
+    along = {
+        "--axis": axis,
+        "--resample": resample,
+        "--group-by": group_by,
+        "--window": window,
+        "--weights": weights,
+    }
+    given = [name for name, value in along.items() if value]
+    if across and given:
         raise TensorError(
-            "--across and --axis exclude each other", "Chain two reductions through a file or a pipe."
+            f"--across and {given[0]} exclude each other", "Chain two reductions through a file or a pipe."
         )
     if not across and (len(addresses) > 1 or common):
         what = "--common" if common else f"a reduction of {len(addresses)} inputs"
         raise TensorError(
             f"{what} needs --across", "Add it; or, for a result from each file, quote one pattern."
         )
-    axes = None if axis is None else [each for given in axis for each in given]
-    fractions = None if q is None else [float(each) for given in q for each in given]
+    axes = None if axis is None else [each for some in axis for each in some]
+    fractions = None if q is None else [float(each) for some in q for each in some]
     options = ReduceOptions(op, axes, keepdims, init, skip_nan, ddof, fractions, coordinates)
     options.check()
     work = setup.start(len(addresses), exclude)
-    operation = partial(reduce_across if across else reduce, work.engine, options)
+    operation: Any = partial(reduce_across if across else reduce, work.engine, options)
+    if set(given) - {"--axis"}:
+        groupings = [*(resample or ()), *([window] if window else ())]
+        groupings += [grouping.group_by(work, group_by, axes)] if group_by else []
+        by = weights if weights in (None, "area") else grouping.companion(work, str(weights))
+        operation = GroupedReduction(work, addresses[0], options, groupings, by)
+        axes = [*(operation.axes or ()), *(each.axis for each in groupings)]
     label = f"{op} {', '.join(map(str, fractions))}" if fractions else op
     delivery.deliver(
         work, Computation(addresses, operation, label, common, by_position, across=across, axes=axes or ())

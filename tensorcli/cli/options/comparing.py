@@ -56,6 +56,7 @@ def _comparing(
     tolerance: ToleranceOptions,
     any_dtype: bool = flag("Compare values even if the stored types differ."),
     attrs: bool = flag("Compare attributes too."),
+    exclude_attr: Repeated = option("PATTERN", "Compare the attributes, but not these. May be repeated."),
     moves: MoveOptions,
     squeeze: bool = SQUEEZE,
     common: bool = ONLY_COMMON,
@@ -66,7 +67,8 @@ def _comparing(
     return DiffOptions(
         tolerance,
         any_dtype,
-        attrs,
+        attrs or bool(exclude_attr),
+        exclude_attrs=exclude_attr or (),
         table=table,
         moves=moves,
         squeeze=squeeze,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, choice, flag, option
 from tensorcli.cli.options.heat import Heat
+from tensorcli.core.errors import TensorError
 from tensorcli.render.options import PrintOptions
 
 DIGITS = option(
@@ -25,6 +26,7 @@ def _printing(
     all: bool = flag("Leave nothing out of the grid."),
     hex: bool = flag("Show the stored bits."),
     heatmap: bool = flag("Show each slice as coloured cells. No outlier or NaN is hidden."),
+    plot: bool = flag("Draw a line, or up to eight rows as lines. No peak is hidden."),
     no_align: bool = flag("In plain: do not pad values to one width."),
     element_delim: Any = option(
         "TEXT", "In plain: what follows each value; a space by default.", values.delimiter
@@ -35,11 +37,16 @@ def _printing(
     *,
     heat: Heat,
 ) -> PrintOptions:
+    if plot and (heatmap or heat.is_asked or hex or format != "pretty"):
+        raise TensorError(
+            "--plot goes with no other way of showing", "Leave out --heatmap, --hex or --format."
+        )
     delimiters = {"element_delim": element_delim, "row_delim": row_delim}
     options = PrintOptions(
         format=format,
         precision=precision,
         hex=hex,
+        plot=plot,
         heatmap=heatmap or heat.is_asked,
         heat=heat,
         all=all,

@@ -10,7 +10,7 @@ from typing import Any
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, LAYOUT_VERSION, Layout, layout_object
-from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.nodes import Attrs, Container, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, Holds, Slot, Spec, TensorSpec
 from tensorcli.formats.base import (
@@ -145,6 +145,8 @@ class Writer(FileSink):
         # The name in the file, which differs where that could not be part of an address.
         self._keys = {name: node.key for name, node in self._old.items()}
         self._draft: Draft
+        # The keys of the metadata that are to go.
+        self._deleted: Sequence[str] = ()
 
     def refusal(self, spec: TensorSpec) -> str | None:
         return refusal(spec)
@@ -173,6 +175,15 @@ class Writer(FileSink):
         entries = {spec.name: entry_for(spec) for spec in tensors}
         self._start_draft(entries, {spec.name: spec.facts.layout for spec in tensors}, metadata)
 
+    def edit_attrs(self, node: Node, values: Attrs, deleted: Sequence[str]) -> None:
+        if node.name or LAYOUT_KEY in (*values, *deleted):
+            cause = (
+                f"{LAYOUT_KEY} changes only in a copy" if not node.name else "its tensors have no attributes"
+            )
+            raise TensorError(f"in safetensors, {cause}", f"The metadata is that of the file: {self.path}")
+        self._deleted = deleted
+        self._start_draft({}, {}, values)
+
     def _key(self, name: str) -> str:
         return self._keys.get(name, name)
 
@@ -181,6 +192,7 @@ class Writer(FileSink):
             attrs, stored = (self._shard.attrs, self._shard.layouts) if self._shard else ({}, {})
         except TensorError as error:
             raise error.about(self.path) from error
+        attrs = {key: value for key, value in attrs.items() if key not in self._deleted}
         return with_layouts({**attrs, **added}, {self._key(name): layouts[name] for name in layouts}, stored)
 
     def _start_draft(

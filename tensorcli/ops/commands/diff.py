@@ -1,9 +1,11 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -82,8 +84,13 @@ def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tup
     return paired_by_name(actual, expected), "name"
 
 
-def _with_attributes(result: Comparison, actual: Node, expected: Node) -> Comparison:
-    attrs = [dict(node.portable_attrs()) for node in (actual, expected)]
+def _counted_attrs(node: Node, patterns: Sequence[str]) -> dict[str, Any]:
+    attrs = node.portable_attrs().items()
+    return {key: value for key, value in attrs if not any(fnmatchcase(key, pattern) for pattern in patterns)}
+
+
+def _with_attributes(result: Comparison, actual: Node, expected: Node, patterns: Sequence[str]) -> Comparison:
+    attrs = [_counted_attrs(node, patterns) for node in (actual, expected)]
     for own in attrs:
         # Other formats have to state the fill value that goes without saying in netCDF.
         if isinstance(fill := own.get("_FillValue"), np.number) and fill == NETCDF_FILLS.get(fill.dtype.name):
@@ -206,7 +213,7 @@ class Differ(Walk[Comparison]):
         if isinstance(actual.node, TensorNode):
             result = self._values(result, actual, expected)
         if self.options.attrs and result.status != "unreadable":
-            result = _with_attributes(result, actual.node, expected.node)
+            result = _with_attributes(result, actual.node, expected.node, self.options.exclude_attrs)
         return result
 
     def link(self, row: Row) -> Comparison:
@@ -214,7 +221,8 @@ class Differ(Walk[Comparison]):
 
     def group(self, row: Row) -> Comparison | None:
         """Groups count by their contents, so only their attributes can get them reported."""
-        if not (self.options.attrs and any(side.node.portable_attrs() for side in row.present)):
+        patterns = self.options.exclude_attrs
+        if not (self.options.attrs and any(_counted_attrs(side.node, patterns) for side in row.present)):
             return None
         result = self.tensor(row)
         return None if result.ok else result

@@ -3,12 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from tensorcli.core.axes import as_text
 from tensorcli.core.dtypes import dtype_name, is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
+from tensorcli.core.notes import notes_to
 from tensorcli.core.picturing import Spread
 from tensorcli.core.tensor import Tensor
 from tensorcli.kernels.quantiles import require_fractions
@@ -26,9 +29,11 @@ from tensorcli.ops.reports.inspection import (
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.variables.origin import Origin
+from tensorcli.ops.variables.structure import is_axis_coordinate
 from tensorcli.ops.workspace import Workspace
 
 # Enough tensors to keep the workers busy, without all of a huge file's being open at once.
+_DESCRIBING_ATTRS = frozenset({"units", "long_name"})
 _MEASURED_TOGETHER = 256
 
 
@@ -130,13 +135,24 @@ class Inspector(Walk[Entry]):
             axes=source.dims if node.axis_names() and any(source.dims) else None,
         )
 
+    def _described(self, info: TensorInfo, source: Origin) -> TensorInfo:
+        if attrs := source.node.some_attrs(_DESCRIBING_ATTRS):
+            info = info._replace(units=as_text(attrs.get("units")), long_name=as_text(attrs.get("long_name")))
+        if info.axes and info.values and is_axis_coordinate(source.node) and not source.node.is_placeholder:
+            # A listing goes on without what cannot be read. Asking for the values gives the cause.
+            with suppress(TensorError), notes_to(None):
+                line = self.work.variable(source).line
+                if line.is_number or line.is_text:
+                    return info._replace(ends=line.labels([0, len(line) - 1]))
+        return info
+
     def tensor(self, row: Row) -> TensorInfo:
         selected, info = row.first, None
         if (node := selected.tensor).is_null:
             return self._as_stored(row)
         try:
             source = self.work.origin(selected)
-            info = self._as_opened(row, source)
+            info = self._described(self._as_opened(row, source), source)
             if self.reads:
                 source.require_named_type()
                 if is_number(source.buffer.dtype):

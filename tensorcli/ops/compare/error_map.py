@@ -54,6 +54,7 @@ def error_display(engine: Engine, pair: Pair, *, only_failures: bool = True) -> 
         what = f"|{what}|"
     source = pair.actual.origin
     display = Display(engine, source.address, errors, what)
+    display.name_axes(pair.actual)
     channels = source.layout.geometry.channels
     display.has_channels = actual.ndim == source.buffer.ndim and actual.shape[-1:] == (channels,)
     return display

@@ -1,5 +1,6 @@
 """Two variables made ready to compare: in the types that count, and with their axes lined up."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorcli.core.dtypes import dtype_name, is_integer
@@ -26,6 +27,8 @@ class DiffOptions(NamedTuple):
     common: bool = False
     by_position: bool = False
     hints: bool = True
+    # Patterns for the attributes that do not count.
+    exclude_attrs: Sequence[str] = ()
     # Whether to follow EXPECTED's order where only it records one.
     reorders: bool = True
 

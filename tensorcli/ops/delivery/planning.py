@@ -34,6 +34,8 @@ class Computation(NamedTuple):
     across: bool = False
     # Those that it works along, where the user gives them. Tensors that have none of the names are passed.
     axes: Sequence[Axis | None] = ()
+    # Changes a row's inputs before they are lined up.
+    prepare: Callable[[Sequence[Variable]], list[Variable]] = list
 
 
 def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
@@ -179,6 +181,7 @@ class Plan:
         ]
         leading = inputs[self._places[0]]
         with self.naming(row):
+            inputs = self.computation.prepare(inputs)
             if len(inputs) > 1:
                 inputs = inputs if leading.origin.description.stored else in_one_time_unit(inputs)
                 inputs = inputs if self.computation.by_position else align(self.work.engine, inputs)

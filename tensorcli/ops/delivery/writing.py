@@ -75,6 +75,12 @@ class _Results(Walk[PlannedItem]):
         """The axes whose coordinates hold for no result, or would mislabel one."""
         return frozenset(self._reordered | (self._reduced - self._intact))
 
+    def _is_idle(self, coordinate: Planned) -> bool:
+        """Whether it is a later input's, along an axis that no result has."""
+        variable = coordinate.variable
+        is_later = variable is not None and variable.origin.selected.number != self.plan.leading.number
+        return is_later and not self._intact.issuperset(coordinate.spec.facts.axis_names or ())
+
     def many(self) -> list[PlannedItem]:
         items: list[PlannedItem] = []
         planned, gone = self.over(self.plan.rows), self.gone
@@ -85,7 +91,7 @@ class _Results(Walk[PlannedItem]):
                 follows_axis = reason == COORDINATES or (reason == NO_NUMBERS and bool(self.plan.named_axes))
                 is_lost = follows_axis and not gone.isdisjoint(item.spec.facts.axis_names or ())
                 (left_out if is_lost else copied).setdefault(reason, []).append(name)
-                if is_lost:
+                if is_lost or (reason == COORDINATES and self._is_idle(item)):
                     continue
                 if reason == COORDINATES and (own := self._coordinates.get(name.rpartition("/")[::2])):
                     item = passed_on(self.target, own, name)

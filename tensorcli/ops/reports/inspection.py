@@ -74,6 +74,10 @@ class TensorInfo(NamedTuple):
     quantiles: Sequence[tuple[float, float | None]] = ()
     # One for each axis of `shape`, or None if no axis has a name.
     axes: AxisNames | None = None
+    units: str | None = None
+    long_name: str | None = None
+    # For the coordinate of an axis: its first and last values, and times as dates.
+    ends: Sequence[str] | None = None
 
     @property
     def values(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Index, Region, Shape, size_of, whole
 from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import taken, transposed
 from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass, stream_blocks
 from tensorcli.ops.execute.staging import in_c_order
@@ -76,6 +78,10 @@ class Display:
         # By the number of each axis that has one; and by name, the one value of each axis that was dropped.
         self.coordinates: dict[int, Coordinate] = {}
         self.fixed: dict[str, Coordinate] = {}
+        # The axes that are latitudes from south to north.
+        self.northward: set[int] = set()
+        # Where the values, or `places`, are indexes along their last axis: each one's axis and coordinate.
+        self.indexed: dict[int, tuple[str, Coordinate]] = {}
         # A `Zone` for each value; None where all are valid.
         self.zones: Tensor | None = None
         # For a line of values: the index that each had in the input, a row for each.
@@ -103,9 +109,38 @@ class Display:
             for axis, name in enumerate(self.names):
                 if name and self.names.count(name) == 1 and (line := variable.coordinate(name)) is not None:
                     self.coordinates[axis] = line
+                    self.northward |= {axis} if line.runs_north else set()
             for name in (name for name, pick in picks.items() if isinstance(pick, int)):
                 if name not in self.names and (line := variable.coordinate(name)) is not None:
                     self.fixed[name] = line
+            source, axes = variable.indexes or (variable, ())
+            for column, dim in enumerate(source.dims[axis] for axis in axes):
+                if dim and (line := source.coordinate(dim)) is not None:
+                    self.indexed[column] = dim, line
+
+    def north_up(self) -> "Display":
+        """As a map is drawn: with latitudes as its rows, and the north first."""
+        row, column, turned = self.axes.row, self.axes.column, copy(self)
+        if row is None or column is None or self.zones is not None:
+            return self
+        if column in self.coordinates and self.coordinates[column].is_latitude:
+            order = [*range(row), column, row, *range(column + 1, self.values.ndim)]
+            turned.values = transposed(self.values, order)
+            turned.labels, turned.names = (
+                [self.labels[at] for at in order],
+                tuple(self.names[at] for at in order),
+            )
+            turned.coordinates = {order[axis]: line for axis, line in self.coordinates.items()}
+        if row in turned.coordinates and turned.coordinates[row].runs_north:
+            turned.values = taken(turned.values, row, range(turned.values.shape[row])[::-1])
+            turned.labels = [span[::-1] if axis == row else span for axis, span in enumerate(turned.labels)]
+            turned.coordinates = turned.coordinates | {row: turned.coordinates[row].reversed()}
+        return turned
+
+    def coordinates_at(self, indexes: HostArray) -> list[dict[str, str]]:
+        """For rows of indexes into the input: the coordinates of each, by the names of the axes."""
+        columns = {name: line.labels(indexes[:, at].tolist()) for at, (name, line) in self.indexed.items()}
+        return [{name: texts[row] for name, texts in columns.items()} for row in range(len(indexes))]
 
     def label_texts(self, axis: int, positions: Sequence[int]) -> list[str]:
         """Their coordinates, which are read a block at a time; or else their numbers."""

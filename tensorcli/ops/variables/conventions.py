@@ -119,6 +119,17 @@ def is_longitude(attrs: Attrs) -> bool:
     return bool(re.fullmatch(r"degrees?[_ ]?e(ast)?", units)) or (name == "longitude" and "rad" not in units)
 
 
+def direction_of(name: str, attrs: Attrs) -> str | None:
+    """Which way a coordinate of latitude or longitude counts, on a rotated grid too: north or east."""
+    units, standard = ((as_text(attrs.get(key)) or "").strip().lower() for key in ("units", "standard_name"))
+    if stated := re.fullmatch(r"degrees?[_ ]?(n|e)(orth|ast)?", units):
+        return "north" if stated[1] == "n" else "east"
+    named = re.fullmatch(r"(?:grid_)?(lat|lon)(itude|gitude)?", standard or name.lower())
+    if not named or units not in ("", "degree", "degrees"):
+        return None
+    return "north" if named[1] == "lat" else "east"
+
+
 class Kinship(IntEnum):
     """How near a result is to its input, which decides the attributes that still hold for it."""
 

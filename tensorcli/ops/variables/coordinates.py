@@ -11,7 +11,7 @@ from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
 from tensorcli.core.regions import split_range, whole
 from tensorcli.core.tensor import Tensor
-from tensorcli.core.views import Mapped
+from tensorcli.core.views import Mapped, taken
 from tensorcli.kernels.convert import Rebase, SameBits
 from tensorcli.ops.variables.times import TimeUnits
 
@@ -44,6 +44,8 @@ class Trend(NamedTuple):
 class Coordinate:
     """A line of real values, read on the host a block at a time. It keeps the last block."""
 
+    is_latitude = False
+
     def __init__(self, values: Tensor, address: str, times: TimeUnits | None, is_longitude: bool) -> None:
         self._values, self.address, self.is_longitude = values, address, is_longitude
         self.dtype = dtype = values.dtype
@@ -61,6 +63,14 @@ class Coordinate:
             return self
         values = Mapped(SameBits(INT64), [self._values], INT64) if self.dtype.kind == "M" else self._values
         return Coordinate(rebased([values], [self.times], times)[0], self.address, times, False)
+
+    @property
+    def runs_north(self) -> bool:
+        return self.is_latitude and self.is_number and len(self) > 1 and bool(self[0] < self[len(self) - 1])
+
+    def reversed(self) -> "Coordinate":
+        backwards = taken(self._values, 0, range(len(self))[::-1])
+        return Coordinate(backwards, self.address, self.times, self.is_longitude)
 
     def __len__(self) -> int:
         return self._values.shape[0]

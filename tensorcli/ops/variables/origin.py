@@ -34,7 +34,7 @@ from tensorcli.kernels.convert import MISSING_DATE
 from tensorcli.kernels.encoding import PLAIN, Affine, Encoding, Mask
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.select.reading import Description
-from tensorcli.ops.variables.conventions import encoding_of, is_longitude
+from tensorcli.ops.variables.conventions import direction_of, encoding_of, is_longitude
 from tensorcli.ops.variables.cuts import Arc, Picked
 from tensorcli.ops.variables.scales import Scales
 from tensorcli.ops.variables.structure import bounded_by, is_axis_coordinate
@@ -131,6 +131,10 @@ class Origin:
     @property
     def is_longitude(self) -> bool:
         return is_longitude(self._unit_attrs())
+
+    @property
+    def is_latitude(self) -> bool:
+        return direction_of(self.node.name.rpartition("/")[2], self._unit_attrs()) == "north"
 
     def _stated_in_attrs(self) -> Encoding:
         node, dtype, stored = self.node, self.buffer.dtype, self.source.dtype

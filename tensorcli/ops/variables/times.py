@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from fractions import Fraction
@@ -34,7 +34,21 @@ _ISO_DATE = re.compile(
 # How long a date lasts, by the number of its fields from 3 on.
 _LENGTHS = ("days", "hours", "minutes", "seconds", "microseconds")
 _MICROSECOND = timedelta(microseconds=1)
-
+SEASONS = ("DJF", "MAM", "JJA", "SON")
+_PARTS: dict[str, Callable[[Any], int]] = {
+    "hour": lambda date: date.hour,
+    "dayofyear": lambda date: date.dayofyr,
+    "month": lambda date: date.month,
+    "season": lambda date: date.month % 12 // 3,
+    "year": lambda date: date.year,
+}
+_PERIODS: dict[str, Callable[[Any], int]] = {
+    "day": lambda date: 31 * (12 * date.year + date.month) + date.day,
+    "month": lambda date: 12 * date.year + date.month,
+    # December belongs to the next year's winter.
+    "season": lambda date: (12 * date.year + date.month) // 3,
+    "year": lambda date: date.year,
+}
 
 # The origin of times as UDUNITS reads it: any of the later fields may be left out, and a zone may follow.
 _ORIGIN = re.compile(
@@ -156,6 +170,16 @@ class TimeUnits(NamedTuple):
                 texts = {number: text.removesuffix(ending) for number, text in texts.items()}
                 break
         return [texts.get(number, str(number)) for number in numbers.tolist()]
+
+    def parts(self, numbers: HostArray, part: str, *, in_turn: bool) -> HostArray:
+        """Each time's hour, month and so on; or `in_turn`, a number that is new for each such period."""
+        if not np.isfinite(numbers).all():
+            raise TensorError("some of its times are missing", "Select the others with --isel.")
+        units, finer = self._known
+        with self._library() as cftime:
+            dates = cftime.num2date(numbers if finer == 1 else numbers // finer, units, self.calendar)
+        # A fraction of a day is seldom exact, and midnight must not fall on the day before.
+        return np.array(list(map((_PERIODS if in_turn else _PARTS)[part], dates + timedelta(seconds=0.5))))
 
     def _unit(self) -> Fraction:
         """In microseconds."""

@@ -72,6 +72,8 @@ class Variable:
     along: frozenset[str] = frozenset()
     # For a line of K values: the index of each in the input, as K rows of int64.
     places: Tensor | None = None
+    # Where it, or `places`, holds indexes along its last axis: the input, and the axis of each.
+    indexes: "tuple[Variable, Sequence[int]] | None" = None
 
     def replace(self, **changes: Any) -> "Variable":
         # Several times as quick as dataclasses.replace, which counts among thousands of small tensors.
@@ -115,7 +117,9 @@ class Variable:
             values = with_leading_axes(values, max(2, values.ndim))
         else:
             values = reshaped(values, (values.size,))
-        return Coordinate(values, origin.node.address, origin.times, origin.is_longitude)
+        line = Coordinate(values, origin.node.address, origin.times, origin.is_longitude)
+        line.is_latitude = origin.is_latitude
+        return line
 
     def coordinate(self, dim: str | None) -> Coordinate | None:
         """That of an axis which it has, or of which it has been cut to one position."""
@@ -124,11 +128,15 @@ class Variable:
         return found.line if found and is_along and (found.line.is_number or found.line.is_text) else None
 
     def coordinates_off(self, dims: Set[str | None]) -> Mapping[str, "Variable"]:
-        """Those that lie along none of these axes."""
+        """Those that lie along none of these axes, or have been worked out anew for them."""
         if not any(dims):
             return self.coordinates
         return Lazy(
-            lambda: {name: each for name, each in self.coordinates.items() if dims.isdisjoint(each.dims)}
+            lambda: {
+                name: each
+                for name, each in self.coordinates.items()
+                if each.is_computed or dims.isdisjoint(each.dims)
+            }
         )
 
     def moved(
@@ -219,7 +227,9 @@ class Variable:
             dims,
             attrs=Lazy(attrs),
             coordinates=self.coordinates_off(along),
-            origin_axes=tuple(known.index(name) if name and name in known else None for name in dims),
+            origin_axes=tuple(
+                known.index(name) if name and name in known and name not in along else None for name in dims
+            ),
             is_computed=True,
             along=along,
         )

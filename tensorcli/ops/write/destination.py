@@ -252,6 +252,7 @@ class Destination:
 
     def _as_picture(self, planned: Planned) -> Planned:
         # Imported here to spare every other write its start-up time.
+        from tensorcli.ops.show.display import Display
         from tensorcli.ops.write.picture import picture_of
 
         content, geometry = planned.content, planned.spec.facts.layout.geometry
@@ -259,6 +260,10 @@ class Destination:
             raise content
         with concerning(planned.source):
             values = content() if callable(content) else content
+            if planned.variable is not None and not geometry:
+                display = Display(self.work.engine, "", values, "")
+                display.name_axes(planned.variable)
+                values = display.north_up().values
             picture = picture_of(
                 self.work.engine, values, geometry, planned.region_given, self.writing.picture
             )

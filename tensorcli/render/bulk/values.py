@@ -189,6 +189,12 @@ def json_members(display: Display, bits: bool, name: str | None = None) -> Itera
         if display.places is not None:
             yield ', "coordinates": '
             yield from _json_values(display.places, False)
+        if display.indexed:
+            yield ', "coordinate_values": ['
+            for number, (_, block) in enumerate((display.places or display).blocks()):
+                found = display.coordinates_at(block.reshape(-1, block.shape[-1]))
+                yield (", " if number else "") + to_json(found)[1:-1]
+            yield "]"
 
 
 def complete_object(terminal: Terminal, members: Iterable[str], folder: str | None) -> Iterator[bytes]:

@@ -1,13 +1,13 @@
 """One tensor's facts, a labelled row for each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from tensorcli.core.disk import format_size
 from tensorcli.core.dtypes import PACKED_TYPES
-from tensorcli.ops.reports.inspection import Histogram, Stats, TensorInfo
+from tensorcli.ops.reports.inspection import GroupInfo, Histogram, Stats, TensorInfo
 from tensorcli.render.reports import phrases
 from tensorcli.render.reports.lines import GAP, Line, Report, flow, styled, width_of, wrap
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG
@@ -61,6 +61,7 @@ class Card(Report):
             PACKED_TYPES[info.dtype].reads_as.name if encoding and info.dtype in PACKED_TYPES else info.dtype
         )
         rows = [
+            ("holds", flow(map(styled, phrases.meaning_phrases(info)), room)),
             ("shape", [styled(phrases.shape_text(info))]),
             ("dtype", wrap(styled(escape(encoding + read_as), ACCENT), room)),
             ("size", flow(map(styled, count), room, ", ")),
@@ -78,3 +79,15 @@ class Card(Report):
         ]
         yield styled(escape(info.address), STRONG)
         yield from table_lines(console, width, cells, "<<")
+
+
+class Attributes(Report):
+    def __init__(self, objects: Sequence[GroupInfo]) -> None:
+        self.objects = objects
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        for each in self.objects:
+            yield styled(escape(each.address), STRONG)
+            yield from list(phrases.attr_lines(each.attrs, width, styled(GAP))) or [
+                styled(f"{GAP}none", FAINT)
+            ]

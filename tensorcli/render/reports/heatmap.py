@@ -121,7 +121,7 @@ class HeatMap(Report):
     def __init__(
         self, display: Display, options: HeatOptions, *, every_slice: bool = False, zero_means: str = ""
     ) -> None:
-        self.display, self.options = display, options
+        self.display, self.options = display.north_up(), options
         self.every_slice, self.zero_means = every_slice, zero_means
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:

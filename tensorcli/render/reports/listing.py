@@ -105,6 +105,8 @@ def _in_common(row: TreeRow, info: TensorInfo) -> TensorInfo:
     """Without what is not true of every tensor that the row stands for."""
     if len(row.fold.branches) == 1 or not (others := _tensors(row.fold)[1:]):
         return info
+    if any(phrases.meaning_phrases(each) != phrases.meaning_phrases(info) for each in others):
+        info = info._replace(units=None, long_name=None, ends=None)
     own, storages = info.storage, [each.storage for each in others]
     if any((each.chunks, each.compression) != (own.chunks, own.compression) for each in storages):
         own = own._replace(chunks=None, compression=None)
@@ -209,7 +211,7 @@ class _Table:
         style = BAD if info.error or stats else STRONG if len(self.bands) > 1 else None
         start = styled(row.twig, FAINT) + styled(row.label, style) + styled(row.fold.times, FAINT)
         remarks = [phrases.nonfinite_text(stats)] if stats else []
-        remarks += map(styled, phrases.buffer_phrases(info))
+        remarks += map(styled, [*phrases.meaning_phrases(info), *phrases.buffer_phrases(info)])
         stored = phrases.storage_phrases(info, with_size=info.storage.encoding is None)
         # Such asides as the shard that holds it are not worth a second line. Its card has them.
         are_needed = bool(remarks) or len(stored) > len(info.storage.remarks)

@@ -1,5 +1,6 @@
 """What `inspect` says of one tensor, in phrases for a card or a listing."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,7 @@ from tensorcli.render.words import counted, escape, index_text, word
 MOMENTS = ("min", "max", "mean", "std")
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ITEMS = 24
+_LONGEST_MEANING = 60
 _MOST_CHARACTERS = 600
 
 
@@ -68,6 +70,14 @@ def storage_phrases(info: TensorInfo, *, with_size: bool = True) -> list[str]:
     if with_size and size is not None and (storage.compression or size < (info.nbytes or 0)):
         phrases.append(f"{format_size(size)} stored")
     return list(map(escape, phrases))
+
+
+def meaning_phrases(info: TensorInfo) -> list[str]:
+    """What it is, in which units, and how far a coordinate runs. Dates need no units."""
+    ends = " … ".join(dict.fromkeys(info.ends or ()))
+    are_dates = bool(re.match(r"-?\d+-\d\d-", ends)) and " since " in (info.units or "")
+    amount = " ".join(filter(None, [ends, None if are_dates else info.units]))
+    return [cut(escape(text), _LONGEST_MEANING) for text in (amount, info.long_name) if text]
 
 
 def buffer_phrases(info: TensorInfo) -> list[str]:

@@ -1,12 +1,12 @@
 """Tables of computed values: a row for each tensor, or for each value with its place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from rich.console import Console
 
 from tensorcli.render.reports.lines import GAP, Line, Report, joined, pad_left, pad_right, styled, text_width
-from tensorcli.render.reports.styles import BAD, FAINT, STRONG
+from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG
 from tensorcli.render.words import escape, index_text
 
 _NOT_FINITE = ("nan", "inf", "-inf")
@@ -43,14 +43,36 @@ class ResultTable(Report):
             yield joined(styled(GAP), [pad_right(label, name_width), *map(_number, words, widths)])
 
 
+def _places(indexes: Sequence[Sequence[int]], coordinates: Sequence[Mapping[str, str]]) -> Iterator[Line]:
+    texts = [index_text(tuple(index)) for index in indexes]
+    widest = max(map(len, texts), default=0)
+    for text, found in zip(texts, coordinates, strict=True):
+        named = (styled(escape(f"{name} = {value}"), ACCENT) for name, value in found.items())
+        yield joined(styled(GAP), [styled(text.ljust(widest)), *named])
+
+
 class PlacedValues(Report):
-    def __init__(self, title: str | None, words: Sequence[str], indexes: Sequence[Sequence[int]]) -> None:
-        self.title, self.words, self.indexes = title, words, indexes
+    def __init__(
+        self,
+        title: str | None,
+        words: Sequence[str],
+        indexes: Sequence[Sequence[int]],
+        coordinates: Sequence[Mapping[str, str]],
+    ) -> None:
+        self.title, self.words, self.indexes, self.coordinates = title, words, indexes, coordinates
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
         value_width = max(len("value"), *map(text_width, self.words))
         if self.title is not None:
             yield styled(escape(self.title), STRONG)
             yield styled(f"{'value':>{value_width}}{GAP}at", FAINT)
-        for word, index in zip(self.words, self.indexes, strict=True):
-            yield _number(word, value_width) + styled(GAP + index_text(tuple(index)))
+        for word, place in zip(self.words, _places(self.indexes, self.coordinates), strict=True):
+            yield _number(word, value_width) + styled(GAP) + place
+
+
+class IndexCoordinates(Report):
+    def __init__(self, indexes: Sequence[Sequence[int]], coordinates: Sequence[Mapping[str, str]]) -> None:
+        self.indexes, self.coordinates = indexes, coordinates
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        return _places(self.indexes, self.coordinates)

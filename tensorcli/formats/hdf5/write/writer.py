@@ -13,7 +13,7 @@ from tensorcli.core.address import ancestors, join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
-from tensorcli.core.nodes import Container, TensorNode
+from tensorcli.core.nodes import Attrs, Container, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, Holds, LinkSpec, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, tensor_specs
@@ -29,6 +29,7 @@ from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_valu
 from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
 from tensorcli.formats.hdf5.write.dimensions import Dimensions
 from tensorcli.formats.hdf5.write.draft import Draft, track_order
+from tensorcli.formats.hdf5.write.editing import edit_attributes
 from tensorcli.formats.hdf5.write.external_links import moved_link
 from tensorcli.formats.hdf5.write.metadata import MetadataCopier, note_names
 from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
@@ -366,6 +367,15 @@ class Writer(FileSink):
         with self._draft.writing(node.name), closing(dataset):
             if layout is not None and shown is node:
                 _write_layout(dataset, layout)
+
+    def edit_attrs(self, node: Node, values: Attrs, deleted: Sequence[str]) -> None:
+        assert isinstance(node, Hdf5Object)
+        _refuse_elsewhere(node)
+        if not self._is_open:
+            self._is_modifying = True
+            self._open(0)
+        with self._draft.writing(node.name):
+            edit_attributes(self._draft.paths.open(node.stored_name), node, values, deleted)
 
     def commit(self) -> None:
         if self._is_open:

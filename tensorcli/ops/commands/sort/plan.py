@@ -145,10 +145,12 @@ def sort(options: SortOptions, inputs: Sequence[Variable]) -> Variable:
     positions = _Sorted([by.stored], order, options._replace(indices=True), along)
     places = Unravelled(positions, by.shape) if options.coordinates else None
     kept, moved = ((), range(len(dims))) if along is None or not dims else (dims, [along])
+    indexes = (source, range(len(dims))) if options.coordinates else None
     if options.indices:
-        return source.derived(
+        result = source.derived(
             places or positions, f"order of {source.label}", kept, along=named_at(dims, moved)
         )
+        return result.replace(indexes=indexes)
     values = _Sorted([by.stored] if by is source else [by.stored, source.stored], order, options, along)
     result = source.derived(values, f"sorted {source.label}", kept, Kinship.VALUES, named_at(dims, moved))
-    return result.replace(encoding=source.encoding, places=places)
+    return result.replace(encoding=source.encoding, places=places, indexes=indexes)

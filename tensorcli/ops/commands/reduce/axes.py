@@ -1,13 +1,14 @@
 """`reduce`: one operation over any axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.axes import Axis, axis_numbers, named_at
+from tensorcli.core.axes import Axis, AxisNames, axis_numbers, named_at
 from tensorcli.core.dtypes import require_number
 from tensorcli.core.errors import TensorError, concerning
+from tensorcli.core.notes import note
 from tensorcli.core.regions import normal_axes
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Joined, broadcast, with_leading_axes
@@ -21,11 +22,13 @@ from tensorcli.ops.execute.quantiles import QuantilesAlong
 from tensorcli.ops.execute.reductions import Reduced, shape_after
 from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.variables.align import shared_coordinates, shared_dims, true_names
+from tensorcli.ops.variables.areas import geographic_axes
 from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.groups import interval_coordinates
 from tensorcli.ops.variables.variable import Variable
 
 # How near the result of each operation is to its input, and what CF's `cell_methods` calls it.
-_RESULTS: dict[str, tuple[Kinship, str | None]] = {
+RESULTS: dict[str, tuple[Kinship, str | None]] = {
     "min": (Kinship.VALUES, "minimum"),
     "max": (Kinship.VALUES, "maximum"),
     "mean": (Kinship.QUANTITY, "mean"),
@@ -100,12 +103,18 @@ def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: 
     return (_quantiles if options.op in ("median", "quantile") else _folded)(engine, options, tensor, axes)
 
 
+def result_dims(options: ReduceOptions, left: Iterable[str | None]) -> AxisNames:
+    """With the axes that the operation adds to those that are left."""
+    return (*["quantile"] * (len(options.q or ()) > 1), *left, *["index"] * options.coordinates)
+
+
 def _reduced(
     engine: Engine, options: ReduceOptions, variable: Variable, axes: Sequence[int], label: str
 ) -> Variable:
-    left = tuple(dim for axis, dim in enumerate(variable.dims) if options.keepdims or axis not in axes)
-    dims = (*["quantile"] * (len(options.q or ()) > 1), *left, *["index"] * options.coordinates)
-    kinship, method = _RESULTS.get(options.op, (Kinship.NONE, None))
+    dims = result_dims(
+        options, (dim for at, dim in enumerate(variable.dims) if options.keepdims or at not in axes)
+    )
+    kinship, method = RESULTS.get(options.op, (Kinship.NONE, None))
     values = reduce_tensor(engine, options, variable.values, axes)
     return variable.derived(
         values, label, dims if any(variable.dims) else (), kinship, named_at(variable.dims, axes), method
@@ -115,13 +124,36 @@ def _reduced(
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Variable]) -> Variable:
     """Among many tensors, each is reduced along those of the named axes that it has."""
     [variable] = inputs
-    rank, is_alone = variable.stored.ndim, not variable.origin.selected.is_one_of_many
-    axes = (
-        range(rank)
-        if options.axes is None
-        else axis_numbers(options.axes, variable.dims, must_exist=is_alone)
-    )
-    return _reduced(engine, options, variable, normal_axes(axes, rank), f"{options.op} of {variable.label}")
+    axes = reduced_axes(variable, range(variable.stored.ndim) if options.axes is None else options.axes)
+    result = _reduced(engine, options, variable, axes, f"{options.op} of {variable.label}")
+    result.indexes = (variable, sorted(axes)) if options.coordinates else None
+    if options.op == "mean" and any(variable.dims):
+        latitudes = [dim for dim, way in geographic_axes(variable).items() if way == "north"]
+        if any(variable.dims[axis] in latitudes and variable.shape[axis] > 1 for axis in axes):
+            note(f"each {latitudes[0]} counts the same here; --weights area weighs cells by their areas")
+    return with_kept_times(result, variable, axes, options.op) if options.keepdims else result
+
+
+def reduced_axes(variable: Variable, axes: Sequence[Axis]) -> tuple[int, ...]:
+    is_alone = not variable.origin.selected.is_one_of_many
+    return normal_axes(axis_numbers(axes, variable.dims, must_exist=is_alone), variable.stored.ndim)
+
+
+def with_coordinates(result: Variable, made: Mapping[str, Variable], op: str) -> Variable:
+    """With new coordinates for axes that it was computed along, and `cell_methods` that say how."""
+    attrs, method = dict(result.attrs), RESULTS.get(op, (None, None))[1]
+    if method and result.along:
+        attrs.setdefault("cell_methods", f"{': '.join(sorted(result.along))}: {method}")
+    return result.replace(attrs=attrs, coordinates={**result.coordinates, **made})
+
+
+def with_kept_times(result: Variable, variable: Variable, axes: Sequence[int], op: str) -> Variable:
+    """An axis of time that `--keepdims` leaves stands for the whole interval."""
+    made: dict[str, Variable] = {}
+    for axis in axes:
+        if (line := variable.coordinate(dim := variable.dims[axis])) is not None and line.times:
+            made |= interval_coordinates(variable, dim, np.array([0]), np.array([len(line) - 1]))
+    return with_coordinates(result, made, op) if made else result
 
 
 def reduce_across(engine: Engine, options: ReduceOptions, inputs: Sequence[Variable]) -> Variable:

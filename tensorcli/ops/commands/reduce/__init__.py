@@ -1,0 +1,1 @@
+"""`reduce`: over whole axes, or over groups of positions and with weights."""

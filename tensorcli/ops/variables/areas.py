@@ -1,0 +1,80 @@
+"""The areas of a grid's cells, in square metres."""
+
+import re
+
+import numpy as np
+
+from tensorcli.core.axes import as_text
+from tensorcli.core.backend import HostArray
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import TensorNode
+from tensorcli.core.regions import whole
+from tensorcli.core.tensor import InMemory
+from tensorcli.ops.variables.conventions import direction_of
+from tensorcli.ops.variables.groups import bounds_of
+from tensorcli.ops.variables.structure import find_near
+from tensorcli.ops.variables.variable import Variable
+
+# The mean radius, which CDO takes too.
+_EARTH_RADIUS = 6_371_000.0
+_GIVE_AREAS = "Give the areas as a tensor: --weights ADDRESS"
+
+
+def stated_areas(variable: Variable) -> TensorNode | None:
+    """The tensor that its `cell_measures` names, if the file has that."""
+    named = re.search(r"\barea:\s*(\S+)", as_text(variable.attrs.get("cell_measures")) or "")
+    return named and find_near(variable.origin.node, named[1])
+
+
+def geographic_axes(variable: Variable) -> dict[str, str]:
+    """For each axis that is a latitude or a longitude: "north" or "east"."""
+    named = (dim for dim in variable.dims if dim and variable.coordinate(dim) is not None)
+    return {dim: way for dim in named if (way := direction_of(dim, variable.coordinates[dim].attrs))}
+
+
+def _edges(variable: Variable, dim: str) -> HostArray:
+    """Each cell's two, in degrees: its bounds, or else half way to its neighbours."""
+    if (bounds := bounds_of(variable, dim)) is not None:
+        return np.asarray(bounds.values.read(whole(bounds.shape)), np.float64)
+    centres = np.unwrap(variable.coordinates[dim].line.whole().astype(np.float64), period=360)
+    steps = np.diff(centres)
+    if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
+        raise TensorError(f"{dim} has no bounds, and its values do not show where its cells end", _GIVE_AREAS)
+    between = np.concatenate(
+        [centres[:1] - steps[0] / 2, centres[:-1] + steps / 2, centres[-1:] + steps[-1] / 2]
+    )
+    return np.stack([between[:-1], between[1:]], 1)
+
+
+def _factor(variable: Variable, dim: str, way: str) -> HostArray:
+    edges = _edges(variable, dim)
+    if way == "east":
+        # A cell's bounds may lie on both sides of the meridian at which the count starts again.
+        widths = np.abs(edges[:, 1] - edges[:, 0])
+        widths = np.where((widths > 180) & (len(widths) > 1), np.abs(360 - widths), widths)
+        return np.asarray(np.radians(widths))
+    if np.abs(variable.coordinates[dim].line.whole()).max() > 90.001:
+        raise TensorError(f"{dim} has latitudes beyond the poles", _GIVE_AREAS)
+    heights = np.sin(np.radians(edges.clip(-90, 90)))
+    return np.asarray(_EARTH_RADIUS**2 * np.abs(heights[:, 1] - heights[:, 0]))
+
+
+def area_factors(variable: Variable, *, are_relative: bool) -> list[Variable]:
+    """One along the latitudes and one along the longitudes, whose product is the area.
+
+    If they `are_relative`, as in a mean, the size of the cells on an axis of one position does not matter.
+    """
+    axes = geographic_axes(variable)
+    if not axes:
+        raise TensorError(
+            "it has no axis of latitude or longitude and no cell_measures, so its cells' areas are not known",
+            _GIVE_AREAS,
+        )
+    if not are_relative and sorted(axes.values()) != ["east", "north"]:
+        raise TensorError("an area needs an axis of latitude and one of longitude", _GIVE_AREAS)
+    factors = []
+    for dim, way in axes.items():
+        line = variable.coordinates[dim]
+        factor = np.ones(1) if are_relative and line.shape == (1,) else _factor(variable, dim, way)
+        factors.append(line.holding(InMemory(factor)).replace(coordinates={}))
+    return factors
