@@ -17,7 +17,7 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 
 class Stretch(NamedTuple):
@@ -59,8 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         reply = self.server.answer(self.path, self.headers, self.client_address[1])
-        self.send_response(reply.status)
-        for name, value in {"Content-Length": reply.size, **(reply.headers or {})}.items():
+        self.send_response_only(reply.status)
+        usual = {"Content-Length": reply.size, "Date": formatdate(usegmt=True)}
+        for name, value in (usual | (reply.headers or {})).items():
             self.send_header(name, value)
         self.end_headers()
         count = reply.size // 2 if reply.mishap else reply.size
@@ -181,11 +182,11 @@ def proxy(port):
 
 class Hub:
     """Serves the folders OWNER/REPO below `root`. As on the real hub, files come from a second server, by
-    signed links that expire."""
+    signed links that expire and serve only the range that they were asked for with, if any."""
 
     def __init__(self, root, token=None):
         self.root, self.token, self.signature = Path(root), token, "first-signature"
-        self.revisions = {"main", "refs/pr/1"}
+        self.revisions, self.page_size = {"main", "refs/pr/1"}, 1000
         self.api, self.storage = Server(self._answer), Server(self._serve)
 
     def __enter__(self):
@@ -204,10 +205,15 @@ class Hub:
             return Reply(401, {"X-Error-Code": "RepoNotFound"})
         if found := re.fullmatch(r"/api/(?:model|dataset)s/([^/]+/[^/]+)(?:/revision/(.+))?", request.path):
             return self._describe(found[1], found[2] or "main")
+        if found := re.fullmatch(
+            r"/api/(?:model|dataset)s/([^/]+/[^/]+)/tree/[0-9a-f]{40}/?(.*)", request.path
+        ):
+            return self._list(request, self.root / found[1], found[2])
         found = re.fullmatch(r"/(?:datasets/)?([^/]+/[^/]+)/resolve/([0-9a-f]{40})/(.+)", request.path)
         if found and (self.root / found[1] / found[3]).is_file():
             link = f"{self.storage.url}/{found[1]}/{quote(found[3])}"
-            return Reply(302, {"Location": f"{link}?Signature={self.signature}"})
+            bound = f"&{request.headers['Range']}" if request.headers["Range"] else ""
+            return Reply(302, {"Location": f"{link}?Signature={self.signature}{bound}"})
         return Reply(404, {"X-Error-Code": "EntryNotFound"})
 
     def _describe(self, name, revision):
@@ -215,13 +221,33 @@ class Hub:
             return Reply(404, {"X-Error-Code": "RepoNotFound"})
         if revision not in self.revisions:
             return Reply(404, {"X-Error-Code": "RevisionNotFound"})
-        paths = filter(Path.is_file, folder.rglob("*"))
-        listed = [{"rfilename": str(path.relative_to(folder)), "size": path.stat().st_size} for path in paths]
+        # The real hub may cut this list short too.
+        listed = [{"rfilename": path.name} for path in sorted(filter(Path.is_file, folder.iterdir()))[:1]]
         document = {"id": name, "sha": self.commit(revision), "siblings": listed}
         return Reply(200, {"Content-Type": "application/json"}, json.dumps(document).encode())
 
+    def _list(self, request, top, inside):
+        if not (top / inside).is_dir():
+            return Reply(404, {"X-Error-Code": "EntryNotFound"})
+        query = dict(parse_qsl(request.query))
+        paths = sorted((top / inside).glob("**/*" if query.get("recursive", "").lower() == "true" else "*"))
+        stop = (start := int(query.get("cursor", 0))) + self.page_size
+        entries = [
+            {
+                "type": "file" if path.is_file() else "directory",
+                "path": str(path.relative_to(top)),
+                "size": path.stat().st_size if path.is_file() else 0,
+                "oid": "0" * 40,
+            }
+            for path in paths[start:stop]
+        ]
+        link = f"{self.api.url}{urlsplit(request.target).path}?{urlencode(query | {'cursor': stop})}"
+        headers = {"Link": f'<{link}>; rel="next"'} if stop < len(paths) else {}
+        return Reply(200, headers, json.dumps(entries).encode())
+
     def _serve(self, request):
-        if request.query != f"Signature={self.signature}":
+        signed = f"Signature={self.signature}"
+        if request.query not in (signed, f"{signed}&{request.headers['Range']}"):
             return Reply(403, body=b"<Error><Code>AccessDenied</Code></Error>")
         return file_reply(self.root / request.path.lstrip("/"), request.headers["Range"])
 
@@ -236,3 +262,31 @@ def is_listening(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True
     return False
+
+
+def bucket(objects, page_size=1000):
+    """S3 with these keys and contents, under any bucket's name. Unlike a folder, it can have any keys."""
+
+    def listing(query):
+        prefix, entries = query.get("prefix", ""), {}
+        for key in sorted(key for key in objects if key.startswith(prefix)):
+            name, slash, _ = key[len(prefix) :].partition("/")
+            if slash and "delimiter" in query:
+                entries[f"<CommonPrefixes><Prefix>{prefix}{name}/</Prefix></CommonPrefixes>"] = None
+            else:
+                entries[f"<Contents><Key>{key}</Key><Size>{len(objects[key])}</Size></Contents>"] = None
+        stop = (start := int(query.get("continuation-token", 0))) + page_size
+        page = list(entries)[start:stop]
+        if stop < len(entries):
+            page.append(
+                f"<IsTruncated>true</IsTruncated><NextContinuationToken>{stop}</NextContinuationToken>"
+            )
+        return Reply(200, body=f"<ListBucketResult>{''.join(page)}</ListBucketResult>".encode())
+
+    def respond(request):
+        if "list-type" in (query := dict(parse_qsl(request.query))):
+            return listing(query)
+        data = objects.get(request.path.split("/", 2)[2])
+        return Reply(404) if data is None else Reply(200, body=data)
+
+    return Server(respond)

@@ -270,8 +270,12 @@ def test_a_chunk_that_the_hub_lists_is_never_a_fill_value(cli, hub, engine):
     os.remove("site/a/b/x.zarr/t/c/0/0")
     words = ("reduce", "hf://a/b/x.zarr:t", "--engine", engine, "--threads", "1")
     assert int(cli(*words).out) == VALUES[32:].sum()
-    hub.storage.fault = for_path("c/1/0", status(404))
-    assert "lists it, but answers 404" in cli.fails(*words)
+    hub.page_size = 2
+    for server in (hub.storage, hub.api):
+        server.fault = for_path("c/1/0", status(404))
+        assert "lists it, but answers 404" in cli.fails(*words)
+        if engine == "dask":
+            break
 
 
 def test_a_link_that_expires_is_asked_for_again(cli, hub):
@@ -280,7 +284,7 @@ def test_a_link_that_expires_is_asked_for_again(cli, hub):
 
     hub.storage.fault = at(1, expiring)
     assert int(cli("reduce", "hf://a/b/x.npz:t").out) == VALUES.sum()
-    assert {request.query for request in hub.storage.requests} == {
+    assert {request.query.split("&")[0] for request in hub.storage.requests} == {
         "Signature=first-signature",
         "Signature=second-signature",
     }

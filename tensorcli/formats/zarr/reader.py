@@ -190,6 +190,15 @@ class ZarrStore(FileContainer):
     def _members(self, group: ZarrGroup) -> Iterable[str]:
         return group.folder.names() if self._consolidated is None else self._consolidated.get(group.name, ())
 
+    def _member(self, name: str) -> GroupNode | TensorNode | None:
+        if (node := self.find(name)) is not None or self._consolidated is None:
+            return node
+        error = TensorError(
+            f"the consolidated metadata of {self.path} lists {name}, but the server does not have it",
+            "Upload it again, or consolidate the store again.",
+        )
+        return UnopenedPart(self, name, "zarr", error)
+
     def walk(self, group: GroupNode) -> Iterator[Node]:
         yield from self._walk(group, {}) if isinstance(group, ZarrGroup) else [self._root]
 
@@ -197,7 +206,7 @@ class ZarrStore(FileContainer):
         """`above` has the name of each enclosing group by its folder, to stop at a cycle of symlinks."""
         above = {**above, group.folder.identity: group.name}
         names = [join_name(group.name, entry) for entry in sorted(self._members(group), key=natural_key)]
-        for node in together(self._folder.is_distant, self.find, names):
+        for node in together(self._folder.is_distant, self._member, names):
             if not isinstance(node, ZarrGroup):
                 yield from filter(None, [node])
             elif node.folder.identity in above:

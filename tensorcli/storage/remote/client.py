@@ -1,4 +1,4 @@
-"""One GET on a kept-alive connection: proxies, redirects, retries, and failures in the user's terms.
+"""One GET on a kept-alive connection: redirects, cookies, retries, and failures in the user's terms.
 
 No error of urllib3 gets out of here, even as a cause, since its words quote the URL with its query.
 """
@@ -9,29 +9,37 @@ import random
 import re
 import socket
 import ssl
+import string
 import threading
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import TypeVar
-from urllib.parse import urljoin, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from http.cookiejar import CookieJar
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote, urljoin, urlsplit
+from urllib.request import Request
 
 import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
 from tensorcli.core.errors import TransferError
-from tensorcli.storage.remote.site import Site, basic_authorization, leads_into_folder
+from tensorcli.core.notes import note
+from tensorcli.storage.remote.connections import Origin, Pools, origin_of
+from tensorcli.storage.remote.site import Answer, Site, leads_into_folder
 
 Result = TypeVar("Result")
-Origin = tuple[str, str | None, int]
 
 TIMEOUT_VARIABLE = "TENSORCLI_TIMEOUT"
 ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 60
+# The hub counts requests in windows of five minutes.
+_LONGEST_PAUSE_SECONDS = 5 * 60 + 5
+_ANNOUNCED_PAUSE_SECONDS = 10
 _MAX_REDIRECTS = 10
+# A bucket may first name its region, and then a temporary host.
+_MAX_CORRECTIONS = 2
 _REMEMBERED_REDIRECTS = 4096
 _ERROR_BODY_BYTES = 16 << 10
 # What versions of OpenSSL make of an answer in plain HTTP.
@@ -67,9 +75,16 @@ def is_passing(status: int) -> bool:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    with suppress(exceptions.InvalidHeader):
-        return urllib3.Retry().parse_retry_after(headers.get("Retry-After", "0"))
-    return 0
+    """The seconds that a refusal asks for. RateLimit lists quotas: `r` requests are left for `t` seconds."""
+    with suppress(exceptions.InvalidHeader, KeyError):
+        return urllib3.Retry().parse_retry_after(headers["Retry-After"])
+    quotas = (
+        dict(re.findall(r"; *([rt]) *= *([0-9]+)", each)) for each in headers.get("RateLimit", "").split(",")
+    )
+    # One more, since `t` is rounded down.
+    return max(
+        (float(quota["t"]) + 1 for quota in quotas if quota.get("r") == "0" and "t" in quota), default=0
+    )
 
 
 def stalled(label: str, seconds: float) -> TransferError:
@@ -77,11 +92,6 @@ def stalled(label: str, seconds: float) -> TransferError:
         f"{label}: the transfer stalled, with nothing from the server for {seconds:g} s",
         f"Try again, or allow more seconds with {TIMEOUT_VARIABLE}.",
     )
-
-
-def _origin(url: str) -> Origin:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def system_error(error: BaseException) -> OSError | None:
@@ -97,16 +107,6 @@ def untrusted(label: str, server: str, error: ssl.SSLCertVerificationError, vari
         f"{label}: the certificate of {server} is not trusted ({error.verify_message.rstrip('.')})",
         f"If it has an authority of its own, name that one's certificate in {variable}.",
     )
-
-
-def _tls_context(certificates: str | None, variable: str) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=certificates)
-    except OSError as error:
-        reason = "it holds none" if isinstance(error, ssl.SSLError) else error.strerror
-        raise TransferError(
-            f"cannot read certificates from {certificates}: {reason}", f"Check {variable}."
-        ) from None
 
 
 def _timeout_setting() -> float | None:
@@ -129,38 +129,41 @@ def _finish(reply: BaseHTTPResponse) -> bytes:
     return rest
 
 
-def receive_into(reply: BaseHTTPResponse, buffer: memoryview) -> int:
-    """The next bytes of a reply that has not been read in another way. Gives their count, or 0 at its end.
+def _redirect_target(label: str, answer: Answer) -> str | None:
+    if not (location := answer.reply.get_redirect_location()):
+        return None
+    # Headers are read as Latin-1, so this escapes the very bytes that were sent, which are often UTF-8.
+    target = urljoin(answer.url, quote(location, string.punctuation, "latin-1"))
+    if leads_into_folder(answer.url, target):
+        raise IsFolderError
+    if urlsplit(target).scheme not in ("http", "https"):
+        raise TransferError(f"{label} redirects to something that is not HTTP", "Check the URL.")
+    return target
 
-    urllib3's `readinto` makes a copy, which slows a fast download. So this reads
-    the standard library's reply that it wraps.
-    """
-    try:
-        count: int = reply._fp.readinto(buffer)  # type: ignore[attr-defined]
-    except OSError as error:
-        raise exceptions.ProtocolError from error
-    if reply.length_remaining is not None:
-        reply.length_remaining -= count
-        if not reply.length_remaining:
-            reply.release_conn()
-    return count
+
+class _Link(NamedTuple):
+    """Where a URL has led."""
+
+    # None if it serves only the range that it was asked for with.
+    target: str | None
+    is_on_another_server: bool
+    # Held while a new one is asked for, so that all the ranges under way share that request.
+    renewing: threading.Lock
 
 
 class Client:
     def __init__(self, connections: int) -> None:
         self.closed = threading.Event()
-        self._connections, self._timeout = connections, _timeout_setting()
-        self._lock = threading.Lock()
-        self._pools: dict[tuple[Origin, str | None], urllib3.PoolManager] = {}
+        self._pools, self._timeout = Pools(connections), _timeout_setting()
         self._answered: set[Origin] = set()
-        # Where URLs have led, so that each range of a redirected file takes one request.
-        self._redirects: dict[str, str] = {}
+        # So that each range of a redirected file takes one request.
+        self._links: dict[str, _Link] = {}
+        self._cookies: dict[Hashable, CookieJar] = {}
+        self._announced_until = 0.0
 
     def close(self) -> None:
         self.closed.set()
-        with self._lock:
-            for pool in self._pools.values():
-                pool.clear()
+        self._pools.close()
 
     def timeout_for(self, site: Site) -> float:
         return self._timeout or site.timeout
@@ -177,96 +180,109 @@ class Client:
             # Requests that failed together should not all come back together.
             pause = max(pause, FIRST_PAUSE_SECONDS * 2**number * random.uniform(0.7, 1.3))
             number += 1
+            if number < ATTEMPTS:
+                self._announce(f"{label}: {cause}", pause)
             if number == ATTEMPTS or self.closed.wait(pause):
                 raise TransferError(f"{label}: {cause}, in the last of {number} tries", "Try again later.")
 
-    def _pool(self, url: str, site: Site) -> urllib3.PoolManager:
-        key = (_origin(url), site.certificates)
-        with self._lock:
-            if key not in self._pools:
-                self._pools[key] = self._new_pool(key[0], site)
-            return self._pools[key]
+    def _announce(self, refusal: str, pause: float) -> None:
+        """A long wait would pass for a hang. It is told once, however many requests share it."""
+        if pause >= _ANNOUNCED_PAUSE_SECONDS and (now := time.monotonic()) >= self._announced_until:
+            self._announced_until = now + pause
+            note(f"{refusal}, so tensorcli waits for {pause:.0f} s, as it asks")
 
-    def _new_pool(self, origin: Origin, site: Site) -> urllib3.PoolManager:
-        scheme, host, port = origin
-        # One context for all connections, since loading the certificates is slow.
-        context = _tls_context(site.certificates, site.certificates_variable) if scheme == "https" else None
-        proxy = getproxies().get(scheme) or getproxies().get("all")
-        if not proxy or proxy_bypass(f"{host}:{port}"):
-            return urllib3.PoolManager(maxsize=self._connections, ssl_context=context)
-        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        if parts.scheme.startswith("socks"):
-            raise TransferError(
-                f"the proxy for {host} is a SOCKS proxy, which tensorcli cannot use",
-                f"Name an HTTP proxy in {scheme}_proxy, or put the host in no_proxy.",
-            )
-        login = {"Proxy-Authorization": basic_authorization(parts.username, parts.password)}
-        return urllib3.ProxyManager(
-            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}",
-            proxy_headers=login if parts.username else None,
-            maxsize=self._connections,
-            ssl_context=context,
-        )
+    def _cookie_header(self, site: Site, url: str) -> dict[str, str]:
+        if (jar := self._cookies.get(site.visitor)) is None:
+            return {}
+        jar.add_cookie_header(request := Request(url))
+        return dict(request.header_items())
 
-    def _send(self, site: Site, url: str, home: str, headers: Mapping[str, str]) -> BaseHTTPResponse:
-        credentials = site.credentials(url) if _origin(url) == _origin(home) else {}
-        reply = self._pool(url, site).urlopen(
+    def _send(self, site: Site, url: str, home: str, headers: Mapping[str, str]) -> Answer:
+        credentials = site.credentials(url) if origin_of(url) == origin_of(home) else {}
+        reply = self._pools.pool_for(url, site).urlopen(
             "GET",
             url,
-            headers={**_HEADERS, **headers, **credentials},
+            headers={**_HEADERS, **headers, **self._cookie_header(site, url), **credentials},
             redirect=False,
             retries=False,
             timeout=self.timeout_for(site),
             preload_content=False,
             decode_content=False,
         )
-        self._answered.add(_origin(url))
-        return reply
+        self._answered.add(origin_of(url))
+        if "Set-Cookie" in reply.headers:
+            jar = self._cookies.setdefault(site.visitor, CookieJar())
+            jar.extract_cookies(reply, Request(url))  # type: ignore[arg-type]
+        return Answer(reply, url, url != home, _finish(reply) if reply.status >= 300 else b"")
 
-    def _follow(self, site: Site, label: str, url: str, headers: Mapping[str, str]) -> BaseHTTPResponse:
-        if remembered := self._redirects.get(url):
-            reply = self._send(site, remembered, url, headers)
-            if reply.status < 300:
-                return reply
-            # A redirect is often to a signed URL that expires. The first server gives a new one.
-            _finish(reply)
-            self._redirects.pop(url, None)
-        target = url
+    def _follow(
+        self, site: Site, label: str, url: str, headers: Mapping[str, str], *, hides_range: bool = False
+    ) -> Answer:
+        """With `hides_range` the first server is not told the range, so that its link serves any."""
+        target, corrections = url, 0
         for _ in range(_MAX_REDIRECTS):
-            reply = self._send(site, target, url, headers)
-            if location := reply.get_redirect_location():
-                _finish(reply)
-                before, target = target, urljoin(target, location)
-                if leads_into_folder(before, target):
-                    raise IsFolderError
-                if urlsplit(target).scheme not in ("http", "https"):
-                    raise TransferError(f"{label} redirects to something that is not HTTP", "Check the URL.")
-            elif corrected := site.corrected(url, reply):
-                _finish(reply)
+            is_hidden = hides_range and origin_of(target) == origin_of(url)
+            answer = self._send(site, target, url, {} if is_hidden else headers)
+            if corrections < _MAX_CORRECTIONS and (corrected := site.corrected(answer)):
                 target = url = corrected
+                corrections += 1
+            elif redirect := _redirect_target(label, answer):
+                target = redirect
+            elif is_hidden and answer.reply.status < 300:
+                # It has no link to give any more, and serves the file itself.
+                _finish(answer.reply)
+                self._links.pop(url, None)
+                hides_range = False
             else:
-                if target != url and reply.status < 300:
-                    if len(self._redirects) >= _REMEMBERED_REDIRECTS:
-                        self._redirects.clear()
-                    self._redirects[url] = target
-                return reply
+                if answer.is_redirected and answer.reply.status < 300:
+                    self._remember(url, target, is_bound=site.binds_links_to_ranges and not hides_range)
+                return answer
         raise TransferError(f"{label} redirects more than {_MAX_REDIRECTS} times", "Check the URL.")
 
+    def _remember(self, url: str, target: str, *, is_bound: bool) -> None:
+        if len(self._links) >= _REMEMBERED_REDIRECTS:
+            self._links.clear()
+        is_elsewhere = origin_of(target) != origin_of(url)
+        if not (is_bound and is_elsewhere):
+            self._links[url] = _Link(target, is_elsewhere, threading.Lock())
+        elif url not in self._links:
+            self._links[url] = _Link(None, is_elsewhere, threading.Lock())
+
+    def _through(self, link: _Link | None, site: Site, url: str, headers: Mapping[str, str]) -> Answer | None:
+        """None if the link does not serve. Many are signed, and expire."""
+        if link is None or link.target is None:
+            return None
+        answer = self._send(site, link.target, url, headers)
+        return answer if answer.reply.status < 300 else None
+
+    def _ask(self, site: Site, label: str, url: str, headers: Mapping[str, str]) -> Answer:
+        if (link := self._links.get(url)) is None:
+            return self._follow(site, label, url, headers)
+        if answer := self._through(link, site, url, headers):
+            return answer
+        with link.renewing:
+            if (newer := self._links.get(url)) is link:
+                answer = self._follow(site, label, url, headers, hides_range=link.is_on_another_server)
+                if not (answer.is_redirected and answer.reply.status == 403):
+                    return answer
+                newer = None
+        return self._through(newer, site, url, headers) or self._follow(site, label, url, headers)
+
     @contextmanager
-    def get(self, site: Site, label: str, url: str, headers: Mapping[str, str]) -> Iterator[BaseHTTPResponse]:
+    def get(self, site: Site, label: str, url: str, headers: Mapping[str, str]) -> Iterator[Answer]:
         """One try. The reply has the status 200, 206 or 416, or 404 if the object is absent."""
         try:
-            reply = self._follow(site, label, url, headers)
+            answer = self._ask(site, label, url, headers)
         except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             raise self._failure(site, label, url, error) from None
         try:
-            if reply.status not in (200, 206, 416):
-                _refuse_unless_absent(site, label, reply)
-            yield reply
+            if answer.reply.status not in (200, 206, 416):
+                _refuse_unless_absent(site, label, answer)
+            yield answer
         except (exceptions.HTTPError, HTTPException) as error:
             raise self._failure(site, label, url, error) from None
         finally:
-            _finish(reply)
+            _finish(answer.reply)
 
     def _failure(self, site: Site, label: str, url: str, error: Exception) -> Exception:
         inner = system_error(error)
@@ -283,7 +299,7 @@ class Client:
             )
         reason = inner.strerror if inner is not None and inner.strerror else None
         is_dropped = isinstance(error, exceptions.ProtocolError | HTTPException)
-        if is_dropped or _origin(url) in self._answered:
+        if is_dropped or origin_of(url) in self._answered:
             return PassingError(f"the connection to {server} failed ({reason or 'the reply was cut short'})")
         what = "cannot be found" if isinstance(inner, socket.gaierror) else "cannot be reached"
         return TransferError(
@@ -292,9 +308,9 @@ class Client:
         )
 
 
-def _refuse_unless_absent(site: Site, label: str, reply: BaseHTTPResponse) -> None:
+def _refuse_unless_absent(site: Site, label: str, answer: Answer) -> None:
     # Of an error's body only S3's one-word code is shown. The rest may repeat the request.
-    code = re.search(rb"<Code>([A-Za-z]{1,40})</Code>", _finish(reply))
+    reply, code = answer.reply, re.search(rb"<Code>([A-Za-z]{1,40})</Code>", answer.refusal)
     if reply.status == 404 and not (code and code[1] == b"NoSuchBucket"):
         return
     cause = f"the server answers {status_text(reply.status)}" + (f" ({code[1].decode()})" if code else "")

@@ -9,7 +9,7 @@ from tensorcli.core.errors import TensorError, TransferError
 from tensorcli.storage.remote.held import Stretch
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Site
-from tensorcli.storage.remote.transfers import Opened, Version, changed, fetch_range, open_object
+from tensorcli.storage.remote.transfers import Opened, Version, changed, fetch_range, lost, open_object
 from tensorcli.storage.source import ByteRange, ByteSource, Folder
 
 # Most formats describe themselves at their start, and zips at their end.
@@ -89,7 +89,7 @@ class RemoteFile(ByteSource):
         if (version := self._opened.version) is None:
             if self._opened.is_web_page:
                 raise TensorError(f"{self.label} is a web page, not a tensor file", "Name another file.")
-            raise changed(self.label)
+            raise lost(self.label) if self._opened.dead_end else changed(self.label)
         return version
 
     @property

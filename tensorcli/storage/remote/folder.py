@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from urllib.parse import unquote
 
 from tensorcli.core.address import normal_name
-from tensorcli.core.errors import UnlistableError
+from tensorcli.core.errors import TensorError, TransferError, UnlistableError
 from tensorcli.storage.remote.client import ForbiddenError
 from tensorcli.storage.remote.file import RemoteFile, opening
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Listing, Site
-from tensorcli.storage.remote.transfers import Opened, changed, fetch_document, open_object
+from tensorcli.storage.remote.transfers import Opened, changed, fetch_document, lost, open_object
 from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
 
 # Adding up a store's chunks takes a request for each thousand, and is given up after this many.
@@ -20,6 +21,8 @@ _PART_HEAD_BYTES = 4 << 10
 _MOST_PART_BYTES = 16 << 20
 # Names that are never a folder's, so that their absence takes one request.
 _METADATA = (*STORE_MARKERS, ".zattrs", ".zmetadata")
+# Asked for to see how a server answers for what it lacks.
+_ABSENT_NAME = "tensorcli-absent-name"
 
 
 class RemoteFolder(Folder):
@@ -40,13 +43,17 @@ class RemoteFolder(Folder):
         return self._session.learn(("listing", self.label, page, is_deep), work)
 
     def _pages(self, *, is_deep: bool = False) -> Iterator[Listing]:
-        page = None
-        while True:
+        page, seen = None, set()
+        while page not in seen:
+            seen.add(page)
             if (listing := self._page(page, is_deep=is_deep)) is None:
                 raise UnlistableError(f"the folder {self.label} cannot be listed", self._site.listing_hint)
             yield listing
             if (page := listing.next_page) is None:
                 return
+        raise TransferError(
+            f"{self.label}: the pages of its listing go round in a circle", "Try again later."
+        )
 
     @property
     def can_list(self) -> bool:  # type: ignore[override]
@@ -58,7 +65,13 @@ class RemoteFolder(Folder):
         return self._session.known(("listing", self.label, None, False)) is not None
 
     def names(self) -> list[str]:
-        return list({name: None for listing in self._pages() for name in (*listing.files, *listing.folders)})
+        pages = list(self._pages())
+        for key in (key for listing in pages for key in listing.nameless):
+            raise TensorError(
+                f"{self.label} has data under the key '{key}', which no path in it can name",
+                "Rename that key, or name each file in full.",
+            )
+        return list({name: None for listing in pages for name in (*listing.files, *listing.folders)})
 
     def sizes_below(self) -> dict[str, int] | None:
         if not self.can_list:
@@ -80,10 +93,27 @@ class RemoteFolder(Folder):
     def _opening(self, name: str) -> Future[Opened]:
         return opening(self._session, self._site, self._site.child(self._key, name))
 
+    def _require_absent(self, key: str, opened: Opened) -> None:
+        """A server that redirects knows of the file, unless it does so for any name, as after a move."""
+        if opened.dead_end is None:
+            return
+        made_up = self._session.result(self._opening(_ABSENT_NAME)).dead_end
+        name = unquote(key[len(self._key) :].lstrip("/"))
+        if made_up is None or made_up.replace(_ABSENT_NAME, name) != opened.dead_end:
+            raise lost(self._site.label(key))
+
+    def _require_unlisted(self, name: str) -> None:
+        if self._site.is_frozen and any(name in page.files for page in self._pages(is_deep=True)):
+            raise TransferError(
+                f"{self._subfolder(name).label}: the server lists it, but answers 404 Not Found",
+                "Try again later.",
+            )
+
     def find_file(self, name: str) -> RemoteFile | None:
         """Takes one request and no listing."""
-        opened = self._session.result(self._opening(name))
-        return None if opened.version is None else self.file(self._site.child(self._key, name), opened)
+        key, opened = self._site.child(self._key, name), self._session.result(self._opening(name))
+        self._require_absent(key, opened)
+        return None if opened.version is None else self.file(key, opened)
 
     def _marker(self) -> str | None:
         """The file that makes it a Zarr store, where there is no listing to tell."""
@@ -103,20 +133,28 @@ class RemoteFolder(Folder):
         """Where there is no listing, only a store shows that it does."""
         if (listing := self._page()) is None:
             return self._marker() is not None
-        return bool(listing.files or listing.folders or listing.next_page)
+        return bool(listing.files or listing.folders or listing.nameless or listing.next_page)
 
     def _listed(self, name: str) -> ByteSource | Folder | bool:
         """What the pages that have been fetched have under this name; else whether others may have it."""
-        listing = self._page()
-        while listing is not None:
-            if name in listing.files:
-                return self.file(self._site.child(self._key, name))
-            if name in listing.folders:
-                return self._subfolder(name)
-            if listing.next_page is None:
-                return False
-            listing = self._session.known(("listing", self.label, listing.next_page, False))
-        return True
+        listing, pages = self._page(), {}
+        while listing is not None and listing.next_page not in pages:
+            pages[listing.next_page] = listing
+            page = listing.next_page
+            listing = self._session.known(("listing", self.label, page, False)) if page else None
+        is_whole, key = None in pages, self._site.child(self._key, name)
+        sizes = [each.files[name] for each in pages.values() if name in each.files]
+        # In a bucket one name can be both. Some programs make an empty object to stand for a folder.
+        if any(name in each.folders for each in pages.values()):
+            if any(sizes):
+                label = self._site.label(key)
+                raise TensorError(
+                    f"{label} is both an object and a folder", f"Name {label} or {label}/ by itself."
+                )
+            return self._subfolder(name)
+        if sizes and (is_whole or any(sizes)):
+            return self.file(key)
+        return not is_whole
 
     def _find_here(self, name: str) -> ByteSource | Folder | None:
         if (listed := self._listed(name)) is not True:
@@ -133,7 +171,8 @@ class RemoteFolder(Folder):
         except ForbiddenError as error:
             refusal = error
         if opened.version is not None:
-            return self.file(key, opened)
+            is_marker = not opened.version.size and folder.can_list and folder.exists()
+            return folder if is_marker else self.file(key, opened)
         try:
             if opened.is_folder or folder.exists():
                 return folder
@@ -141,6 +180,7 @@ class RemoteFolder(Folder):
             refusal = refusal or error
         if refusal is not None:
             raise refusal
+        self._require_absent(key, opened)
         return self.file(key, opened) if opened.is_web_page else None
 
     def find(self, name: str) -> ByteSource | Folder | None:
@@ -175,6 +215,8 @@ class RemoteFolder(Folder):
         if opened.is_folder:
             return self._subfolder(name)
         if opened.version is None and not opened.is_web_page:
+            self._require_unlisted(name)
+            self._require_absent(self._site.child(self._key, name), opened)
             self._check_witness(opened.own_time)
             return None
         file = self.file(self._site.child(self._key, name), opened)

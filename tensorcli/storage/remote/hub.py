@@ -1,12 +1,12 @@
-"""Repositories on the Hugging Face hub. `huggingface_hub` gives the address, the token and the listing."""
+"""Repositories on the Hugging Face hub. `huggingface_hub` gives the address, the token and the commit."""
 
+import json
 import re
 import socket
 import ssl
-import zlib
-from functools import cached_property, lru_cache
+from collections.abc import Iterable
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from tensorcli.core.errors import TensorError, TransferError, missing_extra
 from tensorcli.storage.remote.client import (
@@ -79,15 +79,26 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
     return PassingError(f"the hub gives no usable answer ({type(error).__name__})")
 
 
-@lru_cache(maxsize=4)
-def _unpacked(paths: bytes) -> frozenset[str]:
-    return frozenset(zlib.decompress(paths).decode().split("\0"))
+class _Page(NamedTuple):
+    """Of the hub's tree listing."""
+
+    # By path. A folder has None.
+    sizes: dict[str, int | None]
+    next_query: str | None
+
+
+def _listing_in(paths: Iterable[tuple[str, int | None]], key: str, is_deep: bool) -> Listing:
+    prefix = f"{key}/" if key else ""
+    below = {path[len(prefix) :]: size for path, size in paths if path.startswith(prefix)}
+    files = {path: size for path, size in below.items() if size is not None and (is_deep or "/" not in path)}
+    return Listing(files, frozenset(() if is_deep else (path.split("/")[0] for path in below.keys() - files)))
 
 
 class Repository(Site):
     """It stays at the commit that its revision meant at first, so all its files are of one moment."""
 
     access_hint = _ACCESS_HINT
+    binds_links_to_ranges = is_frozen = True
 
     def __init__(self, name: RepositoryName, client: Client) -> None:
         self._name = name
@@ -97,30 +108,19 @@ class Repository(Site):
 
         def ask() -> Any:
             try:
-                return api.repo_info(
-                    name.name,
-                    revision=name.revision,
-                    repo_type=name.kind,
-                    timeout=timeout,
-                    files_metadata=True,
-                )
+                return api.repo_info(name.name, revision=name.revision, repo_type=name.kind, timeout=timeout)
             # Which library's errors come through depends on the version of huggingface_hub.
             except Exception as error:
                 raise _failure(name, error, timeout) from None
 
-        found = client.retrying(name.address, ask)
-        self._commit: str | None = found.sha or name.revision
-        self._sizes: dict[str, int | None] | None = {
-            file.rfilename: file.size for file in found.siblings or ()
-        }
-
-    @cached_property
-    def _packed_paths(self) -> bytes:
-        return zlib.compress("\0".join(self._sizes or ()).encode())
+        # The names that come with it may be cut short, so they are not used.
+        self._commit: str = client.retrying(name.address, ask).sha or name.revision or "main"
+        self._first_page: _Page | None = None
+        self._folders = {""}
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker only needs to know which files exist. That goes with each task, so it is kept small.
-        return {**vars(self), "_sizes": None, "_packed_paths": self._packed_paths}
+        # It goes with each task, and a worker seldom needs a listing.
+        return {**vars(self), "_first_page": None, "_folders": {""}}
 
     def label(self, key: str) -> str:
         return self.child(self._name.address, key)
@@ -133,17 +133,30 @@ class Repository(Site):
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
         return {"Authorization": f"Bearer {token}"} if token else {}
 
-    def is_known_to_have(self, key: str) -> bool:
-        return key in (_unpacked(self._packed_paths) if self._sizes is None else self._sizes)
+    def _page(self, download: Download, key: str, query: str | None, *, is_deep: bool) -> _Page:
+        _, kind, name, _ = self._name
+        tree = f"{self._endpoint}/api/{kind}s/{name}/tree/{quote(self._commit, '')}"
+        url = self.child(tree, quote(key, "", errors="surrogateescape"))
+        try:
+            document, headers = download(f"{url}?{query or f'recursive={is_deep}&expand=False'}")
+            if document is None and query is None and key not in self._folders:
+                return _Page({}, None)
+            sizes = {
+                entry["path"]: int(entry["size"]) if entry["type"] == "file" else None
+                for entry in json.loads(document or b"")
+            }
+        except (ValueError, LookupError, TypeError):
+            raise TransferError(
+                f"{self.label(key)}: the hub gives no usable listing", "Try again, or check HF_ENDPOINT."
+            ) from None
+        self._folders.update(path for path, size in sizes.items() if size is None)
+        # Only the link's query is taken: a mirror may leave the hub's host in it, and the token goes along.
+        link = re.search(r'<([^>]*)>[^,]*;\s*rel="?next\b', headers.get("Link", ""))
+        return _Page(sizes, urlsplit(link[1]).query if link else None)
 
-    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
-        if self._sizes is None:
-            return None
-        prefix = f"{key}/" if key else ""
-        below = {path[len(prefix) :]: size for path, size in self._sizes.items() if path.startswith(prefix)}
-        if is_deep:
-            return Listing(below)
-        return Listing(
-            {path: size for path, size in below.items() if "/" not in path},
-            frozenset(path.partition("/")[0] for path in below if "/" in path),
-        )
+    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing:
+        """The hub allows few requests, so one answers for every folder of a repository that fits a page."""
+        found = self._first_page = self._first_page or self._page(download, "", None, is_deep=True)
+        if found.next_query is not None:
+            found = self._page(download, key, page, is_deep=is_deep)
+        return _listing_in(found.sizes.items(), key, is_deep)._replace(next_page=found.next_query)

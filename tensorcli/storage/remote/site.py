@@ -2,7 +2,7 @@
 
 import base64
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
@@ -23,11 +23,22 @@ class Listing(NamedTuple):
     folders: frozenset[str] = frozenset()
     # What asks for the next page, if there is one.
     next_page: str | None = None
+    # Keys in it that no path can name, such as those with two slashes in a row.
+    nameless: tuple[str, ...] = ()
+
+
+class Answer(NamedTuple):
+    reply: "BaseHTTPResponse"
+    # Where it came from. It may have secrets.
+    url: str
+    is_redirected: bool
+    # The start of the body, if the status is 300 or more.
+    refusal: bytes
 
 
 class Download(Protocol):
-    def __call__(self, url: str, /) -> bytes | None:
-        """A small document of a site, or None if it is forbidden."""
+    def __call__(self, url: str, /) -> tuple[bytes | None, Mapping[str, str]]:
+        """A small document of a site, or None for a 404; and the reply's headers."""
 
 
 class Site(ABC):
@@ -44,6 +55,12 @@ class Site(ABC):
     listing_hint = ""
     # Whether it may send a page for people, such as a folder's index or a login form, in place of a file.
     sends_pages = False
+    # Whether a link that it redirects to may serve only the range that the request had.
+    binds_links_to_ranges = False
+    # Whether its files never change, so that one that is listed must be there.
+    is_frozen = False
+    # Sites with the same one share their cookies.
+    visitor: Hashable = None
 
     @abstractmethod
     def label(self, key: str) -> str:
@@ -64,11 +81,8 @@ class Site(ABC):
         """None if the site cannot list. A deep listing has the files of all levels, and no folders."""
         return None
 
-    def is_known_to_have(self, key: str) -> bool:
-        return False
-
-    def corrected(self, url: str, reply: "BaseHTTPResponse") -> str | None:
-        """The URL to ask instead, if a refusal has told the site how to ask better."""
+    def corrected(self, answer: Answer) -> str | None:
+        """The URL to ask instead, with credentials, if a refusal has told the site how to ask better."""
         return None
 
 
@@ -80,7 +94,6 @@ def basic_authorization(user: str | None, password: str | None) -> str:
 class WebSite(Site):
     """Keys keep their escapes. What lies beside a file is asked for with the same password and query."""
 
-    access_hint = "Check the URL and its password. A signed URL may have expired."
     listing_hint = "HTTP has no listings. Name a file or an array in it, or consolidate a Zarr store."
     sends_pages = True
 
@@ -90,6 +103,10 @@ class WebSite(Site):
         host = real.netloc.rpartition("@")[2]
         self._real = (f"{real.scheme}://{host}/", f"?{real.query}" * bool(real.query))
         self._login = basic_authorization(real.username, real.password) if "@" in real.netloc else None
+        self.visitor = (self._real, self._login)
+        self.access_hint = "Check the URL and its password. A signed URL may have expired."
+        if real.query:
+            self.access_hint += " In its query, write a colon as %3A."
 
     def label(self, key: str) -> str:
         return key.join(self._shown)

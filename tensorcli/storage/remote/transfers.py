@@ -2,9 +2,11 @@
 
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from urllib3 import BaseHTTPResponse
 
@@ -12,9 +14,9 @@ from tensorcli.core.disk import SCRATCH_HINT
 from tensorcli.core.errors import TransferError
 from tensorcli.core.notes import note
 from tensorcli.storage.local import LocalFile
-from tensorcli.storage.remote.client import ForbiddenError, IsFolderError, PassingError, receive_into
+from tensorcli.storage.remote.client import IsFolderError, PassingError
 from tensorcli.storage.remote.session import Session
-from tensorcli.storage.remote.site import Site
+from tensorcli.storage.remote.site import Answer, Site
 
 # Progress is told, and a stop is noticed, after each so many bytes.
 _STEP_BYTES = 256 << 10
@@ -52,6 +54,8 @@ class Opened(NamedTuple):
     is_folder: bool = False
     is_web_page: bool = False
     has_ranges: bool = False
+    # The host and path that answered 404, if a redirect led there.
+    dead_end: str | None = None
 
 
 def changed(label: str) -> TransferError:
@@ -60,10 +64,26 @@ def changed(label: str) -> TransferError:
     )
 
 
+def lost(label: str) -> TransferError:
+    return TransferError(
+        f"{label}: the server redirects it to a place that answers 404 Not Found",
+        "Check the address. If it is right, the server has lost the file.",
+    )
+
+
 def _time(reply: BaseHTTPResponse, header: str) -> float | None:
     with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(reply.headers.get(header, "")).timestamp()
     return None
+
+
+def _server_time(reply: BaseHTTPResponse) -> float | None:
+    """A cache repeats the Date of the reply that it stored. Age tells the whole seconds since then."""
+    date, age = _time(reply, "Date"), re.match(r"[0-9]+", reply.headers.get("Age", ""))
+    if date is None or age is None:
+        return date
+    # Some caches renew the Date as well, so the sum would lie in the future.
+    return max(date, min(date + float(age[0]) + 1, time.time()))
 
 
 def _version(reply: BaseHTTPResponse, size: int) -> Version:
@@ -85,13 +105,13 @@ def _is_part(reply: BaseHTTPResponse) -> bool:
     return reply.status == 206 or (reply.status == 200 and "Content-Range" in reply.headers)
 
 
-def _content_range(reply: BaseHTTPResponse, start: int, most: int) -> tuple[int, int]:
-    """How many bytes the reply has, which may be fewer than were asked for, and the size of the object."""
-    found = re.fullmatch(r"bytes ([0-9]+)-([0-9]+)/([0-9]+)", reply.headers.get("Content-Range", "").strip())
-    if found:
-        first, last, size = map(int, found.groups())
-        count = last + 1 - first
-        if first == start and 0 < count <= most and last < size and reply.length_remaining in (None, count):
+def _content_range(reply: BaseHTTPResponse, start: int, most: int) -> tuple[int, int | None]:
+    """How many bytes the reply has, which may be fewer than asked for; and the object's size, if told."""
+    stated = reply.headers.get("Content-Range", "").strip().lower()
+    if found := re.fullmatch(r"bytes ([0-9]+)-([0-9]+)/([0-9]+|\*)", stated):
+        first, last, size = int(found[1]), int(found[2]), None if found[3] == "*" else int(found[3])
+        count, is_inside = last + 1 - first, size is None or last < size
+        if first == start and 0 < count <= most and is_inside and reply.length_remaining in (None, count):
             return count, size
     raise PassingError("the server sends another range than was asked for")
 
@@ -113,7 +133,7 @@ def _read_into(session: Session, reply: BaseHTTPResponse, buffer: memoryview) ->
     done = 0
     while done < len(buffer):
         _require_running(session)
-        if not (count := receive_into(reply, buffer[done : done + _STEP_BYTES])):
+        if not (count := reply.readinto(buffer[done : done + _STEP_BYTES])):
             break
         session.received(count)
         done += count
@@ -148,47 +168,60 @@ def _download(session: Session, site: Site, key: str, reply: BaseHTTPResponse, s
     return LocalFile(path, site.label(key))
 
 
-def _opened_by(session: Session, site: Site, key: str, reply: BaseHTTPResponse, count: int) -> Opened:
-    if reply.status == 404:
-        if site.is_known_to_have(key):
-            # A chunk would otherwise read as fill values.
-            raise PassingError("the server lists it, but answers 404 Not Found")
-        return Opened(None)
+def _absent(answer: Answer) -> Opened:
+    place = urlsplit(answer.url)
+    return Opened(None, dead_end=f"{place.hostname}{unquote(place.path)}" if answer.is_redirected else None)
+
+
+def _opened_by(
+    session: Session, site: Site, key: str, reply: BaseHTTPResponse, count: int, *, has_ranges: bool
+) -> Opened:
+    """`has_ranges` is what an earlier reply has shown."""
     if reply.status == 416:
         raise PassingError("the server refuses a range that was not asked for")
-    if is_part := _is_part(reply):
+    size = reply.length_remaining if has_ranges else None
+    if _is_part(reply):
         count, size = _content_range(reply, 0, count)
-        if len(head := _read(session, reply, count)) < count:
-            raise PassingError("the reply was cut short")
-    else:
+    if size is None:
         count = max(count, _SMALL_FILE_BYTES)
-        size = len(head := _read(session, reply, count + 1))
+        head = _read(session, reply, count + 1)
+    elif len(head := _read(session, reply, count)) < min(count, size):
+        raise PassingError("the reply was cut short")
     if site.sends_pages and "html" in reply.headers.get("Content-Type", "") and _WEB_PAGE.match(head):
         return Opened(None, is_web_page=True)
     _require_plain(site.label(key), reply)
-    if not is_part and size > count:
+    if size is not None:
+        return Opened(_version(reply, size), head, has_ranges=True)
+    if len(head) > count:
         copy = _download(session, site, key, reply, head)
         return Opened(_version(reply, copy.size), copy=copy)
-    return Opened(_version(reply, size), head, has_ranges=is_part)
+    return Opened(_version(reply, len(head)), head)
 
 
 def open_object(session: Session, site: Site, key: str, count: int) -> Opened:
     """Learn whether it exists, its size and its version by asking for its first `count` bytes."""
     label = site.label(key)
 
-    def ask(headers: dict[str, str]) -> Opened | None:
-        with session.client.get(site, label, site.url(key), headers) as reply:
-            # An empty file has no first byte. And an unmarked reply of just that length could be a part.
-            is_unmarked = reply.status == 200 and not _is_part(reply) and reply.length_remaining == count
-            if headers and (reply.status == 416 or is_unmarked):
-                return None
-            opened = _opened_by(session, site, key, reply, count)
-            return opened._replace(server_time=_time(reply, "Date"), own_time=time.monotonic())
+    def opened_by(answer: Answer, *, has_ranges: bool = False) -> Opened:
+        if answer.reply.status == 404:
+            opened = _absent(answer)
+        else:
+            opened = _opened_by(session, site, key, answer.reply, count, has_ranges=has_ranges)
+        return opened._replace(server_time=_server_time(answer.reply), own_time=time.monotonic())
 
     def attempt() -> Opened:
-        opened = ask({"Range": f"bytes=0-{count - 1}"}) or ask({})
-        assert opened is not None
-        return opened
+        with session.client.get(site, label, site.url(key), {"Range": f"bytes=0-{count - 1}"}) as answer:
+            reply = answer.reply
+            has_ranges = _is_part(reply)
+            # An empty file has no first byte. And an unmarked reply of just that length could be a part.
+            is_unmarked = reply.status == 200 and not has_ranges and reply.length_remaining == count
+            lacks_size = has_ranges and _content_range(reply, 0, count)[1] is None
+            if not (reply.status == 416 or is_unmarked or lacks_size):
+                return opened_by(answer)
+        with session.client.get(site, label, site.url(key), {}) as answer:
+            if _is_part(answer.reply) and _content_range(answer.reply, 0, count)[1] is None:
+                raise PassingError("the server does not tell the size")
+            return opened_by(answer, has_ranges=has_ranges)
 
     try:
         return session.client.retrying(label, attempt)
@@ -203,14 +236,14 @@ def fetch_range(
 
     def attempt(offset: int, buffer: memoryview) -> int:
         wanted = {"Range": f"bytes={offset}-{offset + len(buffer) - 1}"}
-        with session.client.get(site, label, site.url(key), wanted) as reply:
+        with session.client.get(site, label, site.url(key), wanted) as (reply, *_):
             if reply.status in (404, 416):
                 raise changed(label)
             if _is_part(reply):
                 count, size = _content_range(reply, offset, len(buffer))
             else:
                 count = size = reply.length_remaining or version.size
-            if not version.agrees_with(_version(reply, size)):
+            if not version.agrees_with(_version(reply, version.size if size is None else size)):
                 raise changed(label)
             _require_plain(label, reply)
             if offset and not _is_part(reply):
@@ -227,14 +260,14 @@ def fetch_range(
         raise changed(label) from None
 
 
-def fetch_document(session: Session, site: Site, label: str, url: str) -> bytes | None:
-    """None if it is forbidden."""
-
-    def attempt() -> bytes:
-        with session.client.get(site, label, url, {}) as reply:
-            return reply.read()
+def fetch_document(
+    session: Session, site: Site, label: str, url: str
+) -> tuple[bytes | None, Mapping[str, str]]:
+    def attempt() -> tuple[bytes | None, Mapping[str, str]]:
+        with session.client.get(site, label, url, {}) as (reply, *_):
+            return None if reply.status == 404 else reply.read(), reply.headers
 
     try:
         return session.client.retrying(label, attempt)
-    except (ForbiddenError, IsFolderError):
-        return None
+    except IsFolderError:
+        return None, {}
