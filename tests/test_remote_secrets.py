@@ -109,6 +109,19 @@ def test_no_output_has_a_secret(cli, site, fault):
         (Path("http://me:hush@127.0.0.1/x.npy"), "one slash"),
         ("ftp://me:hush@127.0.0.1/x.npy", "s3:// and hf://"),
         ("az://box/x.npy?sv=1&sig=hush", "s3:// and hf://"),
+        ("ftp://hush@127.0.0.1/x.npy", "s3:// and hf://"),
+        ("s3://key:hush/hush@bucket/x.npy", "environment"),
+        ("http://me:12/hush@127.0.0.1/x.npy", "%2F"),
+        ("http://me:p@hush/hush@127.0.0.1/x.npy", "%2F"),
+        ("http://127.0.0.1/x.npy?sig=ab[hush]", "%5B"),
+        ("simplecache::http://me:hush@127.0.0.1/x.npy", "before its scheme"),
+        ("/vsicurl/http://127.0.0.1/x.npy?sig=hush", "before its scheme"),
+        ("me:hush@host/x.npy", "no scheme"),
+        ("//me:hush/hush@127.0.0.1:81/x.h5:a[0]", "no scheme"),
+        ("first.last:hush@host/x.npy", "no scheme"),
+        ("me@example.org:hush@host/x.h5:a", "no scheme"),
+        ("example.org/x.npy?sig=hush", "no scheme"),
+        ("host:81/x.npy?sig=ab:hush", "no scheme"),
     ],
 )
 def test_a_malformed_url_is_not_repeated(cli, url, cause):
@@ -117,6 +130,42 @@ def test_a_malformed_url_is_not_repeated(cli, url, cause):
     with pytest.raises(TensorError) as refused:
         tensorcli.load(url)
     assert cause in str(refused.value) and "hush" not in str(refused.value)
+
+
+@pytest.mark.parametrize("word", ["me:hush@host/x.npy", "http://127.0.0.1/x.npy?sig=ab:hush"])
+def test_a_secret_in_the_wrong_place_of_a_command(cli, site, word):
+    for words in (("copy", "local.npy", word), ("print", "local.npy", word), ("remove", word), (word,)):
+        assert "hush" not in cli.fails(*words, "--debug"), words
+
+
+@pytest.mark.parametrize("end", ["hush", "hush/hush%3D", "a:hush", "hush*", "hush[0]", "hush[hush]", "/hush"])
+@pytest.mark.parametrize("refusal", [None, 403])
+def test_a_query_with_a_colon_is_not_shown_as_a_name(cli, site, end, refusal):
+    pytest.importorskip("zarr").open_group("site/x.zarr", mode="w")
+    site.fault = lambda request, respond: refusal and Reply(refusal) if "hush" in request.path else None
+    for path in ("x.npy", "x.npz", "x.zarr"):
+        url = f"{site.url}/{path}?sig=ab:{end}"
+        for words in (("inspect", url, "local.npy", "--json"), ("check", url, "--junit", "report.xml")):
+            Path("report.xml").write_text("")
+            outcome = cli(*words, "--debug", code=2)
+            assert "hush" not in outcome.out + outcome.err + Path("report.xml").read_text(), words
+            assert "%3A" in outcome.err or "cannot be listed" in outcome.err
+        with pytest.raises(TensorError) as refused:
+            tensorcli.load(url)
+        assert "hush" not in "".join(traceback.format_exception(refused.value))
+
+
+def test_a_name_after_a_query_is_found_and_then_shown(cli, site):
+    assert cli.json("print", signed(site, "x.npz", ":a[1:3]"))["values"] == [1, 2]
+    assert cli.json("inspect", signed(site, "x.npz", ":n*"))["tensors"][0]["name"] == "nan"
+
+
+def test_local_addresses_may_look_like_logins(cli, site):
+    cli("copy", "local.npy", "new.h5:loss@host.org/w")
+    Path("new.h5").rename("plain")
+    cli("diff", "plain:loss@host.org/w", "local.npy")
+    Path("run:3@gpu").mkdir()
+    cli("copy", "local.npy", "run:3@gpu/w.npy")
 
 
 def test_a_redacted_address_cannot_be_given_back(cli, site):
@@ -193,6 +242,16 @@ def test_a_proxy_is_used_and_its_password_stays_there(cli, site, elsewhere, monk
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     cli("diff", f"{site.url}/x.npy", "site/x.npy")
     assert site.requests and not any(each.headers["Proxy-Authorization"] for each in site.requests)
+
+
+@pytest.mark.parametrize(
+    ("networks", "is_direct"), [("a.org, 127.0.0.0/8", True), ("10.0.0.0/8,::/0", False)]
+)
+def test_networks_in_no_proxy(cli, site, elsewhere, monkeypatch, networks, is_direct):
+    monkeypatch.setenv("http_proxy", elsewhere.url)
+    monkeypatch.setenv("no_proxy", networks)
+    cli("inspect", f"{site.url}/x.npy")
+    assert (bool(site.requests), bool(elsewhere.requests)) == (is_direct, not is_direct)
 
 
 def test_a_redirect_cannot_lead_to_the_disk(cli, site):

@@ -7,10 +7,14 @@ so no message, report or traceback can show a secret. Only a request asks for it
 import itertools
 import os
 import re
-from urllib.parse import unquote
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote, unquote
 
-from tensorcli.core.address import Address, split_index
-from tensorcli.core.errors import TensorError
+from tensorcli.core.address import Address, normal_name, split_index
+from tensorcli.core.errors import TensorError, TransferError
+from tensorcli.core.indexing import parse_index
+from tensorcli.core.scaling import NAME_FIELD
 
 REDACTED = "REDACTED"
 KNOWN_SCHEMES = "Of URLs, tensorcli reads https://, http://, s3:// and hf://."
@@ -20,13 +24,21 @@ _HTTP = re.compile(
 )
 # What may stand before an address in a word of a command line.
 _OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?(\w+=)?@?")
-# What was meant as a URL: of any scheme, after stray characters, or with the one slash that a Path keeps.
-_URL_LIKE = re.compile(r"[\s\"'<]*(?:(https?):/+|([a-z][a-z0-9+-]+)://)", re.I)
-_PASSWORD = re.compile(r"[^/]*:[^/]*@")
+# What was meant as a URL: of any scheme, after stray characters or a prefix such as fsspec's `cache::`, or
+# with the one slash that a Path keeps.
+_URL_LIKE = re.compile(r"[\s\"'<]*(?:[\w/:+]*[/:])??(?:(https?):/+|([a-z][a-z0-9+-]+)://)", re.I)
+# A password may have slashes, as AWS's secret keys do.
+_LOGIN = re.compile(r"[^/]*(:.*)?@")
+_PLAIN_HOST = r"(?:(?:[\w-]+\.)+[a-z0-9]+|localhost|\[[0-9a-f:]+\])"
+# URLs whose scheme was left out. The group is what would have to be on the disk if they were paths.
+_BARE_LOGIN = re.compile(rf"(?://)?(\w[\w.%+@-]*):\S*@(?:[\w-]+|{_PLAIN_HOST})(?::[0-9]*)?/", re.I)
+_BARE_QUERY = re.compile(rf"(?://)?((?:\w+@)?(?:{_PLAIN_HOST}|[\w-]+(?=:)))(?::[0-9]+)?/\S*\?[\w.-]+=", re.I)
+_MARK = rf"{REDACTED}(-[0-9]+)?"
 _QUERY = re.compile(r"\?[\w.-]+=")
 # In a bucket `?` is a wildcard and keys often have `=`, so only such words mark a query.
 _SIGNED_QUERY = re.compile(r"\?(.*&)?[\w-]*(signature|token|credential|accesskeyid)=", re.I)
-# Each URL as it was given, by its redacted form. Entries never change, so runs cannot disturb each other.
+# Each URL, or NAME after a query, as it was given, by its redacted form.
+# Entries never change, so runs cannot disturb each other.
 _concealed: dict[str, str] = {}
 
 
@@ -45,6 +57,13 @@ def _server(text: str) -> re.Match[str]:
             "a URL has no host, or its port is not a number",
             "In a password, write / as %2F, ? as %3F and # as %23.",
         )
+    has_colon, has_later_at = ":" in text[server.end(1) : server.end()], "@" in text[server.end() :]
+    if has_colon and has_later_at and not re.match(_PLAIN_HOST, server[3], re.I):
+        # In `me:12/34@host/x` the start of a password would pass for a port, and the rest for the path.
+        raise TensorError(
+            "a URL has an @ after what looks like its host, which may be a part of a password",
+            "In a password, write / as %2F, ? as %3F and # as %23. Elsewhere write @ as %40.",
+        )
     return server
 
 
@@ -54,20 +73,35 @@ def url_readings(text: str) -> list[Address]:
     path, index = split_index(text)
     colons = [at for at in range(start, len(path)) if path[at] == ":"]
     readings = [*(Address(text[:at], text[at + 1 :]) for at in colons), Address(path, None, index)]
-    return readings[:1] if is_http(text) else readings
+    if not is_http(text):
+        return readings
+    if (first := readings[0]).name is None:
+        return [first]
+    name, _ = split_index(first.name)
+    return [first._replace(name=_concealed.get(f"{first.file}:{name}", name) + first.name[len(name) :])]
+
+
+def refuse_bare_url(text: str) -> None:
+    """For a path that may be a URL without its scheme. The error that it does not exist would quote it."""
+    found = _BARE_LOGIN.match(text) or _BARE_QUERY.match(text)
+    if found and not any(map(os.path.lexists, (text[: found.end(1)], text.split("/")[0]))):
+        raise TensorError(
+            "an address looks like a URL with a password or a query, but has no scheme",
+            "Start it with https://, or with ./ if it is a local path.",
+        )
 
 
 def _refuse_stray_secrets(text: str) -> None:
     """For what is no HTTP URL. It would lead nowhere, and the error for that would quote it whole."""
     if is_url(text):
-        if "@" in text.split("/")[2] or _SIGNED_QUERY.search(text):
+        if _LOGIN.match(text, text.index("://") + 3) or _SIGNED_QUERY.search(text):
             raise TensorError(
                 "an s3:// or hf:// address cannot hold credentials",
                 "Give them in the environment: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or HF_TOKEN.",
             )
     elif (
         (start := _URL_LIKE.match(text))
-        and (_PASSWORD.match(text, start.end()) or _QUERY.search(text))
+        and (_LOGIN.match(text, start.end()) or _QUERY.search(text))
         and not os.path.lexists(text)
     ):
         if is_url(f"{start[1] or start[2]}://"):
@@ -76,6 +110,31 @@ def _refuse_stray_secrets(text: str) -> None:
                 "Check how it is quoted. In Python give it as a str, since a Path drops a slash.",
             )
         raise TensorError(f"a URL starts with {start[2]}://", KNOWN_SCHEMES)
+    elif "." not in text.partition(":")[0] or ":" not in text.partition("/")[0]:
+        # `new.h5:a@b/c` is a FILE:NAME. Only the suffixes of the formats tell it from `first.last:a@b/c`.
+        refuse_bare_url(text)
+
+
+def _stand_in(secret: str, shown_with: Callable[[str], str]) -> str:
+    """Texts that differ only in their secrets may mean different things, so each gets its own mark."""
+    marks = itertools.chain([REDACTED], (f"{REDACTED}-{number}" for number in itertools.count(2)))
+    return next(shown for shown in map(shown_with, marks) if _concealed.setdefault(shown, secret) == secret)
+
+
+def _after_query(shown: str, rest: str) -> str:
+    """What follows a query is NAME and INDEX, unless the query has a colon or a bracket and goes on."""
+    name, index = split_index(rest)
+    try:
+        parse_index(index or "")
+    except TensorError as error:
+        if not name:
+            hint = f"{error.hint} In the query, write [ as %5B."
+            raise TensorError(f"the brackets after {shown} hold no index", hint) from None
+        name = rest
+    # A template such as `{name}_scale` is filled in later.
+    if not name or NAME_FIELD in name:
+        return shown + rest
+    return _stand_in(name[1:], lambda mark: f"{shown}:{mark}") + rest[len(name) :]
 
 
 def conceal(text: str) -> str:
@@ -95,15 +154,34 @@ def conceal(text: str) -> str:
             f"a query follows the NAME or the index of {scheme}{host}{path}",
             "Write URL?QUERY:NAME[INDEX], and any colon in the URL's path as %3A.",
         )
-    if all(re.fullmatch(f"{REDACTED}(-[0-9]+)?", secret) for secret in filter(None, (user, *query))):
+    if all(re.fullmatch(_MARK, secret) for secret in filter(None, (user, *query))):
         return text
-    for number in itertools.count(1):
-        # URLs that differ only in their secrets may be different files.
-        mark = REDACTED if number == 1 else f"{REDACTED}-{number}"
-        shown = scheme + f"{mark}@" * bool(user) + host + path + f"?{mark}" * bool(query)
-        if _concealed.setdefault(shown, url) == url:
-            break
-    return shown + text[len(url) :]
+
+    def shown_with(mark: str) -> str:
+        return scheme + (f"{mark}@" if user else "") + host + path + (f"?{mark}" if query else "")
+
+    shown, rest = _stand_in(url, shown_with), text[len(url) :]
+    return _after_query(shown, rest) if query else shown + rest
+
+
+@contextmanager
+def hiding_name(address: Address) -> Iterator[None]:
+    """For looking NAME up. Until the file turns out to have it, one after a query may be the query's end."""
+    if not (address.name and is_http(address.file) and "?" in address.file):
+        yield
+        return
+    names = (address.name, normal_name(address.name), normal_name(split_index(address.name)[0]))
+    spellings = {spelling for name in names for spelling in (name, quote(name, errors="replace")) if name}
+    quoted = f"(?<=['/:])({'|'.join(map(re.escape, sorted(spellings, key=len, reverse=True)))})(?=['/?]|$)"
+    try:
+        yield
+    except (TensorError, TransferError) as error:
+        cause, hint = error.args
+        if (hidden := re.sub(quoted, REDACTED, cause)) == cause:
+            raise
+        if "%3A" not in hint:
+            hint = f"A colon ends the query and starts NAME; inside the query, write it as %3A. {hint}"
+        raise type(error)(hidden, hint) from None
 
 
 def conceal_word(word: str) -> str:
@@ -114,7 +192,7 @@ def conceal_word(word: str) -> str:
 
 
 def is_redacted(url: str) -> bool:
-    return is_http(url) and re.search(rf"://{REDACTED}(-[0-9]+)?@|\?{REDACTED}(-[0-9]+)?$", url) is not None
+    return is_http(url) and re.search(rf"://{_MARK}@|\?{_MARK}$", url) is not None
 
 
 def reveal(url: str) -> str:

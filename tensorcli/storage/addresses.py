@@ -5,7 +5,7 @@ from itertools import chain
 
 from tensorcli.core.address import STDIO, Address, colon_splits, is_pattern, readings, split_index
 from tensorcli.core.errors import TensorError
-from tensorcli.core.urls import conceal, is_url, url_readings
+from tensorcli.core.urls import conceal, is_url, refuse_bare_url, url_readings
 from tensorcli.storage.locations import is_file_or_store, is_folder, locate
 from tensorcli.storage.patterns import matching_files
 
@@ -33,6 +33,11 @@ def resolve_address(text: str, suffixes: tuple[str, ...] = ()) -> Address:
         raise TensorError("an address is empty", "Check the variable that should give it.")
     if is_url(text):
         return _resolve_url(text, suffixes)
+    refuse_bare_url((address := _resolve_path(text, suffixes)).file)
+    return address
+
+
+def _resolve_path(text: str, suffixes: tuple[str, ...]) -> Address:
     if not os.path.lexists(text):
         # The quotes that an index needs also keep the shell from expanding a tilde.
         text = os.path.expanduser(text)

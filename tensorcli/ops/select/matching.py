@@ -19,7 +19,7 @@ from tensorcli.core.errors import TensorError, UnlistableError
 from tensorcli.core.misspellings import bracket_hint, nearest_hint
 from tensorcli.core.nodes import Container, GroupNode, LinkNode, Node, TensorNode
 from tensorcli.core.notes import note
-from tensorcli.core.urls import plain_path
+from tensorcli.core.urls import hiding_name, plain_path
 from tensorcli.formats.base import RawOptions, UnopenedPart
 from tensorcli.formats.files import Files
 
@@ -218,9 +218,10 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
 
 
 def match_in(container: Container, address: Address, exclude: Sequence[str] = ()) -> Match:
-    match = _match_name(container, address)
-    if not match.nodes:
-        raise _no_such_name(container, split_index(address.name or "")[0])
+    with hiding_name(address):
+        match = _match_name(container, address)
+        if not match.nodes:
+            raise _no_such_name(container, split_index(address.name or "")[0])
     return _filtered(match, exclude)
 
 
