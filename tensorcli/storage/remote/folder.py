@@ -43,7 +43,8 @@ class RemoteFolder(Folder):
         return self._session.learn(("listing", self.label, page, is_deep), work)
 
     def _pages(self, *, is_deep: bool = False) -> Iterator[Listing]:
-        page, seen = None, set()
+        page = None
+        seen: set[str | None] = set()
         while page not in seen:
             seen.add(page)
             if (listing := self._page(page, is_deep=is_deep)) is None:
