@@ -1,18 +1,55 @@
 """Kept-alive connections to each server, directly or through its proxy."""
 
+import http.client
 import ipaddress
 import ssl
 import threading
 from contextlib import suppress
+from typing import Any, cast
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from tensorcli.core.errors import TransferError
 from tensorcli.storage.remote.site import Site, basic_authorization
 
 Origin = tuple[str, str | None, int]
+
+
+class _KeepsReply:
+    """Has the standard library's latest reply, which urllib3 wraps. botocore uses the same two hooks."""
+
+    def response_class(self, *arguments: Any, **keywords: Any) -> http.client.HTTPResponse:
+        self.plain_reply = http.client.HTTPResponse(*arguments, **keywords)
+        return self.plain_reply
+
+
+class _PlainPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = type("PlainConnection", (_KeepsReply, HTTPConnection), {})
+
+
+class _SecurePool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = type("SecureConnection", (_KeepsReply, HTTPSConnection), {})
+
+
+def receive_into(reply: urllib3.BaseHTTPResponse, buffer: memoryview) -> int:
+    """The next bytes of a reply that has not been read in another way. Gives their count, or 0 at its end.
+
+    urllib3's own `readinto` makes a copy, which slows a fast download by up to a fifth.
+    """
+    if reply.connection is None:
+        return 0
+    try:
+        count = cast(_KeepsReply, reply.connection).plain_reply.readinto(buffer)
+    except OSError as error:
+        raise urllib3.exceptions.ProtocolError from error
+    if reply.length_remaining is not None:
+        reply.length_remaining -= count
+        if not reply.length_remaining:
+            reply.release_conn()
+    return count
 
 
 def origin_of(url: str) -> Origin:
@@ -63,6 +100,7 @@ class Pools:
         with self._lock:
             if key not in self._pools:
                 self._pools[key] = self._new_pool(key[0], site)
+                self._pools[key].pool_classes_by_scheme = {"http": _PlainPool, "https": _SecurePool}
             return self._pools[key]
 
     def _new_pool(self, origin: Origin, site: Site) -> urllib3.PoolManager:

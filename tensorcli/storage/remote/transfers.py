@@ -15,6 +15,7 @@ from tensorcli.core.errors import TransferError
 from tensorcli.core.notes import note
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.remote.client import IsFolderError, PassingError
+from tensorcli.storage.remote.connections import receive_into
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Answer, Site
 
@@ -133,7 +134,7 @@ def _read_into(session: Session, reply: BaseHTTPResponse, buffer: memoryview) ->
     done = 0
     while done < len(buffer):
         _require_running(session)
-        if not (count := reply.readinto(buffer[done : done + _STEP_BYTES])):
+        if not (count := receive_into(reply, buffer[done : done + _STEP_BYTES])):
             break
         session.received(count)
         done += count
