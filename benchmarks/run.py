@@ -10,6 +10,7 @@ import sys
 import tempfile
 from functools import cache
 
+import expression_jobs
 import jobs
 import model_jobs
 from measure import best, ours, peer, prepare, race, remove_outputs, run
@@ -37,6 +38,10 @@ def table(wanted, runs, table_jobs=jobs.TABLE):
 
 def models(wanted, runs):
     return table(wanted, runs, model_jobs.TABLE)
+
+
+def expressions(wanted, runs):
+    return table(wanted, runs, expression_jobs.TABLE)
 
 
 def hints(wanted, runs):
@@ -118,7 +123,9 @@ def dask(wanted, runs):
     return ()
 
 
-PARTS = {part.__name__: part for part in (table, models, cliffs, hints, memory, dask, tensors, growth)}
+PARTS = {
+    part.__name__: part for part in (table, models, expressions, cliffs, hints, memory, dask, tensors, growth)
+}
 
 
 def main():

@@ -21,7 +21,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import LAYOUT_KEY
 from tensorcli.core.misspellings import nearest_hint
 from tensorcli.formats.npy_header import read_header
-from tensorcli.kernels.expression import parse_expression
+from tensorcli.ops.expressions.parser import parse_expression
 from tests.destinations import save
 from tests.format_samples import mutations
 
@@ -218,7 +218,7 @@ def test_any_expression(cli, rng, dtype):
     parsed = set()
     for _ in range(6000):
         with suppress(TensorError):
-            parsed.add(parse_expression(jumble(rng, EXPRESSION_PIECES, 6), 2).text)
+            parsed.add(parse_expression(jumble(rng, EXPRESSION_PIECES, 6), "xy").text)
     assert len(parsed) > 100
     for text in rng.sample(sorted(parsed), 100):
         result_or_error(cli, "transform", "t.npy", "t.npy", "--expr", text)

@@ -143,7 +143,7 @@ def test_narrow_floats_compute_in_float32(cli, dtype):
         ("x > 0 & x < 9", "parentheses"),
         ("x ^ 2", "**"),
         ("x + y", "character 5"),
-        ("x.T", "not allowed"),
+        ("x.shape", "not allowed"),
         ("open('f')", "not a function"),
         ("x / 2 & 1", "need integers"),
         ("abs(x, x)", "takes 1 argument"),

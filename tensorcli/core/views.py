@@ -54,7 +54,18 @@ class View(Tensor):
         return view
 
     def sources(self) -> list[Source]:
-        return [source for base in self.bases for source in base.sources()]
+        return [source for part in parts_of(self) if not isinstance(part, View) for source in part.sources()]
+
+
+def parts_of(tensor: Tensor) -> list[Tensor]:
+    """The tensor and all that it is made of. Each comes once, however many views share it."""
+    found: dict[Tensor, None] = {}
+    pending = [tensor]
+    while pending:
+        if (part := pending.pop()) not in found:
+            found[part] = None
+            pending += reversed(part.bases) if isinstance(part, View) else ()
+    return list(found)
 
 
 def _join(backend: Backend, blocks: Sequence[Array], axis: int) -> Array:

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as numpy_format
 
-from tensorcli.core.dtypes import DType, dtype_name, is_extension_float
+from tensorcli.core.dtypes import EXTENSION_FLOATS, DType, dtype_name, is_extension_float, named
 from tensorcli.core.errors import TensorError, pickled
 from tensorcli.core.notes import note
 from tensorcli.core.regions import Shape, check_rank
@@ -23,6 +23,8 @@ MAX_HEADER_BYTES = 1 << 20
 # Nearly every header is shorter than this.
 _USUAL_HEADER_BYTES = 512
 _MOST_PADDING = 64 << 10
+# The header is a Python literal, so NumPy passes over a comment after it. Ours names a type that it cannot.
+_TYPE_COMMENT = " # tensorcli.dtype: "
 
 
 class NpyHeader(NamedTuple):
@@ -92,6 +94,9 @@ def read_header(stream: IO[bytes]) -> NpyHeader:
         )
     text = _take(stream, length, 8 + width).decode("utf-8" if start[6] == 3 else "latin-1", "replace")
     shape, fortran, dtype = _fields(text)
+    name = text.rpartition(_TYPE_COMMENT)[2].strip()
+    if name in EXTENSION_FLOATS and dtype == _plain(named(name)):
+        dtype = named(name)
     if not isinstance(shape, tuple) or not all(type(n) is int and 0 <= n < 1 << 63 for n in shape):
         raise _damaged(f"the shape is {shape!r}")
     if math.prod(filter(None, shape)) * max(1, dtype.itemsize) >= 1 << 63:
@@ -152,14 +157,18 @@ def _plain(dtype: DType) -> DType:
     return numpy_format.drop_metadata(dtype)
 
 
-def header_bytes(shape: Shape, dtype: DType) -> bytes:
-    if is_extension_float(dtype):
+def header_bytes(shape: Shape, dtype: DType, *, is_stream: bool = False) -> bytes:
+    """A file gets no comment, since it may go to a reader in another language that parses less than NumPy."""
+    comment = ""
+    if is_extension_float(dtype) and is_stream:
+        comment = _TYPE_COMMENT + dtype_name(dtype)
+    elif is_extension_float(dtype):
         note(
             f".npy cannot name {dtype_name(dtype)}, so it is stored as V{dtype.itemsize}: "
             f"read it with --view {dtype_name(dtype)}"
         )
     text = repr({"descr": numpy_format.dtype_to_descr(_plain(dtype)), "fortran_order": False, "shape": shape})
-    body = text.encode()
+    body = (text + comment).encode()
     version = 3 if not text.isascii() else 1 if len(body) < 65_000 else 2
     length = struct.Struct("<H" if version == 1 else "<I")
     body += b" " * (-(len(NPY_MAGIC) + 2 + length.size + len(body) + 1) % 64) + b"\n"

@@ -111,7 +111,7 @@ class StdoutSink(Sink):
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         assert spec.shape is not None and spec.dtype is not None
-        sys.stdout.buffer.write(header_bytes(spec.shape, spec.dtype))
+        sys.stdout.buffer.write(header_bytes(spec.shape, spec.dtype, is_stream=True))
         yield StreamSlot(len(spec.shape), spec.dtype)
 
     def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:

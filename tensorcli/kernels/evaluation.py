@@ -1,24 +1,40 @@
-"""Running a typed expression on one block of each input."""
+"""Running the steps of an expression on one block of each tensor that they need."""
 
-from collections.abc import Sequence
-from functools import partial
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import Array, Backend
+from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_complex, is_inexact
-from tensorcli.core.regions import Region, index_in
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, Shape, index_in, shape_of
 from tensorcli.kernels import exact
 from tensorcli.kernels.convert import fit
 from tensorcli.kernels.exact import Exact
 from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
 from tensorcli.kernels.primitives import first_true
-from tensorcli.kernels.promotion import COMPARISONS, TypedStep
+from tensorcli.kernels.promotion import COMPARISONS, SHIFTS
+from tensorcli.kernels.reducers import AxisReducer
 
 _DIVISIONS = ("floor_divide", "remainder")
 _COMPLEX_FUNCTIONS = (*MATH_FUNCTIONS, "true_divide", "power", "sign")
 _NO_CHANGE_TO_INTEGERS = ("positive", "rint", "floor", "ceil", "trunc", "real", "conjugate")
+# erf is tabulated at this many points in each unit, up to where it is 1 in float64.
+_ERF_POINTS, _ERF_END = 1024, 6
+
+
+class TypedStep(NamedTuple):
+    number: int
+    step: Step
+    working: DType
+    result: DType
+    # The steps whose values nothing needs after this one.
+    frees: tuple[int, ...]
+    # For a reduction, which gets blocks that are whole along its axes.
+    reducer: AxisReducer | None = None
 
 
 class Fault(NamedTuple):
@@ -29,6 +45,15 @@ class Fault(NamedTuple):
     cause: str
 
 
+def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:
+    """One for each step and cause, however many ways lead from it."""
+    found: dict[tuple[range, str], Fault] = {}
+    for fault in faults:
+        earlier = found.get(key := (fault.step.place, fault.cause))
+        found[key] = fault if earlier is None else fault._replace(mask=earlier.mask | fault.mask)
+    return tuple(found.values())
+
+
 class Value(NamedTuple):
     # Integers are Exact; the rest are widened arrays.
     data: Array
@@ -36,9 +61,37 @@ class Value(NamedTuple):
     faults: tuple[Fault, ...] = ()
 
 
+@cache
+def _erf_series() -> list[HostArray]:
+    """The first coefficients of Taylor's series at each point. The next adds less than 1e-20."""
+    points = np.arange(_ERF_END * _ERF_POINTS + 1) / _ERF_POINTS
+    series = [np.array([math.erf(point) for point in points]), 2 / math.sqrt(math.pi) * np.exp(-(points**2))]
+    for n in range(4):
+        # From the equation that erf obeys: f'' = -2 x f'.
+        series.append(-2 * (points * (n + 1) * series[n + 1] + n * series[n]) / ((n + 1) * (n + 2)))
+    return series
+
+
+def _erf(backend: Backend, values: Array) -> Array:
+    """NumPy has none, and SciPy's would not run on a device."""
+    xp = backend.xp
+    size = xp.minimum(xp.abs(values).astype(FLOAT64, copy=False), _ERF_END)
+    nearest = xp.rint(xp.fmin(size, _ERF_END) * _ERF_POINTS)
+    offset, entries = size - nearest / _ERF_POINTS, nearest.astype(np.int16)
+    *others, last = _erf_series()
+    total = backend.look_up(last, entries)
+    for table in reversed(others):
+        total *= offset
+        total += backend.look_up(table, entries)
+    return xp.copysign(total, values)
+
+
 class _Evaluator:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, expression: Expression, backend: Backend, region: Region, saturate: bool) -> None:
+        self.expression, self.region, self.saturate = expression, region, saturate
         self.backend, self.xp = backend, backend.xp
+        # Kernels always get an axis.
+        self.shape = shape_of(region) or (1,)
 
     def rounded(self, values: Array, dtype: DType) -> Array:
         """A device that computes in float64 rounds after each step, and so gets float32's answers."""
@@ -59,14 +112,50 @@ class _Evaluator:
     def differs(self, integers: Exact, number: int) -> Array:
         return exact.compare(self.backend, "not_equal", integers, exact.constant(self.backend, number))
 
-    def leaf(self, typed: TypedStep, blocks: Sequence[Array]) -> Value:
-        backend, (step, dtype, result) = self.backend, typed
-        if step.action == "input":
-            values = backend.widen(blocks[int(step.value.real)], dtype)
-            return Value(Exact.of(values) if dtype.kind in "iu" else values, result)
-        if dtype.kind == "i":
-            return Value(exact.constant(backend, int(step.value.real)), dtype)
-        return Value(backend.upload(np.array([step.value])), dtype)
+    def of_block(self, typed: TypedStep, block: Array) -> Value:
+        values = self.backend.widen(block, typed.working)
+        return Value(Exact.of(values) if typed.working.kind in "iu" else values, typed.result)
+
+    def constant(self, typed: TypedStep) -> Value:
+        if typed.result.kind == "i":
+            return Value(exact.constant(self.backend, typed.step.value), typed.result)
+        return Value(self.backend.upload(np.array([typed.step.value])), typed.result)
+
+    def fitted(self, value: Value, dtype: DType, saturate: bool | None) -> Array:
+        """As a block of `dtype`. Where it is repeated along an axis, it still has the length 1 there."""
+        data = value.data
+        lengths = (1,) * len(self.region) + (data.values if isinstance(data, Exact) else data).shape
+        region = tuple(span[:n] for span, n in zip(self.region[::-1], lengths[::-1], strict=False))[::-1]
+        if isinstance(data, Exact):
+            if saturate is None:
+                return exact.fit_operand(self.backend, region, data, dtype)
+            return exact.fit_exact(self.backend, region, data, dtype, saturate)
+        if is_inexact(dtype) and dtype == value.dtype:
+            return self.backend.narrow(data, dtype)
+        return fit(self.backend, region, data, dtype, bool(saturate))
+
+    def finished(self, value: Value, dtype: DType, saturate: bool | None) -> Array:
+        """As a whole block, every element of which counts."""
+        xp = self.xp
+        for mask, step, cause in value.faults:
+            if bool(mask.any()):
+                index = index_in(self.region, first_true(xp, xp.broadcast_to(mask, self.shape)))
+                hint = "Guard it with where(...), or compute in floats: 1.0 * x."
+                raise self.expression.error(step.place, f"{cause} at index {list(index)}", hint)
+        block = self.fitted(value, dtype, saturate)
+        return block if block.shape == self.shape else xp.broadcast_to(block, self.shape)
+
+    def reduced(self, typed: TypedStep, reducer: AxisReducer, operand: Value) -> Value:
+        state = reducer.lift(self.backend, self.region, self.finished(operand, reducer.job.source, None))
+        kept = [1 if axis in reducer.reduced else n for axis, n in enumerate(self.shape)]
+        return self.of_block(typed, reducer.finish(self.backend, state, self.region).reshape(kept))
+
+    def converted(self, typed: TypedStep, operand: Value) -> Value:
+        try:
+            return self.of_block(typed, self.fitted(operand, typed.working, self.saturate))
+        except TensorError as error:
+            hint = "Add --saturate to clamp such values, or clip them first."
+            raise self.expression.error(typed.step.place, error.cause, hint) from error
 
     def where(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         condition, chosen, other = operands
@@ -77,7 +166,7 @@ class _Evaluator:
             data = self.xp.where(mask, self.cast(chosen, typed.working), self.cast(other, typed.working))
         live = [fault._replace(mask=fault.mask & mask) for fault in chosen.faults]
         live += [fault._replace(mask=fault.mask & ~mask) for fault in other.faults]
-        return Value(data, typed.result, (*condition.faults, *live))
+        return Value(data, typed.result, _merged([*condition.faults, *live]))
 
     def divided(self, typed: TypedStep, left: Array, right: Array) -> Array:
         """NumPy's // or % of floats, step by step. CuPy's are floor(x / y), which makes 1 // 0.1 ten."""
@@ -113,7 +202,11 @@ class _Evaluator:
 
     def on_floats(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         arrays = [self.cast(operand, typed.working) for operand in operands]
-        if typed.step.action == "clip":
+        if typed.step.action in ("as_float", "weak"):
+            return Value(arrays[0], typed.result)
+        if typed.step.action == "erf":
+            values = _erf(self.backend, arrays[0])
+        elif typed.step.action == "clip":
             values = self.xp.minimum(self.xp.maximum(arrays[0], arrays[1]), arrays[2])
         elif self.backend.is_device:
             values = self.on_device(typed, arrays)
@@ -122,6 +215,10 @@ class _Evaluator:
         return Value(self.rounded(values, typed.result), typed.result)
 
     def undefined(self, action: str, left: Exact, right: Exact) -> list[tuple[Array, str]]:
+        if action in SHIFTS:
+            count = exact.as_floats(self.backend, right).astype(FLOAT64)
+            huge = count > exact.MAX_POWER_BITS
+            return [(count < 0, "a shift by a negative count"), (huge, "a shift far beyond 64 bits")]
         if action != "power":
             divides = action in _DIVISIONS and right.bounds[0] <= 0 <= right.bounds[1]
             return [(~self.differs(right, 0), "integer division by zero")] if divides else []
@@ -144,37 +241,48 @@ class _Evaluator:
         faults = tuple(Fault(mask, typed.step, cause) for mask, cause in found if bool(mask.any()))
         for fault in faults:
             sides[1] = exact.choose(backend, fault.mask, exact.constant(backend, 1), sides[1]).tightened()
+        if action in SHIFTS:
+            sides[1] = exact.compute(backend, "power", exact.constant(backend, 2), sides[1].tightened())
+            action = "multiply" if action == "left_shift" else "floor_divide"
         return Value(exact.compute(backend, action, *sides), typed.result, faults)
 
     def apply(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
+        if typed.reducer is not None:
+            return self.reduced(typed, typed.reducer, operands[0])
+        if typed.step.action == "constant":
+            return self.constant(typed)
         if typed.step.action == "where":
             return self.where(typed, operands)
-        value = (self.on_integers if typed.working.kind == "i" else self.on_floats)(typed, operands)
-        return value._replace(faults=sum((operand.faults for operand in operands), ()) + value.faults)
+        if typed.step.action == "cast":
+            value = self.converted(typed, operands[0])
+        else:
+            value = (self.on_integers if typed.working.kind == "i" else self.on_floats)(typed, operands)
+        return value._replace(faults=_merged([fault for each in (*operands, value) for fault in each.faults]))
 
 
 class Evaluate(NamedTuple):
     expression: Expression
-    typed: Sequence[TypedStep]
+    program: Sequence[TypedStep]
+    # The steps that come as blocks, in their order, each with the shape that it had before it was broadcast.
+    given: Mapping[int, Shape]
     dtype: DType
-    saturate: bool
+    # Whether values that do not fit are clamped. None if the result is only the operand of a later step.
+    saturates_result: bool | None
+    saturates_casts: bool
 
     def __call__(self, backend: Backend, region: Region, *blocks: Array) -> Array:
-        xp, evaluator, shape = backend.xp, _Evaluator(backend), blocks[0].shape
-        stack: list[Value] = []
-        for typed in self.typed:
-            operands = [stack.pop() for _ in range(typed.step.arity)][::-1]
-            stack.append(evaluator.apply(typed, operands) if operands else evaluator.leaf(typed, blocks))
-        data, dtype, faults = stack.pop()
-        for mask, step, cause in faults:
-            if bool(mask.any()):
-                index = index_in(region, first_true(xp, xp.broadcast_to(mask, shape)))
-                hint = "Guard it with where(...), or compute in floats: 1.0 * x."
-                raise self.expression.error(step.place, f"{cause} at index {list(index)}", hint)
-        if isinstance(data, Exact):
-            result = exact.fit_exact(backend, region, data, self.dtype, self.saturate)
-        elif is_inexact(dtype) and dtype == self.dtype:
-            result = backend.narrow(data, dtype)
-        else:
-            result = fit(backend, region, data, self.dtype, self.saturate)
-        return result if result.shape == shape else xp.broadcast_to(result, shape)
+        evaluator = _Evaluator(self.expression, backend, region, self.saturates_casts)
+        # What is repeated along an axis is computed on only once.
+        given = {
+            number: block[(..., *(slice(None, 1 if n == 1 else None) for n in shape))]
+            for (number, shape), block in zip(self.given.items(), blocks, strict=False)
+        }
+        values: dict[int, Value] = {}
+        for typed in self.program:
+            if typed.number in given:
+                values[typed.number] = evaluator.of_block(typed, given[typed.number])
+            else:
+                values[typed.number] = evaluator.apply(typed, [values[each] for each in typed.step.operands])
+            for number in typed.frees:
+                del values[number]
+        return evaluator.finished(values[self.program[-1].number], self.dtype, self.saturates_result)

@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorcli.core.backend import Array, Backend
 from tensorcli.core.dtypes import FLOAT64, INT64, UINT64, DType, integer_range, is_inexact
+from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region
 from tensorcli.kernels.convert import does_not_fit, fit, refuse_marked
 from tensorcli.kernels.primitives import first_at
@@ -122,6 +123,28 @@ def compute(backend: Backend, ufunc: str, *operands: Exact) -> Exact:
     return Exact.of(values) if values.dtype == OBJECT else Exact(values, bounds)
 
 
+def _halves(backend: Backend, whole: Exact) -> tuple[Exact, Exact, Exact]:
+    """A power of two, and the high and low parts for which high * power + low is the whole."""
+    power = constant(backend, 1 << _magnitude(whole.bounds).bit_length() // 2)
+    high, low = (compute(backend, ufunc, whole, power).tightened() for ufunc in ("floor_divide", "remainder"))
+    return power, high, low
+
+
+def matmul(backend: Backend, left: Exact, right: Exact) -> Exact:
+    """BLAS has only floats, whose sums are exact up to 2^53. Larger integers are multiplied in parts."""
+    most = left.values.shape[-1] * _magnitude(left.bounds) * _magnitude(right.bounds)
+    if most <= 1 << 53:
+        product = backend.xp.matmul(left.held_as(backend, FLOAT64), right.held_as(backend, FLOAT64))
+        return Exact(product.astype(INT64), (-most, most))
+    if _magnitude(left.bounds) > _magnitude(right.bounds):
+        power, *parts = _halves(backend, left)
+        high, low = (matmul(backend, part, right) for part in parts)
+    else:
+        power, *parts = _halves(backend, right)
+        high, low = (matmul(backend, left, part) for part in parts)
+    return compute(backend, "add", compute(backend, "multiply", high, power), low)
+
+
 def compare(backend: Backend, ufunc: str, left: Exact, right: Exact) -> Array:
     xp, arrays = _aligned(backend, [left, right])
     mask = getattr(xp, ufunc)(*arrays)
@@ -153,6 +176,14 @@ def fit_exact(backend: Backend, region: Region, exact: Exact, dtype: DType, satu
         text = value if value.bit_length() < 1000 else f"of {value.bit_length()} bits"
         raise does_not_fit(text, index, dtype)
     return backend.upload(clamped.astype(dtype))
+
+
+def fit_operand(backend: Backend, region: Region, exact: Exact, dtype: DType) -> Array:
+    """As `fit_exact`, for values that may be computed on further, and so must never be clamped."""
+    try:
+        return fit_exact(backend, region, exact, dtype, False)
+    except TensorError as error:
+        raise TensorError(error.cause, "Compute in floats: 1.0 * x.") from error
 
 
 class Add(NamedTuple):

@@ -1,14 +1,14 @@
-"""Parsing `transform`'s expression into steps for a stack. Nothing of it is ever run by Python."""
+"""`transform`'s expression as a graph of steps, and the functions that it may call."""
 
-import ast
-import itertools
 import math
-import warnings
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from tensorcli.core.errors import TensorError
 
-MAX_LENGTH = 4096
+# How many steps that are not element by element may follow from each other.
+MAX_DEPTH = 40
 INPUT_NAMES = ("x", "y", "z")
 CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
 
@@ -17,71 +17,76 @@ MATH_FUNCTIONS = (
     *("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
 )
-# The name in an expression, then NumPy's name and the number of arguments.
-FUNCTIONS: dict[str, tuple[str, int]] = {
-    "abs": ("absolute", 1),
-    "round": ("rint", 1),
-    "conj": ("conjugate", 1),
-    "xor": ("bitwise_xor", 2),
-    **{name: (name, 1) for name in (*MATH_FUNCTIONS, "sign", "floor", "ceil", "trunc", "real", "imag")},
-    **{name: (name, 1) for name in ("isnan", "isinf", "isfinite")},
-    **{name: (name, 2) for name in ("minimum", "maximum", "arctan2", "hypot")},
-    **{name: (name, 3) for name in ("clip", "where")},
-}
-_OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "add",
-    ast.Sub: "subtract",
-    ast.Mult: "multiply",
-    ast.Div: "true_divide",
-    ast.FloorDiv: "floor_divide",
-    ast.Mod: "remainder",
-    ast.Pow: "power",
-    ast.BitAnd: "bitwise_and",
-    ast.BitOr: "bitwise_or",
-    ast.USub: "negative",
-    ast.UAdd: "positive",
-    ast.Invert: "invert",
-    ast.Lt: "less",
-    ast.LtE: "less_equal",
-    ast.Gt: "greater",
-    ast.GtE: "greater_equal",
-    ast.Eq: "equal",
-    ast.NotEq: "not_equal",
-}
-_HINTS: dict[type[ast.AST], str] = {
-    ast.BitXor: "Use ** for a power, or xor(x, y).",
-    ast.LShift: "Multiply by a power of two.",
-    ast.RShift: "Divide with // by a power of two.",
-    ast.And: "Use &, with each comparison in parentheses.",
-    ast.Or: "Use |, with each comparison in parentheses.",
-    ast.Not: "Use ~.",
-    ast.IfExp: "Use where(CONDITION, A, B).",
-    ast.Compare: "Put each comparison in parentheses: (x > 0) & (x < 1).",
-    ast.Subscript: "Put an index in the input's address.",
-    ast.Attribute: "Write a function without a prefix: sqrt(x).",
+REDUCTIONS = (
+    "sum",
+    "prod",
+    "mean",
+    "var",
+    "std",
+    "min",
+    "max",
+    "absmax",
+    "norm",
+    "argmin",
+    "argmax",
+    "any",
+    "all",
+)
+_SOFTMAXES = ("softmax", "log_softmax", "logsumexp")
+_NOT_ELEMENTWISE = (*REDUCTIONS, "matmul", "einsum", "conv", "index", "transpose", "reshape")
+REQUIRED: Any = object()
+
+
+class Function(NamedTuple):
+    # NumPy's name, where it has one.
+    action: str
+    tensors: int = 1
+    # The arguments that follow the tensors, with their defaults. They are literals, such as -1 or "time".
+    options: Mapping[str, Any] = {}
+
+
+FUNCTIONS = {
+    "abs": Function("absolute"),
+    "round": Function("rint"),
+    "conj": Function("conjugate"),
+    "xor": Function("bitwise_xor", 2),
+    **{name: Function(name) for name in (*MATH_FUNCTIONS, "erf", "sigmoid", "real", "imag")},
+    **{name: Function(name) for name in ("sign", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")},
+    **{name: Function(name, 2) for name in ("minimum", "maximum", "arctan2", "hypot", "matmul")},
+    **{name: Function(name, 3) for name in ("clip", "where")},
+    **{name: Function(name, 1, {"axis": None, "keepdims": False}) for name in REDUCTIONS},
+    **{name: Function(name, 1, {"axis": None, "keepdims": False, "ddof": 0}) for name in ("var", "std")},
+    **{name: Function(name, 1, {"axis": -1}) for name in ("softmax", "log_softmax")},
+    "logsumexp": Function("logsumexp", 1, {"axis": -1, "keepdims": False}),
+    "einsum": Function("einsum"),
+    "conv": Function("conv", 2, {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}),
+    "cast": Function("cast", 1, {"dtype": REQUIRED}),
+    "transpose": Function("transpose", 1, {"axes": None}),
+    "reshape": Function("reshape", 1, {"shape": REQUIRED}),
 }
 
 
 class Step(NamedTuple):
-    """Pushes an input (`value` is its number) or a constant, or replaces `arity` values by a result."""
+    """An input (`value` is its number), a constant, or an action on the results of earlier steps."""
 
     action: str
-    arity: int
-    value: int | float | complex
+    operands: tuple[int, ...]
     # Where it stands in the text, in characters.
     place: range
+    # For an action, its options by name.
+    value: Any = None
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.action not in ("input", *_NOT_ELEMENTWISE)
 
 
 class Expression(NamedTuple):
     text: str
-    steps: tuple[Step, ...]
-
-    @property
-    def held_bytes(self) -> int:
-        """The most that its intermediate results can take at once, for each element."""
-        depth = max(itertools.accumulate(1 - step.arity for step in self.steps))
-        bits = sum(step.value.bit_length() for step in self.steps if isinstance(step.value, int))
-        return 8 * depth + bits // 8
+    # The names of the inputs.
+    names: tuple[str, ...]
+    # Each comes after its operands and is needed by the last, the result. No two compute the same.
+    steps: tuple[Step, ...] = ()
 
     def error(self, place: range, cause: str, hint: str = "") -> TensorError:
         start = max(0, place.start - 40)
@@ -89,80 +94,66 @@ class Expression(NamedTuple):
         quoted = f"\n    {self.text[start : start + 110]}\n    {marks}"
         return TensorError(f"{cause}, at character {place.start + 1} of the expression", hint + quoted)
 
-
-class _Parser:
-    def __init__(self, text: str, inputs: int) -> None:
-        self.source = Expression(text, ())
-        self.names = INPUT_NAMES[:inputs]
-        self.encoded = text.encode(errors="replace")
-
-    def place(self, node: ast.expr) -> range:
-        # Python counts columns in bytes.
-        return range(*(len(self.encoded[:at].decode()) for at in (node.col_offset, node.end_col_offset)))
-
-    def step(self, node: ast.expr) -> tuple[Step, list[ast.expr]]:
-        place = self.place(node)
-        match node:
-            case ast.Constant(value=int() | float() | complex() as value):
-                return Step("constant", 0, value, place), []
-            case ast.BinOp(
-                ast.Constant(int()), ast.Pow(), ast.UnaryOp(ast.USub(), ast.Constant(int(n)) as right)
-            ) if 0 < n < 1 << 53:
-                # As in Python, 2**-8 is a float.
-                right.value = float(n)
-                return Step("power", 2, 0, place), [node.left, node.right]
-            case ast.Name(id=name):
-                return self.name(name, place), []
-            case ast.Call(func=ast.Name(id=name), args=operands, keywords=[]):
-                return self.call(name, len(operands), place), operands
-            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-                return Step(_OPERATORS[type(sign)], 1, 0, place), [operand]
-            case (
-                ast.BinOp(op=operator, left=left, right=right)
-                | ast.Compare(ops=[operator], left=left, comparators=[right])
-            ) if type(operator) in _OPERATORS:
-                return Step(_OPERATORS[type(operator)], 2, 0, place), [left, right]
-        culprit = getattr(node, "op", None) or getattr(node, "func", node)
-        hint = _HINTS.get(type(culprit), "It may have numbers, arithmetic, comparisons, & | ~ and functions.")
-        raise self.source.error(place, "this is not allowed", hint)
-
-    def name(self, name: str, place: range) -> Step:
-        if name in self.names:
-            return Step("input", 0, self.names.index(name), place)
-        if name in CONSTANTS:
-            return Step("constant", 0, CONSTANTS[name], place)
-        hint = f"The inputs given are {', '.join(self.names)}, and the constants {', '.join(CONSTANTS)}."
-        raise self.source.error(place, f"'{name}' is not an input or a constant", hint)
-
-    def call(self, name: str, count: int, place: range) -> Step:
-        if name not in FUNCTIONS:
-            raise self.source.error(
-                place, f"'{name}' is not a function", f"Use: {', '.join(sorted(FUNCTIONS))}."
-            )
-        action, arity = FUNCTIONS[name]
-        if count != arity:
-            raise self.source.error(place, f"{name} takes {arity} argument{'s' * (arity > 1)}, not {count}")
-        return Step(action, arity, 0, place)
+    @contextmanager
+    def at(self, place: range) -> Iterator[None]:
+        """Makes errors point at a place in the text."""
+        try:
+            yield
+        except TensorError as error:
+            raise self.error(place, error.cause, error.hint) from error
 
 
-def parse_expression(text: str, inputs: int) -> Expression:
-    if len(text) > MAX_LENGTH:
-        raise TensorError(
-            f"the expression has {len(text):,} characters, more than the limit of {MAX_LENGTH:,}"
-        )
-    text = "".join(" " if letter.isspace() else letter for letter in text.strip()).replace("−", "-")
-    parser = _Parser(text, inputs)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            pending = [ast.parse(text, mode="eval").body]
-    except SyntaxError as error:
-        column = (error.offset or len(text) + 1) - 1
-        raise parser.source.error(range(column, column), error.msg) from error
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise TensorError(f"the expression cannot be read: {error or 'it is nested too deeply'}") from error
-    steps = []
-    while pending:
-        step, operands = parser.step(pending.pop())
-        steps.append(step)
-        pending += operands
-    return Expression(text, tuple(reversed(steps)))
+class Graph:
+    """The steps so far. Functions that are compositions of others are spelt out here."""
+
+    def __init__(self, source: Expression) -> None:
+        self.source = source
+        self.steps: list[Step] = []
+        self._depths: list[int] = []
+        self._numbers: dict[tuple[object, ...], int] = {}
+
+    def add(self, action: str, operands: Sequence[int], place: range, value: Any = None) -> int:
+        # The type tells 1 from 1.0 and True. Options hold slices, which have no hash.
+        key = action, *operands, type(value), value if action == "constant" else repr(value)
+        if key not in self._numbers:
+            depth = max((self._depths[each] for each in operands), default=0)
+            depth += max(1, len(operands) - 1) if action in _NOT_ELEMENTWISE else 0
+            if depth > MAX_DEPTH:
+                cause = f"this is too deep: over {MAX_DEPTH} reductions, products and rearrangements in a row"
+                raise self.source.error(place, cause, "Split it into two commands.")
+            self._numbers[key] = len(self.steps)
+            self.steps.append(Step(action, tuple(operands), place, value))
+            self._depths.append(depth)
+        return self._numbers[key]
+
+    def call(self, action: str, operands: Sequence[int], place: range, options: Mapping[str, Any]) -> int:
+        def step(action: str, *operands: int, **options: Any) -> int:
+            return self.add(action, operands, place, options or None)
+
+        if action not in ("sigmoid", *_SOFTMAXES):
+            return step(action, *operands, **options)
+        values = step("as_float", *operands)
+        if action == "sigmoid":
+            one = self.add("constant", (), place, 1)
+            return step("true_divide", one, step("add", one, step("exp", step("negative", values))))
+        along = {"axis": options["axis"], "keepdims": True}
+        # Taking the largest off first keeps exp from overflowing.
+        top = step("max", values, **along, init=-math.inf)
+        if action == "logsumexp":
+            top = step("where", step("isfinite", top), top, self.add("constant", (), place, 0))
+        shifted = step("subtract", values, top)
+        total = step("sum", powers := step("exp", shifted), **along)
+        if action == "softmax":
+            return step("true_divide", powers, step("weak", total))
+        if action == "log_softmax":
+            return step("subtract", shifted, step("weak", step("log", total)))
+        # The axes have the length 1 by now, so this only drops them.
+        return step("max", step("add", top, step("log", total)), **options)
+
+    def needed_for(self, result: int) -> tuple[Step, ...]:
+        needed = {result}
+        for number in range(result, -1, -1):
+            needed.update(self.steps[number].operands if number in needed else ())
+        new = {old: at for at, old in enumerate(sorted(needed))}
+        steps = (self.steps[old] for old in new)
+        return tuple(step._replace(operands=tuple(new[each] for each in step.operands)) for step in steps)

@@ -1,6 +1,6 @@
 """The types in an expression, worked out before any data is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,15 @@ from tensorcli.core.dtypes import (
     is_inexact,
     is_narrow_float,
 )
+from tensorcli.core.errors import TensorError
+from tensorcli.kernels.exact import MAX_POWER_BITS
 from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 TESTS = ("isnan", "isinf", "isfinite")
+SHIFTS = ("left_shift", "right_shift")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")
-_FLOAT_ONLY = (*MATH_FUNCTIONS, *TESTS, "true_divide", "arctan2", "hypot")
+_FLOAT_ONLY = (*MATH_FUNCTIONS, *TESTS, "true_divide", "arctan2", "hypot", "erf", "as_float")
 _REAL_ONLY = (
     *COMPARISONS[:4],
     *(
@@ -38,67 +41,89 @@ _REAL_ONLY = (
         "hypot",
     ),
 )
+# Steps that square each other double the size of an exact integer each time.
+_MOST_BITS = 1 << 16
 
 
 class Type(NamedTuple):
-    dtype: DType
-    # Made of constants alone, which take on the precision of what they meet, as in NumPy.
-    weak: bool = False
-
-
-class TypedStep(NamedTuple):
-    step: Step
     # What the operands are brought to; INT64 stands for exact integers of any size.
     working: DType
     result: DType
+    # Whether it takes on the precision of what it meets, as a constant does in NumPy.
+    weak: bool = False
+    # For an integer, the most bits that it can have.
+    bits: int = 64
+
+
+def _of_block(dtype: DType) -> Type:
+    return Type(dtype, FLOAT32 if is_narrow_float(dtype) else dtype)
 
 
 def _promoted(types: Sequence[Type]) -> DType:
-    if not any(is_inexact(each.dtype) for each in types):
-        return BOOL if all(each.dtype == BOOL for each in types) else INT64
-    return np.result_type(*(each.dtype.type(0).item() if each.weak else each.dtype for each in types))
+    if not any(is_inexact(each.result) for each in types):
+        return BOOL if all(each.result == BOOL for each in types) else INT64
+    return np.result_type(*(each.result.type(0).item() if each.weak else each.result for each in types))
 
 
-def _operation(expression: Expression, step: Step, operands: Sequence[Type]) -> TypedStep:
-    action = step.action
-    working = _promoted(operands[1:] if action == "where" else operands)
+def _bits(action: str, operands: Sequence[Type]) -> int:
+    bits = [each.bits for each in operands]
+    if action in ("power", "left_shift"):
+        return MAX_POWER_BITS + (bits[0] if action == "left_shift" else 1)
+    return sum(bits) if action == "multiply" else max(bits) + 1
+
+
+def _check(action: str, working: DType) -> None:
     if action in _BITWISE and is_inexact(working):
         hint = "Put each comparison in parentheses: (x > 0) & (y > 0)."
-        raise expression.error(step.place, "& | ~ and xor need integers or comparisons, not floats", hint)
+        raise TensorError("& | ~ and xor need integers or comparisons, not floats", hint)
+    if action in SHIFTS and is_inexact(working):
+        raise TensorError("<< and >> need integers, not floats", "Multiply or divide by a power of two.")
     if action in _REAL_ONLY and is_complex(working):
-        raise expression.error(
-            step.place, "this needs an order, which complex values lack", "Use abs or real."
-        )
+        raise TensorError("this needs an order, which complex values lack", "Use abs or real.")
+    if action == "erf" and is_complex(working):
+        raise TensorError("erf takes no complex values", "Use abs or real.")
+
+
+def _operation(step: Step, operands: Sequence[Type]) -> Type:
+    action = step.action
+    if action == "cast":
+        if is_complex(operands[0].result) and not is_complex(step.value["dtype"]):
+            raise TensorError("this would lose a part of complex values", "Choose it with real, imag or abs.")
+        return _of_block(step.value["dtype"])
+    working = _promoted(operands[1:] if action == "where" else operands)
+    _check(action, working)
     if action in _FLOAT_ONLY and not is_inexact(working):
         working = FLOAT64
     elif working == BOOL and action not in (*_BITWISE, "where"):
         working = INT64
+    weak = action == "weak" or all(each.weak for each in operands)
     if action in (*COMPARISONS, *TESTS):
-        return TypedStep(step, working, BOOL)
-    return TypedStep(step, working, component(working) if action in ("absolute", "real", "imag") else working)
+        return Type(working, BOOL, weak)
+    if working != INT64:
+        return Type(working, component(working) if action in ("absolute", "real", "imag") else working, weak)
+    if (bits := _bits(action, operands)) > _MOST_BITS:
+        raise TensorError(f"this integer could have {bits:,} bits", "Compute in floats: 1.0 * x.")
+    return Type(working, working, weak, bits)
 
 
-def type_steps(expression: Expression, inputs: Sequence[DType]) -> list[TypedStep]:
-    stack: list[Type] = []
-    typed = []
-    for step in expression.steps:
-        operands = [stack.pop() for _ in range(step.arity)][::-1]
-        if step.action == "input":
-            dtype = inputs[int(step.value.real)]
-            typed.append(TypedStep(step, dtype, FLOAT32 if is_narrow_float(dtype) else dtype))
+def type_steps(
+    expression: Expression, numbers: Sequence[int], blocks: Mapping[int, DType]
+) -> dict[int, Type]:
+    """The types of some steps, in order. `blocks` has those of the steps that are not element by element."""
+    types: dict[int, Type] = {}
+    for number in numbers:
+        step = expression.steps[number]
+        if number in blocks:
+            types[number] = _of_block(blocks[number])
         elif step.action == "constant":
             dtype = np.dtype(type(step.value))
-            typed.append(TypedStep(step, dtype, dtype))
+            types[number] = Type(dtype, dtype, True, step.value.bit_length() if dtype.kind == "i" else 64)
         else:
-            typed.append(_operation(expression, step, operands))
-        stack.append(Type(typed[-1].result, step.action != "input" and all(each.weak for each in operands)))
-    return typed
+            with expression.at(step.place):
+                types[number] = _operation(step, [types[each] for each in step.operands])
+    return types
 
 
-def result_dtype(typed: Sequence[TypedStep], inputs: Sequence[DType]) -> DType:
+def integer_dtype(sources: Sequence[DType]) -> DType:
     """Integers come out as int64, or as uint64 where that is the only way to hold an input."""
-    result = typed[-1].result
-    if result.kind not in "iu":
-        return result
-    unsigned = UINT64 in inputs and not any(dtype.kind == "i" for dtype in inputs)
-    return UINT64 if unsigned and typed[-1].step.action != "negative" else INT64
+    return UINT64 if UINT64 in sources and not any(dtype.kind == "i" for dtype in sources) else INT64

@@ -94,10 +94,14 @@ class Workspace(NamedTuple):
         return self._replace(reading=self.reading._replace(lists_placeholders=True))
 
     def select_all(
-        self, texts: Sequence[str], on_error: Callable[[TensorError], None] = _reraise
+        self,
+        texts: Sequence[str],
+        on_error: Callable[[TensorError], None] = _reraise,
+        numbers: Sequence[int] = (),
     ) -> list[Operand]:
         """All the addresses of a command, with a check that each option applies to some of them."""
-        operands = [self.select(text, number, on_error) for number, text in enumerate(texts)]
+        places = zip(texts, numbers or range(len(texts)), strict=True)
+        operands = [self.select(text, number, on_error) for text, number in places]
         check_options(self.files, self.reading, operands)
         refuse_repeated_models([match.container.path for each in operands for match in each.matches])
         return operands

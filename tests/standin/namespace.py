@@ -24,6 +24,7 @@ COMPUTING = {
     "clip": "a a_min a_max",
     "count_nonzero": "a axis",
     "flatnonzero": "a",
+    "matmul": "x1 x2",
     "nonzero": "a",
     "searchsorted": "a v side",
 }
@@ -51,7 +52,11 @@ MOVING = {
 def _function(name, parameters):
     def function(*arguments, **keywords):
         bound = bind(name, parameters, arguments, keywords)
-        if any(not isinstance(bound[key], ndarray) for key in ("a", "x", "array", "val") if key in bound):
+        if any(
+            not isinstance(bound[key], ndarray)
+            for key in ("a", "x", "x1", "x2", "array", "val")
+            if key in bound
+        ):
             raise TypeError(f"{name} needs a device array")
         return run(name, getattr(np, name), *arguments, moves=name in MOVING, **keywords)
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tensorcli.core.address import name_matcher
 from tensorcli.core.axes import Axis, named_among
 from tensorcli.core.dtypes import is_complex, is_inexact, is_number
 from tensorcli.core.errors import TensorError, concerning
-from tensorcli.core.nodes import GroupNode
+from tensorcli.core.nodes import GroupNode, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.ops.delivery.templates import Template, has_fields
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected, require_axes
 from tensorcli.ops.select.walk import Row, one_by_one, only_common, paired_by_name, require_paired
@@ -18,7 +20,7 @@ from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 
-COORDINATES, NO_NUMBERS = "are coordinates", "hold no numbers"
+COORDINATES, NO_NUMBERS, NOT_CHOSEN = "are coordinates", "hold no numbers", "--only leaves out"
 
 
 class Computation(NamedTuple):
@@ -36,6 +38,10 @@ class Computation(NamedTuple):
     axes: Sequence[Axis | None] = ()
     # Changes a row's inputs before they are lined up.
     prepare: Callable[[Sequence[Variable]], list[Variable]] = list
+    # Inputs after `addresses`, which give no result its name. These may be templates.
+    further: Sequence[str] = ()
+    # If there are any patterns, the tensors that match none of them are passed.
+    only: Sequence[str] = ()
 
 
 def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
@@ -62,6 +68,10 @@ def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Oper
     ]
 
 
+def _matches(pattern: str, selected: Selected) -> bool:
+    return any(map(name_matcher(pattern), (selected.name, selected.relative_name)))
+
+
 class Plan:
     """The rows of a computation. With one tensor in each input there is one row, whatever their names."""
 
@@ -70,7 +80,18 @@ class Plan:
     ) -> None:
         self.work, self.computation, self.conversion = work, computation, conversion
         stays = Match.is_alias if keeps_links else None
-        operands = [each.with_links_followed(stays) for each in work.select_all(computation.addresses)]
+        texts, count = [*computation.addresses, *computation.further], len(computation.addresses)
+        self._templates = [
+            Template(work, text, number)
+            for number, text in enumerate(texts)
+            if number >= count and has_fields(text)
+        ]
+        numbers = sorted({*range(len(texts))} - {each.number for each in self._templates})
+        selected = work.select_all([texts[number] for number in numbers], numbers=numbers)
+        operands = [each.with_links_followed(stays) for each in selected]
+        if computation.further and all(len(each.tensors()) == 1 for each in operands[:count]):
+            for operand in operands[count:]:
+                operand.only_tensor()
         operands = _inputs_across(operands, bool(work.reading.exclude)) if computation.across else operands
         for operand in operands:
             operand.require_tensors()
@@ -102,6 +123,28 @@ class Plan:
             if self.is_single
             else self._rows(paired)
         )
+        self._require_matches()
+
+    def _is_chosen(self, selected: Selected) -> bool:
+        only = self.computation.only
+        return not only or any(_matches(pattern, selected) for pattern in only)
+
+    def _require_matches(self) -> None:
+        """A misspelt pattern must not end in a plain copy."""
+        if not (self.computation.only or self._templates):
+            return
+        tensors = [row.first for row in self.rows if isinstance(row.first.node, TensorNode)]
+        for pattern in self.computation.only:
+            if not any(_matches(pattern, each) for each in tensors):
+                raise TensorError(
+                    f"--only '{pattern}' matches nothing in {self.leading.text}",
+                    f"Its names are like '{self.leading.tensors()[0].relative_name}'.",
+                )
+        chosen = list(filter(self._is_chosen, tensors))
+        for template in self._templates:
+            if not (matched := list(filter(template.find, chosen))):
+                raise template.matches_nothing(chosen[0])
+            chosen = matched
 
     @property
     def has_coordinates(self) -> bool:
@@ -132,17 +175,25 @@ class Plan:
         rows = paired_by_name(*operands)
         # An input need not have the coordinates of axes that it lacks.
         data = [row for row in rows if not self._is_coordinate(row.first)]
-        data = only_common(data) if self.computation.only_common else data
+        copied = {row.name for row in data if row.sides[0] and not self._is_chosen(row.first)}
+        data = [row for row in data if self._is_chosen(row.first)]
+        data = only_common(data) if self.computation.only_common and data else data
         require_paired(
             operands, data, "Take only the shared names with --common, or make them agree with --rename."
         )
         names = {row.name for row in data if row.sides[0] or not isinstance(row.first.node, GroupNode)}
+        names |= copied
         return [row for row in rows if row.name in names or self._is_coordinate(row.first)]
 
     def reason_to_pass(self, row: Row) -> str | None:
         """Why this one of many tensors is not computed on, if it is not."""
         if self._is_coordinate(row.first):
             return COORDINATES
+        if not self._is_chosen(row.first):
+            return NOT_CHOSEN
+        for template in self._templates:
+            if template.find(row.first) is None:
+                return f"have no match for {template.text}"
         if row.first.tensor.is_null:
             return NO_NUMBERS
         variable = self.work.open(row.first)
@@ -180,6 +231,10 @@ class Plan:
             opened if opened and sides[at] is known else self.work.open(sides[at]) for at in sorted(sides)
         ]
         leading = inputs[self._places[0]]
+        for template in self._templates:
+            found = template.find(row.first)
+            assert found is not None
+            inputs.insert(template.number, self.work.open(found))
         with self.naming(row):
             inputs = self.computation.prepare(inputs)
             if len(inputs) > 1:
@@ -197,14 +252,19 @@ class Plan:
         except TensorError as error:
             if self.is_single:
                 raise
-            hint = f"{error.hint.removesuffix('.')}. Or leave" if error.hint else "Leave"
-            raise TensorError(error.cause, f"{hint} the tensor out with --exclude.") from error
+            # The further lines of a hint are a quotation or a list, and stay last.
+            hint, newline, lines = error.hint.partition("\n")
+            way = "leave the tensor out with --exclude"
+            if self.computation.further:
+                way = "choose the tensors to compute with --only"
+            hint = f"{hint.removesuffix('.')}. Or {way}." if hint else f"{way[0].upper()}{way[1:]}."
+            raise TensorError(error.cause, hint + newline + lines) from error
 
 
 def note_passed(passed: dict[str, list[str]], fate: str) -> None:
     """`passed` has the names for each reason."""
     for reason, names in passed.items():
-        if reason == COORDINATES:
+        if reason in (COORDINATES, NOT_CHOSEN):
             continue
         listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
         note(f"tensors that {reason} are {fate}: {listed}")

@@ -113,7 +113,7 @@ def _refuse_old_output(plan: Plan, target: Destination, names: set[str]) -> None
 
 
 def write_results(work: Workspace, computation: Computation, output: str, writing: Writing) -> list[str]:
-    with destination(work, output, writing, computation.addresses) as target:
+    with destination(work, output, writing, [*computation.addresses, *computation.further]) as target:
         plan = Plan(work, computation, writing.conversion, target.sink.holds.links)
         results, first = _Results(plan, target), plan.rows[0]
         items = [results.computed(first, target.name_for(first.name))] if plan.is_single else results.many()

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from tensorcli.core.backend import HOST, Array, Backend
 from tensorcli.core.blocks import Grid, plan_grid
 from tensorcli.core.regions import Region, Shape, flat_boxes, shape_of, shifted, split_range
-from tensorcli.core.tensor import Tensor
+from tensorcli.core.tensor import InMemory, Tensor
+from tensorcli.core.views import broadcast
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.reducers import AxisReducer, State
+from tensorcli.kernels.reducers import AxisReducer, Reduction, State, reducer_for
+from tensorcli.kernels.totals import Number
 from tensorcli.ops.execute.passes import (
     Computed,
     Emitter,
@@ -131,3 +133,25 @@ class Reduced(Computed):
                 state = self.reducer.merge(engine.backend, state, more)
             block = self.reducer.finish(engine.backend, state, self._first_block(tile))
             target.store([[target.emit(engine.backend, self._tile(tile), block)]])
+
+
+def folded(
+    engine: Engine,
+    op: str,
+    tensor: Tensor,
+    axes: Sequence[int],
+    keepdims: bool,
+    *,
+    init: Number | None = None,
+    skip_nan: bool = False,
+    ddof: float = 0,
+) -> Tensor:
+    """Any reduction but a quantile. It is a `Reduced` unless there is nothing along the axes."""
+    kept = tuple(axis for axis in tensor.grain.order if axis not in axes)
+    reduced = tuple(axis for axis in tensor.grain.order if axis in axes)
+    job = Reduction(op, tensor.dtype, tensor.shape, kept, reduced, init, skip_nan, ddof, tensor.has_missing)
+    reducer = reducer_for(job)
+    if not job.length:
+        shape = shape_after(tensor.shape, axes, keepdims)
+        return broadcast(InMemory(reducer.of_nothing().reshape(())), shape)
+    return Reduced(engine, tensor, reducer, keepdims)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,11 +22,13 @@ from tensorcli.ops.execute.passes import (
     Target,
     block_elements,
     copy_to,
+    emit_tensor,
     require_memory,
 )
 from tensorcli.storage.file_array import FileSlot, WritableArray
 from tensorcli.storage.local import allocate
 
+AnyView = TypeVar("AnyView", bound=View)
 # The scratch files of the innermost `releasing_scratch`.
 _staged_files: ContextVar[list[WritableArray] | None] = ContextVar("staged_files", default=None)
 
@@ -83,22 +86,43 @@ def _staged_for(engine: Engine, tensor: Tensor, block: Shape) -> Tensor:
     return copy
 
 
+class Held(Computed):
+    """A tensor that is worked out once and kept, since what is built on it would read it wastefully."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__([tensor], tensor.shape, tensor.dtype)
+
+    def fill(self, engine: Engine, target: Target) -> None:
+        emit_tensor(engine, _suited(engine, self.base, target.slot.grain), target)
+
+
+def _with_readable_bases(engine: Engine, view: AnyView, done: dict[Tensor, Tensor]) -> AnyView:
+    """`done` has what has become of each tensor so far, so that one which views share is computed once."""
+    for base in view.bases:
+        if isinstance(base, View) and base not in done:
+            part = _with_readable_bases(engine, base, done)
+            done[base] = staged(engine, part) if isinstance(part, Computed) else part
+    bases = tuple(done.get(base, base) for base in view.bases)
+    return view if bases == view.bases else view.over(bases)
+
+
 def readable(engine: Engine, tensor: Tensor) -> Tensor:
     """The tensor, with all in it that is `Computed` worked out now."""
     if _computed_core(tensor)[0] is not None:
         return staged(engine, tensor)
-    if not isinstance(tensor, View):
-        return tensor
-    bases = tuple(readable(engine, base) for base in tensor.bases)
-    return tensor if bases == tensor.bases else tensor.over(bases)
+    return _with_readable_bases(engine, tensor, {}) if isinstance(tensor, View) else tensor
+
+
+def suits_c_order(engine: Engine, tensor: Tensor) -> bool:
+    """Whether its storage lets it be read from start to end without waste."""
+    slab = min(slab_elements(tensor.shape, tensor.grain), tensor.size)
+    # Readers keep the last chunks that they decoded, which covers a slab of a few blocks.
+    return slab <= max(8 * block_elements(engine, [tensor], computes=False), math.prod(tensor.grain.chunks))
 
 
 def in_c_order(engine: Engine, tensor: Tensor) -> Tensor:
     """The tensor, or a copy of it if its storage makes reading it from start to end wasteful."""
-    slab = min(slab_elements(tensor.shape, tensor.grain), tensor.size)
-    # Readers keep the last chunks that they decoded, which covers a slab of a few blocks.
-    small = slab <= max(8 * block_elements(engine, [tensor], computes=False), math.prod(tensor.grain.chunks))
-    return tensor if small or tensor.dtype.hasobject else staged(engine, tensor)
+    return tensor if suits_c_order(engine, tensor) or tensor.dtype.hasobject else staged(engine, tensor)
 
 
 def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Tensor:
@@ -140,7 +164,7 @@ def _write_directly(engine: Engine, tensor: Tensor, slot: Slot) -> None:
     if core is None:
         copy_to(engine, tensor, slot)
     elif tensor.size:
-        core = core.over([readable(engine, base) for base in core.bases])
+        core = _with_readable_bases(engine, core, {})
         core.fill(engine, Target(slot, Emitter(slot.encoder, tensor.dtype, steps)))
 
 

@@ -15,11 +15,10 @@ from tensorcli.core.views import Joined, broadcast, with_leading_axes
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.encoding import in_one_type
 from tensorcli.kernels.quantiles import Quantiles, require_fractions
-from tensorcli.kernels.reducers import Reduction, reducer_for
 from tensorcli.kernels.totals import UFUNCS, Number
 from tensorcli.ops.execute.passes import Unravelled
 from tensorcli.ops.execute.quantiles import QuantilesAlong
-from tensorcli.ops.execute.reductions import Reduced, shape_after
+from tensorcli.ops.execute.reductions import Reduced, folded, shape_after
 from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.variables.align import shared_coordinates, shared_dims, true_names
 from tensorcli.ops.variables.areas import geographic_axes
@@ -72,17 +71,13 @@ class ReduceOptions(NamedTuple):
 
 
 def _folded(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    kept = tuple(axis for axis in tensor.grain.order if axis not in axes)
-    reduced = tuple(axis for axis in tensor.grain.order if axis in axes)
-    settings = options.init, options.skip_nan, options.ddof, tensor.has_missing
-    reducer = reducer_for(job := Reduction(options.op, tensor.dtype, tensor.shape, kept, reduced, *settings))
-    if not job.length:
-        shape = shape_after(tensor.shape, axes, options.keepdims)
-        return broadcast(InMemory(reducer.of_nothing().reshape(())), shape)
-    result = Reduced(engine, tensor, reducer, options.keepdims)
+    init, skip_nan, ddof = options.init, options.skip_nan, options.ddof
+    result = folded(
+        engine, options.op, tensor, axes, options.keepdims, init=init, skip_nan=skip_nan, ddof=ddof
+    )
     return (
         Unravelled(result, tuple(tensor.shape[axis] for axis in sorted(axes)))
-        if options.coordinates
+        if options.coordinates and isinstance(result, Reduced)
         else result
     )
 

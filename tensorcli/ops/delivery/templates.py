@@ -1,0 +1,96 @@
+"""An address with `{name}` or `{module}` in it, which names another tensor for each one that is computed."""
+
+import os
+import re
+
+from tensorcli.core.address import is_pattern, name_matcher, normal_name, split_index
+from tensorcli.core.errors import TensorError
+from tensorcli.core.urls import conceal
+from tensorcli.formats import table
+from tensorcli.ops.select.addresses import split_address
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.workspace import Workspace
+
+_FIELD = re.compile(r"\{(name|module)\}")
+
+
+def has_fields(text: str) -> bool:
+    return _FIELD.search(text) is not None
+
+
+def _starts_a_word(part: str, name: str) -> bool:
+    places = (at for at in range(len(name)) if name.startswith(part, at))
+    return any(not name[at - 1 : at].isalnum() for at in places)
+
+
+class Template:
+    """With no file before them, the fields name a tensor beside the one that is computed."""
+
+    def __init__(self, work: Workspace, text: str, number: int) -> None:
+        self.work, self.text, self.number = work, conceal(text), number
+        address = split_address(self.text)
+        if address.name is not None or address.file.lower().removesuffix("/").endswith(
+            table.known_suffixes()
+        ):
+            self._file: str | None = address.file
+            self._name, self._index = split_index(address.name or "")
+        else:
+            self._file, (self._name, self._index) = None, split_index(self.text)
+        # For each file, its tensors by name. Matching them here spares a search of the file for each miss.
+        self._tensors: dict[str, dict[str, list[Selected]]] = {}
+        self._found: dict[tuple[str, str], Selected | None] = {}
+
+    def _listed(self, file: str) -> dict[str, list[Selected]]:
+        if file not in self._tensors:
+            # --exclude says what is not computed, and that may be just what the others need.
+            work = self.work._replace(reading=self.work.reading._replace(exclude=()))
+            operand = work.select(file, self.number).with_links_followed()
+            listed = self._tensors[file] = {}
+            for each in operand.tensors():
+                alone = each.match._replace(
+                    kind="tensor", root=each.node.name, nodes=[each.node], index_text=self._index
+                )
+                listed.setdefault(each.name, []).append(each._replace(match=alone))
+        return self._tensors[file]
+
+    def _matches(self, owner: Selected) -> list[Selected]:
+        fields = {"name": owner.name, "module": owner.name.rpartition(".")[0]}
+        used = [fields[key] for key in _FIELD.findall(self.text)]
+        if not all(used):
+            return []
+
+        def filled(text: str) -> str:
+            return _FIELD.sub(lambda field: fields[field[1]], text)
+
+        if self._file is not None and has_fields(self._file):
+            is_there = os.path.lexists(filled(self._file))
+            return self.work.select(filled(self.text), self.number).tensors() if is_there else []
+        listed, name = self._listed(self._file or owner.node.container.path), normal_name(filled(self._name))
+        if not is_pattern(self._name):
+            return listed.get(name, [])
+        matches = name_matcher(name)
+        names = [each for each in listed if used[0] in each and matches(each)]
+        for key in re.findall(r"\*\{(name|module)\}", self._name):
+            # `*{module}` is for a prefix such as `base_model.`, so the module `1` is not the end of `11`.
+            names = [each for each in names if _starts_a_word(fields[key], each)]
+        return [tensor for each in names for tensor in listed[each]]
+
+    def find(self, owner: Selected) -> Selected | None:
+        if (key := (owner.node.container.path, owner.name)) not in self._found:
+            found = self._matches(owner)
+            if len(found) > 1:
+                raise TensorError(
+                    f"{self.text} matches {len(found)} tensors for '{owner.name}', "
+                    f"such as '{found[0].name}' and '{found[1].name}'",
+                    "Make the pattern narrower.",
+                )
+            self._found[key] = found[0] if found else None
+        return self._found[key]
+
+    def matches_nothing(self, example: Selected) -> TensorError:
+        names = [name for listed in self._tensors.values() for name in listed]
+        there = f", and the names there are like '{names[0]}'" if names else ""
+        return TensorError(
+            f"{self.text} matches nothing for any tensor",
+            f"The names that are computed are like '{example.name}'{there}.",
+        )

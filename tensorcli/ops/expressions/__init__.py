@@ -1,0 +1,1 @@
+"""From the text of an expression to the lazy tensors that compute it."""
