@@ -63,7 +63,7 @@ def test_a_template_may_name_a_neighbour_a_part_or_a_file(cli, base):
 
 def test_a_fourth_file_pairs_by_name_and_has_a_number(cli, base):
     save_file({f"old.{name}": array for name, array in base.items()}, "old.safetensors")
-    words = "transform", *["base.safetensors"] * 3, "--let", "w=old.safetensors", "--rename", r"4=^old\.="
+    words = "transform", *["base.safetensors"] * 3, "--let", "w=old.safetensors", "--rename", "4=s/^old.//"
     cli(*words, "-e", "(x + y + z + w) / 2", "--keep-dtypes", "-o", "out.safetensors")
     assert_same_bits(load_file("out.safetensors")["head.weight"], 2 * base["head.weight"])
 

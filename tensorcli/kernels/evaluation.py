@@ -22,6 +22,9 @@ from tensorcli.kernels.reducers import AxisReducer
 _DIVISIONS = ("floor_divide", "remainder")
 _COMPLEX_FUNCTIONS = (*MATH_FUNCTIONS, "true_divide", "power", "sign")
 _NO_CHANGE_TO_INTEGERS = ("positive", "rint", "floor", "ceil", "trunc", "real", "conjugate")
+# The steps that may give their operand's own array, or a view of it.
+SHARING_ACTIONS = ("as_float", "weak", "cast", "real", "imag")
+_LONG_ROW = 256
 # erf is tabulated at this many points in each unit, up to where it is 1 in float64.
 _ERF_POINTS, _ERF_END = 1024, 6
 
@@ -33,6 +36,8 @@ class TypedStep(NamedTuple):
     result: DType
     # The steps whose values nothing needs after this one.
     frees: tuple[int, ...]
+    # Those of them whose arrays nothing else shares, so that the result may take their place.
+    overwrites: tuple[int, ...]
     # For a reduction, which gets blocks that are whole along its axes.
     reducer: AxisReducer | None = None
 
@@ -200,6 +205,14 @@ class _Evaluator:
         # Before CuPy 14.2 the sign of NaN is 0.
         return xp.where(xp.isnan(arrays[0]), np.nan, values) if action == "sign" else values
 
+    def spare(self, typed: TypedStep, operands: Sequence[Value], arrays: Sequence[Array]) -> Array | None:
+        """An operand's array that can hold the result. It is in the cache already, unlike a new one."""
+        for number, operand, array in zip(typed.step.operands, operands, arrays, strict=True):
+            is_free = number in typed.overwrites or array is not operand.data
+            if is_free and (array.shape, array.dtype) == (self.shape, typed.result):
+                return None if typed.step.action in SHARING_ACTIONS else array
+        return None
+
     def on_floats(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         arrays = [self.cast(operand, typed.working) for operand in operands]
         if typed.step.action in ("as_float", "weak"):
@@ -210,8 +223,10 @@ class _Evaluator:
             values = self.xp.minimum(self.xp.maximum(arrays[0], arrays[1]), arrays[2])
         elif self.backend.is_device:
             values = self.on_device(typed, arrays)
+        elif (spare := self.spare(typed, operands, arrays)) is not None:
+            values = getattr(np, typed.step.action)(*arrays, out=spare)
         else:
-            values = getattr(self.xp, typed.step.action)(*arrays)
+            values = getattr(np, typed.step.action)(*arrays)
         return Value(self.rounded(values, typed.result), typed.result)
 
     def undefined(self, action: str, left: Exact, right: Exact) -> list[tuple[Array, str]]:
@@ -271,6 +286,14 @@ class Evaluate(NamedTuple):
     saturates_casts: bool
 
     def __call__(self, backend: Backend, region: Region, *blocks: Array) -> Array:
+        # Leaving `errstate` restores the size of the buffers.
+        with np.errstate():
+            if region and len(region[-1]) >= _LONG_ROW:
+                # To broadcast along rows that are shorter than its buffer, NumPy copies them: thrice the time.
+                np.setbufsize(_LONG_ROW)
+            return self._run(backend, region, blocks)
+
+    def _run(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> Array:
         evaluator = _Evaluator(self.expression, backend, region, self.saturates_casts)
         # What is repeated along an axis is computed on only once.
         given = {

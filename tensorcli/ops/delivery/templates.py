@@ -70,9 +70,9 @@ class Template:
             return listed.get(name, [])
         matches = name_matcher(name)
         names = [each for each in listed if used[0] in each and matches(each)]
-        for key in re.findall(r"\*\{(name|module)\}", self._name):
+        for part in re.findall(r"\*(\{[^*?]*)", self._name):
             # `*{module}` is for a prefix such as `base_model.`, so the module `1` is not the end of `11`.
-            names = [each for each in names if _starts_a_word(fields[key], each)]
+            names = [each for each in names if _starts_a_word(filled(part), each)]
         return [tensor for each in names for tensor in listed[each]]
 
     def find(self, owner: Selected) -> Selected | None:

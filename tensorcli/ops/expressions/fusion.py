@@ -17,7 +17,7 @@ from tensorcli.core.regions import Region, Shape, size_of, to_slice, with_axis
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Kernel, Mapped, View, broadcast, shared_grain
 from tensorcli.kernels.encoding import KeepsMissing
-from tensorcli.kernels.evaluation import Evaluate, TypedStep
+from tensorcli.kernels.evaluation import SHARING_ACTIONS, Evaluate, TypedStep
 from tensorcli.kernels.expression import Expression
 from tensorcli.kernels.promotion import type_steps
 from tensorcli.kernels.reducers import AxisReducer
@@ -129,11 +129,17 @@ class Fusion(NamedTuple):
         blocks = {at: each.dtype for at, each in (*self.given.items(), *self.reducers.items())}
         types, steps = type_steps(expression, numbers, blocks), expression.steps
         last_use = {each: at for at in numbers if at not in self.given for each in steps[at].operands}
+        shared = {*blocks}
+        for at in (at for at in self.elementwise if steps[at].action in SHARING_ACTIONS):
+            shared.update((at, *steps[at].operands))
         program, held, most = [], 0, 0
         for at in numbers:
             frees = tuple({each for each in steps[at].operands if last_use.get(each) == at})
+            overwrites = tuple(each for each in frees if each not in shared)
             working, result, *_ = types[at]
-            program.append(TypedStep(at, steps[at], working, result, frees, self.reducers.get(at)))
+            program.append(
+                TypedStep(at, steps[at], working, result, frees, overwrites, self.reducers.get(at))
+            )
             held += max(8, types[at].bits // 8) - sum(max(8, types[each].bits // 8) for each in frees)
             most = max(most, held)
         action, dtype = program[-1].step.action, program[-1].result
