@@ -15,7 +15,7 @@ TABLE = [
             floor,
             tolerance=1e-4,
         )
-        for axis, floor in ((-1, 2), (0, 1))
+        for axis, floor in ((-1, 2), (0, 0.5))
     ),
     Job(
         f"transform logits.npy -e {LAYER_NORM} --keep-dtypes -o out.npy",

@@ -98,7 +98,7 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.parametrize(
-    ("page", "names"), [("computing.md", [*FUNCTIONS, *CONSTANTS]), ("dtypes.md", NUMBER_NAMES)]
+    ("page", "names"), [("expressions.md", [*FUNCTIONS, *CONSTANTS]), ("dtypes.md", NUMBER_NAMES)]
 )
 def test_lists_are_complete(page, names):
     assert [name for name in names if f"`{name}`" not in read(f"docs/{page}")] == []

@@ -79,6 +79,20 @@ def test_softmax_is_stable(cli, small_blocks, axis):
         )
 
 
+def test_a_divergence_of_close_logits_is_not_lost_in_rounding(cli):
+    y = np.float32(seeded().normal(0, 5, (4, 500)))
+    x = y + np.float32(seeded(1).normal(0, 1e-4, y.shape))
+    ours, theirs = (log_softmax(each.astype(float), -1) for each in (x, y))
+    actual = computed(cli, "p = softmax(y); sum(p * log(p / softmax(x)), -1)", x, y)
+    np.testing.assert_allclose(actual, (np.exp(theirs) * (theirs - ours)).sum(-1), 1e-5)
+
+
+def test_a_step_is_not_overwritten_while_another_needs_it(cli):
+    x = seeded().normal(size=(3, 300))
+    actual = computed(cli, "a = x + 1; b = real(a); c = cast(a, 'f64'); (a * 2) + b * c + softmax(a) + x", x)
+    assert_close(actual, 2 * (x + 1) + (x + 1) ** 2 + np.exp(log_softmax(x, -1)) + x)
+
+
 def test_logsumexp_of_infinities_and_of_nothing(cli):
     x = np.array([[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1]])
     assert_close(computed(cli, "logsumexp(x)", x), np.array([-np.inf, np.inf, np.nan]))

@@ -289,7 +289,7 @@ class Evaluate(NamedTuple):
         # Leaving `errstate` restores the size of the buffers.
         with np.errstate():
             if region and len(region[-1]) >= _LONG_ROW:
-                # To broadcast along rows that are shorter than its buffer, NumPy copies them: thrice the time.
+                # To broadcast along rows shorter than its buffer, NumPy copies them, at thrice the cost.
                 np.setbufsize(_LONG_ROW)
             return self._run(backend, region, blocks)
 

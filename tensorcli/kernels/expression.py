@@ -126,16 +126,19 @@ class Graph:
             self._depths.append(depth)
         return self._numbers[key]
 
-    def call(self, action: str, operands: Sequence[int], place: range, options: Mapping[str, Any]) -> int:
+    def call(
+        self, action: str, operands: Sequence[int], place: range, options: Mapping[str, Any], is_result: bool
+    ) -> int:
         def step(action: str, *operands: int, **options: Any) -> int:
             return self.add(action, operands, place, options or None)
 
         if action not in ("sigmoid", *_SOFTMAXES):
             return step(action, *operands, **options)
-        values = step("as_float", *operands)
         if action == "sigmoid":
-            one = self.add("constant", (), place, 1)
+            one, values = self.add("constant", (), place, 1), step("as_float", *operands)
             return step("true_divide", one, step("add", one, step("exp", step("negative", values))))
+        # A metric takes small differences of these, which the rounding of float32 would swamp.
+        values = step("as_float", *operands, wide=action == "logsumexp" or not is_result)
         along = {"axis": options["axis"], "keepdims": True}
         # Taking the largest off first keeps exp from overflowing.
         top = step("max", values, **along, init=-math.inf)

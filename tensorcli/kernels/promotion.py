@@ -92,7 +92,9 @@ def _operation(step: Step, operands: Sequence[Type]) -> Type:
         return _of_block(step.value["dtype"])
     working = _promoted(operands[1:] if action == "where" else operands)
     _check(action, working)
-    if action in _FLOAT_ONLY and not is_inexact(working):
+    if action == "as_float" and step.value and step.value["wide"]:
+        working = np.result_type(working, FLOAT64)
+    elif action in _FLOAT_ONLY and not is_inexact(working):
         working = FLOAT64
     elif working == BOOL and action not in (*_BITWISE, "where"):
         working = INT64

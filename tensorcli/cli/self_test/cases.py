@@ -1,5 +1,6 @@
 """The operations on one tensor that `engines --test` runs, each with plain NumPy's answer."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -154,6 +155,12 @@ def _transform(bench: Bench) -> None:
     y, words = x[::-1], ("transform", bench.tame_file, f"{bench.tame_file}[::-1]", "--expr")
     expect(bench.result(*words, "where(x != y, x * 3 + y, x * x)"), np.where(x != y, x * 3 + y, x * x))
     expect(bench.result(*words, "exp(x) + 0 * y"), np.exp(x), rounded=True)
+    wide = x.astype(np.result_type(x, np.float64)) if is_inexact(dtype) else x
+    expect(bench.result(*words, "x @ y.T"), wide @ wide[::-1].T, rounded=True)
+    if is_real(dtype):
+        powers = np.exp(np.vectorize(math.erf)(wide))
+        shares = bench.result(*words, "softmax(erf(cast(x, 'f64')))")
+        expect(shares, powers / powers.sum(-1, keepdims=True), rounded=True)
 
 
 def _create(bench: Bench) -> None:

@@ -126,7 +126,8 @@ class Fusion(NamedTuple):
     ) -> Tensor:
         """The values of the last step. `elements` is the usual size of a block."""
         numbers = sorted({*self.given, *self.elementwise, *self.reducers})
-        blocks = {at: each.dtype for at, each in (*self.given.items(), *self.reducers.items())}
+        blocks = {at: tensor.dtype for at, tensor in self.given.items()}
+        blocks |= {at: reducer.dtype for at, reducer in self.reducers.items()}
         types, steps = type_steps(expression, numbers, blocks), expression.steps
         last_use = {each: at for at in numbers if at not in self.given for each in steps[at].operands}
         shared = {*blocks}

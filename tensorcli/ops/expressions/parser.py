@@ -76,16 +76,16 @@ class _Parser:
         # Python counts columns in bytes.
         return range(*(len(self.encoded[:at].decode()) for at in (node.col_offset, node.end_col_offset)))
 
-    def statement(self, node: ast.stmt) -> int:
+    def statement(self, node: ast.stmt, is_last: bool) -> int:
         match node:
             case ast.Expr(value):
-                return self.expression(value)
+                return self.expression(value, is_last)
             case ast.Assign([ast.Name(name)], value):
-                self.named[name] = self.expression(value)
+                self.named[name] = self.expression(value, is_last)
                 return self.named[name]
         raise self.source.error(self.place(node), "this is not allowed", _ALLOWED)
 
-    def expression(self, root: ast.expr) -> int:
+    def expression(self, root: ast.expr, is_last: bool) -> int:
         """With a stack of its own, since a long sum is a tree as deep as it has terms."""
         results: list[int] = []
         pending: list[tuple[ast.expr, _Call | None]] = [(root, None)]
@@ -93,7 +93,8 @@ class _Parser:
             node, call = pending.pop()
             if call is not None:
                 operands = [results.pop() for _ in call.operands][::-1]
-                results.append(self.graph.call(call.action, operands, self.place(node), call.options))
+                place, is_result = self.place(node), is_last and node is root
+                results.append(self.graph.call(call.action, operands, place, call.options, is_result))
             elif isinstance(node, ast.Name):
                 results.append(self.name(node.id, self.place(node)))
             elif isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex):
@@ -193,10 +194,11 @@ class _Parser:
             raise self.source.error(place, f"{name} takes {most} {noun}, not {len(arguments)}", usage)
         given = dict(zip(defaults, others, strict=False))
         for keyword in keywords:
-            if keyword.arg not in defaults or keyword.arg in given:
-                fault = "is given twice" if keyword.arg in given else f"is no argument of {name}"
-                raise self.source.error(self.place(keyword), f"'{keyword.arg or '**'}' {fault}", usage)
-            given[keyword.arg] = keyword.value
+            key = keyword.arg or "**"
+            if key not in defaults or key in given:
+                fault = "is given twice" if key in given else f"is no argument of {name}"
+                raise self.source.error(self.place(keyword), f"'{key}' {fault}", usage)
+            given[key] = keyword.value
         options = {**defaults, **{key: self.option(key, node, usage) for key, node in given.items()}}
         for key in (key for key, value in options.items() if value is REQUIRED):
             raise self.source.error(place, f"{name} needs a {key}", usage)
@@ -235,7 +237,7 @@ def parse_expression(text: str, names: Sequence[str]) -> Expression:
         raise TensorError("the expression is empty", "Give one, such as -e '2 * x'.")
     parser = _Parser(source)
     for statement in statements[:-1]:
-        parser.statement(statement)
+        parser.statement(statement, False)
         if isinstance(statement, ast.Expr):
             raise source.error(parser.place(statement), "this step has no name", "Name it: p = ...; p + 1.")
-    return source._replace(steps=parser.graph.needed_for(parser.statement(statements[-1])))
+    return source._replace(steps=parser.graph.needed_for(parser.statement(statements[-1], True)))

@@ -97,7 +97,7 @@ def _order(
     letters = {label: opt_einsum.get_symbol(at) for at, label in enumerate(lengths)}
     *inputs, output = ("".join(letters[label] for label in each) for each in (*labels, result))
     sizes = {letters[label]: n for label, n in lengths.items()}
-    return opt_einsum.paths.auto([frozenset(each) for each in inputs], frozenset(output), sizes)
+    return list(opt_einsum.paths.auto([frozenset(each) for each in inputs], frozenset(output), sizes))
 
 
 class Products(NamedTuple):
