@@ -6,7 +6,7 @@ from tensorcli.cli.options import grouping
 from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, ONLY_COMMON, Common
 from tensorcli.cli.options.delivery import DeliveryOptions
 from tensorcli.core.errors import TensorError
-from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES
+from tensorcli.kernels.expression import INPUT_NAMES
 from tensorcli.ops.commands.transform import note_unused_inputs, transform
 from tensorcli.ops.delivery.planning import Computation
 from tensorcli.ops.expressions.parser import parse_expression
@@ -18,9 +18,8 @@ EXAMPLES = (
     "tensorcli transform samples/weights.npy --expr 'p = softmax(x @ x.T); -sum(p * log(p), -1)'",
 )
 _EXPRESSION_HELP = (
-    "As in NumPy: numbers, + - * / // % ** @, comparisons, & | ~ << >>, indexes, .T, steps such as "
-    f"'p = x + 1; p * p', the constants {', '.join(CONSTANTS)}, "
-    f"and the functions {', '.join(sorted(FUNCTIONS))}."
+    "As in NumPy: arithmetic, @, comparisons, indexes, .T, and functions such as where, exp, erf, sum, mean, "
+    "softmax, einsum, conv, reshape and cast. Steps end in a semicolon: 'p = x + 1; p * p'."
 )
 _LET_HELP = (
     "A further input. In ADDRESS, {name} is the name of each tensor of x, and {module} that name less its "
