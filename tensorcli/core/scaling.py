@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorcli.core.axes import Axis
+from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, normal_axis
 
@@ -32,6 +35,11 @@ class Scaling(NamedTuple):
 
 def is_template(part: object) -> bool:
     return isinstance(part, str) and NAME_FIELD in part
+
+
+def powers_of_two() -> HostArray:
+    """The scale that each byte stands for as an exponent, in the MX formats. 255 is NaN."""
+    return np.array([*(2.0 ** (byte - 127) for byte in range(255)), np.nan], np.float32)
 
 
 def _squeezed(shape: Shape) -> Shape:

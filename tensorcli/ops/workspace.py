@@ -82,7 +82,7 @@ class Workspace(NamedTuple):
             except TensorError as error:
                 on_error(error)
             else:
-                match = without_companions(match, described.scaling)
+                match = without_companions(match, described.scaling, described.renames)
                 match = match if self.reading.lists_placeholders else match.without_placeholders()
                 matches.append(match if address.file == typed.file else match._replace(has_file_pattern=True))
         # What `--sel` and `--isel` leave is known only once a tensor is opened.

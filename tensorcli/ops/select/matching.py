@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tensorcli.core.address import (
@@ -43,6 +43,8 @@ class Match(NamedTuple):
     # The patterns of `--exclude`, and those of them that left something out.
     exclude: Sequence[str] = ()
     excluded_by: frozenset[str] = frozenset()
+    # The scales and zero points that were taken out of `nodes`, by the names that `--rename` gives them.
+    companions: Mapping[str, Node] = {}
 
     def relative(self, name: str) -> str:
         """A name within the group. One outside it, or that of a tensor that was named itself, stays whole."""

@@ -163,7 +163,8 @@ class Origin:
         attrs = {
             key: value for key, value in encoding.attrs.items() if key not in ("scale_factor", "add_offset")
         }
-        affine = self._scales.over(self.buffer.shape) if self._scales else Affine(*quantization.affine or ())
+        shape, dtype = self.buffer.shape, self.buffer.dtype
+        affine = self._scales.over(shape, dtype) if self._scales else Affine(*quantization.affine or ())
         return encoding._replace(affine=affine, attrs=attrs, quantization=quantization)
 
     @property

@@ -1,16 +1,26 @@
 """Finding the tensors that hold a tensor's scales and zero points, and laying them over its values."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.address import normal_name
-from tensorcli.core.dtypes import FLOAT64, dtype_name, is_complex, is_number
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.dtypes import FLOAT64, DType, dtype_name, is_complex, is_float, is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Node, TensorNode
-from tensorcli.core.regions import Shape
-from tensorcli.core.scaling import NAME_FIELD, Scaling, block_counts, covered_block, is_template
+from tensorcli.core.regions import Region, Shape
+from tensorcli.core.renaming import RenameRule
+from tensorcli.core.scaling import (
+    NAME_FIELD,
+    Scaling,
+    block_counts,
+    covered_block,
+    is_template,
+    powers_of_two,
+)
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Mapped, Stretched, broadcast, reshaped
 from tensorcli.formats.files import Files
@@ -18,12 +28,20 @@ from tensorcli.kernels.convert import Convert
 from tensorcli.kernels.encoding import Affine
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.naming import renamed
 from tensorcli.ops.select.operands import Selected, alone
 
 
 class ScaleTensor(NamedTuple):
     address: str
     values: Tensor
+
+
+_POWERS_OF_TWO = powers_of_two().astype(FLOAT64)
+
+
+def _as_exponents(backend: Backend, region: Region, block: Array) -> Array:
+    return backend.look_up(_POWERS_OF_TWO, block)
 
 
 class Scales(NamedTuple):
@@ -33,8 +51,12 @@ class Scales(NamedTuple):
     scale: ScaleTensor | float
     zero_point: ScaleTensor | float
 
-    def over(self, shape: Shape) -> Affine:
-        return Affine(self._over(self.scale, shape), self._over(self.zero_point, shape))
+    def over(self, shape: Shape, codes: DType) -> Affine:
+        """`codes` is the type that is scaled. Bytes that scale floats are exponents, as in the MX formats."""
+        scale = self.scale
+        if isinstance(scale, ScaleTensor) and scale.values.dtype == np.uint8 and is_float(codes):
+            scale = scale._replace(values=Mapped(_as_exponents, [scale.values], FLOAT64))
+        return Affine(self._over(scale, shape), self._over(self.zero_point, shape))
 
     def _over(self, part: ScaleTensor | float, shape: Shape) -> Tensor:
         if not isinstance(part, ScaleTensor):
@@ -61,35 +83,48 @@ def split_template(template: str) -> tuple[str | None, str]:
 
 
 def companion(files: Files, template: str, owner: Selected) -> Selected | None:
-    """The tensor that a template names for this one."""
+    """The tensor that a template names for this one: by its stored name, or else after `--rename`."""
     file, name = split_template(template)
     container = owner.node.container if file is None else files.open(file)
-    node = container.find(normal_name(name.replace(NAME_FIELD, owner.node.name)))
+    stored, new = (normal_name(name.replace(NAME_FIELD, each)) for each in (owner.node.name, owner.name))
+    node: Node | None = container.find(stored)
+    if node is None and _is_in(owner.match.container, file):
+        node = owner.match.companions.get(new)
+    if node is None and new != stored:
+        node = container.find(new)
     return alone(node, owner.number) if isinstance(node, TensorNode) else None
 
 
-def _is_companion(container: Container, template: str, node: Node) -> bool:
+def _is_in(container: Container, file: str | None) -> bool:
+    return file is None or os.path.realpath(file) == os.path.realpath(container.path)
+
+
+def _is_companion(match: Match, template: str, spellings: set[str], new_names: set[str]) -> bool:
+    """Whether a tensor that has these names is what the template gives for another."""
     file, name = split_template(template)
     before, _, after = name.partition(NAME_FIELD)
-    if not (node.name.startswith(before) and node.name.endswith(after)):
-        return False
-    if file is not None and os.path.realpath(file) != os.path.realpath(container.path):
-        return False
-    owner = node.name[len(before) : len(node.name) - len(after)]
-    return owner not in ("", node.name) and isinstance(container.find(owner), TensorNode)
+    for each in spellings:
+        owner = each[len(before) : len(each) - len(after)]
+        fits = each.startswith(before) and each.endswith(after) and owner not in ("", each)
+        if fits and (owner in new_names or isinstance(match.container.find(owner), TensorNode)):
+            return _is_in(match.container, file)
+    return False
 
 
-def without_companions(match: Match, scaling: Scaling | None) -> Match:
+def without_companions(match: Match, scaling: Scaling | None, rules: Sequence[RenameRule]) -> Match:
     templates = [] if scaling is None or match.kind == "tensor" else scaling.templates
     if not templates:
         return match
-    return match._replace(
-        nodes=[
-            node
-            for node in match.nodes
-            if not any(_is_companion(match.container, template, node) for template in templates)
-        ]
-    )
+    names = renamed(match, rules).names if rules else {}
+    new_names = {names[node.name] for node in match.tensors() if rules}
+    nodes, companions = [], {}
+    for node in match.nodes:
+        name = names.get(node.name, node.name)
+        if any(_is_companion(match, template, {node.name, name}, new_names) for template in templates):
+            companions[name] = node
+        else:
+            nodes.append(node)
+    return match._replace(nodes=nodes, companions={**match.companions, **companions})
 
 
 def lacks_companions(scaling: Scaling, scale: object, zero_point: object) -> bool:

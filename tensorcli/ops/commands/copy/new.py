@@ -1,7 +1,7 @@
 """`copy` to new names: converting, slicing and rearranging tensors, groups and files."""
 
 from tensorcli.core.axes import named_among
-from tensorcli.core.dtypes import is_float
+from tensorcli.core.dtypes import INT64, is_float
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
 from tensorcli.core.scaling import NAME_FIELD, Scaling, is_template
@@ -20,7 +20,7 @@ from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, W
 
 class ScaledCopier(Copier):
     def __init__(self, target: Destination, operand: Operand, how: Rearranging, scaling: Scaling) -> None:
-        matches = [without_companions(match, scaling) for match in operand.matches]
+        matches = [without_companions(match, scaling, operand.renames) for match in operand.matches]
         super().__init__(target, operand._replace(matches=matches), how)
         self.scaling, self._quantized = scaling, 0
         self._companions: list[Planned] = []
@@ -59,9 +59,10 @@ class ScaledCopier(Copier):
             )
         self._quantized += 1
         self._plan_companions(selected)
-        operands = scales.over(variable.origin.buffer.shape).operands
+        conversion = self.target.writing.conversion
+        operands = scales.over(variable.origin.buffer.shape, conversion.dtype or INT64).operands
         scale, zero_point = map(variable.origin.pick, operands)
-        return self.target.writing.conversion._replace(scales=Affine(scale, zero_point))
+        return conversion._replace(scales=Affine(scale, zero_point))
 
     def items(self) -> list[PlannedItem]:
         items: list[PlannedItem] = []
