@@ -31,7 +31,7 @@ def assert_same(actual, expected):
 
 
 def sources_of(path):
-    container = open_container(path)
+    container = open_container(path).as_stored()
     nodes = container.walk(container.find(""))
     return {node.name: node.open() for node in nodes if isinstance(node, TensorNode)}
 

@@ -60,7 +60,7 @@ def test_every_type_is_read_and_written_aligned(small_blocks):
     small_blocks("copy", "in.safetensors", FILE)
     assert_all_same(load_file(FILE), arrays)
     assert metadata(FILE) == {"format": "pt", "größe": "ß"}
-    for node in open_container(FILE).tensors.values():
+    for node in open_container(FILE).as_stored().tensors.values():
         assert node.offset % node.dtype.itemsize == 0
     assert_same(
         fetch(small_blocks, f"{FILE}:deep/er/tensor[1, ::-1, 2::3]"), arrays["deep/er/tensor"][1, ::-1, 2::3]
@@ -204,7 +204,7 @@ def test_any_damage_gives_the_librarys_answer_or_a_clean_error():
         except SafetensorError:
             expected = None
         try:
-            nodes = open_container(FILE).tensors.values()
+            nodes = open_container(FILE).as_stored().tensors.values()
             found = {
                 n.key: (n.entry.code, list(n.shape), n.open().load(whole(n.shape)).tobytes()) for n in nodes
             }

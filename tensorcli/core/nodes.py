@@ -52,6 +52,8 @@ class Storage(NamedTuple):
     remarks: tuple[str, ...] = ()
     # How the values are coded, if they are read as another type than is stored: "Q4_K".
     encoding: str | None = None
+    # The names of the stored tensors that a quantized weight is made of.
+    parts: tuple[str, ...] = ()
 
 
 class Node:
@@ -125,6 +127,10 @@ class TensorNode(Node, ABC):
     unlimited_axes: tuple[int, ...] = ()
     # Whether it only stands for an axis that has no coordinate, and holds no data.
     is_placeholder = False
+    # Whether it is a scale or zero point of a quantized model's activations, which the original lacks.
+    scales_activations = False
+    # Whether its parts would mean nothing without the configuration beside their file.
+    needs_config = False
 
     @abstractmethod
     def storage(self) -> Storage: ...
@@ -135,6 +141,10 @@ class TensorNode(Node, ABC):
 
     def read_as(self, dtype: DType) -> "TensorNode | None":
         """With `has_guessed_type`: the same values, each rounded once to `dtype`. None if they do not fit."""
+        return None
+
+    def parts_named_for(self, name: str) -> "dict[str, TensorNode] | None":
+        """A quantized weight's parts, under the names that make them the weight `name`, if any do."""
         return None
 
     def layout(self) -> Layout:
@@ -212,6 +222,10 @@ class Container(ABC):
 
     def as_stored(self) -> "Container":
         """The objects that the file is made of, where this shows what they mean instead."""
+        return self
+
+    def as_parts(self) -> "Container":
+        """With the parts of each quantized weight in its place, and all else as it is shown here."""
         return self
 
     def close(self) -> None:  # noqa: B027

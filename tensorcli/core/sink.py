@@ -50,6 +50,8 @@ class TensorSpec(NamedTuple):
     framework: str | None = None
     # Whether it is a variable of a data set, whose axes are shared with others of the same name.
     is_variable: bool = False
+    # The name of the quantized weight that it is a part of.
+    part_of: str | None = None
 
     def made_from(self, node: TensorNode) -> "TensorSpec":
         return self._replace(framework=node.as_stored().container.framework)
@@ -149,6 +151,8 @@ class Holds(NamedTuple):
     axes: bool = False
     # Whether its attributes can only be text.
     only_text: bool = False
+    # Quantized weights, as parts that are known by their names.
+    parts: bool = False
 
 
 class Sink(ABC):

@@ -42,6 +42,8 @@ class WriteOptions(NamedTuple):
     is_removing: bool = False
     # Whether what the format cannot hold is left out with a note, where it would be an error.
     skip_unsupported: bool = False
+    # Whether a name means a stored tensor alone, and not the quantized weight that has it too.
+    names_parts: bool = False
 
 
 class RawOptions(NamedTuple):

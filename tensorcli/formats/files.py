@@ -20,6 +20,7 @@ from tensorcli.formats.base import (
     ReadOptions,
     WriteOptions,
 )
+from tensorcli.formats.quantized.detection import with_weights
 from tensorcli.formats.table import Format
 from tensorcli.storage import locations
 from tensorcli.storage.cache import RunCaches
@@ -52,6 +53,11 @@ def _replacing_folder(
             "Choose another name, or replace all of it with --overwrite.",
         )
     return chosen
+
+
+def _opened(found: Format, source: ByteSource | Folder, context: ReadContext) -> Container:
+    file = found.open(source, context)
+    return with_weights(file, source) if found.holds.parts and isinstance(source, ByteSource) else file
 
 
 class Files:
@@ -117,7 +123,7 @@ class Files:
             if path not in self._spooled:
                 self._spooled[path] = spool(path, raw, self._context.scratch)
             copy = self._spooled[path]
-            return stream_format(copy, raw).open(copy, self._context._replace(raw=raw))
+            return _opened(stream_format(copy, raw), copy, self._context._replace(raw=raw))
         if (source := locations.locate(path)) is None:
             raise no_such_path(path)
         return self._open_source(source, raw)
@@ -130,7 +136,7 @@ class Files:
             if is_destination:
                 # This job holds the writer's lock already, and would wait for itself.
                 context = context._replace(options=context.options._replace(lock=False, while_written=False))
-        return recognition.input_format(source, raw).open(source, context)
+        return _opened(recognition.input_format(source, raw), source, context)
 
     @contextmanager
     def create(

@@ -78,7 +78,7 @@ class Workspace(NamedTuple):
         for address in addresses:
             try:
                 file = self.files.open(address.file, described.raw)
-                match = match_in(file.as_stored() if described.stored else file, address, exclude)
+                match = match_in(described.view_of(file), address, exclude)
             except TensorError as error:
                 on_error(error)
             else:

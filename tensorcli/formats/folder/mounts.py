@@ -43,6 +43,7 @@ class _MountedTensor(_Mounted, TensorNode):
         self.shape, self.dtype, self.type_name = inner.shape, inner.dtype, inner.type_name
         self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
         self.unlimited_axes, self.is_placeholder = inner.unlimited_axes, inner.is_placeholder
+        self.scales_activations, self.needs_config = inner.scales_activations, inner.needs_config
 
     def storage(self) -> Storage:
         return self.inner.storage()
@@ -53,6 +54,9 @@ class _MountedTensor(_Mounted, TensorNode):
     def read_as(self, dtype: DType) -> TensorNode | None:
         inner = self.inner.read_as(dtype)
         return inner and _MountedTensor(self.container, self.name, inner)
+
+    def parts_named_for(self, name: str) -> dict[str, TensorNode] | None:
+        return self.inner.parts_named_for(name)
 
     def layout(self) -> Layout:
         return self.inner.layout()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
 from tensorcli.core.address import join_name, natural_key
@@ -83,6 +83,7 @@ class TensorFolder(FileContainer):
         super().__init__(folder.label)
         self.context = context
         self._mounts: list[Mount] = []
+        self._views: dict[str, TensorFolder] = {}
         self._root = _Subfolder(self, "", folder, {})
         self._root.contents  # noqa: B018 - one that cannot be listed must fail here
 
@@ -140,9 +141,22 @@ class TensorFolder(FileContainer):
     def records_order(self, group: GroupNode) -> bool:
         return not isinstance(group, _Subfolder) and group.container.records_order(group)
 
+    def _with_files(self, key: str, view: Callable[[Container], Container]) -> Container:
+        """The same folder, with another view of each file."""
+        if key not in self._views:
+            context = self.context._replace(opener=lambda source, raw: view(self.context.opener(source, raw)))
+            self._views[key] = TensorFolder(self._root.folder, context)
+        return self._views[key]
+
+    def as_stored(self) -> Container:
+        return self._with_files("stored", lambda file: file.as_stored())
+
+    def as_parts(self) -> Container:
+        return self._with_files("parts", lambda file: file.as_parts())
+
     def close(self) -> None:
-        for mount in self._mounts:
-            mount.close()
+        for each in (*self._mounts, *self._views.values()):
+            each.close()
 
 
 def open_container(folder: Folder, context: ReadContext) -> Container:

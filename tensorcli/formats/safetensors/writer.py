@@ -133,6 +133,7 @@ class Writer(FileSink):
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
     ) -> None:
         super().__init__(title, holds, transaction, existing)
+        existing = existing and existing.as_parts()
         assert existing is None or isinstance(existing, Checkpoint)
         if existing is not None and existing.only_shard is None:
             raise TensorError(
@@ -159,6 +160,16 @@ class Writer(FileSink):
                 f"Write the rest with: tensorcli copy {index} {index} --overwrite --exclude NAME",
             )
 
+    def _drop_replaced_weights(self, tensors: Sequence[TensorSpec]) -> None:
+        """A weight is replaced with all its parts, since an old scale would apply to the new values."""
+        if self.existing is None or self.options.names_parts:
+            return
+        written = {spec.name for spec in tensors}
+        for name in {spec.part_of or spec.name for spec in tensors}:
+            if isinstance(old := self.existing.find(name), TensorNode):
+                for stale in {name, *old.storage().parts} - written:
+                    self._old.pop(stale, None)
+
     def begin(self, specs: Sequence[Spec]) -> None:
         if self.options.is_removing:
             self._refuse_listed_shard()
@@ -172,6 +183,7 @@ class Writer(FileSink):
         )
         if self._shard and "format" in self._shard.attrs and not is_asked:
             metadata.pop("format", None)
+        self._drop_replaced_weights(tensors)
         entries = {spec.name: entry_for(spec) for spec in tensors}
         self._start_draft(entries, {spec.name: spec.facts.layout for spec in tensors}, metadata)
 

@@ -21,7 +21,7 @@ from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
 from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Order
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.matching import Match
+from tensorcli.ops.select.matching import Match, without
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, only_common, paired_by_name
 from tensorcli.ops.variables.variable import Variable
@@ -67,6 +67,18 @@ def _through_links(operand: Operand, other: Operand) -> Operand:
     return operand.with_links_followed(stays)
 
 
+def _without_lone_scales(operand: Operand, other: Operand) -> Operand:
+    """Only a quantized model has scales for its activations, so they do not count against its original."""
+    scales = [node for match in operand.matches for node in match.tensors() if node.scales_activations]
+    if not scales or any(each.tensor.scales_activations for each in other.tensors()):
+        return operand
+    names = {each.relative_name for each in other.selected()}
+    lone = {each.node for each in operand.tensors() if each.relative_name not in names}.intersection(scales)
+    if lone:
+        note(f"only {operand.text} has scales for activations, such as {scales[0].name}; they are left out")
+    return operand._replace(matches=[without(match, lone.__contains__) for match in operand.matches])
+
+
 def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tuple[list[Row], Order]:
     if actual.names_one_tensor or expected.names_one_tensor:
         first = actual.only_tensor()
@@ -77,6 +89,7 @@ def paired_rows(actual: Operand, expected: Operand, options: DiffOptions) -> tup
             f"there is nothing to compare: neither {actual.text} nor {expected.text} holds a tensor",
             "Look at them with: tensorcli inspect",
         )
+    actual, expected = _without_lone_scales(actual, expected), _without_lone_scales(expected, actual)
     if actual.records_order:
         return paired_by_name(actual, expected), "recorded"
     if options.reorders and expected.records_order:

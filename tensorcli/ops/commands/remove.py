@@ -8,7 +8,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.address import STDIO, Address, ancestors, normal_name
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.misspellings import no_such_path
-from tensorcli.core.nodes import LinkNode, Node
+from tensorcli.core.nodes import Container, LinkNode, Node
 from tensorcli.core.notes import note
 from tensorcli.core.urls import refuse_url
 from tensorcli.formats import recognition
@@ -68,6 +68,23 @@ def _doomed_names(everything: Match, address: Address) -> set[str]:
     return {node.name for node in match.nodes}
 
 
+def _doomed_parts(file: Container, everything: Match, addresses: Sequence[Address]) -> set[str]:
+    """A quantized weight goes with all its parts, and none of them goes while its codes stay."""
+    tensors = match_in(file, Address(file.path)).tensors()
+    weights = {node: parts for node in tensors if (parts := node.storage().parts)}
+    both = everything._replace(container=file, nodes=[*everything.nodes, *weights])
+    doomed = {name for address in addresses for name in _doomed_names(both, address)}
+    for node, (codes, *others) in weights.items():
+        if node.name in doomed:
+            doomed.update((codes, *others))
+        elif codes not in doomed and (lost := doomed.intersection(others)):
+            raise TensorError(
+                f"{min(lost)} is a part of {node.address}, whose codes would lose their meaning",
+                "Remove that weight, or write the rest with: tensorcli copy --stored --exclude",
+            )
+    return doomed
+
+
 def _note_dangling_links(kept: Sequence[Node], doomed: set[str]) -> None:
     for node in kept:
         if isinstance(node, LinkNode) and node.kind == "soft":
@@ -77,8 +94,12 @@ def _note_dangling_links(kept: Sequence[Node], doomed: set[str]) -> None:
 
 
 def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -> list[str]:
-    everything = match_in(work.files.open(target.path).as_stored(), Address(target.path))
-    doomed = {name for address in addresses for name in _doomed_names(everything, address)}
+    file = work.files.open(target.path)
+    everything = match_in(file.as_stored(), Address(target.path))
+    if file.as_parts() is file:
+        doomed = {name for address in addresses for name in _doomed_names(everything, address)}
+    else:
+        doomed = _doomed_parts(file, everything, addresses)
 
     def is_doomed(node: Node) -> bool:
         return not doomed.isdisjoint((node.name, *ancestors(node.name)))

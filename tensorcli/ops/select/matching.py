@@ -222,6 +222,8 @@ def _filtered(match: Match, exclude: Sequence[str]) -> Match:
 def match_in(container: Container, address: Address, exclude: Sequence[str] = ()) -> Match:
     with hiding_name(address):
         match = _match_name(container, address)
+        # The parts of quantized weights are not listed, but a pattern that finds nothing else may mean them.
+        match = match if match.nodes else _match_name(container.as_parts(), address)
         if not match.nodes:
             raise _no_such_name(container, split_index(address.name or "")[0])
     return _filtered(match, exclude)

@@ -8,6 +8,7 @@ from tensorcli.core.axes import Cut
 from tensorcli.core.dtypes import DType
 from tensorcli.core.geometry import RegionName
 from tensorcli.core.layout import Layout
+from tensorcli.core.nodes import Container
 from tensorcli.core.renaming import RenameRule
 from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import NO_RAW_OPTIONS, RawOptions
@@ -37,6 +38,14 @@ class Description(NamedTuple):
     def reinterprets(self) -> bool:
         """Whether it says more of the tensor's type or layout than the file does."""
         return bool(self.layout) or (self.view, self.field, self.scaling) != (None, None, None)
+
+    @property
+    def names_parts(self) -> bool:
+        """Whether it asks for stored numbers, or says what they mean, in place of a quantized weight."""
+        return self.stored or bool(self.layout.quantization) or (self.view, self.scaling) != (None, None)
+
+    def view_of(self, file: Container) -> Container:
+        return file.as_stored() if self.stored else file.as_parts() if self.names_parts else file
 
 
 class Reading(NamedTuple):

@@ -1,5 +1,6 @@
 """Planning the copy of tensors, groups and links, for `copy` and for what other commands pass on."""
 
+import os
 from functools import cached_property
 
 from tensorcli.core.address import is_within, normal_name
@@ -7,11 +8,11 @@ from tensorcli.core.axes import named_among
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
 from tensorcli.core.geometry import RegionName
-from tensorcli.core.nodes import GroupNode, LinkNode
+from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
 from tensorcli.ops.select.matching import Match, target_of
-from tensorcli.ops.select.operands import Operand, Selected, require_axes
+from tensorcli.ops.select.operands import Operand, Selected, alone, require_axes
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.variables.rearranging import Rearranging
@@ -73,9 +74,10 @@ class Copier(Walk[PlannedItem]):
         return Conversion() if conversion.dtype is not None and self.is_coordinate(selected) else conversion
 
     def _unopened(self, name: str, selected: Selected, error: TensorError) -> Planned:
-        if not self.takes_as_stored:
+        node, skips = selected.tensor, self.target.writing.options.skip_unsupported
+        # A quantized weight has no one stored object that a sink could take.
+        if not self.takes_as_stored or (node.storage().parts and not skips):
             raise error
-        node = selected.tensor
         with concerning(node.address):
             node.check_layout()
         spec = TensorSpec(name, Facts(None, None, node.layout()), node.attrs(), origin=node, verbatim=True)
@@ -145,5 +147,30 @@ class Copier(Walk[PlannedItem]):
             target = self._new_target(row.first, normal_name(target))
         return LinkSpec(self.target.name_of(row.first), target, node)
 
+    def _parts(self, selected: Selected) -> list[Planned]:
+        """Those of a quantized weight, if nothing converts it and they would be that weight in the output."""
+        node, target, options = selected.node, self.target, self.target.writing.options
+        converts = target.writing.conversion.dtype is not None or self.described.decode
+        if converts or not (
+            self.takes_as_stored and target.sink.holds.parts and isinstance(node, TensorNode)
+        ):
+            return []
+        if not (parts := node.parts_named_for(weight := target.name_of(selected))):
+            return []
+        if target.find(weight) is not None and not options.force:
+            raise TensorError(f"{target.address_of(weight)} exists already", "Add --force to replace it.")
+        if node.needs_config and os.path.dirname(target.path) != os.path.dirname(node.container.path):
+            note("quantized weights are copied as their parts; keep the model's config.json beside them")
+        planned = (self.unchanged(alone(part, selected.number), name) for name, part in parts.items())
+        return [each._replace(spec=each.spec._replace(part_of=weight)) for each in planned]
+
     def items(self) -> list[PlannedItem]:
-        return self.over(one_by_one(self.operand))
+        rows = one_by_one(self.operand)
+        parts = [self._parts(row.first) for row in rows]
+        scales = {row.name for row in rows if row.has(TensorNode) and row.first.tensor.scales_activations}
+        if scales and not any(parts) and any(each.tensor.storage().parts for each in self.operand.tensors()):
+            note(f"the weights are written as real values, without activations' scales such as {min(scales)}")
+        else:
+            scales.clear()
+        pairs = zip(rows, parts, strict=True)
+        return [item for row, own in pairs if row.name not in scales for item in own or self.over([row])]

@@ -415,5 +415,6 @@ def destination(
         # The command that feeds a pipe may need the destination's lock to finish.
         if is_stream(path):
             work.files.open(path, work.reading.describe(number).raw)
-    with work.files.create(output, writing.options, modifying=modifying, is_input=is_input) as sink:
+    options = writing.options._replace(names_parts=work.reading.everywhere.names_parts)
+    with work.files.create(output, options, modifying=modifying, is_input=is_input) as sink:
         yield Destination(work, text, writing, sink)

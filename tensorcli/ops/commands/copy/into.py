@@ -61,7 +61,7 @@ def _open_destination(work: Workspace, target: Destination, source: Origin) -> V
     if existing is None:
         raise TensorError(f"{target.path} holds no tensor to write into", "Make one with: tensorcli create")
     name = target.name or (source.node.name if existing.has_names and target.find(source.node.name) else None)
-    file = existing.as_stored() if work.reading.describe(1).stored else existing
+    file = work.reading.describe(1).view_of(existing)
     found = match_in(file, split_address(format_address(target.path, name)))
     selected = Operand(found.address, 1, [found]).only_tensor()
     # Options without `2=` describe the source alone.

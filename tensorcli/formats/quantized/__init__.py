@@ -1,0 +1,1 @@
+"""Quantized checkpoints: several stored tensors, the parts, that read as one weight."""

@@ -1,0 +1,149 @@
+"""What a scheme is given, what it gives back, and the checks that schemes share."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import TensorNode
+from tensorcli.core.regions import Shape
+from tensorcli.core.scaling import block_counts
+from tensorcli.core.tensor import Source
+from tensorcli.formats.quantized.config import Config
+from tensorcli.formats.quantized.sources import Combined, reshaped
+
+FLOATS = ("float", "bfloat")
+BYTES = ("uint8", "int8")
+
+
+class Weight(NamedTuple):
+    name: str
+    # The scheme, as listings show it.
+    encoding: str
+    # The names of the stored tensors that are there, with the codes first.
+    parts: tuple[str, ...]
+    # Gives the real values, or the reason why there are none. It may read a few bytes that state a shape.
+    open: Callable[[], Source]
+    # Whether the parts would mean nothing without the configuration beside their file.
+    needs_config: bool = False
+
+
+def split_module(name: str) -> tuple[str, str]:
+    """What the names of a layer's tensors start with, and the rest: `fc.` and `weight`."""
+    cut = max(name.rfind("."), name.rfind("/")) + 1
+    return name[:cut], name[cut:]
+
+
+def misfit(what: str) -> TensorError:
+    return TensorError(
+        f"its parts do not fit: {what}", "Check that they are of one model, or read them with --stored."
+    )
+
+
+def missing(name: str) -> TensorError:
+    return TensorError(
+        f"its part {name} is missing",
+        "If that is in another shard, name the checkpoint's index. --stored reads the parts that are there.",
+    )
+
+
+def require_shape(name: str, part: Source, shape: Shape) -> None:
+    if part.shape != shape:
+        raise misfit(f"{name} has the shape {part.shape}, and {shape} is needed")
+
+
+class Parts:
+    """The stored tensors of a file, by name."""
+
+    def __init__(self, tensors: Mapping[str, TensorNode]) -> None:
+        self.tensors = tensors
+
+    def type_of(self, name: str) -> str:
+        """Empty if there is no such tensor."""
+        return self.tensors[name].type_name if name in self.tensors else ""
+
+    def present(self, *names: str) -> tuple[str, ...]:
+        return tuple(name for name in names if name in self.tensors)
+
+    def open(self, name: str, types: str | tuple[str, ...] = "", rank: int = 0) -> Source:
+        """A part whose type's name starts with one of `types`, and that has `rank` axes or more."""
+        if name not in self.tensors:
+            raise missing(name)
+        if not (node := self.tensors[name]).type_name.startswith(types):
+            raise misfit(f"{name} is {node.type_name}")
+        if (part := node.open()).ndim < rank or not part.size:
+            raise misfit(f"{name} has the shape {part.shape}")
+        return part
+
+
+class Checkpoint(Parts):
+    """A file whose parts are known by their names, and by the configuration beside it."""
+
+    def __init__(self, tensors: Mapping[str, TensorNode], config: Config) -> None:
+        super().__init__(tensors)
+        self.config = config
+
+    def scale_of(self, name: str) -> str | None:
+        """The scales of the codes `name`. Whatever a library calls them, they multiply."""
+        module, last = split_module(name)
+        names = [f"{name}_scale_inv"]
+        # The experts of a mixture are one tensor, such as `down_proj`, with no `weight` in its name.
+        if last.endswith(("weight", "_proj", "weight_packed")):
+            names.append(f"{name.removesuffix('_packed')}_scale")
+        if last == "weight":
+            names += [f"{module}scale", f"{module}scale_weight", f"{module}qscale_weight"]
+        return next(iter(self.present(*names)), None)
+
+    @cached_property
+    def has_scaled_floats(self) -> bool:
+        return any(self.type_of(name).startswith("float8") and self.scale_of(name) for name in self.tensors)
+
+
+def _fitting(blocks: Sequence[Shape], shape: Shape, counts: Shape) -> list[Shape]:
+    padded = ((1,) * (len(shape) - len(block)) + block for block in blocks if len(block) <= len(shape))
+    fitting = (block for block in padded if block_counts(shape, block) == counts)
+    return list(dict.fromkeys(tuple(map(min, block, shape)) for block in fitting))
+
+
+def _likely_blocks(shape: Shape, counts: Shape) -> list[Shape]:
+    """Those that divide the shape evenly, and powers of two, of which the last on an axis may be short."""
+    even = tuple(-(-length // count) for length, count in zip(shape, counts, strict=True))
+    powers = tuple(1 << (size - 1).bit_length() for size in even)
+    divides = all(length % size == 0 for length, size in zip(shape, even, strict=True))
+    return [powers, even] if divides else [powers]
+
+
+def covered_block(name: str, shape: Shape, counts: Shape, stated: Callable[[], Sequence[Shape]]) -> Shape:
+    """The block of a weight that each value of the part `name` covers."""
+    pairs = list(zip(shape, counts, strict=False))
+    if len(counts) == len(shape) and all(count in (1, length) for length, count in pairs):
+        return tuple(length // count for length, count in pairs)
+    if len(counts) != len(shape) or not (
+        blocks := _fitting(stated() or _likely_blocks(shape, counts), shape, counts)
+    ):
+        raise misfit(f"{name} has the shape {counts}, which are not the blocks of {shape}")
+    if len(blocks) > 1:
+        first, second = (",".join(map(str, block)) for block in blocks[:2])
+        raise TensorError(
+            f"each value of {name} may cover a block of {first} or of {second}",
+            "Put the model's config.json beside the file, or say which with --scale and --scale-block.",
+        )
+    return blocks[0]
+
+
+def by_blocks(
+    operation: np.ufunc, values: Source, name: str, part: Source, stated: Callable[[], Sequence[Shape]] = list
+) -> Source:
+    """Apply a part that has a value for the tensor, for each output channel, or for each block."""
+    counts = part.shape
+    if math.prod(counts) == 1:
+        counts = ()
+    elif values.ndim == 2 and counts[1::2] == (1, 1):
+        # ModelOpt keeps the axes over which it took each block's maximum.
+        counts = counts[::2]
+    counts += (1,) * (values.ndim - len(counts))
+    block = covered_block(name, values.shape, counts, stated)
+    return Combined(operation, values, reshaped(part, counts), block)

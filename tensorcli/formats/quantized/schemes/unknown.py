@@ -1,0 +1,49 @@
+"""Codes that no scheme explains. They are refused, so that they are never taken for weights."""
+
+from functools import partial
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.tensor import Source
+from tensorcli.formats.quantized.parts import BYTES, Checkpoint, Weight, missing, split_module
+
+# The last part of the name of the codes, and that of a tensor which must be beside them.
+_SCHEMES = {
+    ("W_q", "scale"): "hqq",
+    ("q_weight", "q_scale"): "exl2",
+    ("B", "s"): "marlin",
+    ("codes", "codebooks"): "aqlm",
+    ("weight", "biases"): "mlx",
+    ("bitmask", "compressed"): "sparse-bitmask",
+    ("weight_packed", "weight_codebook"): "lut-b",
+}
+
+
+def _refuse(error: TensorError) -> Source:
+    raise error
+
+
+def recognise(file: Checkpoint, name: str) -> Weight | None:
+    (module, last), kind = split_module(name), file.type_of(name)
+    for (codes, other), scheme in _SCHEMES.items():
+        if last == codes and file.present(module + other):
+            error = TensorError(
+                f"it is quantized as {scheme}, which tensorcli does not read",
+                "Dequantize it with its own library, or read the parts with --stored.",
+            )
+            return Weight(f"{module}weight", scheme, (name, module + other), partial(_refuse, error))
+    if last not in ("weight", "weight_packed") or not kind.startswith((*BYTES, "float8", "float4")):
+        return None
+    # Some files hold plain 8-bit floats, so a scale is missed only in a model that has others or says so.
+    if (
+        last == "weight_packed"
+        or (kind.startswith("float8") and file.has_scaled_floats)
+        or file.config.method
+    ):
+        error = missing(f"{module}weight_scale")
+        if file.scale_of(name):
+            error = TensorError(
+                f"its quant_method, {file.config.method!r}, is not one that tensorcli reads for such parts",
+                "Dequantize it with its own library, or read the parts with --stored.",
+            )
+        return Weight(f"{module}weight", "unknown", (name,), partial(_refuse, error))
+    return None
