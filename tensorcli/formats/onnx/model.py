@@ -1,5 +1,6 @@
 """Finding the tensors of a model: in its graph, its subgraphs and its functions."""
 
+from array import array
 from collections.abc import Collection
 from itertools import islice
 from typing import Any, NamedTuple
@@ -48,12 +49,13 @@ _ATTRIBUTE_LISTS = {number for number, _, is_list in _PLAIN_VALUES.values() if i
 class _Scope(NamedTuple):
     # What the names of its tensors start with.
     prefix: str = ""
-    depth: int = 0
+    # The prefixes of the graphs around it, from the nearest.
+    outer: tuple[str, ...] = ()
 
     def inner(self, name: str) -> "_Scope":
-        if self.depth >= MAX_NESTING:
+        if len(self.outer) >= MAX_NESTING:
             raise damaged(f"its graphs nest deeper than the limit of {MAX_NESTING}")
-        return _Scope(_short(f"{self.prefix}{normal_name(name)}/"), self.depth + 1)
+        return _Scope(_short(f"{self.prefix}{normal_name(name)}/"), (self.prefix, *self.outer))
 
 
 def _short(name: str) -> str:
@@ -69,6 +71,8 @@ class ModelParser:
         self._wire, self._parser = wire, parser
         self.attrs: dict[str, Any] = {}
         self._count = 0
+        # Where each node starts and stops, by the prefixes of its graph and of those around that.
+        self.node_spans: dict[tuple[str, ...], array[int]] = {}
         self.tensors = self._by_name(self._model())
 
     def _delimited(self, message: Field, numbers: Collection[int]) -> list[Field]:
@@ -147,8 +151,10 @@ class ModelParser:
 
     def _graph(self, message: Field, scope: _Scope) -> list[Described]:
         initializers, of_nodes = [], []
+        spans = self.node_spans.setdefault((scope.prefix, *scope.outer), array("q"))
         for field in self._wire.fields(message):
             if field.key == (_GRAPH_NODE, DELIMITED):
+                spans.extend((field.start, field.stop))
                 of_nodes += self._node(field, scope)
             elif field.key == (_GRAPH_INITIALIZER, DELIMITED):
                 initializers.append(self._in_scope(self._parser.dense(field), scope))

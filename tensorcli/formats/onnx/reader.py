@@ -14,6 +14,21 @@ from tensorcli.formats.onnx.tensors import DATA_TYPE, Described, TensorParser
 from tensorcli.formats.onnx.wire import Wire
 from tensorcli.storage.source import ByteSource
 
+# A model with no tensor of these types is not quantized, and its nodes need not be read again.
+_CODE_TYPES = (
+    "int2",
+    "int4",
+    "int8",
+    "int16",
+    "uint2",
+    "uint4",
+    "uint8",
+    "uint16",
+    "float4",
+    "float6",
+    "float8",
+)
+
 
 def _storage(tensor: Described) -> Storage:
     encoding = tensor.type_name if tensor.type_name in PACKED_TYPES else None
@@ -43,7 +58,7 @@ class Model(FlatContainer):
     def __init__(self, path: str, parsed: ModelParser) -> None:
         super().__init__(path)
         self.root = PlainRoot(self, parsed.attrs)
-        names = addressable_names(parsed.tensors, path)
+        self.listed_names = names = addressable_names(parsed.tensors, path)
         tensors = {name: _Tensor(self, name, parsed.tensors[key]) for key, name in names.items()}
         self.list_tensors(tensors, in_creation_order=True)
 
@@ -65,10 +80,25 @@ class LoneTensor(OneTensorFile):
         return self.node if name == self._stored_name else super().find(name)
 
 
+def _with_weights(model: Model, parsed: ModelParser, source: ByteSource) -> Container:
+    if not any(tensor.type_name.startswith(_CODE_TYPES) for tensor in parsed.tensors.values()):
+        return model
+    from tensorcli.formats.onnx.graph import Graph
+    from tensorcli.formats.onnx.quantized import find_weights
+    from tensorcli.formats.quantized.container import QuantizedFile
+    from tensorcli.formats.quantized.parts import Parts
+
+    spans = parsed.node_spans
+    return QuantizedFile(
+        model, lambda: find_weights(Graph(Wire(source), spans, model.listed_names), Parts(model.tensors))
+    )
+
+
 def open_container(source: ByteSource, context: ReadContext) -> Container:
     wire = Wire(source)
     parser = TensorParser(wire, context.caches)
     # Neither has a signature, but every tensor states its type, where a model would have text.
     if any(field.key == DATA_TYPE for field in wire.fields(wire.root)):
         return LoneTensor(source.label, parser.dense(wire.root))
-    return Model(source.label, ModelParser(wire, parser))
+    parsed = ModelParser(wire, parser)
+    return _with_weights(Model(source.label, parsed), parsed, source)
