@@ -46,6 +46,17 @@ def quantized(weights):
     return tensors
 
 
+def in_fp8(weights):
+    """Each projection in 8-bit floats, with a scale for each block of 4 by 4."""
+    tensors = dict(weights)
+    for name, value in weights.items():
+        if "proj" in name:
+            blocks = value.reshape(-1, 4, WIDTH // 4, 4)
+            tensors[f"{name}_scale_inv"] = scale = blocks.abs().amax((1, 3)) / 448
+            tensors[name] = (blocks / scale[:, None, :, None]).reshape(value.shape).to(torch.float8_e4m3fn)
+    return tensors
+
+
 def main(folder):
     random = np.random.default_rng(0)
     base = {name: noise(random, shape, 0.2) + ("norm" in name) for name, shape in SHAPES.items()}
@@ -56,6 +67,7 @@ def main(folder):
         "tuned": trained(base, random) | {"head.weight": noise(random, (2, WIDTH), 0.2)},
         "ckpt": base | moments,
         "int8": quantized(base),
+        "fp8": in_fp8(base),
         **{f"tp_{rank}": half_of(base, rank) for rank in (0, 1)},
     }
     for name, tensors in files.items():
