@@ -13,6 +13,8 @@ from unittest import mock
 
 import pytest
 
+from tensorcli.core.compiled import build
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "tensorcli"]
 # A port that this process holds and never listens on, so that whoever is sent there is refused.
@@ -98,6 +100,7 @@ def spawn(*arguments, **keywords):
 
 def pytest_configure():
     """Before any client is imported or any process started, since both read these only once."""
+    build.build()
     # A background job, or one under nohup, ignores these, and its children would too.
     for number, usual in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
         signal.signal(number, usual)
