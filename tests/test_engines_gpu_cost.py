@@ -6,19 +6,21 @@ import re
 import numpy as np
 import pytest
 
+from tensorcli.core.compiled import build
+from tensorcli.core.compiled.library import KERNELS
 from tensorcli.core.disk import Scratch
 from tensorcli.core.dtypes import FLOAT_NAMES, named
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
-from tensorcli.engines import gpu, gpu_kernels
+from tensorcli.engines import gpu
 from tensorcli.engines.base import Progress
+from tensorcli.engines.gpu_backend import NVRTC_OPTIONS
 from tensorcli.engines.registry import EngineOptions
 from tests.conftest import Cli
 
 pytest_plugins = ["tests.engine_rigs"]
 # That budget makes blocks of 1,024 values.
 on_gpu, BLOCK = Cli("--engine", "gpu", "--threads", "1", "--memory", "512K"), 1024
-KERNELS = {name: value for name, value in vars(gpu_kernels).items() if name.isupper()}
 
 
 def started(memory):
@@ -58,12 +60,34 @@ def test_a_block_costs_one_wait(device, line, dtype, kind):
     assert 0 < waits[0] <= waits[1] <= waits[0] + 32
 
 
+@pytest.mark.parametrize(
+    ("line", "kernel"),
+    [
+        ("inspect x.npy --stats", "summarize"),
+        ("check x.npy --finite --min -99 --max 99", "check"),
+        ("diff x.npy y.npy --rtol 0.01", "screen"),
+        ("diff x.npy y.npy --max-rel-l2 0.01", "compare"),
+        ("diff x.npy y.npy --ulp 1 --no-hints", "compare"),
+    ],
+)
+def test_a_block_costs_one_launch(device, line, kernel):
+    launches = []
+    for count in (32, 64):
+        save_blocks(count, "f4", "gaps" if kernel != "check" else "plain")
+        device.launches.clear()
+        on_gpu(*line.split(), code=None)
+        # Copies to the device are no launches.
+        del device.launches["set pinned"]
+        launches.append(device.launches.copy())
+    added = launches[1] - launches[0]
+    # The quick test of a failing diff gives up after one task, whose size follows the tensor's.
+    assert added.pop(kernel) == 32 and set(added) <= {"screen"}
+
+
 @pytest.mark.parametrize("name", [name for name in (*FLOAT_NAMES, "complex64") if name != "float64"])
 def test_widening_is_one_launch_and_no_wait(device, name):
     backend = started(1 << 20).backend
     block = backend.upload(np.ones((3, 4), named(name)))
-    # The first use sends a table.
-    backend.widen(block, named(name))
     launches, waits = device.launches.total(), device.waits
     backend.widen(block, named(name))
     assert (device.launches.total() - launches, device.waits - waits) == (1, 0)
@@ -108,34 +132,21 @@ def test_a_sort_that_silently_lacks_its_workspace_is_an_error(device, method):
         getattr(backend, method)(keys)
 
 
-def compiled(in_params, out_params, operation, name):
-    """The PTX of a kernel, with its arguments declared as CuPy declares them, and with CuPy's options."""
+def test_every_kernel_compiles_with_nvrtc():
     nvrtc = pytest.importorskip("cupy").cuda.nvrtc
-    (source, x), (target, y) = (params.split() for params in (in_params, out_params))
-    program = f"""
-        typedef float float32;
-        typedef double float64;
-        extern "C" __global__ void {name}(const {source}* inputs, {target}* outputs) {{
-            const {source} &{x} = inputs[threadIdx.x];
-            {target} &{y} = outputs[threadIdx.x];
-            {operation};
-        }}"""
     try:
         nvrtc.getVersion()
     except RuntimeError as error:
         pytest.skip(f"NVRTC is not installed: {error}")
-    handle = nvrtc.createProgram(program, f"{name}.cu", [], [])
+    program = nvrtc.createProgram(build.source(), "kernels.cu", [], [])
     try:
-        # For a real architecture, NVRTC also assembles the PTX, and so checks the inline instructions.
-        nvrtc.compileProgram(handle, ["-ftz=true", "-arch=sm_90"])
-        assert nvrtc.getCUBIN(handle)
-        return nvrtc.getPTX(handle).decode()
+        # CuPy adds -ftz. For a real architecture, NVRTC also assembles the PTX, inline instructions and all.
+        nvrtc.compileProgram(program, [*NVRTC_OPTIONS, "-ftz=true", "-arch=sm_90"])
+        assert nvrtc.getCUBIN(program), nvrtc.getProgramLog(program)
+        ptx = nvrtc.getPTX(program).decode()
     finally:
-        nvrtc.destroyProgram(handle)
-
-
-@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
-def test_a_kernel_compiles_and_flushes_no_subnormal(kernel):
-    [ours] = re.findall(r"cvt\S*\.f\d\d\.f\d\d", compiled(*kernel))
-    [plain] = re.findall(r"cvt\S*\.f\d\d\.f\d\d", compiled(*kernel[:2], "y = x", "plain_cast"))
-    assert ".ftz" in plain and ours == plain.replace(".ftz", "")
+        nvrtc.destroyProgram(program)
+    assert set(re.findall(r"\.entry (\w+)", ptx)) == set(KERNELS)
+    # The one step that may flush is a subtraction in `small_to_float32`, which never meets a subnormal.
+    assert set(re.findall(r"(\w+)[.\w]*\.ftz", ptx)) <= {"sub", "add"}
+    assert "fma." not in ptx

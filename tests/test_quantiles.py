@@ -84,7 +84,7 @@ def test_quantiles_equal_numpys(dtype):
 def test_quantiles_on_the_gpu_stand_in(device):
     for dtype in [*REAL, *NARROW, *ODD_FLOATS]:
         check_random_case(seeded("gpu", np.dtype(dtype).name), dtype, "--engine", "gpu")
-    assert device.launches["sort"] and device.launches["bincount"]
+    assert device.launches["sort"] and device.launches["count_leading"]
 
 
 @pytest.mark.parametrize("op", OPS)

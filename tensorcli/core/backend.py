@@ -1,15 +1,15 @@
 """The array library that a task computes with. This class is NumPy's; a device's derives from it."""
 
-from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
-from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_extension_float, is_narrow_float
-from tensorcli.core.floats import decode_floats, encode_floats, float_format, to_float64_for_rounding
+from tensorcli.core.compiled.library import HostArray as HostArray
+from tensorcli.core.compiled.library import Struct, element_type, fits_double, merged, run_rows, struct
+from tensorcli.core.dtypes import FLOAT32, DType, bits_dtype, is_narrow_float
+from tensorcli.core.floats import to_float64_for_rounding
 from tensorcli.core.regions import Region, split_range
 
-HostArray = np.ndarray[Any, DType]
 # An array of some backend's `xp`.
 Array = Any
 
@@ -20,12 +20,6 @@ class Loadable(Protocol):
     def load(self, region: Region) -> HostArray: ...
 
     def load_into(self, region: Region, out: HostArray) -> None: ...
-
-
-@cache
-def _float32_table(dtype: DType) -> HostArray:
-    table: HostArray = decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype).astype(FLOAT32)
-    return table
 
 
 def _counting_sort(keys: HostArray) -> None:
@@ -68,14 +62,38 @@ class Backend:
         """Small arrays on the host, for one wait in all. Each keeps its shape and its carrier type."""
         return [np.asarray(array) for array in arrays]
 
+    def packed(self, block: Array, dtype: DType) -> Array:
+        """A block of `dtype` as the compiled kernels read it: flat, in C order, and with no gaps."""
+        assert block.itemsize == dtype.itemsize, f"a block of {block.dtype} was given as {dtype}"
+        return (block if block.flags.c_contiguous and block.flags.aligned else block.copy()).reshape(-1)
+
+    def launch(
+        self, kernel: str, job: Struct, first: Array, second: Array = None, out: Array = None
+    ) -> Array:
+        """Starts a compiled kernel on packed values. Its records are for `fetch`, and then `merged`."""
+        return run_rows(kernel, job, first, second, out, 1)
+
+    def fold(self, kernel: str, job: Struct, first: Array, second: Array = None) -> Struct:
+        """A compiled kernel's record of packed values, for one launch and one wait."""
+        return merged(kernel, *self.fetch(self.launch(kernel, job, first, second)))
+
+    def convert(
+        self, block: Array, source: DType, target: DType, saturates: bool = False
+    ) -> tuple[Array, Array]:
+        """A block as floats of another type, and the records of the values that this cannot hold."""
+        job = struct("ConvertJob")(element_type(source), element_type(target), saturates)
+        result = self.xp.empty(block.shape, self.carrier(target))
+        return result, self.launch("convert", job, self.packed(block, source), out=result)
+
+    def _cast(self, block: Array, source: DType, target: DType) -> Array:
+        """Keeps Fortran order, which saves transposing the block."""
+        if block.ndim > 1 and block.flags.f_contiguous and not block.flags.c_contiguous:
+            return self.convert(block.T, source, target)[0].T
+        return self.convert(block, source, target)[0]
+
     def widen(self, block: Array, dtype: DType) -> Array:
         """The exact values of a block of `dtype`, in a type that this library computes on rightly."""
-        if not is_narrow_float(dtype):
-            return block
-        if dtype.type.__name__ == "bfloat16":
-            return block.astype(FLOAT32)
-        # A table is twice as fast as NumPy's own cast of float16, and more for the 8-bit floats.
-        return self.look_up(_float32_table(dtype), block)
+        return self._cast(np.asarray(block), dtype, FLOAT32) if is_narrow_float(dtype) else block
 
     def look_up(self, table: HostArray, block: Array) -> Array:
         """The entries of a table at the bit patterns of a block. A device keeps its copy of the table."""
@@ -83,12 +101,11 @@ class Backend:
 
     def narrow(self, values: Array, dtype: DType) -> Array:
         """Computed values as a block of `dtype`, rounded once. Integers must fit already."""
-        values = np.asarray(values)
-        if is_extension_float(dtype) and (values.dtype != FLOAT32 or float_format(dtype).style == "fnu"):
-            # ml_dtypes would go through float32, and so round twice. It also rounds float32's subnormals
-            # up, not to the nearest power of two.
-            return encode_floats(np, to_float64_for_rounding(np, values), dtype).view(dtype)
-        return values.astype(dtype, copy=False)
+        values = self.xp.asarray(values)
+        if values.dtype == dtype or not is_narrow_float(dtype):
+            return values.astype(dtype, copy=False)
+        values = values if fits_double(values.dtype) else to_float64_for_rounding(self.xp, values)
+        return self._cast(values, values.dtype, dtype)
 
     def sort(self, keys: Array) -> None:
         """Sort integers in place along the last axis."""

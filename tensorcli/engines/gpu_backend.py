@@ -1,15 +1,17 @@
 """CuPy as a backend: transfers through pinned memory, and floats that come out as NumPy's do."""
 
 from collections import deque
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend, HostArray, Loadable
+from tensorcli.core.compiled import build
+from tensorcli.core.compiled.library import Struct, record_size
 from tensorcli.core.dtypes import (
     COMPLEX128,
     FLOAT32,
+    FLOAT64,
     DType,
     bits_dtype,
     component,
@@ -21,15 +23,13 @@ from tensorcli.core.dtypes import (
     is_number,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.core.floats import decode_floats, encode_floats, to_float64_for_rounding
 from tensorcli.core.regions import Region, shape_of, size_of
-from tensorcli.engines import gpu_kernels
 
-
-@cache
-def _float64_table(dtype: DType) -> HostArray:
-    table: HostArray = decode_floats(np, np.arange(1 << 8 * dtype.itemsize), dtype)
-    return table
+# Each thread of a kernel leaves a record for the host to merge. So many bytes of those are quick to fetch.
+_MOST_RECORD_BYTES = 2 << 20
+_THREADS_PER_GROUP = 128
+# Fusing a product and a sum would round otherwise than the CPU does.
+NVRTC_OPTIONS = ("--fmad=false",)
 
 
 class Staging:
@@ -63,8 +63,7 @@ class GpuBackend(Backend):
         self._pinned_bytes = pinned_bytes
         # One is being read into while the other is on its way to the device.
         self._staging = deque(Staging(cupy, cupyx) for _ in range(2))
-        self._widen_float32 = cupy.ElementwiseKernel(*gpu_kernels.WIDEN_FLOAT32)
-        self._narrow_to_float32 = cupy.ElementwiseKernel(*gpu_kernels.NARROW_TO_FLOAT32)
+        self._module = cupy.RawModule(code=build.source(), options=NVRTC_OPTIONS)
         # When this CuPy cannot get the workspace for a sort, it goes on without a word.
         self._checks_sorts = cupy.__version__.startswith("14.0")
         self._tables: dict[int, tuple[HostArray, Array]] = {}
@@ -124,6 +123,26 @@ class GpuBackend(Backend):
         # A state that is kept for long must not hold pinned memory.
         return [np.array(copy) for copy in copies]
 
+    def packed(self, block: Array, dtype: DType) -> Array:
+        assert block.itemsize == dtype.itemsize, f"a block of {block.dtype} was given as {dtype}"
+        return self.xp.ascontiguousarray(block).reshape(-1)
+
+    def launch(
+        self, kernel: str, job: Struct, first: Array, second: Array = None, out: Array = None
+    ) -> Array:
+        size = record_size(kernel)
+        threads = min(first.size // size + 1, _MOST_RECORD_BYTES // size)
+        records = self.xp.empty((threads, size), np.uint8)
+        # CuPy passes a NumPy array of one element by value. A null pointer must be a zero, not None.
+        by_value = np.frombuffer(words := bytes(job), [("words", np.uint64, len(words) // 8)])
+        pointers = [np.uint64(0) if array is None else array for array in (first, second, out, records)]
+        self._module.get_function(kernel)(
+            (-(-threads // _THREADS_PER_GROUP),),
+            (_THREADS_PER_GROUP,),
+            (by_value, *pointers, np.int64(threads), np.int64(first.size)),
+        )
+        return records
+
     def look_up(self, table: HostArray, block: Array) -> Array:
         if id(table) not in self._tables:
             # Holding the table keeps its id from being given to another.
@@ -131,28 +150,23 @@ class GpuBackend(Backend):
         return self._tables[id(table)][1].take(block.view(bits_dtype(block.dtype)))
 
     def widen(self, block: Array, dtype: DType) -> Array:
-        if is_narrow_float(dtype):
-            return self.look_up(_float64_table(dtype), block)
-        if component(dtype) != FLOAT32:
+        if not is_narrow_float(dtype) and component(dtype) != FLOAT32:
             return block
         if is_complex(dtype):
             return self.widen(self._parts(block), FLOAT32).view(COMPLEX128).reshape(block.shape)
-        return self._widen_float32(block)
+        return self._cast(block, dtype, FLOAT64)
 
     def narrow(self, values: Array, dtype: DType) -> Array:
-        xp, carrier = self.xp, self.carrier(dtype)
-        if values.dtype == dtype:
-            return values
+        carrier = self.carrier(dtype)
+        if values.dtype == dtype or is_narrow_float(dtype):
+            return super().narrow(values, dtype)
         values = self.widen(values, values.dtype)
-        if is_narrow_float(dtype):
-            # CuPy's own cast to float16 goes through float32, and so rounds twice.
-            return encode_floats(xp, to_float64_for_rounding(xp, values), dtype).view(carrier)
         if component(dtype) != FLOAT32 or values.dtype.kind in "biu":
             return values.astype(carrier, copy=False)
         if is_complex(dtype):
             parts = self._parts(values.astype(COMPLEX128, copy=False))
             return self.narrow(parts, FLOAT32).view(carrier).reshape(values.shape)
-        return self._narrow_to_float32(values)
+        return self._cast(values, FLOAT64, FLOAT32)
 
     def _parts(self, block: Array) -> Array:
         """The real and imaginary parts of complex values, in turn."""

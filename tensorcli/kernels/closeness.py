@@ -1,14 +1,17 @@
-"""The quick half of `diff`: proving that blocks pass, in their own precision and on any device."""
+"""The quick half of `diff`: proving that blocks pass, without measuring them."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend
+from tensorcli.core.compiled.library import Struct, element_type, struct
 from tensorcli.core.dtypes import DType, is_float, is_long_double, is_number
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.figures import Figures
 from tensorcli.kernels.fold import Reducer
+from tensorcli.kernels.steps import Ladder
 
 
 class Tolerance(NamedTuple):
@@ -83,13 +86,24 @@ class Proof(NamedTuple):
     # These two are known only of equal values. The second is about the finite ones.
     has_finite: bool = False
     has_nonzero: bool = False
-    # The largest |a - e|, in the precision of the values.
+    # The largest |a - e|.
     largest: float = 0.0
 
 
-def _shrunk(tolerance: float) -> float:
-    """A tolerance so much smaller that no float32 rounding can make it larger than the true one."""
-    return 0.0 if tolerance < 1e-30 else min(tolerance, 1e30) * (1 - 1e-6)
+@lru_cache(64)
+def compare_job(dtypes: tuple[DType, DType], tolerance: Tolerance, step: float | None = None) -> Struct:
+    """What the kernels `screen` and `compare` are told."""
+    ladder = Ladder.of(dtypes[0], step)
+    return struct("CompareJob")(
+        *map(element_type, dtypes),
+        equal_nan=tolerance.equal_nan,
+        judges_values=tolerance.judges_values,
+        rtol=tolerance.rtol,
+        atol=tolerance.atol,
+        passing_distance=0 if tolerance.ulp is None else ladder.distance_beyond(tolerance.ulp),
+        step=ladder.step,
+        reach=ladder.reach,
+    )
 
 
 def can_screen(actual: DType, expected: DType) -> bool:
@@ -99,41 +113,31 @@ def can_screen(actual: DType, expected: DType) -> bool:
 
 
 class Screen(Reducer[Proof]):
-    """The host stops at the first test that settles a block. A device does all, to be waited for once."""
+    """Floats pass within `rtol` and `atol`, and other numbers only if they are equal."""
 
     def __init__(self, actual: DType, expected: DType, tolerance: Tolerance) -> None:
         self.dtypes, self.tolerance = (actual, expected), tolerance
+        self.is_compiled = is_float(actual)
 
-    def _close(self, xp: Any, actual: Array, expected: Array) -> tuple[Array, Array]:
-        """Which values are surely within the tolerance, and the errors."""
-        errors, allowed = actual - expected, xp.abs(expected)
-        xp.abs(errors, out=errors)
-        allowed *= _shrunk(self.tolerance.rtol)
-        if self.tolerance.atol:
-            allowed += _shrunk(self.tolerance.atol)
-        # Strictly less: an infinite error is then never allowed, nor a subnormal that rounding let in.
-        return errors < allowed, errors
+    def _prove_equal(self, backend: Backend, actual: Array, expected: Array) -> Proof:
+        xp, same = backend.xp, actual == expected
+        # The host may stop at the first test that settles a block. A device does all, to be waited for once.
+        if not backend.is_device and any(each and np.isfinite(each) for each in actual.flat[:16]):
+            return Proof(equal := bool(same.all()), equal, True, True)
+        finite = xp.isfinite(actual)
+        facts = backend.fetch(same.all(), finite.any(), (finite & actual.astype(bool)).any())
+        equal, has_finite, has_nonzero = map(bool, facts)
+        return Proof(equal, equal, has_finite, has_nonzero)
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Proof:
-        xp, tolerance, dtype = backend.xp, self.tolerance, self.dtypes[0]
-        actual, expected = (backend.widen(*pair) for pair in zip(blocks, self.dtypes, strict=True))
-        same = actual == expected
-        is_settled = not backend.is_device and bool(same.all())
-        if is_settled and any(value and np.isfinite(value) for value in actual.flat[:16]):
-            return Proof(True, True, True, True)
-        close = errors = None
-        if is_float(dtype) and (tolerance.rtol or tolerance.atol) and not is_settled:
-            close, errors = self._close(xp, actual, expected)
-            close |= same
-            if not backend.is_device and close.all():
-                return Proof(True, largest=float(np.fmax.reduce(errors, axis=None)))
-        finite = xp.isfinite(actual)
-        if tolerance.equal_nan and is_float(dtype) and not is_settled:
-            same |= xp.isnan(actual) & xp.isnan(expected)
-        facts = [(same if close is None else close | same).all(), same.all(), finite.any()]
-        facts.append((finite & actual.astype(bool)).any())
-        facts += [] if errors is None else [xp.where(same, 0, errors).max()]
-        return Proof(*(fact.item() for fact in backend.fetch(*facts)))
+        if not self.is_compiled:
+            return self._prove_equal(backend, *map(backend.widen, blocks, self.dtypes))
+        if all(block.flags.f_contiguous for block in blocks):
+            blocks = tuple(block.T for block in blocks)
+        job = compare_job(self.dtypes, self.tolerance)
+        found = backend.fold("screen", job, *map(backend.packed, blocks, self.dtypes))
+        has_finite, has_nonzero = bool(found.has_finite), bool(found.has_nonzero)
+        return Proof(not found.fails, not found.is_unequal, has_finite, has_nonzero, found.largest)
 
     def merge(self, backend: Backend, first: Proof, second: Proof) -> Proof:
         return Proof(

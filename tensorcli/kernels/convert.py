@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import Array, Backend
+from tensorcli.core.backend import HOST, Array, Backend, HostArray
+from tensorcli.core.compiled.library import fits_double, merged
 from tensorcli.core.dtypes import (
     FLOAT64,
     DType,
@@ -17,10 +18,11 @@ from tensorcli.core.dtypes import (
     is_float,
     is_inexact,
     is_long_double,
+    is_narrow_float,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.core.floats import float_format
-from tensorcli.core.regions import Index, Region
+from tensorcli.core.floats import float_format, to_float64_for_rounding
+from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.primitives import first_at
 
 ROUNDINGS = ("away", "even", "floor", "trunc")
@@ -41,20 +43,37 @@ def refuse_marked(backend: Backend, region: Region, values: Array, bad: Array, d
         raise does_not_fit(backend.download(value)[0], index, dtype)
 
 
-def _to_float(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
-    xp, result = backend.xp, backend.narrow(values, dtype)
-    if is_long_double(dtype):
-        return result
-    lowest, largest = float_format(dtype).lowest, float_format(dtype).largest
-    if lowest <= float(values.min()) and float(values.max()) <= largest:
-        return result
-    rounded = backend.widen(result, dtype)
-    bad = xp.where(xp.isinf(values), xp.isnan(rounded), xp.isfinite(values) & ~xp.isfinite(rounded))
+def _from_long_double(region: Region, values: HostArray, dtype: DType, saturate: bool) -> Array:
+    result, form = HOST.narrow(values, dtype), float_format(dtype)
+    rounded = HOST.widen(result, dtype)
+    bad = np.where(np.isinf(values), np.isnan(rounded), np.isfinite(values) & ~np.isfinite(rounded))
     if not saturate:
-        refuse_marked(backend, region, values, bad, dtype)
-        return result
-    clamped = xp.where(bad, xp.where(values > 0, largest, lowest), rounded.astype(FLOAT64))
-    return backend.narrow(clamped, dtype)
+        refuse_marked(HOST, region, values, bad, dtype)
+    return HOST.narrow(np.where(bad, np.where(values > 0, form.largest, form.lowest), rounded), dtype)
+
+
+def _to_float(
+    backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool, source: DType | None = None
+) -> Array:
+    """`source` is the type of values that are not widened."""
+    source = values.dtype if source is None else source
+    if source == dtype:
+        return values
+    if is_long_double(dtype) or not (is_float(source) or is_narrow_float(dtype)):
+        # The type has room for them all.
+        return backend.narrow(backend.widen(values, source), dtype)
+    if is_long_double(source):
+        return _from_long_double(region, values, dtype, saturate)
+    if fits_double(source):
+        result, records = backend.convert(values, source, dtype, saturate)
+    else:
+        result, records = backend.convert(
+            to_float64_for_rounding(backend.xp, values), FLOAT64, dtype, saturate
+        )
+    if not saturate and (lost := merged("convert", *backend.fetch(records))).count:
+        value = backend.widen(values.reshape(-1)[lost.first : lost.first + 1], source)
+        raise does_not_fit(backend.download(value)[0], index_in(region, lost.first), dtype)
+    return result
 
 
 def _to_complex(backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool) -> Array:
@@ -104,6 +123,8 @@ class Convert(NamedTuple):
     saturate: bool = False
 
     def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
+        if is_float(self.source) and is_float(self.target):
+            return _to_float(backend, region, block, self.target, self.saturate, self.source)
         return fit(backend, region, backend.widen(block, self.source), self.target, self.saturate)
 
 

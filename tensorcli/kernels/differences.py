@@ -1,6 +1,6 @@
 """The thorough half of `diff`: which values fail, and by how much.
 
-It runs on the host under every engine, so that all of them report the same figures.
+A compiled kernel takes the types that float64 holds. NumPy takes the others, on the host under every engine.
 """
 
 import math
@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HOST, Array, Backend, HostArray
-from tensorcli.core.dtypes import FLOAT64, DType, is_complex, is_inexact, is_number
+from tensorcli.core.compiled.library import Struct, fits_double, merged
+from tensorcli.core.dtypes import FLOAT64, DType, bits_dtype, is_complex, is_inexact, is_number
 from tensorcli.core.regions import Index, Region, index_in, shape_of
-from tensorcli.kernels.closeness import Offender, Tolerance
-from tensorcli.kernels.figures import ErrorSums, Summed, careful_sums, quick_sums
+from tensorcli.kernels.closeness import Offender, Tolerance, compare_job
+from tensorcli.kernels.figures import ErrorSums, careful_sums, recorded_sums
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import difference
-from tensorcli.kernels.steps import NEVER, count_steps
+from tensorcli.kernels.steps import NEVER, Ladder, count_steps
 
+# As KEPT in comparisons.h.
 WORST_KEPT = 5
 # Along a longer axis, the indexes that have a mismatch are not recorded.
 LONGEST_RECORDED_AXIS = 1 << 20
@@ -125,16 +127,69 @@ class Differences(Reducer[Findings]):
         self.tolerance = tolerance if tolerance.judges_values else tolerance._replace(atol=math.inf)
         self.numbers = is_number(actual) and is_number(expected)
         self.integers = self.numbers and not (is_inexact(actual) or is_inexact(expected))
-        self.shrink = 2 if tolerance.judges_values else 1
+        self.is_compiled = fits_double(actual) and fits_double(expected)
+        self.shrink = 1 if self.is_compiled else 2
+
+    def _compare(self, backend: Backend, actual: Array, expected: Array) -> tuple[Struct, HostArray]:
+        """The kernel's record of packed values, and which of them fail."""
+        job, failing = (
+            compare_job(self.dtypes, self.tolerance, self.step),
+            backend.xp.empty(actual.size, bool),
+        )
+        records, failing = backend.fetch(backend.launch("compare", job, actual, expected, failing), failing)
+        return merged("compare", records), failing
+
+    def _offenders(self, region: Region, found: Struct) -> tuple[Offender, ...]:
+        worst = found.worst[: min(found.offenders, max(1, found.mismatches))]
+        actual, expected = (
+            np.array(bits, bits_dtype(dtype)).view(dtype)
+            for bits, dtype in zip(
+                ([each.actual for each in worst], [each.expected for each in worst]), self.dtypes, strict=True
+            )
+        )
+        number = int if self.integers else float
+        return tuple(
+            Offender(
+                index_in(region, each.position),
+                a,
+                e,
+                number(each.error) if each.error < _NOT_FINITE else None,
+            )
+            for each, a, e in zip(worst, actual, expected, strict=True)
+        )
+
+    def _extreme_sums(self, backend: Backend, *blocks: Array) -> ErrorSums:
+        actual, expected = (
+            HOST.widen(backend.download(block, dtype), dtype)
+            for block, dtype in zip(blocks, self.dtypes, strict=True)
+        )
+        finite = np.isfinite(actual) & np.isfinite(expected)
+        return careful_sums(actual[finite], expected[finite])
+
+    def _lift_compiled(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
+        found, failing = self._compare(backend, *blocks)
+        findings = Findings(
+            bool(found.mismatches or found.max_abs), found.mismatches, self._offenders(region, found)
+        )
+        if found.pairs:
+            is_counted = found.unreachable < found.pairs
+            findings = findings._replace(
+                max_abs=int(found.max_abs) if self.integers else found.max_abs,
+                max_rel=found.max_rel,
+                max_ulp=Ladder.of(self.dtypes[0], self.step).steps(found.max_distance)
+                if is_counted
+                else None,
+                sums=recorded_sums(found) or self._extreme_sums(backend, *blocks),
+            )
+        return _located(findings, region, failing) if found.mismatches else findings
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
+        if self.is_compiled:
+            return self._lift_compiled(backend, region, *map(backend.packed, blocks, self.dtypes))
         actual, expected = (
             backend.download(*pair).reshape(-1) for pair in zip(blocks, self.dtypes, strict=True)
         )
-        summed = quick_sums(actual, expected) if self.numbers else None
-        if summed is not None and not (summed.largest and self.tolerance.judges_values):
-            return self._from_sums(region, actual, expected, summed)
-        findings, failing, errors = self._judge(actual, expected, summed)
+        findings, failing, errors = self._judge(actual, expected)
         count = int(np.count_nonzero(failing))
         if count:
             findings = _located(findings._replace(mismatches=count), region, failing)
@@ -149,55 +204,49 @@ class Differences(Reducer[Findings]):
             worst.append(Offender(index_in(region, at), *pair, exact))
         return findings._replace(worst=tuple(worst))
 
-    def _from_sums(self, region: Region, actual: HostArray, expected: HostArray, summed: Summed) -> Findings:
-        """For finite blocks in which no value can fail on its own."""
-        sums, largest, at = summed
-        largest = int(largest) if self.integers else largest
-        if not largest:
-            return Findings(max_abs=largest, max_rel=0.0, max_ulp=0, sums=sums)
-        worst = Offender(index_in(region, at), actual[at], expected[at], largest)
-        return Findings(True, worst=(worst,), max_abs=largest, sums=sums)
-
     def failing(self, actual: HostArray, expected: HostArray) -> HostArray:
         """Which values of two arrays of one shape fail on their own."""
+        if self.is_compiled:
+            return self._compare(HOST, *map(HOST.packed, (actual, expected), self.dtypes))[1].reshape(
+                actual.shape
+            )
         flat = actual.reshape(-1), expected.reshape(-1)
-        return self._judge(*flat, None, measures=False)[1].reshape(actual.shape)
+        return self._judge(*flat, measures=False)[1].reshape(actual.shape)
 
     def _judge(
-        self, actual: HostArray, expected: HostArray, summed: Summed | None, *, measures: bool = True
+        self, actual: HostArray, expected: HostArray, *, measures: bool = True
     ) -> tuple[Findings, HostArray, HostArray]:
         """The figures, which values fail, and the errors to rank them by."""
         if not self.numbers:
             failing = ~same_values(actual, expected, self.tolerance.equal_nan)
             return Findings(bool(failing.any())), failing, np.full(failing.shape, _NOT_FINITE)
         actual, expected = HOST.widen(actual, actual.dtype), HOST.widen(expected, expected.dtype)
-        if summed is not None or (finite := np.isfinite(actual) & np.isfinite(expected)).all():
-            return self._judge_finite(actual, expected, summed, measures)
+        if (finite := np.isfinite(actual) & np.isfinite(expected)).all():
+            return self._judge_finite(actual, expected, measures)
         failing = ~same_values(actual, expected, self.tolerance.equal_nan)
         findings, errors = Findings(), np.where(failing, _NOT_FINITE, 0.0)
         is_unequal = bool(failing.any())
         if finite.any():
             actual, expected = actual[finite], expected[finite]
-            summed = quick_sums(actual, expected) if measures else None
-            findings, failing[finite], errors[finite] = self._judge_finite(actual, expected, summed, measures)
+            findings, failing[finite], errors[finite] = self._judge_finite(actual, expected, measures)
         return findings._replace(is_unequal=is_unequal), failing, errors
 
     def _judge_finite(
-        self, actual: HostArray, expected: HostArray, summed: Summed | None, measures: bool
+        self, actual: HostArray, expected: HostArray, measures: bool
     ) -> tuple[Findings, HostArray, HostArray]:
         rtol, atol, ulp = self.tolerance[:3]
         wide = np.result_type(actual, expected, FLOAT64)
         e = expected.astype(wide, copy=False)
-        errors, sizes = difference(np, actual, e if summed else expected, wide), np.abs(e)
+        errors, sizes = difference(np, actual, expected, wide), np.abs(e)
         errors = np.abs(errors, out=None if is_complex(wide) else errors)
         allowed = atol + rtol * sizes if rtol else np.float64(atol)
         passing = errors <= allowed
-        largest: int | float = summed.largest if summed else float(errors.max())
+        largest: int | float = float(errors.max())
         if rtol and expected.dtype.itemsize > 4 and float(sizes.min()) < 1e-290:
             # The product is subnormal here, and may have been rounded up.
             tiny = sizes < 1e-290
             passing[tiny] &= errors[tiny] * 2.0**200 <= atol * 2.0**200 + rtol * (sizes[tiny] * 2.0**200)
-        if not summed and not math.isfinite(largest + float(sizes.max())):
+        if not math.isfinite(largest + float(sizes.max())):
             # A difference or a magnitude may have overflowed, which its quarter cannot.
             huge = ~np.isfinite(errors + sizes)
             quarters = actual[huge].astype(wide) / 4, e[huge] / 4
@@ -217,7 +266,7 @@ class Differences(Reducer[Findings]):
                 max_abs=int(largest) if self.integers else largest,
                 max_rel=_largest_number(np.divide(errors, sizes, out=sizes)),
                 max_ulp=most_steps,
-                sums=summed.sums if summed else careful_sums(actual, expected),
+                sums=careful_sums(actual, expected),
             )
         return findings, ~passing, errors
 

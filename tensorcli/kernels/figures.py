@@ -1,27 +1,20 @@
-"""The size of the error between two tensors, from sums that are taken on the host in float64.
+"""The size of the error between two tensors, from sums that are taken in float64.
 
 A block's sums become exact fractions. So adding those up neither overflows nor underflows, and gives
 the same bits however the blocks were shared out among threads or workers.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import HOST, HostArray
-from tensorcli.core.dtypes import FLOAT64, DType, is_narrow_float
+from tensorcli.core.backend import HostArray
+from tensorcli.core.compiled.library import Struct
+from tensorcli.core.dtypes import FLOAT64
 from tensorcli.kernels.primitives import difference
 
-# BLAS would share a long dot product among its own threads, and the sum would depend on their number.
-# Also, `vecdot` lets other threads run only while it has over 500 rows to do.
-_ROW = 256
-_ONES = np.ones(_ROW)
-# So many values are widened at a time, into buffers that stay in the processor's cache.
-_PIECE = 512 * _ROW
 # A smaller sum of squares may have lost its terms to underflow.
 _LEAST_SAFE_SUM = 1e-250
 _ZERO = Fraction(0)
@@ -92,76 +85,22 @@ class ErrorSums(NamedTuple):
         return found._replace(rel_l2=_root(1 / ratio), sqnr_db=decibels)
 
 
-class Summed(NamedTuple):
-    sums: ErrorSums
-    # The largest |a - e|, and the first position that has it.
-    largest: float
-    position: int
-
-
-def _fits_float64(dtype: DType) -> bool:
-    return dtype.itemsize <= 4 or dtype == FLOAT64
-
-
-def _aligned(rows: int, columns: int) -> HostArray:
-    """A buffer that starts on a cache line, so that no vector load straddles two."""
-    spare = np.empty(rows * columns + 8)
-    start = -spare.__array_interface__["data"][0] % 64 // 8
-    return spare[start : start + rows * columns].reshape(rows, columns)
-
-
-def _pieces(*blocks: HostArray) -> Iterator[tuple[int, HostArray]]:
-    """Each piece's start, and its values as float64 by block, row and column, always in one buffer."""
-    size = blocks[0].size
-    even, buffer = size - size % _ROW, _aligned(len(blocks), min(_PIECE, size))
-    # NumPy's own cast is slow for the narrow floats, but for bfloat16.
-    is_slow = [is_narrow_float(block.dtype) and block.dtype.type.__name__ != "bfloat16" for block in blocks]
-    for start, stop in itertools.pairwise(dict.fromkeys([*range(0, even, _PIECE), even, size])):
-        piece = buffer[:, : stop - start]
-        for at, block in enumerate(blocks):
-            piece[at] = HOST.widen(block[start:stop], block.dtype) if is_slow[at] else block[start:stop]
-        yield start, piece.reshape(len(blocks), -1, min(_ROW, stop - start))
-
-
-def _total(parts: list[HostArray]) -> list[float]:
-    totals: list[float] = np.concatenate(parts, axis=1).sum(axis=1).tolist()
-    return totals
-
-
-def quick_sums(actual: HostArray, expected: HostArray) -> Summed | None:
-    """Of flat blocks as they were read. None unless all is finite, and plain float64 is enough for it."""
-    if not (_fits_float64(actual.dtype) and _fits_float64(expected.dtype)):
+def recorded_sums(found: Struct) -> ErrorSums | None:
+    """From the kernel's Comparison. None if a sum has left the range of float64, which is rare."""
+    aa, ee, dd = found.aa, found.ee, found.dd
+    of_nonzero = ((aa, found.has_actual), (ee, found.has_expected), (dd, found.max_abs))
+    if not math.isfinite(aa + ee + dd) or any(
+        total < _LEAST_SAFE_SUM for total, any_term in of_nonzero if any_term
+    ):
         return None
-    parts, largest, position = [], 0.0, 0
-    for start, piece in _pieces(actual, expected):
-        d, e = piece
-        d -= e
-        parts.append(sums := np.empty((4, len(d))))
-        np.vecdot(piece, d, out=sums[:2])
-        np.vecdot(e, e, out=sums[2])
-        np.vecdot(d, _ONES[: d.shape[1]], out=sums[3])
-        if (error := float(max(d.max(), -d.min()))) > largest:
-            largest, position = error, start + int(np.abs(d).argmax())
-    totals = _total(parts)
-    if not math.isfinite(sum(map(abs, totals))) or (largest and totals[0] < _LEAST_SAFE_SUM):
-        return None
-    if _may_have_vanished(totals[2], expected):
-        return None
-    squares, mixed, expected_squares, errors = map(Fraction, totals)
-    if 4 * totals[0] <= totals[2]:
+    squares, expected_squares = Fraction(dd), Fraction(ee)
+    if 4 * dd <= ee:
         # Where the error is small, these follow from it, and more exactly than they could be summed.
-        actual_squares, products = expected_squares + 2 * mixed + squares, expected_squares + mixed
+        products = expected_squares + (mixed := Fraction(found.de))
+        actual_squares = products + mixed + squares
     else:
-        totals = _total([np.vecdot(piece, piece[0]) for _, piece in _pieces(actual, expected)])
-        if not math.isfinite(sum(map(abs, totals))) or _may_have_vanished(totals[0], actual):
-            return None
-        actual_squares, products = map(Fraction, totals)
-    found = ErrorSums(actual.size, actual_squares, expected_squares, products, squares, errors)
-    return Summed(found, largest, position)
-
-
-def _may_have_vanished(squares: float, values: HostArray) -> bool:
-    return squares < _LEAST_SAFE_SUM and values.dtype == FLOAT64 and bool(values.any())
+        actual_squares, products = Fraction(aa), Fraction(found.ae)
+    return ErrorSums(found.pairs, actual_squares, expected_squares, products, squares, Fraction(found.d))
 
 
 def _normalized(values: HostArray) -> tuple[HostArray, Fraction]:

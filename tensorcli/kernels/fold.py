@@ -15,6 +15,8 @@ class Reducer(ABC, Generic[State]):
 
     # One with many temporaries takes blocks so many times smaller, which keeps those in cache.
     shrink = 1
+    # A compiled one has none, and takes larger blocks: Python's share of the time falls with their number.
+    is_compiled = False
 
     @abstractmethod
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> State: ...

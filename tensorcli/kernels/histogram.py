@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend, HostArray
-from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from tensorcli.core.compiled.library import element_type, fits_double, struct
+from tensorcli.core.dtypes import FLOAT64, INT64, DType
 from tensorcli.core.regions import Region
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import flat_view
 from tensorcli.kernels.spacing import Spacing, tiniest_magnitude
-from tensorcli.kernels.statistics import real_values
+from tensorcli.kernels.statistics import real_block, real_values
 
-# Up to this many edges, comparing every value with each costs less than sorting the values.
-_FEW_EDGES = 40
+# Up to so many edges, a table with a count for each pair of bins stays in the nearest cache.
+_FEW_EDGES = 48
 
 
 def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
@@ -46,40 +47,36 @@ class Tiniest(Reducer[Array]):
         return backend.xp.minimum(first, second)
 
 
-def _rounded_up(edges: HostArray, dtype: DType) -> HostArray:
-    """The least value of `dtype` that is not below each edge. The same values are below both."""
-    nearest: HostArray = (edges if dtype.kind == "f" else np.ceil(edges)).astype(dtype)
-    return np.where(nearest < edges, np.nextafter(nearest, np.inf), nearest) if dtype == FLOAT32 else nearest
+def _guessing(edges: HostArray) -> tuple[int, int, float, float] | tuple[()]:
+    """The last four numbers of a BinJob, if the edges are even enough to guess a value's bin."""
+    count, fraction_bits = len(edges), 30 - len(edges).bit_length()
+    with np.errstate(all="ignore"):
+        width = (edges[-1] - edges[0]) / (count - 1) if count > 1 else np.maximum(abs(edges[0]), 1)
+        origin, scale = edges[0] - width, 2.0**fraction_bits / width
+        # The guess never falls as a value rises, so it errs no more than it does at the edges.
+        doubt = np.abs((edges - origin) * scale - np.arange(1, count + 1) * 2.0**fraction_bits).max() + 2
+    return (fraction_bits, int(doubt), origin, scale) if doubt < 2.0**fraction_bits / 16 else ()
 
 
 class CountsBelow(Reducer[Array]):
     """How many values are below each edge, -Inf among them. The edges lie within the finite values."""
 
     def __init__(self, dtype: DType, edges: HostArray) -> None:
-        self.dtype, self.edges = dtype, edges
-
-    def _on_device(self, backend: Backend, values: Array) -> Array:
-        xp = backend.xp
-        if len(self.edges) <= _FEW_EDGES:
-            return xp.stack([xp.count_nonzero(values < edge) for edge in self.edges.tolist()])
-        # NaN goes with +Inf, into the last bin, which is below no edge.
-        bins = xp.searchsorted(backend.upload(self.edges), xp.fmin(values, np.inf), "right")
-        return xp.cumsum(xp.bincount(bins, minlength=len(self.edges) + 1))[:-1]
+        self.dtype, self.edges = dtype, np.ascontiguousarray(edges, FLOAT64)
+        self.is_compiled = fits_double(dtype)
+        self.guessing = _guessing(edges) if edges.size else ()
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Array:
-        xp = backend.xp
-        if not self.edges.size:
+        xp, edges = backend.xp, len(self.edges)
+        if not edges:
             return xp.zeros(0, INT64)
-        values = flat_view(real_values(backend, blocks[0], self.dtype))
-        if backend.is_device:
-            return self._on_device(backend, values.astype(FLOAT64, copy=False))
-        if values.itemsize == 8:
-            values = values.astype(FLOAT64, copy=False)
-        edges = _rounded_up(self.edges, values.dtype)
-        if len(edges) > _FEW_EDGES:
-            # The stable sort of small integers is a radix sort.
-            return np.sort(values, stable=values.itemsize <= 2).searchsorted(edges).astype(INT64)
-        return np.array([np.count_nonzero(values < edge) for edge in edges], INT64)
+        block, dtype = real_block(backend, blocks[0], self.dtype)
+        in_pairs = edges <= _FEW_EDGES
+        job = struct("BinJob")(element_type(dtype), edges, in_pairs, *self.guessing)
+        counts = xp.zeros((edges + 1,) * (2 if in_pairs else 1), INT64)
+        values = backend.packed(flat_view(block), dtype)
+        backend.launch("bin", job, values, backend.upload(self.edges), counts)
+        return xp.cumsum((counts.sum(axis=0) + counts.sum(axis=1) if in_pairs else counts)[:-1])
 
     def merge(self, backend: Backend, first: Array, second: Array) -> Array:
         return first + second

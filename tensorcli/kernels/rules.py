@@ -1,24 +1,27 @@
-"""The rules of `check` on values. Each marks the elements that break it."""
+"""The rules of `check` on values: a compiled fold, and masks for the types and rules that it lacks."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorcli.core.backend import HOST, Array, Backend, HostArray
-from tensorcli.core.dtypes import FLOAT64, DType, integer_range, is_float, is_inexact, is_long_double
+from tensorcli.core.compiled.library import element_type, fits_double, struct
+from tensorcli.core.dtypes import FLOAT64, DType, integer_range, is_float, is_inexact, is_number
 from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.encoding import is_missing
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.ordering import Order
+from tensorcli.kernels.primitives import flat_view
 
 # Takes the backend and the blocks; gives a mask, or None if nothing can break the rule.
 Rule = Callable[..., Array | None]
 
 
-def not_finite(dtype: DType, backend: Backend, block: Array) -> Array | None:
-    return ~backend.xp.isfinite(backend.widen(block, dtype)) if is_inexact(dtype) else None
+def _unbroken(backend: Backend, block: Array) -> None:
+    return None
 
 
 def missing(dtype: DType, backend: Backend, block: Array) -> Array:
@@ -52,19 +55,29 @@ def _not_finite_inside(values: HostArray) -> HostArray:
     return ~np.isfinite(HOST.widen(values, values.dtype)) if is_inexact(values.dtype) else bad
 
 
-def not_finite_inside(backend: Backend, block: HostArray) -> HostArray:
-    """For the types that `holds_floats`, which only the host has."""
-    return _not_finite_inside(block)
+def _not_finite(dtype: DType, backend: Backend, block: Array) -> Array | None:
+    if not is_number(dtype):
+        # Only the host has the types that `holds_floats`.
+        return _not_finite_inside(block)
+    return ~backend.xp.isfinite(backend.widen(block, dtype)) if is_inexact(dtype) else None
 
 
-def beyond(dtype: DType, bound: int | float, is_upper: bool, backend: Backend, block: Array) -> Array | None:
-    values = backend.widen(block, dtype)
+def _rounded_bound(dtype: DType, bound: int | float) -> float:
+    """A bound means the value that it has in a tensor of floats."""
+    if not is_float(dtype):
+        return float(bound)
+    with np.errstate(over="ignore"):
+        rounded = float(HOST.widen(HOST.narrow(np.array([bound], FLOAT64), dtype), dtype)[0])
+    # A bound that the type cannot hold must not turn into an infinity that lets infinities by.
+    return rounded if math.isfinite(rounded) else float(bound)
+
+
+def _beyond(
+    dtype: DType, bound: int | float, is_upper: bool, backend: Backend, values: Array
+) -> Array | None:
+    """Of long doubles and 64-bit integers."""
     if is_float(dtype):
-        rounded = float(HOST.narrow(np.array([bound], FLOAT64), dtype).astype(FLOAT64)[0])
-        if not math.isfinite(rounded) and not is_long_double(dtype):
-            # A bound that the type cannot hold must not turn into an infinity that lets infinities by.
-            values, rounded = values.astype(FLOAT64), float(bound)
-        return ~(values <= rounded if is_upper else values >= rounded)
+        return ~(values <= float(bound) if is_upper else values >= float(bound))
     low, high = integer_range(dtype)
     if bound >= high if is_upper else bound <= low:
         return None
@@ -106,4 +119,46 @@ class Breaches(Reducer[list[Breach | None]]):
         return [
             (a if a.first < b.first else b)._replace(total=a.total + b.total) if a and b else a or b
             for a, b in zip(first, second, strict=True)
+        ]
+
+
+class Bounds(Breaches):
+    """Four rules: finite, at least `low`, at most `high`, and not missing. Those not asked for mean nothing.
+
+    A missing value breaks only the last.
+    """
+
+    def __init__(
+        self, dtype: DType, has_missing: bool, low: int | float | None, high: int | float | None
+    ) -> None:
+        self.dtype, self.is_compiled = dtype, fits_double(dtype)
+        if self.is_compiled:
+            super().__init__([])
+            self.settings = (
+                has_missing,
+                (low, high) != (None, None),
+                -math.inf if low is None else _rounded_bound(dtype, low),
+                math.inf if high is None else _rounded_bound(dtype, high),
+            )
+            return
+        rules: list[Rule] = [
+            partial(_not_finite, dtype),
+            _unbroken if low is None else partial(_beyond, dtype, low, False),
+            _unbroken if high is None else partial(_beyond, dtype, high, True),
+        ]
+        if has_missing:
+            rules = [partial(unless_missing, rule, dtype) for rule in rules]
+        super().__init__([*rules, partial(missing, dtype) if has_missing else _unbroken])
+
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Breach | None]:
+        if not self.is_compiled:
+            return super().lift(backend, region, *blocks)
+        job, block = struct("BoundsJob")(element_type(self.dtype), *self.settings), blocks[0]
+        found = backend.fold("check", job, backend.packed(flat_view(block), self.dtype))
+        if any(bytes(found)) and not block.flags.c_contiguous:
+            # The first breach is wanted in C order, not in that of the memory.
+            found = backend.fold("check", job, backend.packed(block, self.dtype))
+        return [
+            Breach(tally.count, index_in(region, tally.first)) if tally.count else None
+            for tally in (found.nonfinite, found.below, found.above, found.missing)
         ]

@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import Array, Backend, HostArray
+from tensorcli.core.backend import Array, Backend
+from tensorcli.core.compiled.library import (
+    Struct,
+    element_type,
+    fits_double,
+    merged,
+    record_type,
+    run_rows,
+    struct,
+)
 from tensorcli.core.dtypes import COMPLEX128, FLOAT64, DType, is_complex, is_long_double
 from tensorcli.core.regions import Index, Region, index_in
-from tensorcli.kernels.encoding import is_missing
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.primitives import difference, first_true, flat_view, row_squares
+from tensorcli.kernels.primitives import difference, flat_view
 
 # The squares of values above this can overflow, and those of values below its inverse can vanish.
 _LARGE = 1e140
@@ -50,34 +59,57 @@ def real_values(backend: Backend, block: Array, dtype: DType) -> Array:
     return (values.view(np.uint8) != 0).view(np.uint8) if dtype.kind == "b" else values
 
 
-def _sums(values: HostArray, unit: float = 1.0) -> tuple[Any, Any]:
-    """Of the values and of their squares, along the last axis and in multiples of `unit`."""
-    wide = values.astype(FLOAT64, order="C", copy=False) if unit == 1 else values / unit
-    # The quicker sum is not pairwise, which only values with all the digits of a float64 could tell.
-    totals = np.einsum("...i->...", wide) if values.itemsize <= 4 else wide.sum(-1)
-    return totals.tolist(), row_squares(np, wide).tolist()
+def real_block(backend: Backend, block: Array, dtype: DType) -> tuple[Array, DType]:
+    """A block for the compiled kernels, with its type. Complex values become their magnitudes."""
+    if dtype.itemsize > 8 or is_complex(dtype):
+        return real_values(backend, block, dtype), FLOAT64
+    return block, dtype
 
 
-def _moments(
-    values: HostArray, low: int | float, high: int | float, with_spread: bool, sums: Sequence[float] = ()
-) -> Moments:
-    """`sums` is what `_sums` gives, if that is known already."""
-    count, largest = values.size, max(-low, high)
-    if low == high or not with_spread:
-        return Moments(count, low, high, float(low), 0.0, 0.0)
-    # A power of two rescales exactly.
-    unit = 1.0 if 1 / _LARGE < largest < _LARGE else 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
-    total, squares = sums if sums and unit == 1 else _sums(values, unit)
-    mean, mean_square = total / count, squares / count
-    variance, excess = mean_square - mean * mean, mean - low / unit
-    if variance < 1e-3 * mean_square:
-        # The one-pass formula has cancelled, so measure from the lowest value.
-        exact = values if unit == 1 else values / unit
-        offsets = difference(np, exact, exact.min(keepdims=True), FLOAT64)
-        excess = float(offsets.sum()) / count
-        offsets -= excess
-        variance = float(row_squares(np, offsets)) / count
-    return Moments(count, low, high, mean * unit, excess * unit, math.sqrt(variance) * unit)
+@lru_cache(64)
+def _job(dtype: DType, scale: float = 1.0) -> Struct:
+    return struct("SummaryJob")(element_type(dtype), scale)
+
+
+def _moments(found: Struct, dtype: DType, unit: float = 1.0) -> Moments:
+    """The sums of `found` are in multiples of `unit`."""
+    count, low, high = found.finite, found.low, found.high
+    mean = low if low == high else found.total / count * unit
+    excess, std = (found.center - low / unit + found.excess) * unit, math.sqrt(found.squares / count) * unit
+    if dtype.kind in "biu":
+        low, high = int(low), int(high)
+    return Moments(count, low, high, mean, excess, std)
+
+
+def _summary(backend: Backend, region: Region, values: Array, dtype: DType, found: Struct) -> Summary:
+    """From the kernel's record of packed values."""
+    largest, moments = max(-found.low, found.high), None
+    if largest and not 1 / _LARGE < largest < _LARGE:
+        # A power of two rescales exactly, but for values that vanish beside the largest.
+        unit = 2.0 ** max(-1000, math.frexp(largest)[1] - 1)
+        rescaled = backend.fold("summarize", _job(dtype, 1 / unit), values)
+        moments = _moments(rescaled, dtype, unit)
+    elif found.finite:
+        moments = _moments(found, dtype)
+    if not (nonfinite := found.nonfinite.count):
+        return Summary(moments, found.zeros)
+    nan, first = nonfinite - found.posinf - found.neginf, index_in(region, found.nonfinite.first)
+    return Summary(moments, found.zeros, nan, found.posinf, found.neginf, first, found.unsigned_nan)
+
+
+def _summary_of_wide_integers(backend: Backend, values: Array) -> Summary:
+    """Doubles cannot tell neighbours among these apart, so the kernel gets their distances from the least."""
+    xp, least = backend.xp, values.min()
+    offsets = difference(xp, values, least.reshape(1), FLOAT64)
+    records = backend.launch("summarize", _job(FLOAT64), offsets)
+    records, *figures = backend.fetch(
+        records, least, values.max(), values.sum(dtype=FLOAT64), xp.count_nonzero(values == 0)
+    )
+    low, high, total, zeros = (figure.item() for figure in figures)
+    mean = float(low) if low == high else total / values.size
+    return Summary(
+        _moments(merged("summarize", records), FLOAT64)._replace(low=low, high=high, mean=mean), zeros
+    )
 
 
 def _merge_moments(first: Moments, second: Moments) -> Moments:
@@ -93,92 +125,30 @@ def _merge_moments(first: Moments, second: Moments) -> Moments:
     return Moments(count, first.low, max(first.high, second.high), mean, first.excess + delta * move, std)
 
 
-def _summary_on_host(region: Region, block: HostArray, with_spread: bool) -> Summary:
-    """Each step is taken only if the ones before show that it is needed."""
-    values = flat_view(block)
-    low, high = np.minimum.reduce(values).item(), np.maximum.reduce(values).item()
-    zeros = int(np.count_nonzero(values == 0)) if not (low > 0 or high < 0) else 0
-    if math.isfinite(low) and math.isfinite(high):
-        return Summary(_moments(values, low, high, with_spread), zeros)
-    finite = np.isfinite(block)
-    masks = (nans := np.isnan(values), values == np.inf, values == -np.inf, nans & ~np.signbit(values))
-    nan, posinf, neginf, unsigned = (int(np.count_nonzero(mask)) for mask in masks)
-    values = values[flat_view(finite)] if block.flags.c_contiguous else block[finite]
-    moments = _moments(values, values.min().item(), values.max().item(), with_spread) if values.size else None
-    return Summary(moments, zeros, nan, posinf, neginf, index_in(region, first_true(np, ~finite)), unsigned)
-
-
-def _summaries_on_host(region: Region, blocks: Sequence[HostArray], with_spread: bool) -> list[Summary]:
-    """Small blocks become the rows of one matrix, since their time goes to calling NumPy."""
-    rows = np.concatenate(list(map(flat_view, blocks))).reshape(len(blocks), -1)
-    lows, highs, zeros = (each.tolist() for each in (rows.min(1), rows.max(1), (rows == 0).sum(1)))
-    return [
-        Summary(_moments(row, low, high, with_spread, sums), zero_count)
-        if math.isfinite(low) and math.isfinite(high)
-        else _summary_on_host(region, block, with_spread)
-        for block, row, low, high, zero_count, *sums in zip(
-            blocks, rows, lows, highs, zeros, *_sums(rows), strict=True
-        )
-    ]
-
-
-def _summary_on_device(
-    backend: Backend, region: Region, block: Array, *, may_be_extreme: bool, has_missing: bool
-) -> Summary:
-    """Every step is taken, since asking a device whether one is needed means waiting for it."""
-    xp, values = backend.xp, block.reshape(-1)
-    counts, is_float = [xp.count_nonzero(values == 0)], values.dtype.kind == "f"
-    if is_float:
-        finite = xp.isfinite(values)
-        counts += [xp.count_nonzero(mask) for mask in (finite, values == np.inf, values == -np.inf)]
-        counts.append(xp.argmin(finite))
-        counts += [xp.count_nonzero(is_missing(xp, values))] if has_missing else []
-        low, high = xp.where(finite, values, np.inf).min(), xp.where(finite, values, -np.inf).max()
-        ends, count, unit = [low, high], counts[1], xp.ones((), FLOAT64)
-        if may_be_extreme:
-            largest = xp.maximum(-low, high)
-            unit = xp.where(largest > _LARGE, 2.0**600, xp.where(largest < 1 / _LARGE, 2.0**-600, unit))
-            values, low = values / unit, low / unit
-        mean = xp.where(finite, values, 0.0).sum() / count
-        offsets = xp.where(finite, values - low, 0.0)
-        excess = offsets.sum() / count
-        deviations = xp.where(finite, offsets - excess, 0.0)
-    else:
-        low, high = values.min(), values.max()
-        ends, count = [low, high], values.size
-        mean, unit = values.sum(dtype=FLOAT64) / count, xp.ones((), FLOAT64)
-        offsets = difference(xp, values, low.reshape(1), FLOAT64)
-        excess = offsets.sum() / count
-        deviations = offsets - excess
-    figures = [unit, mean, excess, (deviations * deviations).sum() / count]
-    fetched = [each.item() for each in backend.fetch(*ends, *figures, *counts)]
-    low, high, unit, mean, excess, variance, zeros, *others = fetched
-    count, posinf, neginf, first, *missing = others or (values.size, 0, 0, 0)
-    mean = float(low) if low == high else mean * unit
-    moments = Moments(count, low, high, mean, excess * unit, math.sqrt(variance) * unit) if count else None
-    nonfinite = values.size - count
-    first_nonfinite = index_in(region, first) if nonfinite else None
-    return Summary(moments, zeros, nonfinite - posinf - neginf, posinf, neginf, first_nonfinite, *missing)
-
-
 class Statistics(Reducer[Summary]):
-    def __init__(self, dtype: DType, has_missing: bool = False, *, with_spread: bool = True) -> None:
-        """Without `with_spread`, `mean` and `std` need not be worked out, and mean nothing."""
-        self.dtype, self.has_missing, self.with_spread = dtype, has_missing, with_spread
+    def __init__(self, dtype: DType) -> None:
+        self.dtype, self.is_compiled = dtype, fits_double(dtype)
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Summary:
-        block = real_values(backend, blocks[0], self.dtype)
-        if not backend.is_device:
-            return _summary_on_host(region, block, self.with_spread)
-        return _summary_on_device(
-            backend, region, block, may_be_extreme=self.dtype.itemsize >= 8, has_missing=self.has_missing
-        )
+        block, dtype = real_block(backend, blocks[0], self.dtype)
+        values = backend.packed(flat_view(block), dtype)
+        if dtype.kind in "iu" and not self.is_compiled:
+            return _summary_of_wide_integers(backend, values)
+        found = backend.fold("summarize", _job(dtype), values)
+        if found.nonfinite.count and not block.flags.c_contiguous:
+            # The first of them is wanted in C order, not in that of the memory.
+            found.nonfinite = backend.fold("summarize", _job(dtype), backend.packed(block, dtype)).nonfinite
+        return _summary(backend, region, values, dtype, found)
 
     def lift_each(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> list[Summary]:
-        if backend.is_device or len(blocks) == 1:
+        """Small blocks become the rows of one matrix, since their time goes to calling the kernel."""
+        dtype = self.dtype
+        if backend.is_device or not self.is_compiled or not all(each.flags.c_contiguous for each in blocks):
             return super().lift_each(backend, region, blocks)
-        values = [real_values(backend, block, self.dtype) for block in blocks]
-        return _summaries_on_host(region, values, self.with_spread)
+        rows = np.concatenate(blocks, dtype=dtype).reshape(len(blocks), -1)
+        records = run_rows("summarize", _job(dtype), backend.packed(rows, dtype), None, None, len(rows))
+        found = (record_type("summarize") * len(rows)).from_buffer(records)
+        return [_summary(backend, region, row, dtype, each) for row, each in zip(rows, found, strict=True)]
 
     def merge(self, backend: Backend, first: Summary, second: Summary) -> Summary:
         firsts = [

@@ -1,9 +1,12 @@
 """Errors in ulps: how many representable steps of ACTUAL's type lead to EXPECTED, or past it."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from tensorcli.core.backend import HOST, HostArray
-from tensorcli.core.dtypes import FLOAT64, DType, component, is_complex, is_inexact, is_long_double
+from tensorcli.core.dtypes import FLOAT64, DType, component, is_complex, is_float, is_inexact, is_long_double
 from tensorcli.core.floats import float_format
 from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import difference
@@ -12,28 +15,37 @@ from tensorcli.kernels.primitives import difference
 NEVER = np.iinfo(np.uint64).max
 
 
-def _places(values: HostArray, dtype: DType) -> HostArray:
-    """Where each value lies on the ladder of a narrower `dtype`, with the rungs a power of two apart.
+class Ladder(NamedTuple):
+    """The steps of ACTUAL's type as the compiled kernel counts them: `distances` in comparisons.h."""
 
-    The factor makes that type's subnormals float64's own, so that the bits count steps everywhere.
-    """
-    places: HostArray = np.multiply(values, 2.0 ** (-1022 - float_format(dtype).min_exponent), dtype=FLOAT64)
-    places = places.view(np.int64)
-    signs = places >> 63
-    places &= np.iinfo(np.int64).max
-    places ^= signs
-    places -= signs
-    return places
+    # The distance between values that are evenly spaced, and otherwise 0.
+    step: float = 0.0
+    # Otherwise, a step is a distance of 2 to this power,
+    shift: int = 0
+    # and this is the largest magnitude that rounds to a finite value.
+    reach: float = math.inf
 
+    @classmethod
+    def of(cls, dtype: DType, step: float | None) -> "Ladder":
+        if step is not None:
+            # Real values are rounded, so a whole number of steps may come out a hair over.
+            return cls(max(step * (1 + 1e-9), math.ulp(0)))
+        if not is_float(dtype):
+            return cls(1.0)
+        if dtype == FLOAT64:
+            return cls()
+        form = float_format(dtype)
+        halfway = form.largest + 2.0 ** (math.frexp(form.largest)[1] - form.mantissa_bits - 2)
+        tie_rounds_down = form.mantissa_bits and form.overflow_bits % 2
+        return cls(0.0, 53 - form.mantissa_bits, halfway if tie_rounds_down else math.nextafter(halfway, 0))
 
-def _steps_within_range(actual: HostArray, expected: HostArray, dtype: DType) -> HostArray:
-    spare_bits = 52 - float_format(dtype).mantissa_bits
-    steps = _places(actual, dtype)
-    steps -= _places(expected, dtype)
-    np.abs(steps, out=steps)
-    steps += (1 << spare_bits) - 1
-    steps >>= spare_bits
-    return steps.view(np.uint64)
+    def distance_beyond(self, steps: int) -> int:
+        """The least distance that is more than so many steps."""
+        distance = int(np.float64(min(steps, 2**1023)).view(np.uint64)) if self.step else steps << self.shift
+        return min(distance + 1, NEVER)
+
+    def steps(self, distance: int) -> int:
+        return math.ceil(np.uint64(distance).view(FLOAT64)) if self.step else -(-distance >> self.shift)
 
 
 def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostArray:
@@ -43,10 +55,6 @@ def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostAr
             # On one side of zero, the bits themselves count the steps.
             np.subtract(start, end, out=apart)
             return np.asarray(np.abs(apart, out=apart).view(f"u{dtype.itemsize}"))
-    is_narrower = dtype.itemsize < expected.dtype.itemsize <= 8 and expected.dtype.kind == "f"
-    if is_narrower and float(np.abs(expected).max()) <= float_format(dtype).largest:
-        # Many times quicker than rounding EXPECTED. What vanished below the first rung is still one step.
-        return np.asarray(np.maximum(_steps_within_range(actual, expected, dtype), actual != expected))
     nearest = HOST.narrow(expected, dtype)
     start, end = (Order(dtype).keys_and_nans(HOST, each)[0] for each in (HOST.narrow(actual, dtype), nearest))
     distances = np.maximum(start, end) - np.minimum(start, end)
@@ -62,7 +70,10 @@ def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostAr
 def count_steps(
     actual: HostArray, expected: HostArray, errors: HostArray, dtype: DType, step: float | None
 ) -> HostArray:
-    """Of finite, widened values, unsigned or as floats. `step` is a quantized type's even distance."""
+    """For the types that the kernel lacks: of finite, widened values, unsigned or as floats.
+
+    `step` is a quantized type's even distance.
+    """
     if step is not None:
         # Real values are rounded, so a whole number of steps may come out a hair over.
         return np.asarray(np.ceil(errors / step * (1 - 1e-9)))

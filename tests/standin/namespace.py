@@ -1,6 +1,5 @@
 """The modules `cupy` and `cupyx`. To add a name, list it here: a test checks it against the real CuPy."""
 
-import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from tests.standin import device
 from tests.standin.array import REDUCTIONS, SCALARS, bind, ndarray, run, supported, ufunc
 from tests.standin.device import gpu
+from tests.standin.kernels import RawModule
 
 UFUNCS = """
     abs absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or bitwise_xor
@@ -102,23 +102,6 @@ def sort(a, axis=-1):
     return copy
 
 
-class ElementwiseKernel:
-    """Only for one inline PTX conversion between float32 and float64, which flushes nothing."""
-
-    def __init__(self, in_params, out_params, operation, name):
-        self.source, self.target = (np.dtype(params.split()[0]) for params in (in_params, out_params))
-        rounding = ".rn" * (self.target.itemsize < self.source.itemsize)
-        instruction = f"cvt{rounding}.f{8 * self.target.itemsize}.f{8 * self.source.itemsize}"
-        if not re.fullmatch(rf'asm\("{re.escape(instruction)} %0, %1;" : "=."\(y\) : "."\(x\)\)', operation):
-            raise NotImplementedError(f"the stand-in cannot run {operation}")
-        self.name = name
-
-    def __call__(self, x):
-        if not isinstance(x, ndarray) or x.dtype != self.source:
-            raise TypeError(f"Type is mismatched. x {x.dtype} {self.source}")
-        return run(self.name, lambda host: host.astype(self.target, order="C"), x, moves=True)
-
-
 def empty_pinned(shape, dtype=float):
     host = np.empty(shape, dtype)
     gpu.pinned[id(host)] = host
@@ -146,7 +129,7 @@ cupy = SimpleNamespace(
     **{name: _function(name, parameters) for name, parameters in {**COMPUTING, **MOVING}.items()},
     **{
         function.__name__: function
-        for function in (ndarray, ElementwiseKernel, empty, empty_like, asarray, where, sort)
+        for function in (ndarray, RawModule, empty, empty_like, asarray, where, sort)
     },
     frexp=_frexp("frexp"),
     argmin=lambda a, axis=None, *, keepdims=False: a.argmin(axis, keepdims=keepdims),

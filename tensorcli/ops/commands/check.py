@@ -13,18 +13,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.ordering import order_of
-from tensorcli.kernels.rules import (
-    Breach,
-    Breaches,
-    Rule,
-    beyond,
-    holds_floats,
-    missing,
-    not_finite,
-    not_finite_inside,
-    out_of_order,
-    unless_missing,
-)
+from tensorcli.kernels.rules import Bounds, Breach, Breaches, Rule, holds_floats, out_of_order, unless_missing
 from tensorcli.ops.execute.passes import fold
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Skipped, Spot
 from tensorcli.ops.select.matching import Match
@@ -101,30 +90,24 @@ def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Breach | None
 
 def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[str, str], Breach | None]:
     """By the rule's name, and the words for a value that breaks it. Missing ones break only their own."""
-    tests: dict[tuple[str, str], Rule] = {}
     values = variable.values
     are_numbers = is_number(values.dtype)
-    if rules.finite:
-        tests["finite", "NaN or infinite"] = (
-            partial(not_finite, values.dtype) if are_numbers else not_finite_inside
-        )
+    # In the order of `Bounds`, with None for a rule that does not apply.
+    keys: list[tuple[str, str] | None] = [("finite", "NaN or infinite") if rules.finite else None]
     for name, bound, words in (("min", rules.min, "below"), ("max", rules.max, "above")):
-        if bound is not None and are_numbers:
+        if bound is not None:
             require_number(values.dtype, f"--{name}", ordered=True)
-            tests[name, f"{words} {bound}, or NaN"] = partial(beyond, values.dtype, bound, name == "max")
-    if values.has_missing and tests:
-        first = next(iter(tests))[0]
-        tests = {key: partial(unless_missing, rule, values.dtype) for key, rule in tests.items()}
-        tests |= {} if rules.allow_missing else {(first, _MISSING): partial(missing, values.dtype)}
-    reducer = Breaches([*tests.values()])
-    found = (
-        fold(engine, variable.origin.node.name, [values], reducer, computes=are_numbers) if tests else None
-    )
-    breaches = dict(zip(tests, found or (), strict=False))
+        keys.append(None if bound is None else (name, f"{words} {bound}, or NaN"))
+    breaches: dict[tuple[str, str], Breach | None] = {}
+    if first := next(filter(None, keys), None):
+        keys.append(None if rules.allow_missing else (first[0], _MISSING))
+        reducer = Bounds(values.dtype, values.has_missing, rules.min, rules.max)
+        found = fold(engine, variable.origin.node.name, [values], reducer, computes=are_numbers)
+        breaches = {key: breach for key, breach in zip(keys, found or (), strict=False) if key}
     if rules.sorted and are_numbers:
         # Codes can be told apart where their real values cannot.
-        keys = variable.stored if variable.encoding.keeps_order else values
-        breaches["sorted", "out of order"] = _out_of_order(engine, keys, rules)
+        ordered = variable.stored if variable.encoding.keeps_order else values
+        breaches["sorted", "out of order"] = _out_of_order(engine, ordered, rules)
     return breaches
 
 

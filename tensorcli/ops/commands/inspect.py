@@ -86,7 +86,6 @@ class Inspector(Walk[Entry]):
                 tensors,
                 options.bins,
                 options.quantiles,
-                with_spread=options.has_stats,
                 binning=options.binning,
             )
             measured = dict(zip(waiting, found, strict=True))

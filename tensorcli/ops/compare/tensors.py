@@ -79,7 +79,8 @@ class Comparer:
             and pair.actual.values.size >= SMALL_TENSOR
             and (pair.options.any_dtype or not pair.types_differ)
         }
-        found = fold_each(self.engine, next(iter(folds), ""), list(folds.values()), computes=False)
+        computes = all(reducer.is_compiled for _, reducer in folds.values())
+        found = fold_each(self.engine, next(iter(folds), ""), list(folds.values()), computes=computes)
         self._measured_ahead = dict(zip(folds, found, strict=True))
 
     def _prove(self, label: str, pair: Pair) -> Proof:
@@ -132,7 +133,8 @@ class Comparer:
         if (found := self._measured_ahead.pop(name, None)) is None:
             if (proof := self._prove(name, pair)).passes:
                 return _proved(result, proof, left.dtype, right.dtype), None
-            found = fold(self.engine, name, [left, right], differences(pair), computes=False)
+            reducer = differences(pair)
+            found = fold(self.engine, name, [left, right], reducer, computes=reducer.is_compiled)
         if isinstance(found, TensorError):
             raise found
         assert found is not None

@@ -11,7 +11,7 @@ from tensorcli.core.regions import Shape, split_range, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine, Pass
 from tensorcli.kernels.fold import Reducer, State
-from tensorcli.ops.execute.passes import batch_size, fold_blocks, fold_grid, read_pass
+from tensorcli.ops.execute.passes import fold_batch, fold_blocks, fold_grid, fold_work_bytes, read_pass
 
 # Below this many elements, a tensor's time goes to Python, where threads only hinder each other.
 SMALL_TENSOR = 1 << 14
@@ -54,7 +54,8 @@ def _fold_stretches(backend: Backend, stretches: Sequence[_Stretch[State]]) -> l
 
 def _tasks(engine: Engine, stretches: Sequence[_Stretch[State]]) -> list[list[_Stretch[State]]]:
     """Short stretches share a task, since every task wakes the thread that waits for it."""
-    most = batch_size(engine, sum(len(stretch.numbers) for stretch in stretches) // engine.workers)
+    largest = max((stretch.grid for stretch in stretches), key=lambda grid: grid.block_elements)
+    most = fold_batch(engine, largest, sum(len(stretch.numbers) for stretch in stretches) // engine.workers)
     tasks: list[list[_Stretch[State]]] = []
     blocks = most
     for stretch in stretches:
@@ -82,19 +83,20 @@ def _fold_bundles(backend: Backend, bundles: Sequence[_Bundle[State]]) -> list[O
     return outcomes
 
 
-def _sweep(label: str, groups: Sequence[Sequence[Tensor]], tasks: int, elements: int) -> Pass:
-    """A task holds `elements` of one group of tensors at a time, not of each."""
-    sweep = read_pass(label, [tensor for group in groups for tensor in group], tasks, elements)
-    sizes = [sum(tensor.element_bytes for tensor in group) for group in groups]
+def _sweep(engine: Engine, label: str, folds: Sequence[Fold[State]], tasks: int, elements: int) -> Pass:
+    """A task holds `elements` of the tensors of one fold at a time, not of each."""
+    work_bytes = max(fold_work_bytes(engine, *fold) for fold in folds)
+    sweep = read_pass(label, [tensor for group, _ in folds for tensor in group], tasks, elements, work_bytes)
+    sizes = [sum(tensor.element_bytes for tensor in group) for group, _ in folds]
     return sweep._replace(task_bytes=sweep.task_bytes - 2 * elements * (sum(sizes) - max(sizes)))
 
 
 def _outcomes(
     engine: Engine, label: str, folds: Sequence[Fold[State]], computes: bool
 ) -> Iterator[Outcome[State]]:
-    alike: dict[tuple[Reducer[State], *tuple[tuple[Shape, Grain, int], ...]], list[int]] = {}
+    alike: dict[tuple[Reducer[State], *tuple[tuple[Shape, Grain, int, bool], ...]], list[int]] = {}
     for owner, (tensors, reducer) in enumerate(folds):
-        forms = [(tensor.shape, tensor.grain, tensor.element_bytes) for tensor in tensors]
+        forms = [(tensor.shape, tensor.grain, tensor.element_bytes, tensor.computes) for tensor in tensors]
         alike.setdefault((reducer, *forms), []).append(owner)
     bundles: list[_Bundle[State]] = []
     stretches: list[_Stretch[State]] = []
@@ -106,20 +108,20 @@ def _outcomes(
                 some = owners[part.start : part.stop]
                 bundles.append(_Bundle(some, [folds[owner][0][0] for owner in some], reducer))
         else:
-            parts = list(split_range(len(grid), batch_size(engine, len(grid))))
+            parts = list(split_range(len(grid), fold_batch(engine, grid, len(grid))))
             stretches += [_Stretch(owner, *folds[owner], grid, part) for owner in owners for part in parts]
     if bundles:
-        groups = [folds[owner][0] for bundle in bundles for owner in bundle.owners]
+        groups = [folds[owner] for bundle in bundles for owner in bundle.owners]
         elements = max(len(bundle.tensors) * bundle.tensors[0].size for bundle in bundles)
-        sweep = _sweep(label, groups, 1, elements)._replace(computes=computes)
+        sweep = _sweep(engine, label, groups, 1, elements)._replace(computes=computes)
         for outcomes in engine.map(_fold_bundles, [bundles], sweep):
             yield from outcomes
     if stretches:
         # Distant files are fetched ahead in the order of their tensors.
         stretches.sort(key=lambda stretch: stretch.owner)
-        groups = list({stretch.owner: stretch.tensors for stretch in stretches}.values())
+        groups = [folds[owner] for owner in dict.fromkeys(stretch.owner for stretch in stretches)]
         tasks, elements = _tasks(engine, stretches), max(each.grid.block_elements for each in stretches)
-        sweep = _sweep(label, groups, len(tasks), elements)._replace(computes=computes)
+        sweep = _sweep(engine, label, groups, len(tasks), elements)._replace(computes=computes)
         for outcomes in engine.map(_fold_stretches, tasks, sweep):
             yield from outcomes
 

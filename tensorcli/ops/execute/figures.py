@@ -1,7 +1,7 @@
 """The statistics, histograms and quantiles of the finite values of some tensors."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -113,12 +113,11 @@ def measure(
     bins: int | None,
     fractions: Sequence[float],
     *,
-    with_spread: bool,
     binning: Spread = _OVER_THE_DATA,
 ) -> list[Figures | TensorError]:
     """A tensor that cannot be read gives its error, and does not stop the others."""
-    reducer_of = cache(partial(Statistics, with_spread=with_spread))
-    folds = [([tensor], reducer_of(tensor.dtype, tensor.has_missing)) for tensor in tensors]
+    reducer_of = cache(Statistics)
+    folds = [([tensor], reducer_of(tensor.dtype)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)
     found = [each if isinstance(each, TensorError) else Figures(each or Summary()) for each in summaries]
     if bins is not None:

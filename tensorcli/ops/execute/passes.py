@@ -22,6 +22,10 @@ from tensorcli.kernels.fold import Reducer, State
 
 # A kernel's temporaries, for each element: about five float64 arrays.
 _WORK_BYTES = 40
+# Those of a compiled fold: at most a packed copy of its input, or the keys that it gathers.
+_COMPILED_WORK_BYTES = 8
+# The blocks of a compiled fold together take so many bytes for each element of a usual block.
+_COMPILED_BLOCK_BYTES = 16
 
 
 def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool = True) -> int:
@@ -37,11 +41,13 @@ def require_memory(engine: Engine, size: int, what: str) -> None:
         )
 
 
-def read_pass(label: str, tensors: Sequence[Tensor], count: int, elements: int) -> Pass:
+def read_pass(
+    label: str, tensors: Sequence[Tensor], count: int, elements: int, work_bytes: int = _WORK_BYTES
+) -> Pass:
     """A sweep over `tensors` in `count` tasks, each holding `elements` of them at a time."""
     sources = [source for tensor in tensors for source in tensor.sources()]
     decoding = max((source.decode_bytes for source in sources), default=0)
-    task_bytes = elements * (_WORK_BYTES + 2 * sum(tensor.element_bytes for tensor in tensors)) + decoding
+    task_bytes = elements * (work_bytes + 2 * sum(tensor.element_bytes for tensor in tensors)) + decoding
     paths = list(dict.fromkeys(source.path for source in sources if source.path))
     return Pass(label, sum(tensor.nbytes for tensor in tensors), count, task_bytes, paths=paths)
 
@@ -85,11 +91,28 @@ def fold_blocks(
     return state
 
 
+def _needs_no_room(engine: Engine, tensors: Sequence[Tensor], reducer: Reducer[State]) -> bool:
+    """Whether values go straight from storage into a compiled kernel on the host."""
+    return reducer.is_compiled and not (engine.backend.is_device or any(each.computes for each in tensors))
+
+
+def fold_work_bytes(engine: Engine, tensors: Sequence[Tensor], reducer: Reducer[State]) -> int:
+    return _COMPILED_WORK_BYTES if _needs_no_room(engine, tensors, reducer) else _WORK_BYTES
+
+
 def fold_grid(
     engine: Engine, tensors: Sequence[Tensor], reducer: Reducer[State], *, computes: bool = True
 ) -> Grid:
     elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
+    if _needs_no_room(engine, tensors, reducer):
+        elements *= max(1, _COMPILED_BLOCK_BYTES // max(4, sum(each.element_bytes for each in tensors)))
     return plan_grid(tensors[0].shape, shared_grain(tensors), elements)
+
+
+def fold_batch(engine: Engine, grid: Grid, blocks: int) -> int:
+    """As `batch_size`, but fewer where the blocks of the grid are large."""
+    fitting = engine.blocks_per_task * engine.block_elements // max(1, grid.block_elements)
+    return max(1, min(batch_size(engine, blocks), fitting))
 
 
 def partial_states(
@@ -97,9 +120,10 @@ def partial_states(
 ) -> Iterator[State]:
     """The states of successive stretches of tensors of one shape."""
     grid = fold_grid(engine, tensors, reducer, computes=computes)
-    batch = batch_size(engine, len(grid))
-    sweep = read_pass(label, tensors, -(-len(grid) // batch), grid.block_elements)._replace(computes=computes)
-    return engine.map(partial(fold_blocks, tensors, grid, reducer), split_range(len(grid), batch), sweep)
+    batch, work_bytes = fold_batch(engine, grid, len(grid)), fold_work_bytes(engine, tensors, reducer)
+    sweep = read_pass(label, tensors, -(-len(grid) // batch), grid.block_elements, work_bytes)
+    task = partial(fold_blocks, tensors, grid, reducer)
+    return engine.map(task, split_range(len(grid), batch), sweep._replace(computes=computes))
 
 
 def fold(

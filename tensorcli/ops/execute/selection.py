@@ -74,8 +74,8 @@ class Ranking:
             self.nans = int(np.count_nonzero(keys == order.nan_key)) if is_float(tensor.dtype) else 0
         else:
             self._leading = LeadingCounts(order, self._width)
-            counts, nans = self._fold(self._leading)
-            self._counts, self.nans = engine.backend.download(counts), int(nans)
+            self._counts = engine.backend.download(self._fold(self._leading))
+            self.nans = int(self._counts[-1])
 
     def _fold(self, reducer: Reducer[State]) -> State:
         state = fold(self._engine, self._label, [self._tensor], reducer)
