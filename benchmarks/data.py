@@ -140,6 +140,7 @@ GZIP = {"compression": "gzip", "shuffle": True}
 RECIPES = {
     "a.npy": npy(lambda: gaussian(SHAPE)),
     "b.npy": npy(b),
+    "scaled.npy": npy(lambda: a() * np.float32(1.01)),
     "a16.npy": npy(lambda: a().astype(np.float16)),
     "a.h5": h5(a),
     "b.h5": h5(b),

@@ -74,6 +74,23 @@ TABLE = [
     Job("print m.npy --format plain", "$ h5dump m.h5", 1.5, "h5dump"),
 ]
 
+# (command, the files that it reads, how many times as long as only reading them it may take, its exit code).
+# With no files, the limit is `import numpy`.
+LIMITS = [
+    ("inspect m.npy --json", "", 1.5, 0),
+    ("inspect a.npy --stats", "a.npy", 1.7, 0),
+    ("inspect half.safetensors --stats", "half.safetensors", 1.8, 0),
+    (
+        "diff half.safetensors m0.safetensors --any-dtype --max-rel-l2 0.01",
+        "half.safetensors m0.safetensors",
+        2.2,
+        0,
+    ),
+    ("diff scaled.npy a.npy --rtol 1e-5", "a.npy scaled.npy", 4, 1),
+    ("inspect a.npy --histogram", "a.npy", 2.5, 0),
+    ("reduce a.npy --op quantile --q 0.5,0.999", "a.npy", 4, 0),
+]
+
 REDUCTIONS = {
     **{op: f"x.{op}({{}}, dtype=np.float64)" for op in ("sum", "prod", "mean")},
     **{op: f"x.{op}({{}})" for op in ("min", "max", "var", "std", "argmin", "argmax", "any", "all")},

@@ -13,7 +13,7 @@ from functools import cache
 import expression_jobs
 import jobs
 import model_jobs
-from measure import best, ours, peer, prepare, race, remove_outputs, run
+from measure import HERE, best, ours, peer, prepare, race, remove_outputs, run
 
 
 def heading(*titles):
@@ -42,6 +42,18 @@ def models(wanted, runs):
 
 def expressions(wanted, runs):
     return table(wanted, runs, expression_jobs.TABLE)
+
+
+def limits(wanted, runs):
+    heading("Job", "Ours, s", "Only reading, s", "Times", "At most", "MiB", "Holds")
+    for words, paths, most, code in (job for job in jobs.LIMITS if wanted(job[0])):
+        prepare(words)
+        limit = [sys.executable, str(HERE / "only_read.py"), *paths.split()] if paths else peer("pass")
+        costs = [(run(ours(words), code=code), run(limit)) for _ in range(runs or 9)]
+        our, their = map(best, zip(*costs, strict=True))
+        times = our.seconds / their.seconds
+        figures = (f"{our.seconds:.2f}", f"{their.seconds:.2f}", f"{times:.2f}", f"{most:g}")
+        yield row(times <= most, f"`{words}`", *figures, f"{our.mebibytes:.0f}")
 
 
 def hints(wanted, runs):
@@ -124,7 +136,8 @@ def dask(wanted, runs):
 
 
 PARTS = {
-    part.__name__: part for part in (table, models, expressions, cliffs, hints, memory, dask, tensors, growth)
+    part.__name__: part
+    for part in (limits, table, models, expressions, cliffs, hints, memory, dask, tensors, growth)
 }
 
 
