@@ -1,9 +1,11 @@
 """The Dask engine when things go wrong, and its local cluster."""
 
+import asyncio
 import os
 import pkgutil
 import signal
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -179,6 +181,35 @@ def test_a_local_cluster_is_private_and_quiet_and_leaves_nothing(x, stop_signal)
     assert process.returncode == (128 + stop_signal if stop_signal else 0)
     assert {str(path) for path in Path().rglob("*")} == {"x.npy", "scratch", *["y.npy"] * (not stop_signal)}
     assert stop_signal or np.array_equal(np.load("y.npy"), -x)
+
+
+async def answers(address, seconds=0.3, **settings):
+    """Whether a Dask client with these settings gets as far as an answer."""
+    from distributed.core import rpc
+
+    with suppress(OSError):
+        async with rpc(address, timeout=seconds, connection_args=settings) as server:
+            return "type" in await server.identity()
+    return False
+
+
+def test_a_local_cluster_lets_only_this_process_in():
+    from distributed import Security
+
+    with closing(dask.start(EngineOptions("dask"), Resources(1, 1 << 30, Scratch(".")), Progress())) as local:
+        cluster = local._client.cluster
+        [nanny] = cluster.workers.values()
+        own = cluster.security.get_connection_args("client")
+        other_key = Security.temporary().get_connection_args("client")["ssl_context"]
+        no_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for context in (other_key, no_key):
+            # So that it is the cluster that refuses, and not the client.
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        for address in (cluster.scheduler_address, nanny.address, nanny.worker_address):
+            assert not asyncio.run(answers(address.replace("tls:", "tcp:")))
+            assert not asyncio.run(answers(address, ssl_context=no_key))
+            assert not asyncio.run(answers(address, ssl_context=other_key))
+            assert asyncio.run(answers(address, seconds=30, **own))
 
 
 def test_workers_forget_a_file_between_commands(cli, cluster):

@@ -96,10 +96,16 @@ def _leave(client: Any) -> None:
 
 
 def start_local(resources: Resources, cleanup: ExitStack) -> Any:
-    """A client of a new cluster that has `resources.threads` threads in all."""
+    """The only client of a new cluster that has `resources.threads` threads in all."""
     distributed = import_distributed()
     import dask.config
 
+    try:
+        # Dask runs whatever a client sends, and every user of the machine can reach loopback. With this
+        # key, which only this process and its workers have, each connection must prove itself by TLS.
+        security = distributed.Security.temporary()
+    except ImportError as error:
+        raise missing_extra("a local Dask cluster", "dask") from error
     folder = resources.scratch.new_path()
     os.mkdir(folder)
     variables = {**dask.config.get(_BEFORE_SPAWNING), **_worker_settings()}
@@ -119,6 +125,7 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
             n_workers=resources.threads // threads,
             threads_per_worker=threads,
             host="127.0.0.1",
+            security=security,
             # Dask always opens an HTTP port. These serve nothing.
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address=None,
