@@ -56,6 +56,32 @@ def test_changed_added_deleted_and_renamed_checkpoints():
     assert "twin.safetensors (copied): 2 unchanged" in shown and "(mode 100644 → 100755)" in shown
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_goes_on_past_versions_that_cannot_be_read():
+    onnx = pytest.importorskip("onnx")
+
+    def save_all(value):
+        weight = onnx.numpy_helper.from_array(np.full(999, value, "f4"), "w")
+        model = onnx.helper.make_model(
+            onnx.helper.make_graph([], "g", [], [], [weight]), doc_string=str(value)
+        )
+        onnx.save(model, "a.onnx", save_as_external_data=True, location=f"{value}.data")
+        for name in "bc":
+            np.save(f"{name}.npy", np.full(9, value))
+
+    git("init")
+    git("config", "diff.tensors.command", shlex.join([*COMMAND, "git-diff", "--"]))
+    Path(".gitattributes").write_text("*.onnx diff=tensors\n*.npy diff=tensors\n")
+    save_all(1)
+    git("add", "*.onnx", "*.npy")
+    save_all(2)
+    os.truncate("b.npy", 140)
+    external, cut, sound = (" ".join(part.split()) for part in git("diff").strip().split("\n\n"))
+    assert external.startswith("a.onnx: not compared: the old a.onnx") and "1.data" in external
+    assert cut.startswith("b.npy: not compared: the new b.npy") and "truncated" in cut
+    assert sound.startswith("c.npy: 1 changed")
+
+
 def arguments(old, new, path="w.npy"):
     return ["git-diff", path, old, ".", "100644", new, ".", "100644"]
 
@@ -78,9 +104,9 @@ def test_what_cannot_be_read_is_named(cli):
     Path("tmp_m.safetensors").write_text(
         "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
     )
-    message = cli.fails(*arguments("tmp_m.safetensors", os.devnull, "m.safetensors"))
+    message = cli.json(*arguments("tmp_m.safetensors", os.devnull, "m.safetensors"))["error"]["message"]
     assert "the old m.safetensors" in message and "Git LFS pointer" in message
     assert "tensorcli diff" in cli.fails("git-diff", "a.npy", "b.npy")
     Path("dump.bin").write_bytes(bytes(range(200, 208)))
-    assert ".gitattributes" in cli.fails(*arguments("dump.bin", os.devnull, "dump.bin"))
+    assert ".gitattributes" in cli(*arguments("dump.bin", os.devnull, "dump.bin")).out
     assert "unmerged" in cli("git-diff", "a.npy").out

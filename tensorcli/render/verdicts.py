@@ -79,10 +79,16 @@ def diff_text(report: DiffReport, *, table: bool) -> str:
     return plain_text(DiffVerdict(report, table=table))
 
 
-def show_changes(terminal: Terminal, title: str, comparisons: list[Comparison], *, json: bool) -> None:
+def show_changes(
+    terminal: Terminal, title: str, comparisons: list[Comparison], *, json: bool, error: str | None = None
+) -> None:
+    """`error` is why the versions could not be compared at all."""
     if json:
-        write_json(terminal, {"title": title, "tensors": list(map(_comparison_object, comparisons))})
+        failure = {} if error is None else {"error": {"message": error}}
+        write_json(
+            terminal, {"title": title, "tensors": list(map(_comparison_object, comparisons)), **failure}
+        )
     else:
         from tensorcli.render.reports.error_table import Changes
 
-        terminal.show(Changes(title, comparisons))
+        terminal.show(Changes(title, comparisons, error))

@@ -5,6 +5,7 @@ from tensorcli.cli.declare import Repeated, argument
 from tensorcli.cli.options.common import EXCLUDE, Common
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.commands.diff import changes
+from tensorcli.ops.context import explain
 from tensorcli.render.verdicts import show_changes
 
 EXAMPLES = ("tensorcli git-diff shard.h5 samples/shard_1.h5 . 100644 samples/shard_2.h5 . 100644",)
@@ -53,7 +54,7 @@ def command(
 ) -> None:
     """Show what changed in a tensor file, as git's external diff command.
 
-    Exits 0 whatever changed, and 2 if a version cannot be read. Set it up with:
+    Exits 0 whatever changed, and also if a version cannot be read, so that git goes on. Set it up with:
 
     \b
       git config diff.tensors.command 'tensorcli git-diff --'
@@ -73,14 +74,20 @@ def command(
         _Version(rest[0], rest[2], f"the old {path}"),
         _Version(rest[3], rest[5], f"the new {new_path}"),
     )
+    title = _title(path, new_path, old, new, "".join(rest[7:]))
     try:
         found = (
             changes(setup.start(2, exclude), new.address, old.address) if new.address or old.address else []
         )
-    except TensorError as error:
+    except (TensorError, OSError) as caught:
+        if (error := explain(caught)) is None:
+            raise
         # Git gives every file the same command, so a hint to add an option cannot be followed.
         hint = _NOT_FOR_GIT if "--raw-" in error.hint else error.hint
-        raise TensorError(_relabelled(error.cause, old, new), hint) from error
+        # Git takes any exit but 0 for a crash, and shows none of the files that come after.
+        failure = _relabelled(str(TensorError(error.cause, hint)), old, new)
+        show_changes(call.terminal, title, [], json=call.json, error=failure)
+        return
     # A file without names calls its tensor after the file, whose name git may have made up.
     stems = {os.path.splitext(os.path.basename(version.file))[0] for version in (old, new)}
     stem = os.path.splitext(os.path.basename(new_path))[0]
@@ -91,7 +98,4 @@ def command(
         )
         for each in found
     ]
-    show_changes(call.terminal, _title(path, new_path, old, new, "".join(rest[7:])), found, json=call.json)
-    if unreadable := [each.detail for each in found if each.status == "unreadable"]:
-        call.status = 2
-        call.terminal.error(str(unreadable[0]))
+    show_changes(call.terminal, title, found, json=call.json)

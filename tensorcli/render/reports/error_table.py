@@ -160,12 +160,14 @@ def _change_remark(comparison: Comparison) -> str:
 class Changes(Report):
     """What changed between two versions of a file."""
 
-    def __init__(self, title: str, comparisons: Sequence[Comparison]) -> None:
-        self.title, self.comparisons = title, comparisons
+    def __init__(self, title: str, comparisons: Sequence[Comparison], error: str | None = None) -> None:
+        self.title, self.comparisons, self.error = title, comparisons, error
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
         counts = Counter(map(_change, self.comparisons))
         summary = ", ".join(f"{count:,} {change}" for change, count in counts.items()) or "no tensors"
+        if self.error is not None:
+            summary = f"not compared: {escape(self.error)}"
         yield from wrap(styled(escape(self.title), STRONG) + styled(f": {summary}"), width)
         if changed := [each for each in self.comparisons if _change(each) != "unchanged"]:
             yield from ErrorTable(changed, None, _change_status, _change_remark).lines(console, width)
