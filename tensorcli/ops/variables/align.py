@@ -40,6 +40,9 @@ def in_one_time_unit(variables: Sequence[Variable], *, one_dtype: bool = False) 
                 f"the calendar is {own.calendar} in {each.label}, but {units[0].calendar} in {first.label}",
                 "The dates of one calendar are not those of another; convert the files first.",
             )
+        # Tried for each on its own, so that an error names the input that causes it.
+        with concerning(each.label):
+            own.conversion_to(units[0])
     with concerning(first.label):
         # Whole numbers stay exact, with their mark for a missing date.
         are_bare = all(each.origin.encoding.steps in (PLAIN.steps, DATES.steps) for each in variables)

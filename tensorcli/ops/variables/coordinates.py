@@ -62,7 +62,8 @@ class Coordinate:
         if times is None or self.times is None or times == self.times:
             return self
         values = Mapped(SameBits(INT64), [self._values], INT64) if self.dtype.kind == "M" else self._values
-        return Coordinate(rebased([values], [self.times], times)[0], self.address, times, False)
+        with concerning(self.address):
+            return Coordinate(rebased([values], [self.times], times)[0], self.address, times, False)
 
     @property
     def runs_north(self) -> bool:

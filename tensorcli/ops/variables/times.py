@@ -1,5 +1,6 @@
 """Times as the CF conventions store them: numbers of some unit since a date, in one of several calendars."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -49,6 +50,7 @@ _PERIODS: dict[str, Callable[[Any], int]] = {
     "season": lambda date: (12 * date.year + date.month) // 3,
     "year": lambda date: date.year,
 }
+_MONTHS_IN = {"month": 1, "months": 1, "year": 12, "years": 12}
 
 # The origin of times as UDUNITS reads it: any of the later fields may be left out, and a zone may follow.
 _ORIGIN = re.compile(
@@ -112,6 +114,23 @@ class TimeUnits(NamedTuple):
         units, is_finer = re.subn(r"^(nanoseconds?|ns) ", "microseconds ", self.units)
         return units, 1000 if is_finer else 1
 
+    @property
+    def _months(self) -> int:
+        """In one unit, if it is a month or a year. cftime refuses those; CDO steps through the calendar."""
+        return _MONTHS_IN.get(self.units.partition(" ")[0], 0)
+
+    @property
+    def _in_days(self) -> "TimeUnits":
+        return self._replace(units=f"days {self.units.partition(' ')[2]}")
+
+    def _months_on(self, count: int) -> Any:
+        """The date so many months after the origin, or the last day of a month that is too short for it."""
+        origin = self._in_days._date(0)
+        year, month = divmod(_month_number(origin) + count, 12)
+        with self._library():
+            first = origin.replace(year=year, month=month + 1, day=1)
+            return first.replace(day=min(origin.day, first.daysinmonth))
+
     @contextmanager
     def _library(self, failure: str = "") -> Iterator[Any]:
         try:
@@ -128,11 +147,21 @@ class TimeUnits(NamedTuple):
             raise TensorError(f"{cause} in the {self.calendar} calendar", f"cftime says: {error}") from error
 
     def _date(self, number: int | float) -> Any:
+        if self._months:
+            whole = math.floor(months := number * self._months)
+            start = self._months_on(whole)
+            return start + (self._months_on(whole + 1) - start) * float(months - whole)
         units, finer = self._known
         with self._library() as cftime:
             return cftime.num2date(number if finer == 1 else int(number) // finer, units, self.calendar)
 
     def _number(self, date: Any) -> int | float:
+        if self._months:
+            whole = _month_number(date) - _month_number(self._date(0))
+            if date < self._months_on(whole):
+                whole -= 1
+            start, end = self._months_on(whole), self._months_on(whole + 1)
+            return float(whole + (date - start) / (end - start)) / self._months
         units, finer = self._known
         with self._library() as cftime:
             number: int | float = np.asarray(cftime.date2num(date, units, self.calendar)).item() * finer
@@ -177,7 +206,10 @@ class TimeUnits(NamedTuple):
             raise TensorError("some of its times are missing", "Select the others with --isel.")
         units, finer = self._known
         with self._library() as cftime:
-            dates = cftime.num2date(numbers if finer == 1 else numbers // finer, units, self.calendar)
+            if self._months:
+                dates = np.array([self._date(number) for number in numbers.tolist()], object)
+            else:
+                dates = cftime.num2date(numbers if finer == 1 else numbers // finer, units, self.calendar)
         # A fraction of a day is seldom exact, and midnight must not fall on the day before.
         return np.array(list(map((_PERIODS if in_turn else _PARTS)[part], dates + timedelta(seconds=0.5))))
 
@@ -195,8 +227,22 @@ class TimeUnits(NamedTuple):
             return Fraction(1), Fraction(0)
         # The ordinal of a real day is the same in every calendar.
         ours, theirs = self._date(0), other._date(0)
+        if (self._months or other._months) and self.calendar != "360_day":
+            is_in_step = (ours.day, _time_of_day(ours)) == (theirs.day, _time_of_day(theirs))
+            if not (self._months and other._months and is_in_step):
+                raise TensorError(
+                    f"its times are in '{self.units}', and since months differ in length, "
+                    f"no one factor turns those into '{other.units}'",
+                    "Count both in days first, as with: cdo setreftime,2000-01-01,00:00:00,days IN OUT",
+                )
+            months = _month_number(ours) - _month_number(theirs)
+            return Fraction(self._months, other._months), Fraction(months, other._months)
         later = timedelta(ours.toordinal() - theirs.toordinal()) + _time_of_day(ours) - _time_of_day(theirs)
         return self._unit() / other._unit(), later // _MICROSECOND / other._unit()
+
+
+def _month_number(date: Any) -> int:
+    return int(12 * date.year + date.month - 1)
 
 
 def _time_of_day(date: Any) -> timedelta:
