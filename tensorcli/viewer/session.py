@@ -1,7 +1,6 @@
 """One run of the viewer, from taking the terminal over to giving it back."""
 
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,7 +12,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.interrupts import Cancellation
 from tensorcli.core.resources import usable_cpus
 from tensorcli.ops.context import RunContext, RunSettings
-from tensorcli.ops.show.suggestions import describing_flags
+from tensorcli.ops.show.suggestions import describing_flags, shell_words
 from tensorcli.render.terminal import Terminal, is_terminal
 from tensorcli.render.words import escape
 from tensorcli.viewer.browser import Browser
@@ -74,7 +73,7 @@ def _leave(browser: Browser, terminal: Terminal) -> None:
     if (pane := browser.pane) is not None:
         terminal.write(f"{escape(pane.address())}\n")
         if flags := describing_flags(pane.source_side.origin):
-            terminal.note(f"it was read with {shlex.join(flags)}")
+            terminal.note(f"it was read with {shell_words(flags)}")
     elif browser.branch is not None and (address := browser.catalog.address_of(browser.branch)):
         terminal.write(f"{escape(address)}\n")
 

@@ -1,7 +1,8 @@
 """The command lines that a report suggests, which read a tensor as the report's own command did."""
 
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.geometry import TO_THE_END
@@ -12,6 +13,29 @@ from tensorcli.ops.variables.origin import Origin
 from tensorcli.storage.locations import is_stream
 
 _REACH = 2
+_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", "'": r"\'"}
+
+
+def _escaped(letter: str) -> str:
+    if letter in _ESCAPES or letter.isprintable():
+        return _ESCAPES.get(letter, letter)
+    try:
+        data = os.fsencode(letter)
+    except UnicodeError:
+        data = letter.encode(errors="surrogatepass")
+    return "".join(f"\\{byte:03o}" for byte in data)
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """One printable line that a shell reads back as these words. Only $'...' can spell a newline so."""
+    return " ".join(
+        shlex.quote(word) if word.isprintable() else f"$'{''.join(map(_escaped, word))}'" for word in words
+    )
+
+
+def as_argument(address: str) -> str:
+    """A file whose name starts with a dash would pass for an option."""
+    return f"./{address}" if address.startswith("-") else address
 
 
 def number_list(numbers: Sequence[int | str]) -> str:
@@ -90,5 +114,5 @@ def print_command_around(source: Origin, index: Index) -> str | None:
         at if axis < leading else slice(max(0, at - _REACH), at + _REACH + 1) for axis, at in enumerate(index)
     ]
     # Without --all, a narrow terminal would leave out the middle column, which is the one that matters.
-    words = [address_of_part(source, parts), *describing_flags(source), "--precision", "full", "--all"]
-    return shlex.join(["tensorcli", "print", *words])
+    words = [as_argument(address_of_part(source, parts)), *describing_flags(source)]
+    return shell_words(["tensorcli", "print", *words, "--precision", "full", "--all"])

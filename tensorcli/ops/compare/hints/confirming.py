@@ -1,6 +1,5 @@
 """The command line that confirms a hint: the same comparison, with what the hint found put right."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 
 from tensorcli.core.address import STDIO
@@ -8,11 +7,13 @@ from tensorcli.kernels.closeness import Tolerance
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.show.suggestions import (
     address_of_part,
+    as_argument,
     can_be_named,
     describing_flags,
     number_list,
     own_options,
     shared_flags,
+    shell_words,
 )
 from tensorcli.ops.variables.rearranging import Rearranging
 
@@ -61,11 +62,11 @@ def diff_command(
     for side, part in zip(pair.sides, parts, strict=True):
         if not can_be_named(side.origin) or (part and side.unmove) or (is_by_position and pair.is_realigned):
             return None
-        addresses.append(address_of_part(side.origin, part) if part else side.origin.address)
+        addresses.append(as_argument(address_of_part(side.origin, part) if part else side.origin.address))
     described, start = list(map(own_options, sources)), ""
     if transform:
         words = [addresses[1], *describing_flags(sources[1]), *transform, "-o", STDIO]
-        start, addresses[1], described[1] = f"tensorcli transform {shlex.join(words)} | ", STDIO, {}
+        start, addresses[1], described[1] = f"tensorcli transform {shell_words(words)} | ", STDIO, {}
     words = [*addresses, *_describing(*({**a, **b} for a, b in zip(described, options, strict=True)))]
     words += shared_flags(sources[0])
     for prefix, how in zip(("", "2="), moves or pair.moves, strict=True):
@@ -74,5 +75,5 @@ def diff_command(
     words += ["--by-position"] * (is_by_position and all(any(side.dims) for side in pair.sides))
     words += ["--any-dtype"] * (pair.types_differ or bool(transform))
     return (
-        f"{start}tensorcli diff {shlex.join(words + _tolerance_flags(tolerance or pair.options.tolerance))}"
+        f"{start}tensorcli diff {shell_words(words + _tolerance_flags(tolerance or pair.options.tolerance))}"
     )

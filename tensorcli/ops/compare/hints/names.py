@@ -1,13 +1,13 @@
 """The `--rename` that pairs the names which only ACTUAL has with those which only EXPECTED has."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tensorcli.core.regions import Shape
 from tensorcli.core.renaming import parse_rule
 from tensorcli.ops.reports.verdicts import Hint
+from tensorcli.ops.show.suggestions import shell_words
 
 Shapes = Mapping[str, Shape | None]
 # A rule for ACTUAL and one for EXPECTED; None leaves that side as it is.
@@ -89,4 +89,4 @@ def renamed_hints(actual: Shapes, expected: Shapes) -> list[Hint]:
     cause = "a separator" if str(rule).endswith("g") else "a prefix"
     share = f"{gained:,} of the {len(missing):,} missing names" if len(missing) > 1 else "The missing name"
     detail = f"{share} {'differ' if gained > 1 else 'differs'} from an extra one only by {cause}."
-    return [Hint("renamed", f"{detail} Add: --rename {shlex.quote(str(rule))}", {"rule": rule})]
+    return [Hint("renamed", f"{detail} Add: --rename {shell_words([str(rule)])}", {"rule": rule})]
