@@ -239,14 +239,22 @@ def dtype_text(dtype: DType) -> str:
     return dtype_name(dtype) if dtype.isnative else dtype.str
 
 
+def unstated_type(dtype: DType, which_input: str = "") -> TensorError:
+    """For bytes that may be narrow floats. `which_input` is the `N=` that the option needs, if any."""
+    choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn, float8_e5m2 or another 8-bit float"
+    return TensorError(
+        f"the file does not say what its {dtype_name(dtype)} elements are",
+        f"Add --view {which_input}{choices}.",
+    )
+
+
 def require_number(dtype: DType, job: str, *, ordered: bool = False) -> None:
     """Refuse a type that `job` cannot compute on, naming the option that would help."""
     name = dtype_name(dtype)
     if dtype.names:
         raise TensorError(f"{job} needs numbers, not records {name}", "Pick a field with --field NAME.")
     if may_be_narrow_float(dtype):
-        choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn, float8_e5m2 or another 8-bit float"
-        raise TensorError(f"the file does not say what its {name} elements are", f"Add --view {choices}.")
+        raise unstated_type(dtype)
     if not is_number(dtype):
         raise TensorError(f"{job} needs numbers, not {name}", "It can be printed, copied and compared.")
     if ordered and is_complex(dtype):

@@ -17,7 +17,7 @@ from tensorcli.kernels.rules import Bounds, Breach, Breaches, Rule, holds_floats
 from tensorcli.ops.execute.passes import fold
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Skipped, Spot
 from tensorcli.ops.select.matching import Match
-from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
 from tensorcli.ops.show.suggestions import print_command_around
 from tensorcli.ops.show.windows import marked, read_windows, region_around
@@ -196,7 +196,16 @@ class _Checker(Walk[Checked]):
             note(f"only the shape and dtype are checked of tensors {reason}")
         elif rules.on_values:
             failures = self._value_failures(selected, variable) + failures
-        return Checked(source.address, selected.name, tuple(failures))
+        return Checked(source.address, selected.name, tuple(failures), is_empty=not source.buffer.size)
+
+
+def _note_empty(report: CheckReport, operands: Sequence[Operand]) -> None:
+    if not (empty := [each.address for each in report.tensors if each.is_empty]):
+        return
+    text = f"{empty[0]} is empty" if len(empty) == 1 else f"{empty[0]} and {len(empty) - 1:,} more are empty"
+    if any(match.container.framework == "pt" for each in operands for match in each.matches):
+        text += ", as DeepSpeed's ZeRO-3 leaves weights that were not gathered before saving"
+    note(text)
 
 
 def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
@@ -210,6 +219,7 @@ def check(work: Workspace, texts: Sequence[str], rules: Rules) -> CheckReport:
     checker = _Checker(work, rules)
     checked, is_recorded = checker.over(one_by_one(*operands)), all(each.records_order for each in operands)
     report = CheckReport(rules.in_words(), checked, checker.skipped, "recorded" if is_recorded else "name")
+    _note_empty(report, operands)
     if not report.tensors:
         raise TensorError(
             f"no tensor was checked: {', '.join(texts[:3])} holds none that the rules apply to",

@@ -10,6 +10,7 @@ from tensorcli.core.dtypes import (
     is_number,
     may_be_narrow_float,
     require_number,
+    unstated_type,
 )
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import label_conflict
@@ -121,6 +122,10 @@ class Comparer:
             return result, None
         if not options.any_dtype and (conflict := label_conflict(actual.node.labels, expected.node.labels)):
             return result._replace(status="dtype", detail=conflict), None
+        for origin, dtype, other in ((actual, left.dtype, right.dtype), (expected, right.dtype, left.dtype)):
+            if may_be_narrow_float(dtype) and is_number(other):
+                # Bytes equal no number, so every value would be called different.
+                raise unstated_type(dtype, f"{origin.selected.number + 1}=").about(origin.address)
         if not options.tolerance.equal_nan and may_be_narrow_float(left.dtype):
             # Equal bytes may still be NaN.
             require_number(left.dtype, "--no-equal-nan")

@@ -128,6 +128,8 @@ class Checked(NamedTuple):
     failures: tuple[Failure, ...] = ()
     # Why it could not be read: exit 2.
     error: str | None = None
+    # Whether it has no values, and so keeps any rule about them.
+    is_empty: bool = False
 
     @property
     def ok(self) -> bool:

@@ -263,6 +263,8 @@ class CheckVerdict(Report):
             yield from _remark(_BY_NAME, width)
         verdict = styled("FAILED", BAD) + styled(f" {len(failed):,} of") if failed else styled("OK", GOOD)
         summary = f" {counted(len(report.tensors), 'tensor')} ({escape(', '.join(report.rules))})"
+        if empty := sum(each.is_empty for each in report.tensors):
+            summary += f"; {empty:,} {'is' if empty == 1 else 'are'} empty"
         if reasons := Counter(each.reason for each in report.skipped):
             summary += (
                 f"; passed over {', '.join(f'{count:,} {reason}' for reason, count in reasons.items())}"
