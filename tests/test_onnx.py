@@ -347,6 +347,23 @@ def test_limits(cli, monkeypatch):
             assert "limit of 2 " in cli.fails("inspect", "m.onnx")
 
 
+@pytest.mark.parametrize(
+    ("one", "count", "limit"),
+    [(b"\x18\x81\x01", 210_000, "200,000 fields"), (b"\x0a\x03\x22\x01A", 110_000, "100,000 entries")],
+    ids=["numbers", "nodes"],
+)
+def test_a_long_message_is_counted_before_it_is_parsed(cli, monkeypatch, one, count, limit):
+    for name, value in {"MAX_FIELDS": 200_000, "MAX_ENTRIES": 100_000, "_USUAL_FIELDS": 100}.items():
+        monkeypatch.setattr(wire, name, value)
+    parsed, parse = [], wire.Wire._field_at
+    monkeypatch.setattr(wire.Wire, "_field_at", lambda *arguments: parsed.append(1) or parse(*arguments))
+    weight = field(5, from_array(np.ones(99), "w").SerializeToString())
+    Path("m.onnx").write_bytes(field(7, one * 999 + weight + one * count))
+    assert limit in cli.fails("inspect", "m.onnx") and len(parsed) < count // 10
+    Path("m.onnx").write_bytes(field(7, one * 999 + weight + one * 999))
+    assert list(sources_of("m.onnx")) == ["w"]
+
+
 def test_the_long_lists_of_other_operators_are_passed_over(monkeypatch):
     monkeypatch.setattr(wire, "MAX_FIELDS", 100)
     forest = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], nodes_treeids=range(1000))

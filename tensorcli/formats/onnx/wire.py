@@ -1,7 +1,9 @@
 """Protocol Buffers' wire format, read in place: a long field is passed over, and only its span is kept."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from tensorcli.core import interrupts
@@ -9,6 +11,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.storage.source import ByteSource
 
 MAX_FIELDS = 10_000_000
+# Of one message: the nodes, initializers and value infos of a graph, or the strings of a tensor.
+MAX_ENTRIES = 1_000_000
 MAX_HELD_BYTES = 100_000_000
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -18,6 +22,10 @@ _FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
 _LEAST_READ_BYTES = 1 << 10
 _MOST_READ_BYTES = 1 << 20
 _WINDOWS = 8
+# Few messages have more fields, and only those are counted before they are parsed.
+_USUAL_FIELDS = 50_000
+_STRIDE = 256
+_CONTINUING_BYTES = bytes(range(0x80, 0x100))
 
 
 class Field(NamedTuple):
@@ -37,6 +45,27 @@ class Field(NamedTuple):
 
 def damaged(what: str) -> TensorError:
     return TensorError(f"it is no sound ONNX file: {what}", "Copy or export it again.")
+
+
+def _too_many_fields() -> TensorError:
+    return damaged(f"it has more than the limit of {MAX_FIELDS:,} fields")
+
+
+@cache
+def _strides() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Patterns that step over short fields far faster than Python does: delimited ones, and any."""
+
+    def tag(kind: int) -> str:
+        short, long = (
+            "".join(f"\\x{code + kind:02x}" for code in range(*ends, 8)) for ends in ((8, 128), (128, 256))
+        )
+        return rf"(?:[{short}]|[{long}][\1-\x7f])"
+
+    contents = "|".join(rf"\x{size:02x}.{{{size}}}" for size in range(128))
+    entry = f"{tag(DELIMITED)}(?:{contents})"
+    number = rf"{tag(VARINT)}[\x80-\xff]{{0,9}}[\0-\x7f]|{tag(FIXED32)}.{{4}}|{tag(FIXED64)}.{{8}}"
+    entries, fields = (f"(?>{one}){{{_STRIDE}}}".encode() for one in (entry, f"{number}|{entry}"))
+    return re.compile(entries, re.DOTALL), re.compile(fields, re.DOTALL)
 
 
 class Wire:
@@ -87,30 +116,70 @@ class Wire:
     def _count_field(self) -> None:
         self._fields += 1
         if self._fields > MAX_FIELDS:
-            raise damaged(f"it has more than the limit of {MAX_FIELDS:,} fields")
+            raise _too_many_fields()
+
+    def _field_at(self, at: int, message: Field) -> Field:
+        data, offset = self._data, at - self._start
+        if (
+            0 <= offset < len(data) - LONGEST_VARINT
+            and 8 <= (tag := data[offset]) < 0x80
+            and tag & 7 == DELIMITED
+        ):
+            # Most fields have one byte for their tag, and one for their length.
+            length = data[offset + 1]
+            if length < 0x80 and at + 2 + length <= message.stop:
+                return Field(tag >> 3, DELIMITED, at + 2, at + 2 + length)
+        tag, start = self._varint(at, message)
+        number, kind, value = tag >> 3, tag & 7, 0
+        if not number or kind not in (DELIMITED, VARINT, FIXED32, FIXED64):
+            raise damaged(f"byte {at} starts no Protocol Buffers field")
+        if kind == DELIMITED:
+            length, start = self._varint(start, message)
+            stop = start + length
+        elif kind == VARINT:
+            value, stop = self._varint(start, message)
+        else:
+            stop = start + _FIXED_BYTES[kind]
+        if stop > message.stop:
+            raise self._overrun(message, stop)
+        return Field(number, kind, start, stop, _signed(value) if value >> 63 else value)
+
+    def _refuse_if_too_long(self, message: Field) -> None:
+        """Parsing up to the limit would take seconds, so the fields of a long message are counted first."""
+        at, fields, entries = message.start, self._fields - _USUAL_FIELDS, 0
+        of_entries, of_any = _strides()
+        while at < message.stop:
+            self._show(at, at + 1)
+            window = self._data, at - self._start, message.stop - self._start
+            if found := of_entries.match(*window) or of_any.match(*window):
+                at, fields = self._start + found.end(), fields + _STRIDE
+                entries += _STRIDE if found.re is of_entries else 0
+            for _ in range(0 if found else _STRIDE):
+                if at < message.stop:
+                    field = self._field_at(at, message)
+                    at, fields, entries = field.stop, fields + 1, entries + (field.kind == DELIMITED)
+            if fields > MAX_FIELDS:
+                raise _too_many_fields()
+            if entries > MAX_ENTRIES:
+                raise damaged(f"a graph or tensor has more than the limit of {MAX_ENTRIES:,} entries")
 
     def fields(self, message: Field) -> Iterator[Field]:
-        at = message.start
+        at, count = message.start, 0
         while at < message.stop:
             self._count_field()
-            tag, start = self._varint(at, message)
-            number, kind, value = tag >> 3, tag & 7, 0
-            if not number or kind not in (DELIMITED, VARINT, FIXED32, FIXED64):
-                raise damaged(f"byte {at} starts no Protocol Buffers field")
-            if kind == DELIMITED:
-                length, start = self._varint(start, message)
-                at = start + length
-            elif kind == VARINT:
-                value, at = self._varint(start, message)
-            else:
-                at = start + _FIXED_BYTES[kind]
-            if at > message.stop:
-                raise self._overrun(message, at)
-            yield Field(number, kind, start, at, _signed(value) if value >> 63 else value)
+            if (count := count + 1) == _USUAL_FIELDS:
+                self._refuse_if_too_long(message)
+            field = self._field_at(at, message)
+            at = field.stop
+            yield field
 
     def integers(self, field: Field) -> Iterator[int]:
         """The int64 values of a repeated field, which writers may store packed or one to a field."""
-        at = field.start
+        at, room = field.start, MAX_FIELDS - self._fields
+        for piece in self.file.pieces(at, field.stop) if field.stop - at > room else ():
+            # Each value has one byte without the high bit.
+            if (room := room - len(bytes(piece).translate(None, _CONTINUING_BYTES))) < 0:
+                raise _too_many_fields()
         while at < field.stop:
             self._count_field()
             value, at = self._varint(at, field)
