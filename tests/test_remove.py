@@ -1,12 +1,16 @@
 import os
+import shutil
 import signal
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
+from tensorcli.ops.commands import remove
+from tensorcli.storage.postponed import Postponed
 from tests.conftest import snapshot
 from tests.forked import forked, limit, listing_calls, signal_at_call
 from tests.models import assert_holds, metadata_of, model, saved
@@ -89,6 +93,52 @@ def test_several_files_at_once(cli):
         np.savez(f"run{number}.npz", keep=[number], drop=[0])
     assert cli.json("remove", "run*.npz:drop")["removed"] == ["run1.npz:drop", "run2.npz:drop"]
     assert_holds("run2.npz", {"keep": np.array([2])})
+
+
+def save_many(cli, suffix, count):
+    np.savez("two.npz", keep=[1], drop=[0])
+    cli("copy", "two.npz", f"one.{suffix}")
+    os.mkdir("many")
+    for number in range(count):
+        shutil.copy(f"one.{suffix}", f"many/{number}.{suffix}")
+    return f"many/*.{suffix}"
+
+
+def names_in(cli, pattern):
+    return Counter(each["name"].rpartition("/")[2] for each in cli.json("inspect", pattern)["tensors"])
+
+
+@each_format
+def test_more_files_than_may_be_open_change_all_or_none(cli, suffix):
+    pattern, few = save_many(cli, suffix, 70), [limit("NOFILE", 64)]
+    os.truncate(f"many/9.{suffix}", 40)
+    before = snapshot()
+    assert f"9.{suffix}" in forked("remove", f"{pattern}:drop", given=few, code=2).err
+    assert snapshot() == before and len(os.listdir("many")) == 70
+    shutil.copy(f"one.{suffix}", f"many/9.{suffix}")
+    forked("remove", f"{pattern}:drop", given=few)
+    assert names_in(cli, pattern) == {"keep": 70} and len(os.listdir("many")) == 70
+
+
+def test_a_file_that_is_written_while_its_draft_waits_stops_all(cli, monkeypatch):
+    pattern, commit = save_many(cli, "npz", 3), Postponed.commit
+    monkeypatch.setattr(remove, "_DESCRIPTORS_FOR_A_FILE", 1 << 62)
+    monkeypatch.setattr(Postponed, "commit", lambda self: np.savez("many/2.npz", new=[2]) or commit(self))
+    assert "another program wrote to many/2.npz" in cli("remove", f"{pattern}:drop", code=2).err
+    assert names_in(cli, pattern) == {"keep": 2, "drop": 2, "new": 1} and len(os.listdir("many")) == 3
+
+
+def test_after_a_kill_among_the_renames_the_same_command_does_the_rest(cli):
+    pattern, few = save_many(cli, "npz", 12), [limit("NOFILE", 64)]
+    calls = forked("remove", f"{pattern}:drop", given=[*few, listing_calls()]).out.split()
+    shutil.rmtree("many")
+    os.remove("one.npz")
+    save_many(cli, "npz", 12)
+    moment = [at for at, call in enumerate(calls) if call == "replace"][-10]
+    forked("remove", f"{pattern}:drop", given=[*few, signal_at_call(signal.SIGKILL, moment)], code=None)
+    assert names_in(cli, pattern) == {"keep": 12, "drop": 10}
+    assert "2 of the 12 files" in cli("remove", f"{pattern}:drop").err
+    assert names_in(cli, pattern) == {"keep": 12} and len(os.listdir("many")) == 12
 
 
 def lines(suffix):

@@ -106,10 +106,14 @@ class Files:
         if len(paths) > 1 and is_url(paths[0]):
             list(together(True, try_to_open, paths))
 
+    def unlocked(self) -> "closing[Files]":
+        """For a look at files that are about to be locked."""
+        options, caches, scratch, *_ = self._context
+        return closing(Files(options._replace(lock=False), caches.memory, scratch))
+
     def peek(self, path: str, name: str) -> bool:
         """Whether a file that is about to be locked has this name now."""
-        options, caches, scratch, *_ = self._context
-        with closing(Files(options._replace(lock=False), caches.memory, scratch)) as unlocked:
+        with self.unlocked() as unlocked:
             try:
                 return unlocked.open(path).find(name) is not None
             except TensorError:

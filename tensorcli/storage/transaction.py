@@ -17,6 +17,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.local import LocalFile, WritableFile
+from tensorcli.storage.postponed import Postponed
 from tensorcli.storage.renaming import exchange_folders, flush_folder, rename_all
 from tensorcli.storage.source import ByteSource
 
@@ -87,10 +88,16 @@ class Transaction:
         # The draft of each file that goes beside the destination, by the path that it will have.
         self._companions: dict[str, str] = {}
         self._made_folders: list[str] = []
+        # If set, `commit` hands it the finished draft of a file that exists, in place of renaming that.
+        self.postponed: Postponed | None = None
 
     @property
     def _folder(self) -> str:
         return f"{self._draft}-folder"
+
+    def hidden_path(self, purpose: str) -> str:
+        """For a file beside the destination that the next writer is to find, should this one be killed."""
+        return f"{_draft_path(self.target)}-{purpose}"
 
     @property
     def existed(self) -> bool:
@@ -139,6 +146,8 @@ class Transaction:
                 "If nothing else writes it meanwhile, add --no-lock, or set HDF5_USE_FILE_LOCKING=FALSE.",
             )
         hint = "Check the path, and the permissions of the file and its folder."
+        if error.errno == errno.EMFILE:
+            hint = "Raise `ulimit -n`."
         if error.errno in _NO_ROOM:
             first = "Raise `ulimit -f`" if error.errno == errno.EFBIG else "Free some space"
             hint = f"{first}, or write elsewhere."
@@ -296,7 +305,9 @@ class Transaction:
                 raise TensorError(f"another program created {self.path} meanwhile", "Run the command again.")
             if self._target_lock is not None and not _is_at(self._target_lock, self.target):
                 raise TensorError(f"another program replaced {self.path} meanwhile", "Run the command again.")
-            if self._working == self._folder and self.existed:
+            if self.postponed is not None:
+                self.postponed.take(self._working, self._folder, self.target, self.path)
+            elif self._working == self._folder and self.existed:
                 exchange_folders(self._folder, self.target)
             else:
                 rename_all([*self._companion_moves(), (self._working, self.target)])

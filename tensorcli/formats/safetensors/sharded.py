@@ -19,6 +19,7 @@ from tensorcli.formats.base import FileSink, tensor_specs
 from tensorcli.formats.safetensors.header import Entry
 from tensorcli.formats.safetensors.shard_index import read_weight_map
 from tensorcli.formats.safetensors.writer import Draft, carried_metadata, entry_for, refusal, with_layouts
+from tensorcli.storage.journal import Journal
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.transaction import Transaction
 
@@ -43,6 +44,11 @@ class Writer(FileSink):
         self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
     ) -> None:
         super().__init__(title, holds, transaction, existing)
+        self._folder, self._index_name = os.path.split(transaction.target)
+        self._journal = Journal(transaction.hidden_path("journal"))
+        # What a writer that was killed left behind.
+        self._journal.settle(keep=self._listed)
+        self._remove([transaction.hidden_path("index")])
         if existing is not None:
             raise TensorError(
                 f"{self.path} is the index of a sharded checkpoint, which cannot be written to",
@@ -52,7 +58,6 @@ class Writer(FileSink):
             raise TensorError(
                 f"{self.path} is a symlink, so its shards would not lie beside it", "Write to a new folder."
             )
-        self._folder, self._index_name = os.path.split(transaction.target)
         is_usual = self._index_name.lower().endswith(_SUFFIX)
         self._stem = self._index_name[: -len(_SUFFIX)] if is_usual else self._index_name
         self._shards: list[dict[str, Entry]] = []
@@ -75,13 +80,16 @@ class Writer(FileSink):
     def _taken(self, filenames: Sequence[str]) -> list[str]:
         return [name for name in filenames if os.path.lexists(self._path(name))]
 
+    def _listed(self) -> set[str]:
+        """The files that the index names now."""
+        with suppress(TensorError, FileNotFoundError):
+            return set(read_weight_map(LocalFile(self.transaction.target), "safetensors").values())
+        return set()
+
     def _old_shards(self) -> set[str]:
         """The files of the checkpoint that is being replaced. Others that its index lists may be shared."""
         pattern = re.compile(rf"{re.escape(self._stem)}(-v\d+)?-\d+-of-\d+\.safetensors")
-        with suppress(TensorError, FileNotFoundError):
-            listed = read_weight_map(LocalFile(self.transaction.target), "safetensors")
-            return set(filter(pattern.fullmatch, listed.values()))
-        return set()
+        return set(filter(pattern.fullmatch, self._listed()))
 
     def _choose_filenames(self) -> list[str]:
         if self._taken([single := f"{self._stem}.safetensors"]):
@@ -133,17 +141,26 @@ class Writer(FileSink):
         raise AssertionError("a checkpoint that exists is refused when the sink is made")
 
     def commit(self) -> None:
-        old, usual = self._old_shards(), self._shard_names()
+        usual, files = self._shard_names(), [(name, self._path(name)) for name in self._old_shards()]
+        for filename, later in zip(self._filenames, usual, strict=True):
+            draft = self.transaction.companion(filename)
+            files += [(filename, draft), (later, draft)]
         interrupts.checkpoint()
         with interrupts.deferred():
-            self.transaction.commit()
-            # The new checkpoint is whole from here on, so no failure to tidy up is an error.
-            self._remove(old - set(self._filenames))
-            if self._filenames != usual:
-                try:
-                    self._rename_shards(usual)
-                except OSError as error:
-                    note(f"the shards keep names like {self._filenames[0]}: {error.strerror}")
+            self._journal.record(files)
+            try:
+                self.transaction.commit()
+                if self._filenames != usual:
+                    self._take_usual_names(usual)
+            finally:
+                self._journal.settle(keep=self._listed)
+
+    def _take_usual_names(self, usual: Sequence[str]) -> None:
+        """The new checkpoint is whole by now, so no failure of this is an error."""
+        try:
+            self._rename_shards(usual)
+        except OSError as error:
+            note(f"the shards keep names like {self._filenames[0]}: {error.strerror}")
 
     def _remove(self, filenames: Iterable[str]) -> None:
         for filename in filenames:
@@ -153,17 +170,16 @@ class Writer(FileSink):
     def _rename_shards(self, filenames: Sequence[str]) -> None:
         """By way of hard links, so that at every moment the index lists files that are there."""
         self._remove(filenames)
-        draft = f".{self._index_name}.tensorcli-renamed"
+        draft = self.transaction.hidden_path("index")
         try:
             for old, new in zip(self._filenames, filenames, strict=True):
                 os.link(self._path(old), self._path(new))
-            with open(self._path(draft), "wb") as index:
+            with open(draft, "wb") as index:
                 index.write(self._index(filenames))
                 index.flush()
                 os.fsync(index.fileno())
-            shutil.copymode(self.transaction.target, self._path(draft))
-            os.replace(self._path(draft), self.transaction.target)
+            shutil.copymode(self.transaction.target, draft)
+            os.replace(draft, self.transaction.target)
         except OSError:
-            self._remove([draft, *filenames])
+            self._remove([draft])
             raise
-        self._remove(self._filenames)

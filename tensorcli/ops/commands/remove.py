@@ -1,8 +1,9 @@
 """`remove`: a file, written again without some of its objects."""
 
 import os
+import resource
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from tensorcli.core import interrupts
 from tensorcli.core.address import STDIO, Address, ancestors, normal_name
@@ -12,14 +13,19 @@ from tensorcli.core.nodes import Container, LinkNode, Node
 from tensorcli.core.notes import note
 from tensorcli.core.urls import refuse_url
 from tensorcli.formats import recognition
-from tensorcli.formats.base import NO_RAW_OPTIONS
+from tensorcli.formats.base import NO_RAW_OPTIONS, FileSink
+from tensorcli.formats.files import Files
 from tensorcli.ops.select.addresses import addresses_of
-from tensorcli.ops.select.matching import Match, match_in, target_of, without
+from tensorcli.ops.select.matching import Match, NoSuchNameError, match_in, target_of, without
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
 from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing, destination
 from tensorcli.storage.locations import locate
+from tensorcli.storage.postponed import Postponed
+
+# A file that stays locked keeps up to three descriptors open, and reading needs some too.
+_DESCRIPTORS_FOR_A_FILE = 8
 
 
 def _require_editable(address: Address) -> None:
@@ -39,13 +45,35 @@ def _require_editable(address: Address) -> None:
         )
 
 
-def _by_file(texts: Sequence[str]) -> list[list[Address]]:
+def _lacks_name(files: Files, address: Address) -> bool:
+    try:
+        match_in(files.open(address.file).as_stored(), address)
+    except TensorError as error:
+        # Any other is met again under the lock. A link that leads nowhere is one, and can be removed.
+        return isinstance(error, NoSuchNameError)
+    return False
+
+
+def _still_to_do(work: Workspace, text: str) -> list[Address]:
+    """Of many files, those that have the name. So a run that was killed among its renames can be repeated."""
+    refuse_url(text)
+    addresses = addresses_of(text)
+    for address in addresses:
+        _require_editable(address)
+    if len(addresses) == 1:
+        return addresses
+    with work.files.unlocked() as files:
+        hits = [address for address in addresses if not _lacks_name(files, address)]
+    if 0 < len(hits) < len(addresses):
+        note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
+    return hits or addresses
+
+
+def _by_file(work: Workspace, texts: Sequence[str]) -> list[list[Address]]:
     """The files come in one order for every run, so that two runs never wait for each other's locks."""
     files: dict[str, list[Address]] = {}
     for text in texts:
-        refuse_url(text)
-        for address in addresses_of(text):
-            _require_editable(address)
+        for address in _still_to_do(work, text):
             files.setdefault(os.path.realpath(address.file), []).append(address)
     return [files[path] for path in sorted(files)]
 
@@ -115,13 +143,23 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
 def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
     """Gives the addresses of the tensors, links and empty groups that are gone."""
     writing = writing._replace(options=writing.options._replace(overwrite=True, is_removing=True))
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    files = _by_file(work, texts)
+    most_locked = len(files) if limit == resource.RLIM_INFINITY else limit // _DESCRIPTORS_FOR_A_FILE
     removed, targets = [], []
-    with ExitStack() as drafts:
-        for addresses in _by_file(texts):
+    with ExitStack() as drafts, closing(Postponed()) as postponed:
+        for addresses in files[:most_locked]:
             targets.append(drafts.enter_context(destination(work, addresses[0].file, writing, [])))
             removed += _draft(work, targets[-1], addresses)
+        for addresses in files[most_locked:]:
+            with destination(work, addresses[0].file, writing, []) as target:
+                removed += _draft(work, target, addresses)
+                assert isinstance(target.sink, FileSink)
+                target.sink.transaction.postponed = postponed
+                target.sink.commit()
         # No file changes until the drafts of all are written.
         with interrupts.deferred():
+            postponed.commit()
             for target in targets:
                 target.sink.commit()
     return removed

@@ -122,6 +122,10 @@ def _through_link(node: Node, passed: frozenset[str] = frozenset()) -> Iterator[
             yield from _through_link(inner, passed | {target})
 
 
+class NoSuchNameError(TensorError):
+    """The file can be read, and lacks the name."""
+
+
 def _no_such_name(container: Container, name: str, names: list[str] | None = None) -> TensorError:
     root = container.find("")
     if not isinstance(root, GroupNode):
@@ -135,7 +139,7 @@ def _no_such_name(container: Container, name: str, names: list[str] | None = Non
     cause = (
         f"nothing in {container.path} matches" if is_pattern(name) else f"{container.path} has nothing called"
     )
-    return TensorError(f"{cause} '{name}'", bracket_hint(name) or nearest_hint(name, names) or listing)
+    return NoSuchNameError(f"{cause} '{name}'", bracket_hint(name) or nearest_hint(name, names) or listing)
 
 
 def _match_pattern(container: Container, pattern: str, index_text: str | None) -> Match:
