@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import random
+import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from tensorcli.core.dtypes import EXTENSION_FLOATS
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import to_slices, whole
+from tensorcli.engines import threads
 from tensorcli.storage import zip_members
 from tests.format_samples import (
     PADDED,
@@ -183,6 +185,27 @@ def test_inflating_is_never_quadratic(monkeypatch, order, most_inflations):
     for region, block in zip(regions, blocks, strict=True):
         assert_same(block, array[to_slices(region)])
     assert array.nbytes <= sum(sizes) <= most_inflations * (array.nbytes + 1024)
+
+
+def test_many_deflated_inputs_keep_the_budget_and_are_inflated_a_few_times(cli, monkeypatch):
+    arrays = [np.arange(1 << 16) % (number + 2) for number in range(80)]
+    for number, array in enumerate(arrays):
+        np.savez_compressed(f"z_{number}.npz", x=array)
+    cli("reduce", "z_1.npz", "z_2.npz", "--across", "-o", "first.npy")
+    sizes, read = [], zipfile.ZipExtFile.read
+    monkeypatch.setattr(
+        zipfile.ZipExtFile, "read", lambda stream, size: sizes.append(size) or read(stream, size)
+    )
+    # It allocates one large block, and frees it untouched.
+    monkeypatch.setattr(threads, "keep_freed_blocks", lambda: None)
+    tracemalloc.start()
+    try:
+        cli("reduce", "z_*.npz", "--across", "-o", "sum.npy", "--memory", "8M", "--threads", "2")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_same(np.load("sum.npy"), sum(arrays))
+    assert peak < 8 << 20 and sum(sizes) < 5 * 80 * arrays[0].nbytes
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

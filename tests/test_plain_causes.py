@@ -1,14 +1,35 @@
 """Inputs that must be called what they are, and suggested commands that must run whatever the names."""
 
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from tensorcli.core.dtypes import named
-from tests.pytorch_files import save
+from tests.pytorch_files import save, write_zip
+
+
+@pytest.mark.parametrize(
+    ("name", "members", "words"),
+    [
+        ("x.pt", ["version", "byteorder", ".data/serialization_id"], "torch.save leaves one when it fails"),
+        ("x.pt2", ["archive_format", "data/weights/weight_0", "byteorder", "version"], "torch.export"),
+        ("x.pt2", ["serialized_exported_program.json", "serialized_state_dict.pt"], "torch.export"),
+        ("x.bin", [], "GGML"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_called_what_it_is(cli, name, members, words):
+    os.mkdir("run")
+    np.save("run/sound.npy", [1])
+    write_zip(f"run/{name}", dict.fromkeys(members, "1"))
+    if not members:
+        Path("run", name).write_bytes(b"tjgg" + bytes(range(60)))
+    assert words in cli.fails("inspect", f"run/{name}")
+    assert words in cli.fails("check", "run")
 
 
 def test_check_says_that_a_tensor_is_empty(cli):
@@ -52,7 +73,7 @@ def test_a_suggested_command_runs_whatever_the_names(cli, name, file):
         cli("check", "--max", "7", "--", file, code=1),
         cli("diff", "--", file, "sound.safetensors", code=1),
     )
-    lines = [line for each in reports for line in each.out.splitlines() if line.startswith("  tensorcli ")]
+    lines = [line for each in reports for line in each.out.splitlines() if "  tensorcli " in line]
     commands = list(map(words_in_bash, lines))
     assert {words[0] for words in commands} == {"print", "diff"}
     for words in commands:

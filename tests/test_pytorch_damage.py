@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import pickletools
+import random
 import resource
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import whole
 from tensorcli.formats.pytorch import pickles
+from tensorcli.formats.pytorch.pickle_length import has_more_objects
+from tensorcli.storage.local import LocalFile
 from tests.format_samples import assert_same, fetch, listing, mutations, replace_bytes
 from tests.opening import open_container
 from tests.pytorch_files import Call, Name, NumPy, Storage, members_of, module, save, view, write_zip
@@ -65,11 +69,8 @@ def test_changed_data_fails_its_checksum_unless_there_is_none(cli):
     assert_same(fetch(cli, "x.pt"), W + 1)
 
 
-def test_a_legacy_storage_of_another_length_and_bytes_after_the_last(cli):
+def test_a_legacy_storage_of_another_length(cli):
     save("x.pt", W, legacy=True)
-    with open("x.pt", "ab") as file:
-        file.write(b"more")
-    assert "4 bytes after" in cli("print", "x.pt").err
     replace_bytes("x.pt", b"\6" + bytes(7) + W.tobytes(), b"\5" + bytes(7) + W.tobytes())
     assert "has 5 elements, and should have 6" in cli.fails("print", "x.pt")
 
@@ -106,6 +107,8 @@ EXHAUSTING = {
     ),
     "doubling": (members_of(nested(60, 2, 7))["data.pkl"], "repeats its objects"),
     "doubling key": (b"})" + b"2\x86" * 60 + b"Ns.", "repeats its objects"),
+    "doubling history": (members_of([nested(60, 2, {})] * 2000)["data.pkl"], "repeats its objects"),
+    "deep history": (members_of([{}] * 2000 + [nested(120, 1, 7)])["data.pkl"], "nests deeper"),
     "long names": (members_of(nested(15, 2, {"k" * 4000: 1}))["data.pkl"], "repeats its objects"),
     "long bytes": (b"\x8e" + (1 << 62).to_bytes(8, "little") + b".", "truncated"),
     "long integer": (b"\x8b\xff\xff\xff\x7f.", "limit"),
@@ -120,11 +123,34 @@ def test_past_a_limit_it_is_refused(cli, kind):
     assert cause in cli.fails("inspect", "x.pt")
 
 
-@pytest.mark.parametrize("limit", ["MAX_OPCODES", "MAX_OBJECTS"])
-def test_the_length_of_a_pickle_is_limited(cli, monkeypatch, limit):
-    monkeypatch.setattr(pickles, limit, 100)
-    save_pickle(b"]" * 101 + b".")
-    assert "limit of 100" in cli.fails("inspect", "x.pt")
+@pytest.mark.parametrize(
+    ("opcode", "count"), [(b"}", 4_100_000), (b"N", 20_100_000)], ids=["objects", "values"]
+)
+def test_a_pickle_that_is_too_long_is_refused_before_it_is_built(cli, monkeypatch, opcode, count):
+    rounds, run = [], pickles._Machine._stops_within
+    monkeypatch.setattr(pickles._Machine, "_stops_within", lambda self, n: rounds.append(n) or run(self, n))
+    save_pickle(opcode * count + b".")
+    assert "limit of 4,000,000 objects" in cli("inspect", "x.pt", code=2).err
+    assert sum(rounds) < 600_000
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_counting_steps_over_every_opcode_and_ends_with_the_pickle(protocol):
+    rng = random.Random(protocol)
+    kinds = [
+        lambda: rng.getrandbits(rng.choice([4, 12, 30, 90, 3000])),
+        lambda: "}.\né" * rng.choice([0, 1, 51, 52, 999]),
+        lambda: rng.randbytes(rng.choice([3, 255, 256])),
+        lambda: (rng.random(), None, True, {1}, frozenset([2]), Path("a"))[: rng.randrange(7)],
+        lambda: {rng.random(): bytearray(2)},
+    ]
+    data = pickle.dumps([rng.choice(kinds)() for _ in range(3000)], protocol)
+    opcodes = sum(1 for _ in pickletools.genops(data))
+    Path("x").write_bytes(b"first" + data + b"}" * opcodes)
+    assert not has_more_objects(LocalFile("x"), 5, opcodes)
+    assert has_more_objects(LocalFile("x"), 5, opcodes // 5 - 1)
+    Path("x").write_bytes(data[:-1] + b"}" * (opcodes + 1))
+    assert has_more_objects(LocalFile("x"), 0, opcodes)
 
 
 def test_a_large_memo_number_costs_nothing(cli):

@@ -2,6 +2,9 @@
 
 import json
 import os
+import socket
+import subprocess
+import sys
 from collections import OrderedDict, namedtuple
 
 import numpy as np
@@ -196,3 +199,41 @@ def test_a_tensor_that_another_keeps_as_a_field_is_not_passed_over(kind):
 def test_a_masked_array_is_not_passed_over(cli):
     save({"ok": torch.ones(2), "masked": np.ma.array([np.nan, 1], mask=[0, 1])})
     assert "masked: it is a masked array" in cli.fails("check", "x.pt")
+
+
+def test_a_checkpoint_of_two_ranks_equals_the_state_that_was_spread_over_them(cli, small_blocks):
+    from tests.distributed_ranks import RANKS, state
+
+    command, loopback = (
+        [sys.executable, "-m", "tests.distributed_ranks"],
+        {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+    )
+    ranks = [subprocess.Popen([*command, str(rank)], env=os.environ | loopback) for rank in range(RANKS)]
+    try:
+        assert [each.wait(200) for each in ranks] == [0] * RANKS
+    finally:
+        for each in ranks:
+            each.kill()
+    save(state())
+    assert_all_same(read("run/step.100/.metadata"), arrays_in(state()))
+    small_blocks("diff", "run/step.100", "x.pt", "--attrs")
+    assert_same(fetch(cli, "rank1.pt:everywhere"), as_array(state()["model"]["everywhere"]))
+    for name in ("rows.weight", "summand"):
+        assert "only the part that one rank held" in cli.fails("print", f"rank1.pt:{name}")
+
+
+@both_kinds
+def test_saving_twice_to_one_open_file(is_zip):
+    values = [{"first": torch.tensor([torch.nan])}, torch.arange(3)]
+    with open("x.pt", "wb") as file:
+        for value in values:
+            save(value, is_zip, file)
+    assert_all_same(read("x.pt"), arrays_in(values))
+
+
+def test_an_exported_program_and_a_save_that_failed_are_called_that(cli):
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),)), "x.pt2")
+    assert "torch.export" in cli.fails("inspect", "x.pt2")
+    with pytest.raises(Exception, match="lambda"):
+        save({"w": torch.ones(2), "f": lambda: 0})
+    assert "when it fails" in cli.fails("inspect", "x.pt")

@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from tests.forked import forked, listing_calls, signal_at_call
 from tests.format_samples import PADDED, assert_all_same, assert_same, fetch, noise, save_padded
 from tests.pytorch_files import save
 
@@ -107,6 +110,41 @@ def test_at_every_step_of_overwriting_the_checkpoint_is_the_old_or_the_new(cli, 
         monkeypatch.setattr(os, name, observed(getattr(os, name)))
     cli("copy", "twos.npz", INDEX, "--shard-size", "1K", "--overwrite")
     assert set(seen) == {(1, 1), (2, 2)} and seen == sorted(seen)
+
+
+@pytest.mark.parametrize("old_size", [None, "1K", "1M"])
+def test_after_a_kill_among_the_renames_the_same_command_works_and_leaves_no_stray(cli, old_size):
+    words = ("copy", "x.npz", INDEX, "--shard-size", "1K", *(["--overwrite"] if old_size else []))
+
+    def arrange():
+        shutil.rmtree("out", ignore_errors=True)
+        if old_size:
+            cli("copy", "x.npz", INDEX, "--shard-size", old_size)
+
+    arrange()
+    calls = forked(*words, given=[listing_calls()]).out.split()
+    moments = [at for at, call in enumerate(calls) if call in ("replace", "unlink")]
+    assert len(moments) > 4
+    for moment in moments:
+        arrange()
+        forked(*words, given=[signal_at_call(signal.SIGKILL, moment)], code=-signal.SIGKILL)
+        is_whole = os.path.exists(INDEX)
+        if is_whole:
+            assert_all_same(load_checkpoint(), ARRAYS)
+        elif 0 < len(list(Path("out").glob("model-*"))) < 3:
+            assert "of its 3 shards" in cli.fails("check", "out")
+        cli(*words, code=2 if is_whole and not old_size else 0)
+        assert sorted(os.listdir("out")) == [*shard_names(3), "model.safetensors.index.json"], moment
+        assert_all_same(load_checkpoint(), ARRAYS)
+
+
+def test_a_file_put_in_place_of_a_killed_writers_shard_is_not_taken_for_it(cli):
+    words = ("copy", "x.npz", INDEX, "--shard-size", "1K")
+    calls = forked(*words, given=[listing_calls()]).out.split()
+    shutil.rmtree("out")
+    forked(*words, given=[signal_at_call(signal.SIGKILL, calls.index("replace") + 1)], code=-signal.SIGKILL)
+    (theirs := Path("out", shard_names(3)[0])).write_text("mine")
+    assert "exists already" in cli(*words, code=2).err and theirs.read_text() == "mine"
 
 
 def test_without_hard_links_the_new_shards_keep_other_names(cli, monkeypatch):

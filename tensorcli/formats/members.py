@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from tensorcli.core.address import normal_name
+from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
 from tensorcli.core.sink import TensorSpec
 from tensorcli.formats.chunking import wanted_compression
@@ -21,6 +22,14 @@ def addressable_names(keys: Iterable[str], path: str) -> dict[str, str]:
             if names[key] != normal:
                 note(f"{path}: no address can spell the name {key!r}, so it goes by {names[key]!r}")
     return names
+
+
+def unread_rest(size: int, number: int, cause: str) -> TensorError:
+    """For what follows the `number` sound parts of a file that was saved to several times."""
+    return TensorError(
+        f"the last {size} bytes of its file cannot be read: {cause}",
+        f"Name what comes before them, as in FILE:0, or add --exclude {number}.",
+    )
 
 
 def is_unicode(text: str) -> bool:

@@ -21,10 +21,10 @@ from tensorcli.formats.base import (
     note_lost_attrs,
     note_unused_storage_options,
 )
-from tensorcli.formats.npy_header import check_array, has_more, header_bytes, header_of, npy_refusal
+from tensorcli.formats.npy_header import check_array, header_bytes, header_of, npy_refusal
 from tensorcli.storage.file_array import FileArray, FileSlot, WritableArray
 from tensorcli.storage.local import WritableFile, allocate
-from tensorcli.storage.source import ByteSource, Window
+from tensorcli.storage.source import ByteSource, Window, has_more
 
 
 def _array_at(source: ByteSource, start: int) -> tuple[FileArray, Storage]:

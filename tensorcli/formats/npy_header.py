@@ -22,7 +22,6 @@ from tensorcli.storage.source import ByteSource
 MAX_HEADER_BYTES = 1 << 20
 # Nearly every header is shorter than this.
 _USUAL_HEADER_BYTES = 512
-_MOST_PADDING = 64 << 10
 # The header is a Python literal, so NumPy passes over a comment after it. Ours names a type that it cannot.
 _TYPE_COMMENT = " # tensorcli.dtype: "
 
@@ -133,12 +132,6 @@ def check_array(header: NpyHeader, length: int) -> None:
             f"needs {header.end} ({length - header.size} of {header.end - header.size} bytes of data)",
             "Copy or write it again.",
         )
-
-
-def has_more(source: ByteSource, end: int) -> bool:
-    """Whether anything follows an array but the few zeros or blanks that transfers and editors add."""
-    rest = source.size - end
-    return rest > _MOST_PADDING or (rest > 0 and bool(source.read(end, rest).strip(b"\0\x1a \t\r\n")))
 
 
 def npy_refusal(spec: TensorSpec) -> str | None:

@@ -19,7 +19,36 @@ _FOREIGN = {
         "Unpack it first, or through a pipe: zcat FILE | tensorcli inspect -",
     ),
 }
+# What llama.cpp and whisper.cpp wrote before GGUF: ggml, ggmf, ggjt and ggla, each as a little-endian number.
+_GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
+_EXPORTED_MEMBERS = {"archive_format", "serialized_exported_program.json"}
 _PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def _refusal(sample: Sample) -> TensorError | None:
+    """For a file of tensors that cannot be read, and that would pass for another format."""
+    if sample.head.startswith(_GGML_MAGICS):
+        return TensorError(
+            "it is a GGML file, the format before GGUF, which tensorcli does not read",
+            "Get the model as GGUF. To read its bytes as they are, give it the suffix .raw.",
+        )
+    if sample.name.endswith(".distcp"):
+        return TensorError(
+            "it is one rank's shards of a torch.distributed.checkpoint",
+            "Name its folder. If that has no .metadata, the save did not finish or used no collectives.",
+        )
+    members = {name.rpartition("/")[2] for name in sample.zip_names}
+    if members & _EXPORTED_MEMBERS:
+        return TensorError(
+            "it is a .pt2 archive of torch.export, which tensorcli does not read",
+            "In Python, torch.save the state_dict of what torch.export.load gives.",
+        )
+    if "version" in members and members & {"byteorder", "serialization_id"} and "data.pkl" not in members:
+        return TensorError(
+            "it is a PyTorch file with no data.pkl, as torch.save leaves one when it fails",
+            "Look for the error in the log of the program that saved it, and save it again.",
+        )
+    return None
 
 
 def _by_signature(sample: Sample) -> Format | None:
@@ -55,7 +84,9 @@ def is_tensor_file(source: ByteSource, raw: RawOptions) -> bool:
         return True
     if named is table.TEXT:
         return False
-    found = _by_signature(sample := Sample(source))
+    if _refusal(sample := Sample(source)):
+        return True
+    found = _by_signature(sample)
     # Documents and packages are zips too.
     return found is not None and not (found is table.NPZ and sample.zip_names)
 
@@ -69,7 +100,8 @@ def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
         return _folder_format(source)
     if raw.are_given and table.by_suffix(source.label) is table.RAW:
         return table.RAW
-    sample = Sample(source)
+    if error := _refusal(sample := Sample(source)):
+        raise error
     if found := _by_signature(sample):
         return found
     named = table.by_suffix(source.label)

@@ -86,11 +86,18 @@ def is_legacy_pytorch(head: bytes) -> bool:
     return any(magic in head[:32] for magic in _TORCH_MAGICS)
 
 
+def is_distributed_metadata(head: bytes) -> bool:
+    """The `.metadata` of torch.distributed.checkpoint: a pickle that starts by naming its class."""
+    return bool(
+        re.match(rb"(?s)\x80.{2,13}torch\.distributed\.[a-z_.]*checkpoint\.metadata.{1,3}Metadata", head)
+    )
+
+
 def is_pytorch(sample: Sample) -> bool:
     if is_shard_index(sample):
         has_torch_shard = re.search(rb':\s*"[^"]*\.(bin|pt|pth)"', sample.head.partition(b'"weight_map"')[2])
         return bool(has_torch_shard) or sample.name.endswith(".bin.index.json")
-    return is_pytorch_zip(sample) or is_legacy_pytorch(sample.head)
+    return is_pytorch_zip(sample) or is_legacy_pytorch(sample.head) or is_distributed_metadata(sample.head)
 
 
 def is_zipped_store(sample: Sample) -> bool:

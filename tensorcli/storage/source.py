@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PIECE_BYTES = 1 << 20
 _OPENED_TOGETHER = 32
+_MOST_PADDING = 64 << 10
 
 
 class ByteSource(ABC):
@@ -121,6 +122,12 @@ class Folder(ABC):
         return 0
 
 
+def has_more(source: ByteSource, end: int) -> bool:
+    """Whether anything lies after `end` but the few zeros or blanks that transfers and editors add."""
+    rest = source.size - end
+    return rest > _MOST_PADDING or (rest > 0 and bool(source.read(end, rest).strip(b"\0\x1a \t\r\n")))
+
+
 def together(is_distant: bool, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, for opening many files. Distant ones are opened at once, so their round trips overlap."""
     if not is_distant:
@@ -171,10 +178,14 @@ class Window(ByteSource):
     def __init__(self, base: ByteSource, start: int, size: int) -> None:
         self.label, self.path, self.size = base.label, base.path, size
         self.identity = (base.identity, start, size)
+        self.is_distant, self.stream_buffer_bytes = base.is_distant, base.stream_buffer_bytes
         self._base, self._start = base, start
 
     def expect(self, start: int, stop: int) -> None:
         self._base.expect(self._start + start, self._start + stop)
+
+    def prefetch(self, spans: Iterable[range]) -> None:
+        self._base.prefetch(range(self._start + span.start, self._start + span.stop) for span in spans)
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         self._base.read_ranges([(self._start + offset, buffer) for offset, buffer in ranges])

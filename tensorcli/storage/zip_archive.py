@@ -2,11 +2,13 @@
 
 import struct
 from collections.abc import Iterable
+from functools import cached_property
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
+from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, Window, has_more
 from tensorcli.storage.zip_members import DeflatedMember, StoredMember, ZipMember, damaged_member
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -15,6 +17,9 @@ _START_BYTES = 5 << 10
 _ENCRYPTED = 0x41
 _METHODS = {ZIP_STORED: None, ZIP_DEFLATED: "gzip", 9: "deflate64", 12: "bzip2", 14: "lzma", 93: "zstd"}
 _MAX_DEFLATE_RATIO = 1032
+# The record that ends a zip, but for a comment that follows it.
+_END_MAGIC, _END_BYTES = b"PK\x05\x06", 22
+_LONGEST_COMMENT = 1 << 16
 
 
 def method_name(info: ZipInfo) -> str | None:
@@ -23,6 +28,8 @@ def method_name(info: ZipInfo) -> str | None:
 
 
 class ZipArchive:
+    """The last zip in a source, which is the one that other programs see. Open one by the functions below."""
+
     def __init__(self, source: ByteSource, caches: RunCaches) -> None:
         self.source, self._caches = source, caches
         try:
@@ -42,6 +49,18 @@ class ZipArchive:
             start: min(end, self.directory_start)
             for start, end in zip(starts, [*starts[1:], self.directory_start], strict=False)
         }
+
+    @property
+    def start(self) -> int:
+        return max(0, min(self.record_ends, default=self.directory_start))
+
+    @cached_property
+    def end(self) -> int:
+        length, size = _END_BYTES + len(self.comment), self.source.size
+        if self.source.read(max(0, size - length), len(_END_MAGIC)) == _END_MAGIC:
+            return size
+        offset = max(0, size - _END_BYTES - _LONGEST_COMMENT)
+        return offset + self.source.read(offset, size - offset).rfind(_END_MAGIC) + length
 
     def member(self, info: ZipInfo, label: str) -> ZipMember:
         if info.flag_bits & _ENCRYPTED:
@@ -83,3 +102,31 @@ class ZipArchive:
             if magic == b"PK\x03\x04" and info.orig_filename in spellings:
                 return int(offset + _LOCAL_HEADER.size + name_size + extra_size)
         raise damaged_member(f"it is not at byte {offset}, where the archive's directory has it")
+
+
+def zip_archives(source: ByteSource, caches: RunCaches) -> list[ZipArchive]:
+    """All of them in order, as saving many times to one open file leaves them. Other bytes may follow."""
+    found = [ZipArchive(source, caches)]
+    while start := found[-1].start:
+        interrupts.checkpoint()
+        try:
+            earlier = ZipArchive(Window(source, 0, start), caches)
+        except TensorError:
+            earlier = None
+        if earlier is None or earlier.start >= start or has_more(earlier.source, earlier.end):
+            raise TensorError(
+                f"it is damaged, or is more than a zip: its directory leaves out the first {start} bytes",
+                "Copy or write it again, each thing to a file of its own.",
+            )
+        found.append(earlier)
+    return found[::-1]
+
+
+def only_archive(source: ByteSource, caches: RunCaches) -> ZipArchive:
+    first, *_ = zip_archives(source, caches)
+    if has_more(source, first.end):
+        raise TensorError(
+            f"it has {source.size - first.end} bytes after the end of its first zip",
+            f"Write each to a file of its own. The first is: head -c {first.end} FILE",
+        )
+    return first

@@ -7,14 +7,14 @@ from tensorcli.core.address import ancestors, join_name, normal_name
 from tensorcli.core.errors import concerning
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.source import ByteSource, Folder
-from tensorcli.storage.zip_archive import ZipArchive
+from tensorcli.storage.zip_archive import only_archive
 
 _OPEN_DIRECTORIES = 16
 
 
 class _Directory:
     def __init__(self, source: ByteSource, caches: RunCaches) -> None:
-        self.archive = ZipArchive(source, caches)
+        self.archive = only_archive(source, caches)
         # A zip is changed by appending, so of two members with one name the later counts.
         self.files: dict[str, ZipInfo] = {
             normal_name(info.filename): info for info in self.archive.infos if not info.filename.endswith("/")

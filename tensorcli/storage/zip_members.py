@@ -17,13 +17,18 @@ from tensorcli.core import interrupts
 from tensorcli.core.disk import SCRATCH_HINT, require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.cache import RunCaches
+from tensorcli.storage.local import write_all
 from tensorcli.storage.source import ByteRange, ByteSource
 
-PAGE_BYTES = 1 << 20
+PAGE_BYTES = 1 << 17
 _PAGES = "zip pages"
-# Enough for the commands that make several passes. Reads that need more jump about, and get a spill file.
+_CURSORS = "zip cursors"
+# What zlib and zipfile hold for a stream, beside a page of input.
+_CURSOR_BYTES = 64 << 10
+# An inflater itself is a few numbers. Its cursor and its pages are in caches that keep to the budget.
+_KNOWN_INFLATERS = 1 << 14
+# Enough for the commands that make several passes. Reads that need more jump about, and are spilled.
 _INFLATIONS = 3
-_OPEN_INFLATERS = 64
 # Shorter ranges are too many to keep a CRC of each, and are read again for the check.
 _LEAST_CHECKED_BYTES = 32 << 10
 _COUNTING = threading.Lock()
@@ -154,7 +159,7 @@ class DeflatedMember(ZipMember):
 
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         inflaters = self.caches.of("zip inflaters")
-        inflater = inflaters.get(self.identity, None, lambda: _Inflater(self), 1, _OPEN_INFLATERS)
+        inflater = inflaters.get(self.identity, None, lambda: _Inflater(self), 1, _KNOWN_INFLATERS)
         for offset, buffer in ranges:
             self._fill(inflater, offset, buffer)
 
@@ -171,61 +176,92 @@ class DeflatedMember(ZipMember):
                 inflater.page(inflater.page_count - 1)
 
 
+class _Spill:
+    """The inflated members of a run, in one file that has no name, so that nothing is left behind."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder or tempfile.gettempdir()
+        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        self.descriptor, self._size = file.fileno(), 0
+
+    def reserve(self, member: DeflatedMember) -> int:
+        require_space(self._folder, member.size, f"inflating {member.label}", SCRATCH_HINT)
+        with _COUNTING:
+            self._size += member.size
+            return self._size - member.size
+
+
+class _Cursor:
+    """A place in a deflate stream."""
+
+    def __init__(self, member: DeflatedMember) -> None:
+        self._member = member
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._stream, self.next_number = self._member.from_start(), 0
+
+    def next_page(self) -> bytes:
+        interrupts.checkpoint()
+        number, size = self.next_number, self._member.size
+        # Should this fail, the next read starts again and meets the same error.
+        self.next_number = size + 1
+        page = self._stream.read(PAGE_BYTES)
+        if len(page) < min(PAGE_BYTES, size - number * PAGE_BYTES):
+            cause = f"it inflates to {number * PAGE_BYTES + len(page)} bytes, and claims {size}"
+            raise damaged_member(cause).about(self._member.label)
+        self.next_number = number + 1
+        return page
+
+
 class _Inflater:
     """A deflate stream can only be read from its start. This bounds how often that is done."""
 
     def __init__(self, member: DeflatedMember) -> None:
         self.lock = threading.Lock()
-        self.page_count = -(-member.info.file_size // PAGE_BYTES)
+        self.page_count = -(-member.size // PAGE_BYTES)
         self._member = member
-        self._pages: Iterator[tuple[int, bytes]] = iter(())
-        self._last = self.page_count
-        self._inflated = 0
-        self._spill: IO[bytes] | None = None
+        # The pages inflated so far, and those of them that only led back to a place in mid-stream.
+        self._inflated = self._retraced = 0
+        self._spilled: tuple[_Spill, int] | None = None
 
     def page(self, number: int) -> bytes:
-        page: bytes | None = self._member.caches.of(_PAGES).find(self._member.identity, number)
+        member = self._member
+        page: bytes | None = member.caches.of(_PAGES).find(member.identity, number)
         if page is not None:
             return page
-        if self._spill is None and number <= self._last and self._inflated >= _INFLATIONS * self.page_count:
-            self._spill = self._spilled()
-        if self._spill is not None:
-            page = os.pread(self._spill.fileno(), PAGE_BYTES, number * PAGE_BYTES)
-            self._keep(number, page)
-            return page
-        if number <= self._last:
-            self._pages = self._inflate()
-        # Should this fail, the next read starts again and meets the same error.
-        self._last = self.page_count
-        for at, page in self._pages:
-            self._inflated += 1
-            self._keep(at, page)
-            if at == number:
-                self._last = at
-                return page
-        raise AssertionError(f"page {number} is past the end")
+        if self._spilled is None and (cursor := self._cursor_before(number)):
+            self._inflated += number + 1 - cursor.next_number
+            while cursor.next_number < number:
+                self._keep(cursor.next_number, cursor.next_page())
+            return self._keep(number, cursor.next_page())
+        spill, start = self._spilled = self._spilled or self._spill()
+        offset = number * PAGE_BYTES
+        return self._keep(
+            number, os.pread(spill.descriptor, min(PAGE_BYTES, member.size - offset), start + offset)
+        )
 
-    def _keep(self, number: int, page: bytes) -> None:
+    def _cursor_before(self, number: int) -> _Cursor | None:
+        """None once the reads have gone back so often that it is cheaper to spill."""
+        member, size = self._member, _CURSOR_BYTES + PAGE_BYTES
+        cursor = member.caches.kept(_CURSORS, self, None, lambda: _Cursor(member), size)
+        if cursor.next_number > number:
+            cursor.rewind()
+        if cursor.next_number or not self._inflated:
+            return cursor
+        self._retraced += number
+        is_cheap = self._retraced <= self.page_count // 2 and self._inflated < _INFLATIONS * self.page_count
+        return cursor if is_cheap else None
+
+    def _keep(self, number: int, page: bytes) -> bytes:
         """Threads ask for neighbouring blocks in any order, so the last few pages stay at hand."""
-        self._member.caches.kept(_PAGES, self._member.identity, number, lambda: page, PAGE_BYTES)
+        return self._member.caches.kept(_PAGES, self._member.identity, number, lambda: page, PAGE_BYTES)
 
-    def _inflate(self) -> Iterator[tuple[int, bytes]]:
-        size, stream = self._member.info.file_size, self._member.from_start()
-        for number in range(self.page_count):
-            interrupts.checkpoint()
-            page = stream.read(PAGE_BYTES)
-            if len(page) < min(PAGE_BYTES, size - number * PAGE_BYTES):
-                cause = f"it inflates to {number * PAGE_BYTES + len(page)} bytes, and claims {size}"
-                raise damaged_member(cause).about(self._member.label)
-            yield number, page
-
-    def _spilled(self) -> IO[bytes]:
-        member = self._member
-        folder = member.caches.spill_folder or tempfile.gettempdir()
-        require_space(folder, member.info.file_size, f"inflating {member.label}", SCRATCH_HINT)
-        # It has no name, so nothing is left behind.
-        spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, spill.close)
-        spill.writelines(page for _, page in self._inflate())
-        spill.flush()
-        return spill
+    def _spill(self) -> tuple[_Spill, int]:
+        member, cursor = self._member, _Cursor(self._member)
+        spill = member.caches.kept("zip spill", None, None, lambda: _Spill(member.caches.spill_folder), 0)
+        start = spill.reserve(member)
+        for offset in range(0, member.size, PAGE_BYTES):
+            write_all(spill.descriptor, memoryview(cursor.next_page()), start + offset)
+        return spill, start

@@ -1,7 +1,9 @@
 """What in one folder holds tensors, and what each such entry is called."""
 
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from tensorcli.formats import recognition, table
 from tensorcli.formats.base import RawOptions
 from tensorcli.formats.gguf.parts import later_parts
 from tensorcli.formats.safetensors.shard_index import read_weight_map
+from tensorcli.formats.signatures import HEAD_BYTES, is_distributed_metadata
 from tensorcli.storage.source import ByteSource, Folder, together
 from tensorcli.storage.transaction import is_draft
 
@@ -19,6 +22,8 @@ from tensorcli.storage.transaction import is_draft
 _INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 _INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
 _WHOLE_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
+_DISTRIBUTED = ".metadata"
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.(safetensors|bin)")
 
 
 class Entry(NamedTuple):
@@ -34,6 +39,16 @@ class Contents(NamedTuple):
     passed_over: list[str]
 
 
+def _is_distributed_checkpoint(folder: Folder) -> bool:
+    found = folder.find(_DISTRIBUTED)
+    if not isinstance(found, ByteSource):
+        return False
+    # Other programs use the name too. A damaged one is known by its company, and its reader says the rest.
+    return is_distributed_metadata(found.read(0, HEAD_BYTES)) or (
+        folder.can_list and any(name.endswith(".distcp") for name in folder.names())
+    )
+
+
 def checkpoint_name(folder: Folder) -> str | None:
     """The file that stands for the whole folder, if it holds a model."""
     if usual := next(filter(folder.find, _INDEXES), None):
@@ -42,7 +57,9 @@ def checkpoint_name(folder: Folder) -> str | None:
         if indexes := [name for name in folder.names() if name.endswith(suffix) and name[0] != "."]:
             # Several are several models, of which none stands for the folder.
             return indexes[0] if len(indexes) == 1 else None
-    return next(filter(folder.find, _WHOLE_CHECKPOINTS), None)
+    if whole := next(filter(folder.find, _WHOLE_CHECKPOINTS), None):
+        return whole
+    return _DISTRIBUTED if _is_distributed_checkpoint(folder) else None
 
 
 def shard_names(index: ByteSource | Folder | TensorError | None) -> set[str]:
@@ -59,6 +76,22 @@ def _parts_of_others(entries: list[Entry]) -> set[str]:
     return later_parts(found, found.get).union(*map(shard_names, found.values()))
 
 
+def _incomplete_shards(filenames: Iterable[str]) -> dict[str, TensorError]:
+    """Shards with no index, of which some are missing. Those that are there must not pass for the model."""
+    sets: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for match in filter(None, map(_SHARD.fullmatch, filenames)):
+        sets[match.groups()].append(match[0])
+    return {
+        filename: TensorError(
+            f"its checkpoint has no index, and only {len(found)} of its {int(total)} shards",
+            "Write or download the checkpoint again. To read this shard alone, name its file.",
+        )
+        for (_, total, _), found in sets.items()
+        if len(found) < int(total)
+        for filename in found
+    }
+
+
 def _entry(folder: Folder, filename: str, raw: RawOptions) -> Entry | None:
     if filename.startswith("."):
         return None
@@ -66,12 +99,19 @@ def _entry(folder: Folder, filename: str, raw: RawOptions) -> Entry | None:
         if (found := folder.find(filename)) is None:
             raise TensorError(f"{os.path.join(folder.label, filename)} is gone", "Run the command again.")
         if isinstance(found, Folder):
-            return Entry(filename, found, recognition.by_content(found) is table.FOLDER)
+            is_plain = recognition.by_content(found) is table.FOLDER and not _is_distributed_checkpoint(found)
+            return Entry(filename, found, is_plain)
         return Entry(filename, found) if recognition.is_tensor_file(found, raw) else None
     except TensorError as error:
         return Entry(filename, error)
     except OSError as error:
         return Entry(filename, recognition.unreadable(error))
+
+
+def _stem(entry: Entry) -> str:
+    """A dot in the name of a folder starts no suffix, unless that is a store."""
+    is_folder = isinstance(entry.found, Folder) and recognition.by_content(entry.found) is table.FOLDER
+    return entry.filename if is_folder else table.stem_of(entry.filename)
 
 
 def contents_of(folder: Folder, raw: RawOptions) -> Contents:
@@ -86,7 +126,8 @@ def contents_of(folder: Folder, raw: RawOptions) -> Contents:
             passed_over.append(filename)
     parts = _parts_of_others(entries)
     by_filename = {entry.filename: entry for entry in entries if entry.filename not in parts}
-    stems = {name: name if entry.is_subfolder else table.stem_of(name) for name, entry in by_filename.items()}
+    by_filename |= {name: Entry(name, error) for name, error in _incomplete_shards(by_filename).items()}
+    stems = {name: _stem(entry) for name, entry in by_filename.items()}
     # Files that would share a name keep their suffixes.
     claims = Counter([*stems.values(), *(name for name, stem in stems.items() if name != stem)])
     named = {(stem if claims[stem] == 1 else name): by_filename[name] for name, stem in stems.items()}

@@ -12,12 +12,12 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Region, Shape
 from tensorcli.core.tensor import Source
-from tensorcli.formats.base import FlatContainer, ReadContext
-from tensorcli.formats.members import addressable_names
-from tensorcli.formats.npy_header import NpyHeader, check_array, has_more, read_header
+from tensorcli.formats.base import FlatContainer, ReadContext, UnreadableTensor
+from tensorcli.formats.members import addressable_names, unread_rest
+from tensorcli.formats.npy_header import NpyHeader, check_array, read_header
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.source import ByteSource
-from tensorcli.storage.zip_archive import ZipArchive, method_name
+from tensorcli.storage.source import ByteSource, has_more
+from tensorcli.storage.zip_archive import ZipArchive, method_name, zip_archives
 from tensorcli.storage.zip_members import PAGE_BYTES, DeflatedMember, ZipMember
 
 _HEADERS_AT_ONCE = 512
@@ -34,7 +34,7 @@ class MemberArray(Source):
     def __init__(self, array: FileArray) -> None:
         grain = array.grain
         if isinstance(array.file, DeflatedMember):
-            run = plan_grid(array.shape, grain, max(1, PAGE_BYTES // 16 // max(1, array.dtype.itemsize)))
+            run = plan_grid(array.shape, grain, max(1, PAGE_BYTES // 2 // max(1, array.dtype.itemsize)))
             grain = Grain(grain.order, run.block, grain.phase)
         super().__init__(array.shape, array.dtype, grain)
         self.array, self.path = array, array.path
@@ -52,14 +52,14 @@ class MemberArray(Source):
 class NpzTensor(TensorNode):
     container: "NpzFile"
 
-    def __init__(self, container: "NpzFile", name: str, info: ZipInfo) -> None:
+    def __init__(self, container: "NpzFile", name: str, archive: ZipArchive, info: ZipInfo) -> None:
         super().__init__(container, name)
-        self.info = info
+        self.archive, self.info = archive, info
 
     @cached_property
     def content(self) -> ZipMember:
         self.container.prefetch_headers(self)
-        return self.container.zip.member(self.info, f"{self.container.path}:{self.name}")
+        return self.archive.member(self.info, f"{self.container.path}:{self.name}")
 
     @cached_property
     def _header(self) -> NpyHeader | TensorError:
@@ -104,22 +104,34 @@ class NpzTensor(TensorNode):
         return MemberArray(self.array)
 
 
+def _by_key(archive: ZipArchive) -> dict[str, ZipInfo]:
+    # Of two members with one name NumPy reads the later.
+    latest = {info.filename: info for info in archive.infos if not info.filename.endswith("/")}
+    return {
+        filename if member_key(info) != filename and member_key(info) in latest else member_key(info): info
+        for filename, info in latest.items()
+    }
+
+
 class NpzFile(FlatContainer):
+    """Several archives in one file are the groups 0, 1 and so on."""
+
     hides_narrow_floats = True
 
     def __init__(self, source: ByteSource, context: ReadContext) -> None:
         super().__init__(source.label)
-        self.zip = ZipArchive(source, context.caches)
-        # Of two members with one name NumPy reads the later.
-        latest = {info.filename: info for info in self.zip.infos if not info.filename.endswith("/")}
-        by_key = {
-            filename
-            if member_key(info) != filename and member_key(info) in latest
-            else member_key(info): info
-            for filename, info in latest.items()
-        }
-        names = addressable_names(by_key, self.path)
-        members = {names[key]: NpzTensor(self, names[key], info) for key, info in by_key.items()}
+        archives = zip_archives(source, context.caches)
+        self.zip = archives[-1]
+        has_rest = has_more(source, self.zip.end)
+        self.is_one_archive = len(archives) == 1 and not has_rest
+        members: dict[str, TensorNode] = {}
+        for number, archive in enumerate(archives):
+            prefix, by_key = "" if self.is_one_archive else f"{number}/", _by_key(archive)
+            for key, name in addressable_names(by_key, self.path).items():
+                members[prefix + name] = NpzTensor(self, prefix + name, archive, by_key[key])
+        if has_rest:
+            error = unread_rest(source.size - self.zip.end, len(archives), "they are no whole zip")
+            members[str(len(archives))] = UnreadableTensor(self, str(len(archives)), "npz", error)
         self.list_tensors(members, in_creation_order=True)
         # The members that have been walked, and whose headers a distant file has not been asked for.
         self._walked: dict[NpzTensor, None] = {}
@@ -134,7 +146,7 @@ class NpzFile(FlatContainer):
         """Whoever walks the members and opens one will open the next, so those are fetched with it."""
         if wanted in self._walked:
             batch = list(islice(dropwhile(lambda each: each is not wanted, self._walked), _HEADERS_AT_ONCE))
-            self.zip.prefetch_starts(member.info for member in batch)
+            wanted.archive.prefetch_starts(each.info for each in batch if each.archive is wanted.archive)
             for member in batch:
                 del self._walked[member]
 

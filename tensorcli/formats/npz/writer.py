@@ -114,6 +114,11 @@ class Writer(FileSink):
     def _start_draft(self, names: Sequence[str], growth: int, removed: Collection[str] = ()) -> None:
         """Make the draft, with the records of every member that is neither replaced nor removed."""
         old = self._old
+        if old and not old.is_one_archive:
+            raise TensorError(
+                f"{self.path} holds more than one archive, so it cannot be changed",
+                "Copy it to a new file first.",
+            )
         for name in names:
             member = old.tensors.get(name) if old else None
             self._new[name] = ZipInfo(

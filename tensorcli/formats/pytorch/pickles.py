@@ -6,19 +6,23 @@ memo number in the file asks for, crashes on hashing a deeply nested key, and lo
 
 import io
 import pickletools
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
+from tensorcli.formats.pytorch.pickle_length import MAX_LINE_BYTES, has_more_objects
 from tensorcli.storage.source import ByteSource
 
-# A tensor takes about 30.
-MAX_OPCODES = 20_000_000
+# A tensor takes about ten.
 MAX_OBJECTS = 4_000_000
+DICT = "builtins.dict"
+# Few pickles are longer, and only those are measured against the limit.
+_USUAL_OPCODES = 1 << 18
+_OPCODES_AT_ONCE = 1 << 16
 # Longer strings are left in the file, since they may be the data of an array.
 _INLINE_BYTES = 4096
-_MAX_LINE_BYTES = 1 << 16
 _MAX_INTEGER_BYTES = 1024
 _BUFFER_BYTES = 1 << 17
 
@@ -51,12 +55,17 @@ class Instance:
     def __init__(self, maker: str, args: tuple[Any, ...] = ()) -> None:
         self.maker, self.args = maker, args
         self.state: Any = None
-        self.items: list[Any] = []
+        # These become lists once there is something to hold, which for most objects is never.
+        self.items: Sequence[Any] = ()
         # Keys and values in turn. Keys are never hashed.
-        self.entries: list[Any] = []
+        self.entries: Sequence[Any] = ()
 
     def pairs(self) -> list[tuple[Any, Any]]:
         return list(zip(self.entries[::2], self.entries[1::2], strict=True))
+
+
+def is_bare_dict(value: Any) -> bool:
+    return type(value) is Instance and value.maker == DICT and value.state is None
 
 
 class LongString:
@@ -75,7 +84,7 @@ def _decoded(data: bytes, encoding: str | None) -> str | bytes:
 
 class _Stream(io.BufferedReader):
     def readline(self, size: int | None = -1, /) -> bytes:
-        return super().readline(_MAX_LINE_BYTES)
+        return super().readline(MAX_LINE_BYTES)
 
 
 _OPCODES = {each.code.encode("latin-1"): each for each in pickletools.opcodes}
@@ -89,10 +98,13 @@ _COUNTED = {
     "BYTEARRAY8": (8, None),
 }
 _LITERALS = {
-    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT"),
+    *("INT", "LONG", "LONG1", "FLOAT"),
     *("STRING", "SHORT_BINSTRING", "UNICODE", "SHORT_BINUNICODE", "SHORT_BINBYTES"),
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+# BININT1, BININT2 and BININT.
+_INTEGER_BYTES = {b"K": 1, b"M": 2, b"J": 4}
+_FLOAT = struct.Struct(">d").unpack
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
@@ -104,47 +116,89 @@ def _global(module: Any, name: Any) -> Global:
     return Global(f"{_PYTHON_2_MODULES.get(module, module)}.{name}")
 
 
-class _Machine:
-    """The stack machine that a pickle is a program for. `pickletools` decodes the opcodes' arguments."""
+def _extended(held: Sequence[Any], more: list[Any]) -> list[Any]:
+    if not isinstance(held, list):
+        return more
+    held += more
+    return held
 
-    def __init__(self, source: ByteSource, persistent: Callable[[Any], Any]) -> None:
-        self.source, self.persistent = source, persistent
+
+class _Machine:
+    """The stack machine that a pickle is a program for. `pickletools` decodes the rarer arguments."""
+
+    def __init__(self, source: ByteSource, persistent: Callable[[Any], Any], limit: int) -> None:
+        self.source, self.persistent, self.limit = source, persistent, limit
         self.stream = _Stream(source.stream().detach(), _BUFFER_BYTES)  # type: ignore[attr-defined]
         self.stack: list[Any] = []
-        # The stacks that marks have set aside.
-        self.outer_stacks: list[list[Any]] = []
-        self.memo: dict[int, Any] = {}
-        self.objects = 0
+        # The height of the stack at each mark.
+        self.marks: list[int] = []
+        # Picklers number the objects in order, for which a list takes a tenth of the memory of a dict.
+        self.memo: list[Any] = []
+        self.unordered_memo: dict[int, Any] = {}
 
     def run(self) -> Any:
-        stream, memo = self.stream, self.memo
-        memo.clear()
-        for count in range(MAX_OPCODES):
-            if not count & 0xFFFF:
-                interrupts.checkpoint()
-            opcode = _OPCODES.get(stream.read(1))
-            if opcode is None:
-                raise ValueError("no such opcode")
-            name = opcode.name
-            if name in _COUNTED:
-                self.stack.append(self._string(*_COUNTED[name]))
-            elif name == "LONG4":
-                self.stack.append(self._long_integer())
+        start, opcodes = self.stream.tell(), 0
+        self.memo.clear()
+        self.unordered_memo.clear()
+        while not self._stops_within(_OPCODES_AT_ONCE):
+            interrupts.checkpoint()
+            opcodes += _OPCODES_AT_ONCE
+            if opcodes == _USUAL_OPCODES and has_more_objects(self.source, start, self.limit):
+                raise beyond_limit(f"has more than the limit of {self.limit:,} objects")
+        return self.stack.pop()
+
+    def _stops_within(self, count: int) -> bool:
+        """The opcodes that make up nearly all of a long pickle are run here, without a call for each."""
+        read, stack, memo, unordered = self.stream.read, self.stack, self.memo, self.unordered_memo
+        push, number_from = stack.append, int.from_bytes
+        for _ in range(count):
+            code = read(1)
+            if code == b"h" and not unordered:  # BINGET
+                push(memo[read(1)[0]])
+            elif code == b"r":  # LONG_BINPUT
+                self._put(number_from(read(4), "little"))
+            elif code == b"\x94" and not unordered:  # MEMOIZE
+                memo.append(stack[-1])
+            elif code == b"G":  # BINFLOAT
+                push(_FLOAT(read(8))[0])
+            elif code in _INTEGER_BYTES:
+                push(number_from(read(_INTEGER_BYTES[code]), "little", signed=code == b"J"))
+            elif code == b"}":  # EMPTY_DICT
+                push(Instance(DICT))
+            elif code == b"(":  # MARK
+                self.marks.append(len(stack))
+            elif code == b"u":  # SETITEMS
+                self._set_items(self._marked())
+            elif code == b"j" and not unordered:  # LONG_BINGET
+                push(memo[number_from(read(4), "little")])
+            elif code == b".":  # STOP
+                return True
             else:
-                argument = opcode.arg and opcode.arg.reader(stream)
-                if name in _LITERALS:
-                    self.stack.append(argument)
-                elif name in ("BINPUT", "LONG_BINPUT", "PUT"):
-                    memo[argument] = self.stack[-1]  # type: ignore[index]
-                elif name in ("BINGET", "LONG_BINGET", "GET"):
-                    self.stack.append(memo[argument])  # type: ignore[index]
-                elif name in _CONSTANTS:
-                    self.stack.append(_CONSTANTS[name])
-                elif name == "STOP":
-                    return self.stack.pop()
-                else:
-                    self._container_step(name, argument)
-        raise beyond_limit(f"has more than the limit of {MAX_OPCODES:,} opcodes")
+                self._step(_OPCODES[code])
+        return False
+
+    def _step(self, opcode: pickletools.OpcodeInfo) -> None:
+        name = opcode.name
+        if name in _COUNTED:
+            self.stack.append(self._string(*_COUNTED[name]))
+        elif name == "LONG4":
+            self.stack.append(self._long_integer())
+        else:
+            argument: Any = opcode.arg and opcode.arg.reader(self.stream)
+            if name in _LITERALS:
+                self.stack.append(argument)
+            elif name in _CONSTANTS:
+                self.stack.append(_CONSTANTS[name])
+            else:
+                self._container_step(name, argument)
+
+    def _put(self, number: int) -> None:
+        if number == len(self.memo) and not self.unordered_memo:
+            self.memo.append(self.stack[-1])
+        elif 0 <= number < len(self.memo):
+            self.memo[number] = self.stack[-1]
+        else:
+            self.unordered_memo[number] = self.stack[-1]
 
     def _string(self, length_bytes: int, encoding: str | None) -> str | bytes | LongString:
         size = int.from_bytes(self.stream.read(length_bytes), "little")
@@ -162,7 +216,8 @@ class _Machine:
 
     def _marked(self) -> list[Any]:
         """Takes what lies above the last mark."""
-        items, self.stack = self.stack, self.outer_stacks.pop()
+        items = self.stack[(mark := self.marks.pop()) :]
+        del self.stack[mark:]
         return items
 
     def _taken(self, count: int) -> list[Any]:
@@ -172,50 +227,39 @@ class _Machine:
         del self.stack[-count:]
         return items
 
-    def _count_object(self) -> None:
-        self.objects += 1
-        if self.objects > MAX_OBJECTS:
-            raise beyond_limit(f"has more than the limit of {MAX_OBJECTS:,} objects")
-
-    def _push(self, value: Any) -> None:
-        self._count_object()
-        self.stack.append(value)
-
     def _call(self, maker: Any, args: Any) -> None:
         if not isinstance(args, tuple):
             raise ValueError("the arguments of a call are no tuple")
-        self._push(Instance(maker.name if isinstance(maker, Global) else "object", args))
+        self.stack.append(Instance(maker.name if isinstance(maker, Global) else "object", args))
 
     def _append(self, items: list[Any]) -> None:
-        target = self.stack[-1]
-        (target.items if isinstance(target, Instance) else target).extend(items)
+        if isinstance(target := self.stack[-1], Instance):
+            target.items = _extended(target.items, items)
+        else:
+            target.extend(items)
 
     def _set_items(self, entries: list[Any]) -> None:
         if len(entries) % 2:
             raise ValueError("a key has no value")
-        self.stack[-1].entries.extend(entries)
+        target = self.stack[-1]
+        target.entries = _extended(target.entries, entries)
 
     def _container_step(self, name: str, argument: Any) -> None:
         match name:
-            case "MARK":
-                self._count_object()
-                self.outer_stacks.append(self.stack)
-                self.stack = []
             case "TUPLE":
-                items = self._marked()
-                self.stack.append(tuple(items))
+                self.stack.append(tuple(self._marked()))
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
-                self._push(tuple(self._taken(int(name[-1]))))
-            case "EMPTY_DICT" | "DICT":
-                entries = self._marked() if name == "DICT" else []
-                self._push(Instance("builtins.dict"))
+                self.stack.append(tuple(self._taken(int(name[-1]))))
+            case "DICT":
+                entries = self._marked()
+                self.stack.append(Instance(DICT))
                 self._set_items(entries)
-            case "SETITEM" | "SETITEMS":
-                self._set_items(self._taken(2) if name == "SETITEM" else self._marked())
+            case "SETITEM":
+                self._set_items(self._taken(2))
             case "EMPTY_LIST" | "EMPTY_SET":
-                self._push([])
+                self.stack.append([])
             case "LIST" | "FROZENSET":
-                self._push(self._marked())
+                self.stack.append(self._marked())
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 self._append(self._taken(1) if name == "APPEND" else self._marked())
             case _:
@@ -226,14 +270,14 @@ class _Machine:
             case "REDUCE" | "NEWOBJ":
                 self._call(*self._taken(2))
             case "BINPERSID":
-                self._push(self.persistent(self.stack.pop()))
+                self.stack.append(self.persistent(self.stack.pop()))
             case "BUILD":
                 state = self.stack.pop()
                 self.stack[-1].state = state
             case "GLOBAL":
-                self._push(_global(*argument.split(" ", 1)))
+                self.stack.append(_global(*argument.split(" ", 1)))
             case "STACK_GLOBAL":
-                self._push(_global(*self._taken(2)))
+                self.stack.append(_global(*self._taken(2)))
             case "NEWOBJ_EX":
                 maker, args, keywords = self._taken(3)
                 self._call(maker, args)
@@ -244,15 +288,20 @@ class _Machine:
                 maker, *args = self._marked()
                 self._call(maker, tuple(args))
             case "EXT1" | "EXT2" | "EXT4":
-                self._push(Global(f"extension {argument}"))
+                self.stack.append(Global(f"extension {argument}"))
             case _:
-                self._other_step(name)
+                self._other_step(name, argument)
 
-    def _other_step(self, name: str) -> None:
+    def _other_step(self, name: str, argument: Any) -> None:
         match name:
+            case "BINPUT" | "PUT":
+                self._put(argument)
             case "MEMOIZE":
-                self.memo[len(self.memo)] = self.stack[-1]
-            case "POP" if self.stack:
+                self._put(len(self.memo) + len(self.unordered_memo))
+            case "BINGET" | "LONG_BINGET" | "GET":
+                is_listed = 0 <= argument < len(self.memo)
+                self.stack.append(self.memo[argument] if is_listed else self.unordered_memo[argument])
+            case "POP" if self.marks[-1:] != [len(self.stack)]:
                 self.stack.pop()
             case "POP" | "POP_MARK":
                 self._marked()
@@ -264,12 +313,14 @@ class _Machine:
                 raise ValueError(f"torch does not use {name}")
 
 
-def read_pickles(source: ByteSource, count: int, persistent: Callable[[Any], Any]) -> tuple[list[Any], int]:
+def read_pickles(
+    source: ByteSource, count: int, persistent: Callable[[Any], Any], limit: int = MAX_OBJECTS
+) -> tuple[list[Any], int]:
     """The first pickles of a source, and where they end. `persistent` gives a value for a persistent id."""
-    machine = _Machine(source, persistent)
+    machine = _Machine(source, persistent, limit)
     try:
         return [machine.run() for _ in range(count)], machine.stream.tell()
-    except (ValueError, LookupError, AttributeError, DeprecationWarning) as error:
+    except (ValueError, LookupError, AttributeError, struct.error, DeprecationWarning) as error:
         position = machine.stream.tell()
         if position >= source.size:
             cause = f"it is truncated or damaged: its pickle breaks off after {source.size} bytes"

@@ -1,4 +1,4 @@
-"""A PyTorch file, or all the shards of an index, as one container."""
+"""A PyTorch file, or all the shards of a checkpoint, as one container."""
 
 import os
 from collections import Counter
@@ -15,11 +15,13 @@ from tensorcli.core.notes import note
 from tensorcli.core.tensor import Source
 from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FileContainer, ReadContext, file_stem
-from tensorcli.formats.pytorch.storages import read_saved
+from tensorcli.formats.pytorch.distributed import read_distributed
+from tensorcli.formats.pytorch.parts import Branch, Part, as_group
+from tensorcli.formats.pytorch.storages import read_all_saved, read_saved
 from tensorcli.formats.pytorch.tensors import Described
-from tensorcli.formats.pytorch.tree import Branch, Part, interpreted
+from tensorcli.formats.pytorch.tree import interpreted
 from tensorcli.formats.safetensors.shard_index import read_shards
-from tensorcli.formats.signatures import HEAD_BYTES, is_json_object
+from tensorcli.formats.signatures import HEAD_BYTES, is_distributed_metadata, is_json_object
 from tensorcli.storage.source import ByteSource
 
 
@@ -155,7 +157,7 @@ class _Checkpoint(_PyTorchFile):
 
 
 def _shard_members(source: ByteSource, context: ReadContext) -> dict[str, Part]:
-    root = interpreted(read_saved(source, context.caches))
+    root = interpreted(read_saved(source, context.caches)).value
     members = dict(root.members) if isinstance(root, Branch) else {}
     remark = f"in {os.path.basename(plain_path(source.label))}"
     for key, part in members.items():
@@ -165,8 +167,18 @@ def _shard_members(source: ByteSource, context: ReadContext) -> dict[str, Part]:
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    if is_json_object(source.read(0, HEAD_BYTES)):
+    head = source.read(0, HEAD_BYTES)
+    if is_distributed_metadata(head):
+        return _Checkpoint(source.label, read_distributed(source, context.caches))
+    if is_json_object(head):
         homes = read_shards(source, "PyTorch", lambda shard: _shard_members(shard, context), dict.keys)
         return _Checkpoint(source.label, Branch([(key, shard[key]) for key, shard in homes.items()]))
-    root = interpreted(read_saved(source, context.caches))
-    return _Checkpoint(source.label, root) if isinstance(root, Branch) else _BareTensor(source.label, root)
+    saved, error = read_all_saved(source, context.caches)
+    parts = list(map(interpreted, saved))
+    if error:
+        parts.append(Part(Described(None, "unknown", error)))
+    if len(parts) > 1:
+        return _Checkpoint(source.label, Branch([(str(number), part) for number, part in enumerate(parts)]))
+    if isinstance(parts[0].value, Described):
+        return _BareTensor(source.label, parts[0].value)
+    return _Checkpoint(source.label, as_group(parts[0]))

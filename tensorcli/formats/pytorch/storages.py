@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 from zipfile import ZipInfo
 
+from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
-from tensorcli.core.notes import note
+from tensorcli.formats.members import unread_rest
 from tensorcli.formats.pytorch.pickles import Global, damaged, read_pickles
 from tensorcli.formats.pytorch.sources import Deferred
 from tensorcli.formats.signatures import ZIP_MAGICS, is_legacy_pytorch
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource, Window
-from tensorcli.storage.zip_archive import ZipArchive, method_name
+from tensorcli.storage.source import ByteSource, Window, has_more
+from tensorcli.storage.zip_archive import ZipArchive, method_name, zip_archives
 from tensorcli.storage.zip_members import StoredMember
 
 _LENGTH_BYTES = 8
@@ -102,8 +103,8 @@ class _Buffers:
 
 
 class _Zip:
-    def __init__(self, source: ByteSource, caches: RunCaches) -> None:
-        self._archive = ZipArchive(source, caches)
+    def __init__(self, archive: ZipArchive) -> None:
+        self._archive = archive
         pickles = [each.filename for each in self._archive.infos if f"/{each.filename}".endswith("/data.pkl")]
         if not pickles:
             raise TensorError("it is a zip with no data.pkl, so torch.save did not write it", "Unpack it.")
@@ -159,8 +160,8 @@ def _behind_length(source: ByteSource, offset: int, buffer: Buffer) -> ByteSourc
     return Window(source, offset + _LENGTH_BYTES, buffer.size)
 
 
-def _legacy(source: ByteSource) -> Saved:
-    """Its storages are little-endian, whichever machine wrote them."""
+def _legacy(source: ByteSource) -> tuple[Saved, int]:
+    """With where it ends. Its storages are little-endian, whichever machine wrote them."""
     buffers = _Buffers()
     (_magic, _version, _machine, value, keys), offset = read_pickles(source, 5, buffers)
     pickle_bytes = offset
@@ -178,19 +179,20 @@ def _legacy(source: ByteSource) -> Saved:
         offset = record.stop
     if offset > source.size:
         raise source.truncated(source.size, offset)
-    if offset < source.size:
-        note(f"{source.label} has {source.size - offset} bytes after its tensors, which are not read")
     for buffer in buffers.all:
         buffer.data = data[buffer.key]
-    return Saved(value, (), pickle_bytes)
+    return Saved(value, (), pickle_bytes), offset
 
 
-def read_saved(source: ByteSource, caches: RunCaches) -> Saved:
+def _first_saved(source: ByteSource, caches: RunCaches) -> tuple[list[Saved], int]:
+    """One legacy file or a run of zips, and where that ends."""
     head = source.read(0, 512)
     if head.startswith(ZIP_MAGICS):
-        return _Zip(source, caches).saved()
+        archives = zip_archives(source, caches)
+        return [_Zip(archive).saved() for archive in archives], archives[-1].end
     if is_legacy_pytorch(head):
-        return _legacy(source)
+        saved, end = _legacy(source)
+        return [saved], end
     if head[257:262] == b"ustar":
         raise TensorError(
             "it is a tar archive", "Unpack it; if PyTorch 0.1 wrote it, save it with a later one."
@@ -204,3 +206,25 @@ def read_saved(source: ByteSource, caches: RunCaches) -> Saved:
         "it does not start as the files of torch.save do",
         "Check that it is whole; for bytes with no header, give --raw-dtype and --raw-shape.",
     )
+
+
+def read_all_saved(source: ByteSource, caches: RunCaches) -> tuple[list[Saved], TensorError | None]:
+    """What each call of `torch.save` on one open file wrote, and why any bytes after that cannot be read."""
+    found, end = _first_saved(source, caches)
+    while has_more(source, end):
+        interrupts.checkpoint()
+        try:
+            more, size = _first_saved(Window(source, end, source.size - end), caches)
+        except TensorError as error:
+            return found, unread_rest(source.size - end, len(found), error.cause)
+        found += more
+        end += size
+    return found, None
+
+
+def read_saved(source: ByteSource, caches: RunCaches) -> Saved:
+    """For a part of a checkpoint, which must be one saved thing and no more."""
+    (first, *others), error = read_all_saved(source, caches)
+    if others or error:
+        raise damaged("it has more in it than one torch.save wrote")
+    return first

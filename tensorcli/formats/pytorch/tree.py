@@ -5,27 +5,42 @@ that the size of the whole tree is known before any of it is written out.
 """
 
 import posixpath
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tensorcli.core import interrupts
+from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Unreadable
+from tensorcli.formats.pytorch.histories import Histories
 from tensorcli.formats.pytorch.numpy_values import described_array, numpy_scalar, stored_bytes
-from tensorcli.formats.pytorch.pickles import Global, Instance, LongString, beyond_limit, damaged
+from tensorcli.formats.pytorch.parts import (
+    MAX_DEPTH,
+    SCALARS,
+    VALUE_BYTES,
+    Branch,
+    Members,
+    Part,
+    as_group,
+    branch_part,
+    with_few_groups,
+)
+from tensorcli.formats.pytorch.pickles import (
+    DICT,
+    Global,
+    Instance,
+    LongString,
+    beyond_limit,
+    damaged,
+    is_bare_dict,
+)
 from tensorcli.formats.pytorch.storages import Buffer, Saved
 from tensorcli.formats.pytorch.tensors import Described, described_tensor, whole_buffer
 
-MAX_DEPTH = 100
 # Written out in full, a pickle may take so many bytes, and so many times its own size more.
 FREE_BYTES = 64 << 20
 MAX_GROWTH = 64
-# What a value counts for, beside its name and its text.
-_VALUE_BYTES = 64
 _MAX_ATTRIBUTE_BYTES = 1 << 20
-_SCALARS = frozenset([int, float, bool, type(None)])
-_DICTS = frozenset(
-    ["builtins.dict", "collections.OrderedDict", "collections.defaultdict", "collections.Counter"]
-)
+_DICTS = frozenset([DICT, "collections.OrderedDict", "collections.defaultdict", "collections.Counter"])
 _NAMESPACES = frozenset(["argparse.Namespace", "types.SimpleNamespace"])
 _PATHS = frozenset(["Path", "PosixPath", "PurePosixPath", "WindowsPath", "PureWindowsPath"])
 # Calls whose result has the values of their first argument.
@@ -48,39 +63,8 @@ _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _MODULE_CLUTTER = ("training", "_flat_weights", *_MODULE_PARTS)
 
 
-class Part(NamedTuple):
-    # A Branch, a Described, or the value of an attribute.
-    value: Any
-    # Of itself and all that it holds, when written out: the values, the characters, and the levels.
-    values: int = 1
-    characters: int = 0
-    depth: int = 0
-    has_tensors: bool = False
-
-    @property
-    def size(self) -> int:
-        return self.values * _VALUE_BYTES + self.characters
-
-
-Members = list[tuple[str, Part]]
-
-
-class Branch(NamedTuple):
-    members: Members
-    # The modules inside a module are no groups: their names join with dots, as in its `state_dict`.
-    is_module: bool = False
-    # Nor is a tensor that has others as its fields. It comes first, and their names join with dots too.
-    is_tensor: bool = False
-
-
 def _branch(members: Members, *, is_module: bool = False) -> Part:
-    return Part(
-        Branch(members, is_module),
-        1 + sum(part.values for _, part in members),
-        sum(part.characters + (len(key) + 1) * part.values for key, part in members),
-        1 + max((part.depth for _, part in members), default=0),
-        any(part.has_tensors for _, part in members),
-    )
+    return branch_part(Branch(members, is_module))
 
 
 def _text(text: str | bytes) -> Part:
@@ -102,6 +86,7 @@ class _Interpreter:
         # By id, with the object, so that no other can take its id.
         self._seen: dict[int, tuple[Any, Part]] = {}
         self._depth = 0
+        self._histories = Histories(min(pickle_bytes, FREE_BYTES), self.part, self._key)
 
     def _spend(self, size: int) -> None:
         self._spent += size
@@ -114,7 +99,7 @@ class _Interpreter:
             raise beyond_limit(f"repeats its objects until they pass the limit of {self._limit >> 20} MiB")
 
     def part(self, value: Any) -> Part:
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return Part(value)
         if isinstance(value, str | bytes):
             return _text(value)
@@ -126,10 +111,15 @@ class _Interpreter:
             part = self._new_part(value)
             self._depth -= 1
             self.check(part.size, part.depth)
-            self._seen[id(value)] = value, part
+            self._seen[id(value)] = value, with_few_groups(part)
         return self._seen[id(value)][1]
 
     def _new_part(self, value: Any) -> Part:
+        if history := self._histories.part(value):
+            self._spend(history.size)
+            return history
+        if is_bare_dict(value):
+            return _branch(self._members(value.pairs()))
         if isinstance(value, Instance):
             return self._recognised(value) or self._object(value)
         if isinstance(value, Buffer):
@@ -150,12 +140,14 @@ class _Interpreter:
         except UnicodeError as error:
             raise damaged(f"the string at byte {string.offset} of its pickle is not text") from error
 
-    def _sequence(self, items: list[Any] | tuple[Any, ...]) -> Part:
-        self._spend(len(items) * _VALUE_BYTES)
-        if _SCALARS.issuperset(map(type, items)):
+    def _sequence(self, items: Sequence[Any]) -> Part:
+        self._spend(len(items) * VALUE_BYTES)
+        if SCALARS.issuperset(map(type, items)):
             return Part(list(items), 1 + len(items), depth=1)
         parts = list(map(self.part, items))
-        group = _branch([(str(number), part) for number, part in enumerate(parts)])
+        group = branch_part(
+            Branch([(str(number), part) for number, part in enumerate(parts)], is_sequence=True)
+        )
         if any(isinstance(part.value, Branch | Described) for part in parts):
             return group
         return group._replace(value=[part.value for part in parts])
@@ -163,6 +155,9 @@ class _Interpreter:
     def _key(self, key: Any) -> str:
         if isinstance(key, str):
             return key
+        if type(key) is int:
+            self._spend(len(text := str(key)))
+            return text
         part = self.part(key)
         self._spend(part.size)
         if isinstance(part.value, bytes):
@@ -172,13 +167,13 @@ class _Interpreter:
         return "object" if isinstance(part.value, Branch | Described | Unreadable) else str(part.value)
 
     def _members(self, pairs: list[tuple[Any, Any]]) -> Members:
-        self._spend(len(pairs) * _VALUE_BYTES)
+        self._spend(len(pairs) * VALUE_BYTES)
         return [(self._key(key), self.part(value)) for key, value in pairs]
 
     def _recognised(self, call: Instance) -> Part | None:
         """A tensor, an array, or a plain value that is pickled as a call."""
         maker, args = call.maker, call.args
-        self._spend(len(args) * _VALUE_BYTES)
+        self._spend(len(args) * VALUE_BYTES)
         if maker == "torch._utils._rebuild_parameter_with_state" and args:
             return self._with_fields(self.part(args[0]), args[-1])
         if maker in _WRAPPERS and args:
@@ -226,15 +221,35 @@ class _Interpreter:
         return None
 
     def _subclass(self, call: Instance, state: Any) -> Part:
-        """A subclass that only wraps other tensors, as DTensor does, is the group of those."""
+        """A subclass that only wraps other tensors is the group of those."""
         if call.maker.endswith("_rebuild_wrapper_subclass"):
-            inner = _branch(self._members(_fields(state)))
+            by_name = {key: value for key, value in fields_of(state) if isinstance(key, str)}
+            if "_local_tensor" in by_name and (whole := described_tensor(call)):
+                return self._distributed(whole, self.part(by_name["_local_tensor"]), by_name.get("_spec"))
+            inner = _branch(self._members(fields_of(state)))
             if inner.has_tensors:
                 return inner
         return self._with_fields(self.part(call), state)
 
+    def _distributed(self, whole: Described, local: Part, spec: Any) -> Part:
+        """A DTensor is saved as the part that one rank has. That is the tensor only if it is all of it."""
+        placements = next(
+            (value for key, value in fields_of(getattr(spec, "state", None)) if key == "placements"), None
+        )
+        is_final = isinstance(placements, tuple) and all(
+            isinstance(each, Instance) and _class(each).endswith(("Shard", "Replicate"))
+            for each in placements
+        )
+        if is_final and isinstance(local.value, Described) and local.value.shape == whole.shape:
+            return local
+        error = TensorError(
+            "it is a DTensor, of which the file has only the part that one rank held",
+            "Save its full_tensor(), or save with torch.distributed.checkpoint and name that folder.",
+        )
+        return _tensor(whole._replace(source=error))
+
     def _with_fields(self, tensor: Part, state: Any) -> Part:
-        fields = _with_tensors(self._members(_fields(state)), ())
+        fields = _with_tensors(self._members(fields_of(state)), ())
         if not fields:
             return tensor
         members = [("", tensor), *((f".{name}", part) for name, part in fields)]
@@ -242,8 +257,8 @@ class _Interpreter:
 
     def _object(self, call: Instance) -> Part:
         """A container, a module, or an unknown object, of which only the tensors can be read."""
-        fields, entries = _fields(call.state), call.pairs() or _entries_in_arguments(call)
-        self._spend(len(fields) * _VALUE_BYTES)
+        fields, entries = fields_of(call.state), call.pairs() or _entries_in_arguments(call)
+        self._spend(len(fields) * VALUE_BYTES)
         if entries or call.maker in _DICTS:
             members = self._members(entries)
             # Some subclasses of dict keep each entry as a field too.
@@ -288,7 +303,7 @@ def _class(call: Instance) -> str:
     return call.maker
 
 
-def _fields(state: Any) -> list[tuple[Any, Any]]:
+def fields_of(state: Any) -> list[tuple[Any, Any]]:
     """An object's `__dict__` and slots, if that is what its state is."""
     parts = state if isinstance(state, tuple) and len(state) == 2 else (state,)
     if all(part is None or (isinstance(part, Instance) and part.maker in _DICTS) for part in parts):
@@ -310,17 +325,13 @@ def _entries_in_arguments(call: Instance) -> list[tuple[Any, Any]]:
     return []
 
 
-def interpreted(saved: Saved) -> Described | Branch:
-    """A bare tensor, or the root group."""
+def interpreted(saved: Saved) -> Part:
+    """What was saved: a tensor, a group or a plain value."""
     interpreter = _Interpreter(saved.pickle_bytes)
     root, constants = interpreter.part(saved.value), interpreter.part(saved.constants).value
-    if isinstance(root.value, Described):
-        return root.value
-    branch = root.value
-    if not isinstance(branch, Branch) or branch.is_tensor:
-        branch = Branch([("value", root)])
     if not isinstance(constants, Branch):
-        return branch
+        return root
     # As the archive's code calls them.
     named = [(f"CONSTANTS.c{key}", part) for key, part in constants.members]
-    return branch._replace(members=branch.members + named)
+    branch = as_group(root)
+    return root._replace(value=branch._replace(members=branch.members + named))

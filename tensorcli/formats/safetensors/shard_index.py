@@ -29,7 +29,7 @@ def read_weight_map(source: ByteSource, kind: str) -> dict[str, str]:
     return filenames
 
 
-def _find_shard(index: ByteSource, kind: str, filename: str) -> ByteSource:
+def find_shard(index: ByteSource, kind: str, filename: str) -> ByteSource:
     if os.path.isabs(filename) or ".." in filename.split("/"):
         raise _damaged(kind, f"the shard {filename} lies outside its folder")
     source = index.sibling(filename)
@@ -48,7 +48,7 @@ def read_shards(
     """The opened shard that holds each key."""
 
     def opened(filename: str) -> tuple[str, Shard]:
-        source = _find_shard(index, kind, filename)
+        source = find_shard(index, kind, filename)
         with concerning(source.label):
             return filename, open_shard(source)
 
