@@ -105,6 +105,17 @@ def test_whole_months_and_years_are_joined(cli, calendar):
         assert dates.stdout.split()[-3:] == ["2001-12-01", "2002-07-01", "2003-07-01"]
 
 
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
+@pytest.mark.parametrize(("unit", "step"), [("months", 1), ("years", 1 / 12)])
+def test_whole_months_and_years_are_grouped(cli, calendar, unit, step):
+    times = np.arange(26) * step
+    save_months("a.nc", f"{unit} since 2000-11-01", times, calendar)
+    cli("reduce", "a.nc:v", "--resample", "time=year", "--op", "max", "-o", "years.npy")
+    assert np.load("years.npy").tolist() == times[[1, 13, 25]].tolist()
+    cli("reduce", "a.nc:v", "--group-by", "time.month", "--op", "min", "-o", "months.npy")
+    assert np.load("months.npy").tolist() == np.roll(times[:12], -2).tolist()
+
+
 @pytest.mark.parametrize("units", ["days since 2001-01-01", "months since 2001-01-16"])
 @pytest.mark.parametrize("order", [(), ("--keep-order",)])
 def test_months_that_do_not_go_into_other_units_name_their_file(cli, units, order):
