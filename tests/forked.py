@@ -35,6 +35,7 @@ _CALLS = {
     os: "open close write pwrite ftruncate posix_fallocate sendfile fchmod fsync mkdir replace unlink rmdir",
     fcntl: "flock ioctl",
 }
+CHANGES = ("replace", "unlink")
 _NEW_USER_AND_MOUNT_NAMESPACES = 0x10000000 | 0x00020000
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -133,6 +134,15 @@ def signal_at_call(number, moment):
     """Sends the signal just before the call that `listing_calls` puts on that line."""
     counter = itertools.count()
     _before_each_call(lambda name: next(counter) == moment and os.kill(os.getpid(), number))
+
+
+@_preparation
+def kill_at_change(moment):
+    """Counts only renames and deletions, whose number does not depend on how threads take turns."""
+    counter, pid = itertools.count(), os.getpid()
+    _before_each_call(
+        lambda name: name in CHANGES and next(counter) == moment and os.kill(pid, signal.SIGKILL)
+    )
 
 
 @_preparation

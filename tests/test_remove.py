@@ -12,7 +12,7 @@ import pytest
 from tensorcli.ops.commands import remove
 from tensorcli.storage.postponed import Postponed
 from tests.conftest import snapshot
-from tests.forked import forked, limit, listing_calls, signal_at_call
+from tests.forked import CHANGES, forked, kill_at_change, limit, listing_calls, signal_at_call
 from tests.models import assert_holds, metadata_of, model, saved
 
 each_format = pytest.mark.parametrize("suffix", ["h5", "npz", "safetensors"])
@@ -134,8 +134,9 @@ def test_after_a_kill_among_the_renames_the_same_command_does_the_rest(cli):
     shutil.rmtree("many")
     os.remove("one.npz")
     save_many(cli, "npz", 12)
-    moment = [at for at, call in enumerate(calls) if call == "replace"][-10]
-    forked("remove", f"{pattern}:drop", given=[*few, signal_at_call(signal.SIGKILL, moment)], code=None)
+    changes = [call for call in calls if call in CHANGES]
+    moment = [at for at, call in enumerate(changes) if call == "replace"][-10]
+    forked("remove", f"{pattern}:drop", given=[*few, kill_at_change(moment)], code=None)
     assert names_in(cli, pattern) == {"keep": 12, "drop": 10}
     assert "2 of the 12 files" in cli("remove", f"{pattern}:drop").err
     assert names_in(cli, pattern) == {"keep": 12} and len(os.listdir("many")) == 12

@@ -12,7 +12,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from tests.forked import forked, listing_calls, signal_at_call
+from tests.forked import CHANGES, forked, kill_at_change, listing_calls
 from tests.format_samples import PADDED, assert_all_same, assert_same, fetch, noise, save_padded
 from tests.pytorch_files import save
 
@@ -123,11 +123,11 @@ def test_after_a_kill_among_the_renames_the_same_command_works_and_leaves_no_str
 
     arrange()
     calls = forked(*words, given=[listing_calls()]).out.split()
-    moments = [at for at, call in enumerate(calls) if call in ("replace", "unlink")]
+    moments = range(sum(call in CHANGES for call in calls))
     assert len(moments) > 4
     for moment in moments:
         arrange()
-        forked(*words, given=[signal_at_call(signal.SIGKILL, moment)], code=-signal.SIGKILL)
+        forked(*words, given=[kill_at_change(moment)], code=-signal.SIGKILL)
         is_whole = os.path.exists(INDEX)
         if is_whole:
             assert_all_same(load_checkpoint(), ARRAYS)
@@ -140,10 +140,12 @@ def test_after_a_kill_among_the_renames_the_same_command_works_and_leaves_no_str
 
 def test_a_file_put_in_place_of_a_killed_writers_shard_is_not_taken_for_it(cli):
     words = ("copy", "x.npz", INDEX, "--shard-size", "1K")
-    calls = forked(*words, given=[listing_calls()]).out.split()
+    changes = [call for call in forked(*words, given=[listing_calls()]).out.split() if call in CHANGES]
     shutil.rmtree("out")
-    forked(*words, given=[signal_at_call(signal.SIGKILL, calls.index("replace") + 1)], code=-signal.SIGKILL)
-    (theirs := Path("out", shard_names(3)[0])).write_text("mine")
+    forked(*words, given=[kill_at_change(changes.index("replace") + 1)], code=-signal.SIGKILL)
+    theirs = Path("out", shard_names(3)[0])
+    assert theirs.exists()
+    theirs.write_text("mine")
     assert "exists already" in cli(*words, code=2).err and theirs.read_text() == "mine"
 
 
