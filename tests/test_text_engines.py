@@ -14,7 +14,7 @@ scipy_io = pytest.importorskip("scipy.io")
 
 
 def test_reading_and_writing(cli, other_engine, monkeypatch):
-    monkeypatch.setattr("tensorcli.formats.text.reader._HELD_BYTES", 100)
+    monkeypatch.setattr("tensorcli.formats.text.store._HELD_BYTES", 100)
     values = np.arange(60.0).reshape(6, 10) / 4
     np.savetxt("a.csv", values, delimiter=",")
     scipy_io.savemat("plain.mat", {"v": values})

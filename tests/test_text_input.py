@@ -11,6 +11,7 @@ import pytest
 
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import whole
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
@@ -60,7 +61,7 @@ def any_page(request, monkeypatch):
         "1.5,-2,3\n\r4,5.25,6\n\r",
         "1.5,-2,3\r\r\n4,5.25,6\r\r\n",
         "1.5, -2, 3,\n4, 5.25, 6\n",
-        "1.5,-2,3,,\n,,,,\n4,5.25,6,,\n",
+        "1.5,-2,3,,\n4,5.25,6,,\n,,,,\n",
         '"1.5","-2","3"\n"4","5.25","6"\n',
         '"1,5",-2,3\n4,"5,25",6\n',
         "sep=;\n1,5;-2;3\n4;5,25;6\n",
@@ -108,7 +109,9 @@ def test_one_table_however_it_was_saved(any_page, name, text):
         ("1\n18446744073709551615\n", np.uint64([1, 2**64 - 1])),
         ("(1+2j) 3 -0.5-infj", [1 + 2j, 3, complex(-0.5, -INF)]),
         ("1 2 3\n\n4 5 6\n\n", INTEGERS[:, None]),
-        ("1 2\n3 4\n\n5 6\n", [[1, 2], [3, 4], [5, 6]]),
+        ("1 2\n3 4\ndone\n", [[1, 2], [3, 4]]),
+        ("y[0] = 1\ny[1] = 2\ncycles = 9\n", [1, 2]),
+        ("1,2\n,\n3,4\n", [[1, 2], [NAN, NAN], [3, 4]]),
         ("[0.1] boot\nclock 80\nshape: [2, 3]\n\x1b[32m1 2 3\x1b[0m\n4 5 6\n", INTEGERS),
         ("row 0: 1, 2, 3\nrow 1: 4, 5, 6\n", INTEGERS),
         ("0x1ffe <y>:\t1\t2\t3\n0x200a <y+12>:\t4\t5\t6\n", INTEGERS),
@@ -160,8 +163,9 @@ def test_numpy_prints_of_complex_and_bool():
         ("1,oops\n3,4\n", "line 1: 'oops'"),
         ("1,2\noops,4\n5,6\n", "line 2: 'oops'"),
         ("year,2019,2020\n1,2.5,3.5\n", "line 1: 'year'"),
-        ("1 2\n3 4\ndone\n", "line 3: 'done'"),
-        ("y[0] = 1\ny[1] = 2\ncycles = 9\n", "line 3"),
+        ("1 2\n3 4\n5 oops\n", "line 3: 'oops'"),
+        ("1\n2\n3x\n4\n", "line 3: '3x'"),
+        ("y[0] = 1\ny[1] = 2.x\n", "line 2: '2.x'"),
         ("out: 1 2\n3 4\n5 6\n", "line 1 may be a heading or the first row"),
         ("1 2 3\n4,5,6\n7,8,9\n", "line 1: '1 2 3' has a second kind of separator"),
         ("1,2,3\n4 5 6\n7 8 9\n", "line 1: '1,2,3' has a second kind"),
@@ -191,13 +195,12 @@ def test_numpy_prints_of_complex_and_bool():
         ("a = [1 2\n 3 4];", "as in MATLAB"),
         ("A =\n\n   1.0e+03 *\n\n  1.0 2.0\n  3.0 4.5\n", "line 3: '1.0e+03 *' scales"),
         ("0.01 *\n 1.5\n 3.0\n", "line 1: '0.01 *' scales"),
-        ("Columns 1 through 2\n\n1 2\n\nColumn 3\n\n3\n", "line 5: 'Column' starts another part"),
+        ("Columns 1 through 2\n\n1 2\n\nColumn 3\n\n3\n", "line 1: 'Columns' starts another part"),
         ("3f800000\n40000000\n40400000\n", "line 1: '3f800000' is not a number. If the values are hex"),
         ("0a 1b 02 03\n10 11 12 13\n", "hexadecimal"),
         ("10\n1f\n", "hexadecimal"),
         (b"\xf8\x801.5 2.5\n3.5 4.5\n", "line 1"),
         ("1 2\n\r3 4\n\r\n\r5\n\r", "line 4 has 1 value"),
-        ("a = [1, 2]\nb = [3, 4]\n", "line 2 starts another array"),
         ("[" * 100 + "1", "limit of 32"),
         ("a,b,c\n", "no row of numbers"),
         ("1\t2\n3\t4\n".encode("utf-16"), "UTF-8"),
@@ -209,26 +212,42 @@ def test_a_fault_is_named_with_its_line(any_page, text, said):
     assert said in str(caught.value)
 
 
+def test_what_is_left_out_gets_a_note(cli):
+    notes = read(cli, "Run 7\na,b\n1,2\n# c\n3,4\n,\n", "a.csv")[1]
+    assert "left out line 1 ('Run 7'), and 1 comment line, and 1 empty row at the end" in notes
+
+
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("name", "text", "readings"),
     [
-        ("name,a\nx,1\n# c\ny,2\n", "left out line 1 ('name,a'), and 1 comment line, and the first column"),
-        ("0,1,2\n5,6,7\n", "line 1 is read as values"),
-        ("400,410\n0.5,0.25\n", "line 1 is read as values"),
-        ("2019,2020\n15,12\n", "line 1 is read as values"),
-        ("     a    b\n0  1.5  2.5\n1  3.5  4.5\n", "if it numbers the rows"),
-        ("price\n1,5\n2,5\n", "read as 2 numbers"),
-        ("1.234;12.000\n", "read as decimal"),
-        ("a,b\n1,5,2,5\n", "line 1 has 2 cells, and the rows have 4"),
-        ("x,1,2\nTotal,1,2\n", "the last row, 'Total'"),
-        ('1\n""\n2\n', "empty rows"),
-        ("-1,18446744073709551615\n", "cannot hold '18446744073709551615' exactly"),
-        ("0.5,9007199254740993\n", "cannot hold '9007199254740993' exactly"),
-        ("1,1e999\n", "cannot hold '1e999'"),
+        ("a.csv", "0,1,2\n5,6,7\n", {"--header": [[5, 6, 7]], "--no-header": [[0, 1, 2], [5, 6, 7]]}),
+        ("a.csv", "0\n0.5\n1.5\n", {"--header": [0.5, 1.5], "--no-header": [0, 0.5, 1.5]}),
+        ("a.csv", "0,1,2\nx,1,2\ny,3,4\n", {"--header": [[1, 2], [3, 4]]}),
+        ("a.csv", "400,410\n0.5,0.25\n", {"--header": [[0.5, 0.25]]}),
+        ("a.csv", "2019,2020\n15,12\n", {"--header": [[15, 12]]}),
+        ("a.csv", "land,2019,2020\nx,1,2\ny,3,4\n", {"--header": [[1, 2], [3, 4]]}),
+        ("a.csv", "year,2019,2020\n1,2.5,3.5\n", {"--header": [[1, 2.5, 3.5]]}),
+        ("a.csv", "price\n1,5\n2,5\n", {"--decimal comma": [1.5, 2.5], "--no-header": [[1, 5], [2, 5]]}),
+        ("a.csv", "a,b\n1,5,2,5\n", {"--no-header": [1, 5, 2, 5]}),
+        ("a.csv", "1.234;12.000\n", {"--decimal point": [1.234, 12], "--decimal comma": [1234, 12000]}),
+        ("a.tsv", "1,234\t5\n", {"--decimal point": [1234, 5], "--decimal comma": [1.234, 5]}),
+        ("a.csv", 'a,b\n"1,234.5",1\n2,3\n', {"--decimal point": [[1234.5, 1], [2, 3]]}),
+        ("a.csv", "a;b\n1.234,5;1\n2;3\n", {"--decimal comma": [[1234.5, 1], [2, 3]]}),
+        ("a.csv", "a\n1\n\n2\n", {"--empty-rows missing": [1, NAN, 2], "--empty-rows skip": [1, 2]}),
+        ("a.csv", "a\n\n2\n", {"--empty-rows missing": [NAN, 2], "--empty-rows skip": [2]}),
+        ("a.txt", "1 2\n3 4\n\n5 6\n", {"--empty-rows skip": [[1, 2], [3, 4], [5, 6]]}),
+        ("a.csv", "-1,18446744073709551615\n", {"--raw-dtype float64": [-1, 2.0**64]}),
+        ("a.csv", "0.5,9007199254740993\n", {"--raw-dtype float64": [0.5, 2.0**53]}),
+        ("a.csv", "1,1e999\n", {"--raw-dtype float64": [1, INF]}),
     ],
 )
-def test_what_is_left_out_or_doubtful_gets_a_note(cli, text, said):
-    assert said in read(cli, text, "a.csv")[1]
+def test_two_readings_stop_and_name_the_option_that_settles_them(cli, any_page, name, text, readings):
+    message = cli.fails("reduce", save(text, name))
+    for options, expected in readings.items():
+        assert all(word in message for word in options.split())
+        cli("copy", name, "out.npy", "--force", *options.split())
+        np.testing.assert_array_equal(loaded := np.load("out.npy"), expected)
+        assert loaded.shape == np.shape(expected)
 
 
 @pytest.mark.parametrize(
@@ -318,15 +337,18 @@ def test_rounding_near_halfway_points_agrees_with_exact_arithmetic():
 
 def outcome(data, name):
     try:
-        node = node_of(data, name)
+        file = node_of(data, name).container
+        nodes = [node for node in file.walk(file.find("")) if isinstance(node, TensorNode)]
+        nodes += [file.find(label) for names in nodes[0].attached_coordinates().values() for label in names]
+        return tuple((node.shape, node.dtype, values_of(node).tobytes()) for node in nodes)
     except TensorError as error:
         return error.cause
-    return node.shape, node.dtype, values_of(node).tobytes()
 
 
 def test_damage_gives_values_or_a_message_and_both_parsers_agree(monkeypatch):
     samples = [b"t,a,b\nx,1.5,2\ny,3,4e1\nz,5,6\n", b"1,5;2;\n3;4,25;\n5;6;\n", b"1 2\n3 4\n\n5 6\n7 8\n"]
     samples += [b"1\t2\n3\t4\n5\t6\n", b"w = {{1, 2},\n {3, 0x4}};\n"]
+    samples += [b'a,t,b\n1,"x",\n,,\n3,y,4\n5,z,NA\n', b"A:\n1 2\n3 4\nB[0] = 1\nB[1] = 2\n"]
     alphabet = b'01.,;\t \n"-e#[]{}:=j\0\xff\x0c\x1cn_'
     rng = random.Random(3)
     cases = [

@@ -56,6 +56,32 @@ class Storage(NamedTuple):
     parts: tuple[str, ...] = ()
 
 
+# The axes of a table, unless its column of labels gives the rows a name.
+ROW, COLUMN = "row", "column"
+
+
+class RowInDoubt(NamedTuple):
+    """A first (0) or last (-1) row that may be no data, and the error for a command that would take it."""
+
+    position: int
+    cause: str
+    hint: str
+
+
+class TableFacts(NamedTuple):
+    """What a table of text says beyond its values and their coordinates."""
+
+    # The names of all its columns, those of labels too.
+    header: tuple[str, ...] = ()
+    # The name of a tensor that is one column.
+    heading: str | None = None
+    # The columns that start with integers, though the table as a whole may hold floats.
+    whole_numbers: frozenset[str] = frozenset()
+    doubts: tuple[RowInDoubt, ...] = ()
+    # The name of each column of labels, and its position among all the columns.
+    label_places: tuple[tuple[str, int], ...] = ()
+
+
 class Node:
     """`name` has no leading slash, and is empty for the root group."""
 
@@ -121,6 +147,7 @@ class TensorNode(Node, ABC):
     is_null = False
     # Whether the file states no type, as text does not, so that the reader had to choose one.
     has_guessed_type = False
+    table: TableFacts | None = None
     # The names that its type gives to values. It is only compared.
     labels: tuple[object, ...] = ()
     # The axes that the file lets grow, such as netCDF's record dimension.

@@ -52,6 +52,10 @@ class TensorSpec(NamedTuple):
     is_variable: bool = False
     # The name of the quantized weight that it is a part of.
     part_of: str | None = None
+    # Whether its NaNs with no sign are missing values.
+    has_missing: bool = False
+    # If its values are the lines of a table: the text above them, which may be empty.
+    table_header: str | None = None
 
     def made_from(self, node: TensorNode) -> "TensorSpec":
         return self._replace(framework=node.as_stored().container.framework)
@@ -169,6 +173,11 @@ class Sink(ABC):
     existing: Container | None = None
     # Whether every tensor in it is a variable of a data set, so that even a lone one brings its coordinates.
     is_data_set = False
+
+    @property
+    def cell_separator(self) -> str | None:
+        """Set if it writes variables and their coordinates as one table."""
+        return None
 
     def refusal(self, spec: TensorSpec) -> str | None:
         """Why this format cannot hold the tensor, if it cannot."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorcli.core.address import ancestors, natural_key
 from tensorcli.core.disk import Scratch
-from tensorcli.core.dtypes import DType, dtype_name
+from tensorcli.core.dtypes import DType, dtype_name, dtype_text
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Attrs, Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.notes import note
@@ -40,6 +40,8 @@ class WriteOptions(NamedTuple):
     overwrite: bool = False
     # With `overwrite`: what is written is the destination's own contents, less some. It keeps its format.
     is_removing: bool = False
+    # Whether a table gets only the values, with no header and no labels.
+    bare: bool = False
     # Whether what the format cannot hold is left out with a note, where it would be an error.
     skip_unsupported: bool = False
     # Whether a name means a stored tensor alone, and not the quantized weight that has it too.
@@ -47,13 +49,33 @@ class WriteOptions(NamedTuple):
 
 
 class RawOptions(NamedTuple):
-    """What the user says about a file with no header."""
+    """What the user says about a file that does not describe itself: raw bytes, or text."""
 
     dtype: DType | None = None
     shape: Shape | None = None
     offset: int = 0
     # How many bytes after the offset are data; None is all of them.
     length: int | None = None
+    # Each settles what text leaves open, as the option of its name does.
+    header: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    empty_rows: str | None = None
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The options that say this."""
+        given = {
+            "--raw-dtype": None if self.dtype is None else dtype_text(self.dtype),
+            "--raw-shape": None if self.shape is None else ",".join(map(str, self.shape)) or "()",
+            "--raw-offset": self.offset or None,
+            "--raw-length": self.length,
+            "--decimal": self.decimal,
+            "--date-order": self.date_order,
+            "--empty-rows": self.empty_rows,
+        }
+        words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+        return (*words, *{None: [], True: ["--header"], False: ["--no-header"]}[self.header])
 
     @property
     def are_given(self) -> bool:

@@ -95,6 +95,13 @@ class Files:
                 raise recognition.unreadable(error).about(path) from error
         return self._containers[key]
 
+    def format_of(self, path: str) -> Format | None:
+        """What `open` would take it for with no options. None for a stream, or a file that it cannot read."""
+        with suppress(TensorError, OSError), self.network.active():
+            if not locations.is_stream(path) and (source := locations.locate(path)) is not None:
+                return recognition.input_format(source, NO_RAW_OPTIONS)
+        return None
+
     def open_together(self, paths: Sequence[str], raw: RawOptions) -> None:
         """Advice that these are about to be opened, which saves time if they are many and remote."""
 
@@ -133,7 +140,7 @@ class Files:
         return self._open_source(source, raw)
 
     def _open_source(self, source: ByteSource | Folder, raw: RawOptions) -> Container:
-        context = self._context if raw == self._context.raw else self._context._replace(raw=raw)
+        context = self._context._replace(raw=raw)
         if isinstance(source, LocalFile | LocalFolder):
             is_destination = self._locked is not None and os.path.samefile(source.path, self._locked)
             source.may_change = is_destination or context.options.while_written

@@ -2,7 +2,7 @@
 
 import math
 
-from tensorcli.core.dtypes import PACKED_TYPES, DType, dtype_name, dtype_text
+from tensorcli.core.dtypes import PACKED_TYPES, DType, dtype_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage
 from tensorcli.core.regions import Shape, complete_shape
@@ -20,7 +20,7 @@ def _shape_that_fills(asked: Shape, size: int, bits: int) -> Shape | None:
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    (dtype, asked, offset, wanted), length = context.raw, source.size
+    (dtype, asked, offset, wanted, *_), length = context.raw, source.size
     if dtype is None or asked is None:
         raise TensorError(
             "a raw file does not say what it holds",
@@ -50,9 +50,7 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
     array = PackedArray(source, offset, shape, packed) if packed else FileArray(source, offset, shape, dtype)
     file = OneTensorFile(source.label, array, array.dtype if packed else dtype, storage)
     file.node.type_name = dtype_name(dtype)
-    file.needed_flags = ("--raw-dtype", dtype_text(dtype), "--raw-shape", ",".join(map(str, asked)) or "()")
-    file.needed_flags += ("--raw-offset", str(offset)) * bool(offset)
-    file.needed_flags += () if wanted is None else ("--raw-length", str(wanted))
+    file.needed_flags = context.raw.flags
     return file
 
 

@@ -4,7 +4,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.urls import plain_path
 from tensorcli.formats import table
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.signatures import NPY_MAGIC, Sample
+from tensorcli.formats.signatures import NPY_MAGIC, Sample, resembles_text
 from tensorcli.formats.table import Format
 from tensorcli.storage.locations import is_store
 from tensorcli.storage.source import ByteSource, Folder
@@ -74,7 +74,7 @@ def is_named_as_tensors(filename: str) -> bool:
     """Whether its suffix promises tensors, which that of text or raw bytes does not."""
     if (named := table.by_suffix(filename)) is None:
         return filename.lower().endswith(table.known_suffixes())
-    return named.reader is not None and named not in (table.TEXT, table.RAW)
+    return named.reader is not None and named not in (table.TEXT, table.HEX, table.RAW)
 
 
 def is_tensor_file(source: ByteSource, raw: RawOptions) -> bool:
@@ -105,7 +105,10 @@ def input_format(source: ByteSource | Folder, raw: RawOptions) -> Format:
     if found := _by_signature(sample):
         return found
     named = table.by_suffix(source.label)
-    if raw.are_given or named is table.RAW:
+    # These take a type too: hex for its words, and text where no shape says that its bytes are meant.
+    is_text = named is table.TEXT or (named is None and resembles_text(sample))
+    takes_options = named is table.HEX or (is_text and raw.shape is None)
+    if (raw.are_given and not takes_options) or named is table.RAW:
         return table.RAW
     return _without_signature(sample, named)
 

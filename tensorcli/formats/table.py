@@ -107,6 +107,7 @@ TEXT = Format(
     trusts_suffix=True,
     resemblance=signatures.resembles_text,
 )
+HEX = Format("Verilog hex", (".hex", ".mem"), None, "verilog_hex", "verilog_hex", trusts_suffix=True)
 FOLDER = Format(
     "a folder",
     ("/",),
@@ -179,6 +180,7 @@ FORMATS = (
         resemblance=signatures.resembles_matlab4,
     ),
     TEXT,
+    HEX,
     Format("C header", (".h",), None, reader=None, writer="c_header", holds=Holds(names=True)),
     Format("PNG", (".png",), None, reader=None, writer="png", holds=Holds(pictures=True)),
     RAW,

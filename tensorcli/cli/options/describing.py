@@ -33,11 +33,25 @@ def _raw(
     ),
 ) -> dict[int | None, dict[str, Any]]:
     parts: dict[int | None, dict[str, Any]] = {None: {}}
-    for key, given in zip(RawOptions._fields, (raw_dtype, raw_shape, raw_offset, raw_length), strict=True):
+    typed = {"dtype": raw_dtype, "shape": raw_shape, "offset": raw_offset, "length": raw_length}
+    for key, given in typed.items():
         for number, value in given or ():
             # Unlike the other describing options, a later one replaces an earlier one.
             parts.setdefault(number, {})[key] = value
     return parts
+
+
+def _text(
+    header: bool = flag("The first row names the columns, though it is numbers."),
+    no_header: bool = flag("No row names the columns."),
+    decimal: str | None = choice(("point", "comma"), "The decimal mark; the other may separate thousands."),
+    date_order: str | None = choice(("dmy", "mdy"), "How to read a date such as 01/02/2024."),
+    empty_rows: str | None = choice(("missing", "skip"), "Whether an empty row holds missing values."),
+) -> dict[str, Any]:
+    if header and no_header:
+        raise TensorError("--header and --no-header are opposites", "Give one of them.")
+    has_header = header if header or no_header else None
+    return {"header": has_header, "decimal": decimal, "date_order": date_order, "empty_rows": empty_rows}
 
 
 def _scaling(named: dict[str, Any]) -> Scaling | None:
@@ -53,6 +67,7 @@ def _scaling(named: dict[str, Any]) -> Scaling | None:
 
 def _reading(
     raw: Annotated[dict[int | None, dict[str, Any]], OptionGroup(_raw, "Raw files (these take N= too)")],
+    text: Annotated[dict[str, Any], OptionGroup(_text, "Tables and text")],
     region: RegionName | None = choice(
         REGIONS,
         "What to read; valid by default. padding is for print and check.",
@@ -138,7 +153,7 @@ def _reading(
             region,
             stored,
             decode,
-            RawOptions(**raw_parts),
+            RawOptions(**raw_parts, **text),
             renames=tuple(rule for number, rules in renames if number in numbers for rule in rules),
             scaling=None if stored else scaling,
             scale_coverage=Scaling(axis=named.get("scale_axis"), block=named.get("scale_block")),

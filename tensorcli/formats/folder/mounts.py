@@ -44,6 +44,7 @@ class _MountedTensor(_Mounted, TensorNode):
         self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
         self.unlimited_axes, self.is_placeholder = inner.unlimited_axes, inner.is_placeholder
         self.scales_activations, self.needs_config = inner.scales_activations, inner.needs_config
+        self.table = inner.table
 
     def storage(self) -> Storage:
         return self.inner.storage()

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.decimals import round_decimals
-from tensorcli.core.dtypes import DType, component, integer_range, is_complex, is_inexact
+from tensorcli.core.dtypes import DType, bits_dtype, component, integer_range, is_complex, is_inexact
 from tensorcli.core.regions import Shape
+from tensorcli.formats.text.cells import MISSING, HexInteger
 
 # From here on, float64 does not hold every integer.
 _EXACT_INTEGERS = 2.0**53
@@ -26,13 +27,47 @@ class Batch:
 
     def __init__(self, values: HostArray, is_integer: bool, spell: Callable[[], list[str]]) -> None:
         self.values, self.is_integer, self._spell = values, is_integer, spell
+        # Which values are missing, if any are; and the cells of each column of labels.
+        self.missing: HostArray | None = None
+        self.labels: list[list[str]] = []
+        self.is_hexadecimal = False
 
     @classmethod
     def of(cls, words: list[str]) -> "Batch":
         """From cells that have been respelt."""
         text = "".join(words)
-        values = np.array(list(map(complex if "j" in text else float, words)))
-        return cls(values, has_only_integers(text), lambda: words)
+        if "j" in text:
+            return cls(np.array(list(map(complex, words))), False, lambda: words)
+        batch = cls.of_floats(words, text)
+        # printf's %#x writes a zero with no 0x.
+        batch.is_hexadecimal = all(isinstance(word, HexInteger) or word == "0" for word in words) and any(
+            isinstance(word, HexInteger) for word in words
+        )
+        return batch
+
+    @classmethod
+    def of_floats(cls, words: list[str], text: str) -> "Batch":
+        """`text` has all their letters. A ValueError if one is no number."""
+        values = np.fromiter(map(float, words), np.float64, len(words))
+        gaps = [at for at in np.flatnonzero(np.isnan(values)).tolist() if words[at] is MISSING]
+        batch = cls(values, has_only_integers(text) and not gaps, lambda: words)
+        batch.missing = np.array(gaps) if gaps else None
+        return batch
+
+    def with_signed_nans(self) -> "Batch":
+        """Where some values are missing, those are the NaNs with no sign, and all other NaNs have one."""
+        if self.values.dtype.kind == "f":
+            self.values[np.isnan(self.values)] = -np.nan
+            if self.missing is not None:
+                self.values[self.missing] = np.nan
+        return self
+
+    def as_bits(self, dtype: DType) -> HostArray | None:
+        """Integers as the bit patterns of `dtype`, or None if one is too wide."""
+        if dtype.kind in "bc" or dtype.itemsize > 8:
+            return self.converted(dtype)
+        bits = self._integers(bits_dtype(dtype))
+        return None if bits is None else bits.view(dtype)
 
     @cached_property
     def words(self) -> list[str]:
@@ -86,7 +121,7 @@ class Batch:
 
 
 class Parser(Protocol):
-    """One reading of a file. The shape and the notes are known once the batches have all been taken."""
+    """Reads a tensor's text. The shape and the notes are known once the batches have all been taken."""
 
     def batches(self) -> Iterator[Batch]: ...
 

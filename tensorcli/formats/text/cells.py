@@ -12,6 +12,7 @@ _FLAGS = re.IGNORECASE | re.ASCII
 
 # What Python's `float` reads as it is.
 is_plain = re.compile(rf"[-+]?{_MAGNITUDE}", _FLAGS).fullmatch
+_SIGNED_NUMBER = re.compile(rf"-{_DECIMAL}", _FLAGS)
 # C has no "1f", which is more likely hexadecimal.
 _SUFFIXED = re.compile(rf"([-+]?[0-9]+)(?:ul{{0,2}}|l{{1,2}}u?)|((?![0-9]+f)[-+]?{_DECIMAL})[fl]", _FLAGS)
 _HEX_INTEGER = re.compile(r"([-+]?0x[0-9a-f]{1,64})(?:ul{0,2}|l{1,2}u?)?", _FLAGS)
@@ -21,10 +22,16 @@ _COMPLEX = re.compile(rf"\(?((?:[-+]?{_MAGNITUDE}(?=[-+]))?[-+]?{_MAGNITUDE})[ij
 _WRAPPED = re.compile(r"np\.(?:u?int|float|complex)[0-9]+\(([^()]+)\)")
 # Microsoft's C library: -nan(ind), 1.#QNAN0, -1.#INF00.
 _WINDOWS = re.compile(r"([-+]?)(?:nan\(\w*\)|1\.#(?:(inf)|ind|[qs]nan)0*)", _FLAGS)
-_WORDS = {"true": "1", "false": "0", **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null"), "nan")}
+_GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "null"})
+# With a space, which no cell has, so that it reads as NaN and can still be told from a NaN that is written.
+MISSING = " nan"
+_WORDS = {"true": "1", "false": "0", **dict.fromkeys(_GAPS, MISSING)}
+is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum|mean|average|all|summe|gesamt):?", _FLAGS).fullmatch
+# A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*\s*[-+=@]|'*[\t\r]")
 
 DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
-_GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
+GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
 # Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
 _DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.．,;'’]*+[%$€£)-]*")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
@@ -33,6 +40,22 @@ is_bare_hex = re.compile(r"(?=.*[0-9])(?:[0-9a-f]{2}){1,8}", _FLAGS).fullmatch
 # What MATLAB and libtorch put among the numbers that they display.
 is_scale_factor = re.compile(rf"\s*{_DECIMAL} \*\s*", _FLAGS).fullmatch
 _MATLAB_HEADING = re.compile(r"Columns?|\w+\(:,:,[0-9,]+\)")
+
+
+class HexInteger(str):
+    """The decimal digits of an integer that was written in hexadecimal."""
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _GAPS
+
+
+def with_guard(label: str) -> str:
+    return f"'{label}" if _FORMULA.match(label) and not _SIGNED_NUMBER.fullmatch(label) else label
+
+
+def without_guard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _from_hex_float(text: str) -> str | None:
@@ -55,7 +78,7 @@ def respelt(cell: str) -> str | None:
     if match := _SUFFIXED.fullmatch(cell):
         return match[1] or match[2] + "." * match[2].lstrip("+-").isdigit()
     if match := _HEX_INTEGER.fullmatch(cell):
-        return str(int(match[1], 16))
+        return (HexInteger if cell[0] == "0" else str)(int(match[1], 16))
     if match := _HEX_FLOAT.fullmatch(cell):
         return _from_hex_float(match[1])
     if _FORTRAN.fullmatch(cell):
@@ -92,9 +115,15 @@ def not_a_number(number: int, cell: str) -> TensorError:
             "Write it with save or writematrix.",
         )
     if is_bare_hex(cell):
-        return TensorError(f"{where} is not a number", "If the values are hexadecimal, put 0x before each.")
-    if _GROUPED.fullmatch(cell):
-        return TensorError(f"{where} seems to have a thousands separator", again)
+        return TensorError(
+            f"{where} is not a number",
+            "If the values are hexadecimal, put 0x before each, or name the file .hex.",
+        )
+    if GROUPED.fullmatch(cell):
+        return TensorError(
+            f"{where} seems to have a thousands separator",
+            f"Add --decimal point or comma. Or {again.lower()}",
+        )
     if len(parts := re.findall(r"[^\s,;]+", cell[:1000])) > 1 and all(map(is_plain, parts)):
         return TensorError(
             f"{where} has a second kind of separator",

@@ -7,9 +7,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import MAX_AXES, Shape
 from tensorcli.formats.text.batches import Batch
 from tensorcli.formats.text.cells import is_plain, not_a_number, respelt
-from tensorcli.formats.text.dialect import SPEAKS_OF_SHAPE, Line, label_form
-from tensorcli.formats.text.lines import Page, quoted, without_comments
-from tensorcli.formats.text.rows import left_out
+from tensorcli.formats.text.dialect import SPEAKS_OF_SHAPE, label_form
+from tensorcli.formats.text.lines import Line, Page, left_out, quoted, without_comments
 
 _BRACKET = re.compile(r"([\[\]{}])")
 # What may come before a literal: "float x[2] =", "output:", "tensor(".
@@ -44,6 +43,14 @@ def _starts_a_literal(text: str) -> bool:
     return True
 
 
+def literal_label(text: str) -> str | None:
+    """The caption before the literal that a line starts, which may be empty. None if it starts none."""
+    if ("[" not in text and "{" not in text) or not _starts_a_literal(text):
+        return None
+    opening = _OPENING.match(text)
+    return (opening and opening["label"]) or ""
+
+
 def literal_start(lines: list[Line]) -> int | None:
     """Which of the first lines opens the literal, if the numbers are in one."""
     start = None
@@ -74,8 +81,11 @@ def _matlab_rows(number: int) -> TensorError:
 class LiteralParser:
     """Several literals, one after another, are the rows or slices of one tensor."""
 
-    def __init__(self, pages: Callable[[], Iterator[Page]], start: Line, heading: Line | None) -> None:
-        self._pages, self._start, self._heading = pages, start, heading
+    def __init__(self, pages: Callable[[], Iterator[Page]], start: Line, above: list[Line]) -> None:
+        self._pages, self._start, self._above = pages, start, above
+        self._restart()
+
+    def _restart(self) -> None:
         # For each bracket that is open: its letter, its line, and how many items it has so far.
         self._brackets: list[tuple[str, int]] = []
         self._counts = [0]
@@ -89,6 +99,7 @@ class LiteralParser:
         self._is_wrapped = self._has_commas = False
 
     def batches(self) -> Iterator[Batch]:
+        self._restart()
         words: list[str] = []
         for page in self._pages():
             for number, line in enumerate(page.lines, page.number):
@@ -191,4 +202,4 @@ class LiteralParser:
         return shape if self._counts[0] == 1 else (self._counts[0], *shape)
 
     def notes(self) -> list[str]:
-        return left_out(self._start.number, self._heading and self._heading.text, self._comments)
+        return left_out(self._above, self._comments)

@@ -1,125 +1,131 @@
-"""A text file as one tensor. Its shape and type show only at its end, so it is parsed when it is opened."""
+"""A text file as a tensor, or a log as several. Shapes and types show only at the end, so opening parses."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from tensorcli.core.backend import HostArray
-from tensorcli.core.disk import SCRATCH_HINT, Scratch
-from tensorcli.core.dtypes import COMPLEX128, FLOAT64, INT64, UINT64, DType, is_complex, is_number, native
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import Container, Storage, TensorNode
+from tensorcli.core.nodes import Container, TableFacts, TensorNode
 from tensorcli.core.notes import note
-from tensorcli.core.regions import Shape
-from tensorcli.core.tensor import InMemory, Source
 from tensorcli.core.urls import plain_path
-from tensorcli.formats.base import OneTensorFile, PlainTensorNode, ReadContext
-from tensorcli.formats.text.batches import Batch, Parser
-from tensorcli.formats.text.dialect import find_dialect, first_lines
-from tensorcli.formats.text.lines import line_limit, pages, quoted
+from tensorcli.formats.base import FlatContainer, ReadContext, file_stem
+from tensorcli.formats.text.batches import Parser
+from tensorcli.formats.text.dialect import first_lines
+from tensorcli.formats.text.header import find_table
+from tensorcli.formats.text.lines import Line, PagedText, left_out, line_limit
 from tensorcli.formats.text.literals import LiteralParser, literal_start
+from tensorcli.formats.text.logs import Block, Log
+from tensorcli.formats.text.nodes import TableFile, TextFile, TextTensor
 from tensorcli.formats.text.rows import RowParser
-from tensorcli.storage.file_array import FileArray, bytes_of
-from tensorcli.storage.local import LocalFile
+from tensorcli.formats.text.store import scratch_for
+from tensorcli.formats.text.values import Values
 from tensorcli.storage.source import ByteSource
 
-_HELD_BYTES = 1 << 20
 
+class _Reader(NamedTuple):
+    source: ByteSource
+    context: ReadContext
+    text: PagedText
 
-class _Values:
-    """Parsed values of one type: in memory while they are few, and then in a scratch file."""
+    def _note(self, texts: list[str]) -> None:
+        for text in texts:
+            note(f"{'stdin' if self.source.label == '-' else self.source.label}: {text}")
 
-    def __init__(self, dtype: DType, scratch: Scratch) -> None:
-        self.dtype, self._scratch = dtype, scratch
-        self._held: list[memoryview] = []
-        self._held_bytes = 0
-        self._path: str | None = None
+    def _whole_parser(self, lines: list[Line]) -> Parser:
+        pages, is_tabular, options = self.text.pages, self.text.is_tabular, self.context.raw
+        if (at := literal_start(lines)) is not None:
+            return LiteralParser(pages, lines[at], lines[:at])
+        return RowParser(pages, find_table(lines, is_tabular, options), is_tabular, options)
 
-    def append(self, values: HostArray) -> None:
-        self._held.append(bytes_of(values))
-        self._held_bytes += values.nbytes
-        if self._held_bytes > _HELD_BYTES:
-            self._spill()
-
-    def _spill(self) -> str:
-        self._path = self._path or self._scratch.new_path()
-        try:
-            with open(self._path, "ab") as file:
-                file.writelines(self._held)
-        except OSError as error:
-            raise TensorError(
-                f"cannot keep its values as {self._path}: {error.strerror}", SCRATCH_HINT
-            ) from error
-        self._held, self._held_bytes = [], 0
-        return self._path
-
-    def source(self, shape: Shape) -> Source:
-        if self._path is None:
-            return InMemory(np.frombuffer(bytearray().join(self._held), self.dtype).reshape(shape))
-        return FileArray(LocalFile(self._spill()), 0, shape, self.dtype)
-
-
-def _wider_type(dtype: DType, batch: Batch) -> DType:
-    if is_complex(batch.values.dtype):
-        return COMPLEX128
-    fits_unsigned = dtype == INT64 and batch.is_integer and batch.converted(UINT64) is not None
-    return UINT64 if fits_unsigned else FLOAT64
-
-
-def _read_guessing(
-    new_parser: Callable[[], Parser], scratch: Scratch, dtype: DType
-) -> tuple[Source, list[str]]:
-    """The values and the notes. A value that `dtype` cannot hold starts the reading again."""
-    parser, values, spoilt = new_parser(), _Values(dtype, scratch), None
-    for batch in parser.batches():
-        converted = batch.converted(dtype) if batch.is_integer or dtype.kind in "fc" else None
-        if converted is None:
-            return _read_guessing(new_parser, scratch, _wider_type(dtype, batch))
-        values.append(converted)
-        if dtype == FLOAT64:
-            spoilt = spoilt or batch.spoilt_by_float64()
-    lost = [f"it is read as float64, which cannot hold {quoted(spoilt)} exactly"] if spoilt else []
-    return values.source(parser.shape()), parser.notes() + lost
-
-
-class TextTensor(PlainTensorNode):
-    has_guessed_type = True
-
-    def __init__(self, plain: PlainTensorNode, new_parser: Callable[[], Parser], scratch: Scratch) -> None:
-        source = plain.open()
-        super().__init__(plain.container, plain.name, source, source.dtype, plain.storage())
-        self._new_parser, self._scratch = new_parser, scratch
-
-    def read_as(self, dtype: DType) -> TensorNode | None:
-        if (dtype := native(dtype)) == self.dtype:
-            return self
-        if not is_number(dtype):
-            return None
-        parser, values = self._new_parser(), _Values(dtype, self._scratch)
-        for batch in parser.batches():
-            if (converted := batch.converted(dtype)) is None:
-                return None
-            values.append(converted)
-        return PlainTensorNode(
-            self.container, self.name, values.source(parser.shape()), dtype, self.storage()
+    def _block_parser(self, block: Block) -> Parser:
+        pages, options = partial(self.text.pages, block.start, block.stop), self.context.raw
+        if block.parser is not None:
+            return block.parser
+        if block.kind == "literal":
+            assert block.first is not None
+            return LiteralParser(pages, block.first, block.above)
+        above = [] if block.kind == "captioned" else block.above
+        return RowParser(
+            pages, find_table(above + first_lines(pages()), False, options, block.start), False, options
         )
 
+    def _values(self, parser: Parser) -> Values:
+        return Values(parser.batches, parser.shape, scratch_for(self.source.size, self.context.scratch))
 
-def _parser_for(source: ByteSource, memory: int) -> Callable[[], Parser]:
-    read_pages = partial(pages, source, line_limit(memory))
-    lines = first_lines(read_pages())
-    if (at := literal_start(lines)) is not None:
-        return partial(LiteralParser, read_pages, lines[at], lines[at - 1] if at else None)
-    is_tabular = plain_path(source.label).lower().endswith((".csv", ".tsv"))
-    return partial(RowParser, read_pages, find_dialect(lines, is_tabular), is_tabular)
+    def _one_tensor(self, parser: Parser, caption: str = "") -> Container:
+        values = self._values(parser)
+        parts = self.source.label, values, values.parsed(), self.source.size, self.context.raw, caption
+        if isinstance(parser, RowParser) and parser.is_labelled:
+            return TableFile(*parts, parser)
+        file = TextFile(*parts)
+        if isinstance(parser, RowParser) and parser.doubts():
+            file.tensor.table = TableFacts(doubts=parser.doubts())
+        return file
+
+    def _many_tensors(self, blocks: list[Block]) -> Container:
+        file, tensors = FlatContainer(self.source.label), dict[str, TensorNode]()
+        repeats: dict[str, int] = {}
+        for block in blocks:
+            name = caption = block.name or file_stem(self.source.label)
+            while name in tensors:
+                repeats[caption] = repeats.get(caption, 1) + 1
+                name = f"{caption}_{repeats[caption]}"
+            values = self._values(parser := self._block_parser(block))
+            tensors[name] = node = TextTensor(file, name, values, values.parsed()).as_asked(self.context.raw)
+            if isinstance(parser, RowParser) and parser.doubts():
+                node.table = TableFacts(doubts=parser.doubts())
+        file.list_tensors(tensors, in_creation_order=True)
+        return file
+
+    def _is_table(self, lines: list[Line]) -> bool:
+        """Whether its words are labels between separators, whatever the file is called."""
+        if self.text.is_tabular:
+            return True
+        with suppress(TensorError):
+            table = find_table(lines, False, self.context.raw)
+            has_captions = any(row.cells[0].endswith((":", "=")) for row in table.rows)
+            is_even = all(row.width == table.rows[0].width for row in table.rows if row.numbers)
+            is_even &= not any(row.kind == "numbers" for row in table.titles)
+            return (
+                bool(table.labels)
+                and table.separator != " "
+                and is_even
+                and not has_captions
+                and literal_start(lines) is None
+            )
+        return False
+
+    def open(self) -> Container:
+        lines = first_lines(self.text.pages())
+        log = None if self._is_table(lines) else Log(self.context.caches.memory).read(self.text.pages())
+        if log is None or not _has_blocks(log.blocks):
+            file = self._one_tensor(parser := self._whole_parser(lines))
+            self._note(parser.notes())
+            return file
+        if len(log.blocks) > 1:
+            return self._many_tensors(log.blocks)
+        file = self._one_tensor(parser := self._block_parser(log.blocks[0]), log.blocks[0].name)
+        self._note(parser.notes() + left_out(list(log.last_words)))
+        return file
+
+
+def _has_blocks(blocks: list[Block]) -> bool:
+    """Lines with labels of their own are one table, unless their lengths differ or captions part them."""
+    if any(block.is_sure for block in blocks):
+        return True
+    if all(block.kind == "captioned" for block in blocks):
+        return (
+            len(blocks) == 1
+            or len({block.width for block in blocks}) > 1
+            or any(block.above for block in blocks[1:])
+        )
+    return len(blocks) > 1 and all(
+        any(line.text.rstrip().endswith((":", "=")) for line in block.above) for block in blocks[1:]
+    )
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    new_parser = _parser_for(source, context.caches.memory)
-    values, notes = _read_guessing(new_parser, context.scratch, INT64)
-    for text in notes:
-        note(f"{'stdin' if source.label == '-' else source.label}: {text}")
-    file = OneTensorFile(source.label, values, values.dtype, Storage("text", stored_bytes=source.size))
-    file.node = TextTensor(file.node, new_parser, context.scratch)
+    is_tabular = plain_path(source.label).lower().endswith((".csv", ".tsv"))
+    file = _Reader(source, context, PagedText(source, line_limit(context.caches.memory), is_tabular)).open()
+    file.needed_flags = context.raw.flags
     return file

@@ -1,18 +1,25 @@
 """Text in which each line is a row."""
 
-import re
+import csv
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import RowInDoubt
 from tensorcli.core.regions import Shape
+from tensorcli.formats.base import RawOptions
+from tensorcli.formats.text.ambiguities import Marks, total_or_values
 from tensorcli.formats.text.batches import Batch, has_only_integers
-from tensorcli.formats.text.cells import is_plain, not_a_number, respelt
-from tensorcli.formats.text.dialect import Dialect, filled_width, label_form, split
-from tensorcli.formats.text.doubts import Marks, dialect_notes, last_row_notes
-from tensorcli.formats.text.lines import Page, quoted, without_comments
+from tensorcli.formats.text.cells import MISSING, is_missing, is_plain, is_total, not_a_number, respelt
+from tensorcli.formats.text.dialect import Row, filled_width, label_form, split
+from tensorcli.formats.text.header import Table
+from tensorcli.formats.text.lines import CONTINUED, Line, Page, is_comment, left_out, quoted, without_comments
+
+_USUAL_GAPS = dict.fromkeys(("", "NA"), MISSING)
+_BATCH_VALUES = 1 << 16
 
 
 class _Blocks:
@@ -21,168 +28,310 @@ class _Blocks:
     def __init__(self) -> None:
         self.rows = self.count = self._open = 0
         self.heights: set[int] = set()
+        # The first blank line that follows a row, and one that comes before them all.
+        self.first_gap = self.leading_gap = 0
 
     def add(self, rows: int) -> None:
         self.rows += rows
         self._open += rows
 
-    def end(self) -> None:
+    def end(self, number: int) -> None:
+        if not self.rows:
+            self.leading_gap = number
         if self._open:
             self.heights.add(self._open)
             self.count += 1
+            self.first_gap = self.first_gap or number
         self._open = 0
 
 
-class RowParser:
-    def __init__(self, pages: Callable[[], Iterator[Page]], dialect: Dialect, is_tabular: bool) -> None:
-        self._pages, self._dialect, self._is_tabular = pages, dialect, is_tabular
-        self._first, separator = dialect.rows[0], dialect.separator
-        self._doubts = dialect_notes(dialect)
-        self._marks, self._blocks, self._comments = Marks(dialect, is_tabular), _Blocks(), 0
-        self._label = re.compile(rf'(?:"[^"]*"|(?![\s#/%])[^"\x1b{separator}]*){separator}')
-        self._last_line = ""
-        # The cells of a row that count, its label among them.
-        self._width = self._filled_width()
+def _filled_columns(pages: Iterator[Page], table: Table, is_tabular: bool) -> tuple[int, tuple[int, ...]]:
+    """How many cells of a row count, and which are labels. A column that starts empty may be either.
 
-    def _filled_width(self) -> int:
-        """Separators that end every row add no column, unless the header names one there."""
-        first, header = self._first, self._dialect.header
-        width = max(first.filled, header.filled if header and header.filled <= first.width else 0)
-        ending = self._dialect.separator * (first.width - width)
-        for page in self._pages() if width < first.width else ():
-            for number, line in enumerate(page.lines, page.number):
-                if number > first.number and not line.endswith(ending):
-                    cells = split(without_comments(line) or "", self._dialect.separator, self._is_tabular)
-                    width = max(width, filled_width(cells) if len(cells) == first.width else 0)
-            if width == first.width:
-                break
-        return width
+    Separators that end every row add no column, unless the header names one there.
+    """
+    first, separator, header = table.rows[0], table.separator, table.header
+    width = max(row.filled for row in table.rows if row.width == first.width)
+    width, labels = (
+        max(width, header.filled if header and header.filled <= first.width else 0),
+        {*table.labels},
+    )
+    unknown = {*range(len(first.cells))} - labels
+    unknown -= {at for row in table.rows for at, cell in enumerate(row.cells) if not is_missing(cell)}
+    for page in pages if unknown else ():
+        ending = separator * (first.width - min(unknown))
+        for number, line in enumerate(page.lines, page.number):
+            if number <= table.rows[-1].number or line.endswith(ending):
+                continue
+            cells = split(without_comments(line) or "", separator, is_tabular)
+            for at in [at for at in unknown if len(cells) == first.width and not is_missing(cells[at])]:
+                row = Row(Line(number, line), separator, is_tabular)
+                labels |= {at} if at in row.word_columns and row.kind == "labelled" else set()
+                width = max(width, at + 1)
+                unknown.remove(at)
+        if not unknown:
+            break
+    return width, tuple(sorted(labels))
+
+
+class RowParser:
+    def __init__(
+        self, pages: Callable[[], Iterator[Page]], table: Table, is_tabular: bool, options: RawOptions
+    ) -> None:
+        self._pages, self.table, self._is_tabular, self._empty_rows = (
+            pages,
+            table,
+            is_tabular,
+            options.empty_rows,
+        )
+        self._first, self._separator, self._decimal = table.rows[0], table.separator, options.decimal
+        self.width, self.labels = _filled_columns(pages(), table, is_tabular)
+        self._columns = self.width - len(self.labels)
+        self._restart()
+
+    def _restart(self) -> None:
+        self._marks, self._blocks = Marks(self._separator, self._decimal), _Blocks()
+        self._comments = 0
+        # Empty rows count only once a row of values follows them.
+        self._waiting = 0
+        # The first line of words, which may only be followed by more of them; and a row that is a total.
+        self._closing_words: tuple[Line, TensorError] | None = None
+        self._total: tuple[int, str] | None = None
+        self._last_labels: list[str] = []
 
     def batches(self) -> Iterator[Batch]:
-        start = self._first.number
+        self._restart()
+        start, header = self._first.number, self.table.header
+        if header and self._is_tabular and self.width == 1:
+            start = header.number + 1
         for page in self._pages():
-            if page.number <= start:
+            if page.number <= self._first.number:
                 # The first row goes the thorough way, which shows the decimal mark to the quick one.
-                above = start - page.number
-                if above >= len(page.lines):
-                    continue
-                yield self._thoroughly(Page(start, "", page.lines[above : above + 1]))
-                lines = page.lines[above + 1 :]
-                page = Page(start + 1, "\n".join(lines), lines)
-            yield self._quickly(page) or self._thoroughly(page)
-            self._last_line = next(filter(str.strip, reversed(page.lines)), self._last_line)
-        self._blocks.end()
+                yield from self._thoroughly(page.between(start, self._first.number + 1))
+                page = page.between(self._first.number + 1, page.number + len(page.lines))
+            batch = self._quickly(page)
+            yield from self._thoroughly(page) if batch is None else [batch]
+        if self._empty_rows == "missing":
+            yield from self._gap()
+        self._blocks.end(0)
         self._marks.check()
 
-    def _bare_rows(self, page: Page) -> tuple[list[str], str] | None:
-        """The rows without labels, blank lines and trailing separators, and their text."""
-        separator, rows = self._dialect.separator, page.lines
+    def _plain_values(self, page: Page) -> Batch | None:
+        """NumPy's parser, for numbers with no labels and no gaps."""
+        separator, rows = self._separator, page.lines
         if "" in rows:
             rows = list(filter(None, rows))
-        if ending := separator * (self._first.width - self._width):
+        if ending := separator * (self._first.width - self.width):
             rows = [row.removesuffix(ending) for row in rows]
-        if self._dialect.has_labels:
-            labels = list(filter(None, map(self._label.match, rows)))
-            may_have_captions = not self._is_tabular and (":" in page.text or "=" in page.text)
-            if len(labels) < len(rows) or separator == " " or may_have_captions or self._dialect.label_form:
-                return None
-            rows = [label.string[label.end() :] for label in labels]
         text = page.text if rows is page.lines else "\n".join(rows)
-        if not (text.isascii() and text.strip() and self._marks.are_known(text)):
+        if not (text.isascii() and text.strip() and self._marks.are_known(text, separator)):
             return None
         if separator != "," and "," in text:
             rows = (text := text.replace(",", ".")).split("\n")
-        return rows, text
-
-    def _quickly(self, page: Page) -> Batch | None:
-        """NumPy's parser, for a page with nothing unusual on it. It is left to the other to name a fault."""
-        if (bare := self._bare_rows(page)) is None:
+        values = np.loadtxt(rows, comments=None, delimiter=separator.strip(" ") or None, ndmin=2)
+        if values.shape != (len(rows), self.width):
             return None
-        (rows, text), separator, values = bare, self._dialect.separator, None
-        with suppress(ValueError):
-            values = np.loadtxt(rows, comments=None, delimiter=separator.strip(" ") or None, ndmin=2)
-        if values is None or values.shape != (len(rows), self._width - self._dialect.has_labels):
-            return None
-        if len(rows) == len(page.lines):
-            self._blocks.add(len(rows))
-        else:
-            for line in page.lines:
-                if line:
-                    self._blocks.add(1)
-                else:
-                    self._blocks.end()
         return Batch(
             values.reshape(-1), has_only_integers(text), lambda: text.replace(separator, " ").split()
         )
 
-    def _thoroughly(self, page: Page) -> Batch:
+    def _flat_cells(self, page: Page) -> list[str] | None:
+        """The cells of a page, with a zero byte after each row, if all its rows are as wide as the first."""
+        separator, text, step = self._separator, page.text, self._first.width + 1
+        if separator == " " or "\0" in text or "\x1b" in text or "" in page.lines:
+            return None
+        if any(mark in text for mark in "#/%") and (
+            "#" in text or "//" in text or "/*" in text or any(map(is_comment, page.lines))
+        ):
+            return None
+        if not self._is_tabular and (":" in text or "=" in text):
+            return None
+        if '"' in text:
+            rows = csv.reader(page.lines, delimiter=separator, skipinitialspace=True, strict=True)
+            cells = list(chain.from_iterable((*row, "\0") for row in rows))
+        else:
+            cells = (text.replace("\n", f"{separator}\0{separator}") + f"{separator}\0").split(separator)
+        is_even = len(cells) == step * len(page.lines) and set(cells[step - 1 :: step]) == {"\0"}
+        return cells if is_even else None
+
+    def _labelled_values(self, page: Page) -> Batch | None:
+        if (cells := self._flat_cells(page)) is None:
+            return None
+        step = self._first.width + 1
+        labels = [list(map(str.strip, cells[at::step])) for at in self.labels]
+        if any(any(cells[at::step]) for at in range(self.width, step - 1)):
+            return None
+        for at in reversed((*self.labels, *range(self.width, step))):
+            del cells[at::step]
+            step -= 1
+        text = " ".join(cells)
+        if not text.isascii() or "_" in text or not self._marks.are_known(text, " "):
+            return None
+        # An empty row may be the end of the table, and is for the thorough way to judge.
+        if not any(cells[-step:]) or (self._empty_rows == "skip" and "" in cells):
+            return None
+        if "," in text:
+            cells = [cell.replace(",", ".") for cell in cells]
+        batch = Batch.of_floats(
+            list(map(_USUAL_GAPS.get, cells, cells)) if "" in cells or "NA" in text else cells, text
+        )
+        batch.labels = labels
+        return batch
+
+    def _quickly(self, page: Page) -> Batch | None:
+        """For a page with nothing unusual on it. It is left to the thorough way to name a fault."""
+        has_blanks = "" in page.lines
+        if self._waiting or self._closing_words or self._total or self.table.label_form or not page.text:
+            return None
+        if has_blanks and self.width == 1 and (self._is_tabular or self._empty_rows):
+            return None
+        batch = None
+        with suppress(ValueError):
+            batch = None if self.labels else self._plain_values(page)
+        with suppress(ValueError, csv.Error):
+            batch = batch or self._labelled_values(page)
+        if batch is None:
+            return None
+        self._last_labels = [cells[-1] for cells in batch.labels]
+        if not has_blanks:
+            self._blocks.add(len(page.lines))
+        for number, line in enumerate(page.lines if has_blanks else (), page.number):
+            if line:
+                self._blocks.add(1)
+            else:
+                self._blocks.end(number)
+        return batch
+
+    def _batch(self, words: list[str], labels: list[str]) -> Batch:
+        batch = Batch.of(words)
+        batch.labels = [labels[at :: len(self.labels)] for at in range(len(self.labels))]
+        return batch
+
+    def _gap(self) -> Iterator[Batch]:
+        while self._waiting:
+            rows = min(self._waiting, max(1, _BATCH_VALUES // self.width))
+            self._waiting -= rows
+            self._blocks.add(rows)
+            yield self._batch([MISSING] * (rows * self._columns), [""] * (rows * len(self.labels)))
+
+    def _empty_row(self, number: int, text: str) -> None:
+        is_row = bool(text.strip()) or (self._separator == "\t" and text.count("\t") + 1 >= self.width > 1)
+        if self._empty_rows == "skip":
+            return
+        if is_row or (self.width == 1 and self._empty_rows == "missing"):
+            self._waiting += 1
+        else:
+            self._blocks.end(number)
+
+    def _thoroughly(self, page: Page) -> Iterator[Batch]:
         words: list[str] = []
+        labels: list[str] = []
         for number, line in enumerate(page.lines, page.number):
             if (text := without_comments(line)) is None:
-                self._comments += 1
-            elif any(cells := split(text, self._dialect.separator, self._is_tabular)):
-                words += self._row(number, cells)
+                self._comments += line != CONTINUED
+            elif not any(cells := split(text, self._separator, self._is_tabular)):
+                self._empty_row(number, text)
+            elif (row := self._row_or_words(Line(number, text), cells)) is not None:
+                if self._waiting:
+                    yield self._batch(words, labels)
+                    yield from self._gap()
+                    words, labels = [], []
+                words += row
+                self._last_labels = [cells[at] if at < len(cells) else "" for at in self.labels]
+                labels += self._last_labels
                 self._blocks.add(1)
-            elif not text.strip() or self._is_tabular:
-                self._blocks.end()
-        return Batch.of(words)
+        yield self._batch(words, labels)
+
+    def _row_or_words(self, line: Line, cells: list[str]) -> list[str] | None:
+        """None for words that end a log."""
+        if self._total:
+            raise not_a_number(*self._total)
+        try:
+            row = self._row(line.number, cells)
+        except TensorError as error:
+            if self._is_tabular or any(map(str.isdigit, line.text)) or not any(map(str.isalpha, line.text)):
+                raise
+            self._closing_words = self._closing_words or (line, error)
+            return None
+        if self._closing_words:
+            raise self._closing_words[1]
+        return row
 
     def _row(self, number: int, cells: list[str]) -> list[str]:
-        has_labels, form, filled = self._dialect.has_labels, self._dialect.label_form, filled_width(cells)
-        if (form and label_form(cells[0]) != form) or (has_labels and len(cells) == 1):
+        form, filled = self.table.label_form, filled_width(cells)
+        if (form and label_form(cells[0]) != form) or (self.labels and len(cells) == 1):
             raise TensorError(
                 f"line {number} starts with {quoted(cells[0])}, unlike the row of line {self._first.number}",
                 "Start the line with # to leave it out.",
             )
-        values = cells[has_labels : max(filled, self._width)]
+        values = cells[: max(filled, self.width)]
+        for at in reversed(self.labels):
+            if at < len(values) and "\0" in values.pop(at):
+                raise not_a_number(number, "\0")
+        values = self._marks.ungrouped(number, values)
         words = [cell if is_plain(cell) else self._word(number, cell) for cell in values]
-        if filled != self._width and (filled > self._width or len(cells) != self._first.width):
-            raise self._ragged(number, filled if self._first.width > self._width else len(cells))
+        if filled != self.width and (filled > self.width or len(cells) != self._first.width):
+            raise self._ragged(number, filled if self._first.width > self.width else len(cells))
         self._marks.see(number, values)
         return words
 
     def _word(self, number: int, cell: str) -> str:
-        with_point = cell if self._dialect.separator == " " else cell.replace(",", ".")
-        if (word := respelt(with_point)) is None:
+        with_point = cell if self._separator == " " else cell.replace(",", ".")
+        if (word := respelt(with_point)) is not None:
+            return word
+        if self._total or self.width == 1 or not is_total(cell):
             raise not_a_number(number, cell)
-        return word
+        # It stands under a column of numbers, such as years.
+        self._total = number, cell
+        return MISSING
 
     def _ragged(self, number: int, width: int) -> TensorError:
-        count, usual = (each - self._dialect.has_labels for each in (width, self._width))
-        hint = "Give every row as many; an empty cell or nan stands for a missing one."
-        if self._dialect.separator == ",":
+        count, hint = width - len(self.labels), "Give every row as many; an empty cell is a missing value."
+        if self._separator == ",":
             hint += " A comma within a number splits it."
+        values = "1 value" if count == 1 else f"{count} values"
         return TensorError(
-            f"line {number} has {count} value{'s' * (count != 1)}, and line {self._first.number} has {usual}",
-            hint,
+            f"line {number} has {values}, and line {self._first.number} has {self._columns}", hint
         )
+
+    def _check_blank_lines(self) -> None:
+        blocks = self._blocks
+        if self._is_tabular and self.width == 1 and (blocks.count > 1 or blocks.leading_gap):
+            raise TensorError(
+                f"line {blocks.leading_gap or blocks.first_gap} is blank, "
+                "which in a table of one column may be a missing value",
+                "Add --empty-rows missing or skip.",
+            )
+        if not self._is_tabular and len(blocks.heights) > 1:
+            raise TensorError(
+                f"blank lines, from line {blocks.first_gap} on, cut it into slices of unequal height",
+                "To read the rows as one table, add --empty-rows skip.",
+            )
 
     def shape(self) -> Shape:
-        blocks, columns = self._blocks, self._width - self._dialect.has_labels
-        if not self._is_tabular and blocks.count > 1 and len(blocks.heights) == 1:
+        blocks, columns = self._blocks, self._columns
+        if self._empty_rows is None:
+            self._check_blank_lines()
+        if not self._is_tabular and blocks.count > 1 and len(blocks.heights) == 1 and not self.is_labelled:
             return blocks.count, blocks.rows // blocks.count, columns
-        return (blocks.rows * columns,) if 1 in (blocks.rows, columns) else (blocks.rows, columns)
+        is_line = columns == 1 or (blocks.rows == 1 and not self.is_labelled)
+        return (blocks.rows * columns,) if is_line else (blocks.rows, columns)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Captions that only number the rows, and the words above a log's numbers, are no labels."""
+        if self.table.label_form or (self._blocks.count > 1 and not self._is_tabular and not self.labels):
+            return False
+        return bool(self.labels or self.table.names)
+
+    def doubts(self) -> tuple[RowInDoubt, ...]:
+        found = [self.table.doubt] if self.table.doubt else []
+        totals = [self._total[1]] if self._total else list(filter(is_total, self._last_labels))
+        if totals and self._blocks.rows > 1 and not self.table.label_form:
+            found.append(total_or_values(totals[0]))
+        return tuple(found)
 
     def notes(self) -> list[str]:
-        header, first = self._dialect.header, self._first
-        label = f"the first column, of labels ({quoted(first.cells[0])}, …)"
-        notes = left_out(
-            first.number, header.text if header else None, self._comments, label * self._dialect.has_labels
-        )
-        if self._dialect.has_labels:
-            notes += last_row_notes(split(self._last_line, self._dialect.separator, self._is_tabular)[0])
-        has_gaps = self._blocks.count > 1 or (header is not None and header.number + 1 < first.number)
-        if has_gaps and self._is_tabular and self._width == 1:
-            notes.append("empty rows of its one column are passed over; write nan for a missing value")
-        elif len(self._blocks.heights) > 1 and not self._is_tabular:
-            notes.append("blank lines cut the rows into blocks of unequal height, so they are passed over")
-        return notes + self._doubts + self._marks.notes()
-
-
-def left_out(start: int, heading: str | None, comments: int, labels: str = "") -> list[str]:
-    """One note for all that is passed over, in a file whose numbers start at line `start`."""
-    above = ("line 1" if start == 2 else f"lines 1 to {start - 1}") * (start > 1)
-    if heading:
-        above += f" ({'' if start == 2 else '… '}{quoted(heading.strip())})"
-    parts = [above, f"{comments:,} comment line{'s' * (comments > 1)}" * bool(comments), labels]
-    return [f"left out {', and '.join(filter(None, parts))}"] if any(parts) else []
+        lines = [Line(row.number, row.text) for row in self.table.titles]
+        lines += [self._closing_words[0]] if self._closing_words else []
+        return left_out(lines, self._comments, self._waiting)

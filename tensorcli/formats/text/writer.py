@@ -1,4 +1,4 @@
-"""Writing `.csv`, `.tsv` and `.txt`, and the sink that C headers share with them."""
+"""Writing `.csv`, `.tsv` and `.txt`, and the sink that C headers and hex files share with them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -73,12 +73,26 @@ def _spell_rows(separators: Sequence[Separator], start: int, values: HostArray) 
     return join_words(shortest_words(values), start, separators)
 
 
+def _spell_lines(start: int, lines: HostArray) -> str:
+    return "\n".join(lines.tolist()) + "\n"
+
+
 class Writer(TextSink):
+    @property
+    def cell_separator(self) -> str | None:
+        return {".csv": ",", ".tsv": "\t"}.get(self.path[-4:].lower())
+
+    def refusal(self, spec: TensorSpec) -> str | None:
+        return super().refusal(spec) if spec.table_header is None else None
+
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         assert spec.shape is not None
-        shape, size = spec.shape, math.prod(spec.shape)
-        separator = {".csv": ",", ".tsv": "\t"}.get(self.path[-4:].lower(), " ")
+        if spec.table_header is not None:
+            self.append([spec.table_header.encode()])
+            yield self.slot(spec.shape, _spell_lines)
+            return
+        shape, size, separator = spec.shape, math.prod(spec.shape), self.cell_separator or " "
         columns = shape[-1] if len(shape) > 1 else 1
         separators = [Separator(1, separator), Separator(columns, "\n")]
         if not size:

@@ -128,6 +128,9 @@ class NoSuchNameError(TensorError):
 
 def _no_such_name(container: Container, name: str, names: list[str] | None = None) -> TensorError:
     root = container.find("")
+    if isinstance(root, TensorNode) and root.table and (columns := list(filter(None, root.table.header))):
+        listing = f"Its columns are: {', '.join(columns[:12])}{', ...' if len(columns) > 12 else '.'}"
+        return TensorError(f"{container.path} has no column '{name}'", nearest_hint(name, columns) or listing)
     if not isinstance(root, GroupNode):
         return TensorError(
             f"{container.path} is one tensor with no name, so it has no '{name}'", "Leave the name out."

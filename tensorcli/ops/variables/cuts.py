@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,17 @@ _COARSER = 1.15
 
 
 class Arc(NamedTuple):
-    """Longitudes that do not lie in a row in the file, or are to be counted from another meridian."""
+    """Positions that do not lie side by side, or longitudes that are to be counted from another meridian."""
 
     positions: HostArray
     # What each is to be increased by, in whole circles.
     turns: HostArray
+
+    def among(self, other: "Picked", cut: Cut) -> "Arc":
+        wanted = np.isin(self.positions, other.positions if isinstance(other, Arc) else other)
+        if not wanted.any():
+            raise TensorError(f"{cut} selects none of the rows that the other --sel does", "Check both.")
+        return Arc(self.positions[wanted], self.turns[wanted])
 
 
 Picked = int | range | Arc
@@ -46,9 +53,19 @@ def by_position(cut: Cut, length: int) -> int | range:
     return picked
 
 
-def _by_label(cut: Cut, coordinate: Coordinate) -> int | range:
+def _where(coordinate: Coordinate, test: Callable[[HostArray], HostArray]) -> HostArray:
+    found = [start + np.flatnonzero(test(block)) for start, block in coordinate.blocks()]
+    return np.concatenate([np.empty(0, int), *found])
+
+
+def _scattered(positions: HostArray) -> range | Arc:
+    span = range(positions[0], positions[-1] + 1)
+    return span if len(span) == len(positions) else Arc(positions, np.zeros(len(positions)))
+
+
+def _by_label(cut: Cut, coordinate: Coordinate) -> Picked:
     def position(label: str, default: int) -> int:
-        found = [at + int(i) for at, block in coordinate.blocks() for i in np.flatnonzero(block == label)]
+        found: list[int] = _where(coordinate, lambda block: block == label).tolist()
         if label and len(found) != 1:
             some = ", ".join(coordinate.labels(range(min(8, len(coordinate))))) + ", ..." * (
                 len(coordinate) > 8
@@ -61,7 +78,8 @@ def _by_label(cut: Cut, coordinate: Coordinate) -> int | range:
 
     first, dots, last = (part.strip() for part in cut.text.partition(".."))
     if not dots:
-        return position(first, 0)
+        rows = _where(coordinate, lambda block: block == first)
+        return _scattered(rows) if len(rows) > 1 else position(first, 0)
     low, high = sorted((position(first, 0), position(last, len(coordinate) - 1)))
     return range(low, high + 1)
 
@@ -163,12 +181,28 @@ class _Search:
         inside = inside[np.unique(eastward[inside], return_index=True)[1]]
         return Arc(inside, turns[inside]) if len(inside) else self._span(range(0))
 
+    def _in_periods(self, first: str, last: str) -> HostArray | None:
+        """The positions from one date to another, which need no order. None unless both ends are dates."""
+        ends = [
+            self._place(text) if text else Period(far, far, True)
+            for text, far in ((first, -math.inf), (last, math.inf))
+        ]
+        if not (first or last) or not isinstance(ends[0], Period) or not isinstance(ends[1], Period):
+            return None
+        start, end = min(ends[0].start, ends[1].start), max(ends[0].end, ends[1].end)
+        return _where(self.coordinate, lambda block: (block >= start) & (block < end))
+
     def picked(self) -> Picked:
         first, dots, last = (part.strip() for part in self.cut.text.partition(".."))
         if self.coordinate.is_longitude and self.trend.least is not None and first and (last or not dots):
             west, east = self._place(first), self._place(last or first)
             if not isinstance(west, Period) and not isinstance(east, Period) and math.isfinite(west + east):
                 return self._on_circle(west, east if dots else None)
+        if (
+            not self.trend.direction
+            and (rows := self._in_periods(first, last if dots else first)) is not None
+        ):
+            return _scattered(rows) if len(rows) else self._span(range(0))
         if not self.trend.direction:
             raise TensorError(
                 f"{self.cut} needs a coordinate that is in order: {self._extent()}, but not in one direction",

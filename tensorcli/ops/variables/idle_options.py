@@ -1,6 +1,6 @@
 """Options that apply to nothing. A misspelt one must not pass in silence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
@@ -11,6 +11,7 @@ from tensorcli.ops.select.naming import renamed
 from tensorcli.ops.select.operands import Operand, require_axes
 from tensorcli.ops.select.reading import Description, Reading
 from tensorcli.ops.variables.scales import companion
+from tensorcli.ops.variables.structure import axis_meant
 
 
 def _note_idle_excludes(patterns: Sequence[str], operands: Sequence[Operand]) -> None:
@@ -62,11 +63,19 @@ def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
             )
 
 
+def _cut_axes(operands: Sequence[Operand], description: Description) -> Iterator[str]:
+    """Without the names of a table's labels, which are no axes and can be selected by."""
+    for cut in description.cuts:
+        nodes = (node for operand in operands for match in operand.matches for node in match.tensors())
+        if all(axis_meant(node, cut.axis) == cut.axis for node in nodes):
+            yield cut.axis
+
+
 def check_options(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
     _note_idle_excludes(reading.exclude, operands)
     _note_idle_renames(operands)
     _require_used_templates(files, reading, operands)
     _require_used_views(reading, operands)
-    require_axes(operands, (cut.axis for cut in reading.everywhere.cuts))
+    require_axes(operands, _cut_axes(operands, reading.everywhere))
     for operand in operands:
-        require_axes([operand], (cut.axis for cut in reading.own.get(operand.number, Description()).cuts))
+        require_axes([operand], _cut_axes([operand], reading.own.get(operand.number, Description())))

@@ -17,7 +17,14 @@ from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.cuts import Picked, by_coordinate, by_position
 from tensorcli.ops.variables.origin import Origin
-from tensorcli.ops.variables.structure import Key, bounded_by, companions, coordinate_of, key_of
+from tensorcli.ops.variables.structure import (
+    Key,
+    bounded_by,
+    companions,
+    coordinate_of,
+    coordinate_to_search,
+    key_of,
+)
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 
@@ -47,7 +54,7 @@ class Opener:
         """Which of the stored positions `span` are selected, counted within `span`."""
         if not cut.is_by_coordinate:
             return by_position(cut, len(span))
-        if (found := coordinate_of(node, cut.axis)) is None:
+        if (found := coordinate_to_search(node, cut.axis)) is None:
             raise TensorError(
                 f"the axis {cut.axis} has no coordinate for {cut}", "Select by position with --isel."
             )

@@ -37,7 +37,7 @@ from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.conventions import direction_of, encoding_of, is_longitude
 from tensorcli.ops.variables.cuts import Arc, Picked
 from tensorcli.ops.variables.scales import Scales
-from tensorcli.ops.variables.structure import bounded_by, is_axis_coordinate
+from tensorcli.ops.variables.structure import axis_meant, bounded_by, is_axis_coordinate, refuse_rows_in_doubt
 from tensorcli.ops.variables.times import TimeUnits
 
 # Which of some positions on an axis of a tensor a cut selects, counted among those.
@@ -76,12 +76,13 @@ class Origin:
         self.stored_names: AxisNames = (*(node.axis_names() or ()), *[None] * rank)[:rank]
         layout = node.layout().overridden_by(description.layout)
         self.layout = self._fitted(Layout(layout.geometry) if scales else layout)
-        self._cuts = [cut for cut in description.cuts if cut.axis in self.stored_names]
+        self._cuts = [cut for cut in description.cuts if axis_meant(node, cut.axis) in self.stored_names]
         # Whether an index, `--isel` or `--sel` applies to it.
         self.is_cut = self.index_text is not None or bool(self._cuts)
         # By the name of the axis. `selection` has the range that the positions are counted in.
         self.arcs: dict[str, Arc] = {}
         self.selection = self._selection()
+        refuse_rows_in_doubt(node, self.index_text, self._cuts, self.selection)
         # One for each axis of what is picked.
         self.dims = names = self.stored_names
         if self.is_cut or self.region == "padding":
@@ -207,7 +208,10 @@ class Origin:
 
     def _after_cuts(self, axis: int, item: int | range) -> int | range:
         arc = None
-        for cut in (cut for cut in self._cuts if cut.axis == self.stored_names[axis]):
+        for cut in (cut for cut in self._cuts if axis_meant(self.node, cut.axis) == self.stored_names[axis]):
+            if arc is not None and cut.is_by_coordinate and self.node.table and isinstance(item, range):
+                arc = arc.among(self._find(self.node, cut, self._in_buffer(axis, item)), cut)
+                continue
             if isinstance(item, int) or (arc is not None and cut.is_by_coordinate):
                 raise TensorError(f"{cut} is for an axis that is gone or cut already", "Select on it once.")
             picked = self._find(

@@ -1,12 +1,13 @@
 """Which tensors of a file are coordinates, and of what."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from tensorcli.core.address import ancestors, join_name, normal_name
-from tensorcli.core.axes import as_text
+from tensorcli.core.axes import Cut, as_text
 from tensorcli.core.errors import TensorError
+from tensorcli.core.indexing import Selection
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
 
 BOUNDS_ATTRS = ("bounds", "climatology")
@@ -68,8 +69,19 @@ def _along(node: TensorNode, axis: str) -> Iterator[TensorNode]:
             yield found
 
 
+def axis_meant(node: TensorNode, name: str) -> str:
+    """The name of any of a table's columns of labels stands for its rows."""
+    attached = node.attached_coordinates() if node.table else {}
+    return next((axis for axis, labels in attached.items() if name in labels), name)
+
+
 def coordinate_of(node: TensorNode, axis: str) -> TensorNode | None:
     return next(_along(node, axis), None)
+
+
+def coordinate_to_search(node: TensorNode, name: str) -> TensorNode | None:
+    """For `--sel`: an axis's coordinate, or any of a table's columns of labels."""
+    return coordinate_of(node, name) if axis_meant(node, name) == name else find_near(node, name)
 
 
 def companions(node: TensorNode) -> dict[str, TensorNode]:
@@ -94,6 +106,23 @@ def bounded_by(node: TensorNode) -> TensorNode | None:
         return None
     near = (find_near(node, name) for name in (names[0], last.rpartition("_")[0]) if name)
     return next((each for each in near if each and last in references(each, BOUNDS_ATTRS)), None)
+
+
+def refuse_rows_in_doubt(
+    node: TensorNode, index_text: str | None, cuts: Sequence[Cut], selection: Selection
+) -> None:
+    """A table's row that may be no data is taken only by an index or a cut that speaks of the rows."""
+    if node.table is None or not node.table.doubts or not node.shape:
+        return
+    first, comma, _ = (index_text or "...").partition(",")
+    # In `[:, 0]` the colon only leads to the columns.
+    is_indexed = first.strip() != "..." and not (comma and first.strip() == ":")
+    if is_indexed or any((axis_meant(node, cut.axis),) == (node.axis_names() or ())[:1] for cut in cuts):
+        return
+    rows = next(item for item in selection if item is not None)
+    for position, cause, hint in node.table.doubts:
+        if not isinstance(rows, int) and position % node.shape[0] in rows:
+            raise TensorError(cause, hint)
 
 
 def has_named_axes(nodes: Iterable[Node]) -> bool:

@@ -225,6 +225,7 @@ class Destination:
             facts=facts,
             attrs=attrs,
             origin=node if like_origin else None,
+            has_missing=stored.has_missing,
             axes=variable.origin_axes if like_origin else spec.axes,
             verbatim=stored is origin.source and spec.dtype == node.dtype and like_origin and not unpacks,
             changed_attrs=frozenset(

@@ -147,10 +147,11 @@ class Joiner:
     def _in_one_encoding(self, parts: list[Variable], conversion: Conversion, many: bool) -> list[Variable]:
         """The stored numbers if they mean the same in all, and else the real values."""
         first = parts[0].encoding
-        if any(part.encoding.steps != first.steps for part in parts):
+        marks_differ = len({part.stored.has_missing for part in parts}) > 1
+        if marks_differ or any(part.encoding.steps != first.steps for part in parts):
             with concerning(parts[0].label):
                 values = [part.values for part in parts]
-            are_decoded = any(
+            are_decoded = marks_differ or any(
                 part.encoding.affine or part.values.dtype != part.stored.dtype for part in parts
             )
             if all(is_number(each.dtype) for each in values) and (

@@ -1,0 +1,134 @@
+"""What can be read in two ways: commas and points within numbers, and rows that may be headers or totals."""
+
+import re
+from itertools import pairwise
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import RowInDoubt
+from tensorcli.formats.text.cells import GROUPED
+from tensorcli.formats.text.dialect import Row
+from tensorcli.formats.text.lines import quoted
+
+# A mark that cannot be separating thousands, by what follows it or what comes before.
+_SURELY_DECIMAL = {
+    mark: re.compile(rf"[{mark}](?![0-9]{{3}}(?![0-9eE]))|(?<![0-9])0?[{mark}]|[0-9]{{4}}[{mark}]")
+    for mark in ".,"
+}
+_ONE_NUMBER = re.compile(r"-?[0-9]+,[0-9]+|-?[1-9][0-9]{0,2}(?:,[0-9]{3})+")
+_FRACTION = re.compile(r"[.,][0-9]")
+
+
+class Marks:
+    """The points and commas within the numbers of a file. Only one of the two can be the decimal mark."""
+
+    def __init__(self, separator: str, decimal: str | None) -> None:
+        self._separator = separator
+        self._decimal = {"point": ".", "comma": ",", None: ""}[decimal]
+        # The line and the cell where each was first met.
+        self._first: dict[str, tuple[int, str]] = {}
+        self._sure: set[str] = set()
+
+    def ungrouped(self, number: int, cells: list[str]) -> list[str]:
+        """Without thousands separators, once --decimal has said which mark those are not."""
+        return [self._ungrouped(number, cell) for cell in cells] if self._decimal else cells
+
+    def _ungrouped(self, number: int, cell: str) -> str:
+        if (match := GROUPED.fullmatch(cell)) and match[1] != self._decimal:
+            cell = cell.replace(match[1], "")
+        if (other := "," if self._decimal == "." else ".") in cell:
+            raise TensorError(
+                f"line {number}: the {other!r} in {quoted(cell)} does not separate thousands",
+                "Check --decimal.",
+            )
+        return cell
+
+    def are_known(self, text: str, separator: str) -> bool:
+        """Whether numbers have no mark that is new. If so, they count as seen."""
+        marks = [mark for mark in ".," if mark != separator and mark in text]
+        if not all(mark in self._first for mark in marks):
+            return False
+        self._sure.update(mark for mark in set(marks) - self._sure if _SURELY_DECIMAL[mark].search(text))
+        return True
+
+    def see(self, number: int, cells: list[str]) -> None:
+        text = " ".join(cells)
+        for mark in ".,":
+            if mark in text and mark not in self._sure:
+                self._first.setdefault(mark, (number, next(cell for cell in cells if mark in cell)))
+                if _SURELY_DECIMAL[mark].search(text):
+                    self._sure.add(mark)
+        if len(self._first) > 1:
+            places = " and ".join(f"line {at} has {quoted(cell)}" for at, cell in self._first.values())
+            raise TensorError(
+                f"{places}, so either the point or the comma is no decimal mark",
+                "If the other separates thousands, add --decimal point or comma.",
+            )
+
+    def check(self) -> None:
+        """At the end. By custom the decimal mark is a comma between semicolons, and else a point."""
+        mark, word = (".", "point") if self._separator == ";" else (",", "comma")
+        if mark in self._first and mark not in self._sure and not self._decimal:
+            number, cell = self._first[mark]
+            raise TensorError(
+                f"line {number}: the {word} in {quoted(cell)} may be decimal, or a thousands separator",
+                "Add --decimal point or comma.",
+            )
+
+
+def refuse_split_numbers(rows: list[Row], above: Row | None, is_title: bool) -> None:
+    """Between commas, one column of 1,5 or 1,000 looks just like several columns of integers."""
+    if not are_split_numbers(rows) or (above is not None and above.width == rows[0].width):
+        return
+    padded = next((row for row in rows if re.search(r",0[0-9]|^\s*-0,", row.text)), None)
+    if not is_title and (padded or (above is not None and above.width == 1)):
+        row = padded or rows[0]
+        raise TensorError(
+            f"line {row.number}: {quoted(row.text)} may be one number or {row.width}",
+            "For one, add --decimal comma, or save it with no thousands separator. "
+            f"For {row.width}, add --no-header.",
+        )
+
+
+def are_split_numbers(rows: list[Row]) -> bool:
+    return all(_ONE_NUMBER.fullmatch(row.text.strip()) for row in rows)
+
+
+def counts_from(start: int, cells: list[str]) -> bool:
+    return cells == [str(number) for number in range(start, start + len(cells))]
+
+
+def may_be_header(rows: list[Row], labels: tuple[int, ...]) -> bool:
+    """Whether a first row of numbers may name the columns, as years, wavelengths and pandas' 0,1,2 do."""
+    first, *others = (
+        [cell for at, cell in enumerate(row.cells[: rows[0].filled]) if at not in labels] for row in rows
+    )
+    if not (first and others and all(re.fullmatch("[0-9]{1,9}", cell) for cell in first)):
+        return False
+    # The first of several columns often counts the rows.
+    below = [cell for cells in others for cell in cells[len(first) > 2 :] if cell]
+    stands_out = any(map(_FRACTION.search, below)) and not any(cell.lstrip("-").isdigit() for cell in below)
+    if counts_from(0, rows[0].cells[: rows[0].filled]):
+        goes_on = others[0][:1] == [str(rows[0].filled)] and not stands_out
+        return stands_out or (rows[0].filled > 1 and not goes_on)
+    numbers = list(map(int, first))
+    are_years = all(1900 <= year <= 2100 for year in numbers) and not (others[0] or [""])[0].startswith(
+        first[0][:2]
+    )
+    rises = len(first) > 1 and all(a < b for a, b in pairwise(numbers))
+    return (rises and (stands_out or are_years)) or (len(first) > 1 and counts_from(0, first) and stands_out)
+
+
+def header_or_values(row: Row) -> RowInDoubt:
+    return RowInDoubt(
+        0,
+        f"line {row.number} may name the columns or be values: {quoted(row.text.strip())}",
+        "Add --header or --no-header.",
+    )
+
+
+def total_or_values(label: str) -> RowInDoubt:
+    return RowInDoubt(
+        -1,
+        f"its last row, {quoted(label)}, may sum up the others or be values",
+        "Leave it out with the index [:-1], or keep it with [0:].",
+    )

@@ -1,0 +1,266 @@
+"""What the first rows tell of a table: where its values start, its header, and its columns of labels."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from tensorcli.core.errors import TensorError
+from tensorcli.core.nodes import RowInDoubt
+from tensorcli.formats.base import RawOptions
+from tensorcli.formats.text.ambiguities import (
+    are_split_numbers,
+    counts_from,
+    header_or_values,
+    may_be_header,
+    refuse_split_numbers,
+)
+from tensorcli.formats.text.cells import is_bare_hex, is_missing, is_scale_factor, not_a_number, without_guard
+from tensorcli.formats.text.dates import is_date
+from tensorcli.formats.text.dialect import SPEAKS_OF_SHAPE, Row, cut, fault, label_form, split
+from tensorcli.formats.text.lines import Line, quoted
+
+_UNIT = re.compile(r"[(\[].*[)\]]|.*[°%/].*|-|[kmcµunhMG]?(?:m|s|g|K|Pa|V|A|W|Hz|N|J)|deg ?[CF]?|min|h|")
+
+
+class Table(NamedTuple):
+    separator: str
+    # The first rows of values.
+    rows: list[Row]
+    # The columns that hold labels.
+    labels: tuple[int, ...]
+    # What every label must look like, if they are captions that only number or repeat themselves.
+    label_form: str | None
+    # A name for each column, or none at all. That of an index may be empty.
+    names: list[str]
+    header: Row | None
+    # The lines above the values that are no part of the table.
+    titles: list[Row]
+    doubt: RowInDoubt | None
+
+
+def _label_columns(rows: list[Row], among: set[int]) -> set[int]:
+    """Those that hold words. A few words among numbers are faults, and are reported as such."""
+    found = set()
+    for column in among:
+        words = [row.cells[column] for row in rows if column in row.word_columns]
+        # A header of numbers must not count against the words below it.
+        cells = [
+            row.cells[column]
+            for row in rows[not rows[0].words and len(rows) > 2 :]
+            if column < len(row.cells)
+        ]
+        numbers = sum(not is_missing(cell) and cell.lower() != "nan" for cell in cells) - len(words)
+        if any(map(str.isalnum, "".join(words))) and len(set(words) if column else words) > numbers:
+            found.add(column)
+    return found
+
+
+def _values_start(rows: list[Row], first_line: int) -> tuple[int, set[int], str | None]:
+    above = sum(row.number < first_line for row in rows)
+    start, labels, form = _start_among(rows[above:])
+    return above + start, labels, form
+
+
+def _start_among(rows: list[Row]) -> tuple[int, set[int], str | None]:
+    """The first row that has numbers, the columns of labels, and the form of numbered captions."""
+    weights: Counter[frozenset[int]] = Counter()
+    for row in reversed(rows):
+        if row.kind != "other":
+            weights[row.word_columns] += row.numbers
+    usual = max(weights, key=lambda columns: (weights[columns], not columns))
+    alike = [row for row in rows if row.kind != "other" and row.word_columns == usual]
+    form, count = Counter(label_form(row.cells[0]) for row in reversed(alike)).most_common(1)[0]
+    if 0 in usual and form.endswith((":", "=")) and ("0" in form or count == len(alike)):
+        return next(at for at, row in enumerate(rows) if label_form(row.cells[0]) == form), {0}, form
+    filled = Counter(row.filled for row in reversed(alike)).most_common(1)[0][0]
+    start = rows.index(next(row for row in alike if row.filled == filled or not usual))
+    # A column of remarks may be empty in most rows.
+    while start and rows[start - 1].kind != "other" and rows[start - 1].width == rows[start].width:
+        columns = set(rows[start - 1].word_columns)
+        if not columns <= usual | _label_columns(rows[start - 1 :], columns - usual):
+            break
+        start -= 1
+    while start and usual and rows[start - 1].kind == "labelled" and rows[start - 1].word_columns <= usual:
+        start -= 1
+    below = [row for row in rows[start:] if row.width == rows[start].width]
+    return start, _label_columns(below, {at for row in below for at in row.word_columns}), None
+
+
+def _has_index(header: Row, rows: list[Row], labels: set[int]) -> bool:
+    """Whether it lacks a cell above the rows' names, as R writes a table and pandas prints one."""
+    firsts = [row.cells[0] for row in rows]
+    are_numbered = len(rows) > 1 and (counts_from(0, firsts) or counts_from(1, firsts))
+    are_quoted = all(row.text.startswith('"') for row in (header, *rows))
+    return header.width + 1 == rows[0].width and (0 in labels or are_numbered or are_quoted)
+
+
+def _is_header(row: Row, rows: list[Row], labels: set[int]) -> bool:
+    """Whether a line has a name for most columns of values, which a title or a caption has not."""
+    first = rows[0]
+    if row.text.rstrip().endswith((":", "=")) or not row.words:
+        return False
+    if _has_index(row, rows, labels):
+        return row.filled == row.width
+    columns = [at for at in range(min(max(first.filled, row.filled), len(first.cells))) if at not in labels]
+    named = sum(bool(row.cells[at]) for at in columns if at < len(row.cells))
+    has_corner = not row.cells[0] and named == len(columns) - 1
+    return (
+        first.filled <= row.width and row.filled <= first.width and (2 * named > len(columns) or has_corner)
+    )
+
+
+def _check_nearest_heading(above: list[Row], first: Row, is_tabular: bool) -> None:
+    """The line just above the numbers may be their first row, with a word that got into it."""
+    row = above[-1]
+    if is_scale_factor(row.text):
+        raise TensorError(
+            f"line {row.number}: {quoted(row.text.strip())} scales the rounded values below it",
+            "Print each value in full, as MATLAB's writematrix and format longG do.",
+        )
+    if row.number + 1 < first.number:
+        return
+    cells = row.cells + first.cells
+    # In a spreadsheet, "a1" and "b2" are more likely names.
+    are_hexadecimal = not is_tabular and all(map(is_bare_hex, cells)) and len(set(map(len, cells))) == 1
+    if first.width == row.width and row.words and are_hexadecimal:
+        raise not_a_number(row.number, row.words[0])
+    is_captioned_row = row.word_columns == {0} and row.numbers > 1 and first.kind == "numbers"
+    is_captioned_row &= row.numbers == first.filled or row.cells[0].endswith((":", "="))
+    is_second_header = is_tabular and first.width == 1 and len(above) > 1
+    if (is_captioned_row and not SPEAKS_OF_SHAPE.search(row.cells[0])) or (
+        is_second_header and re.search(r"(?<![\w.])[0-9]+[.][0-9]+(?![0-9.])", row.text[:200])
+    ):
+        raise TensorError(
+            f"line {row.number} may be a heading or the first row: {quoted(row.text.strip())}",
+            "Take its words out, or start the line with # to leave it out.",
+        )
+
+
+def _names(cells: list[str]) -> list[str]:
+    """As pandas tells them apart. Only an index, in the first column, stays without a name."""
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for at, cell in enumerate(map(without_guard, cells)):
+        name = base = cell or (f"Unnamed: {at}" if at else "")
+        while name in names:
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        names[name] = None
+    return list(names)
+
+
+class _Finder:
+    def __init__(self, lines: list[Line], is_tabular: bool, options: RawOptions, first_line: int) -> None:
+        self.is_tabular, self.options = is_tabular, options
+        self.separator, self.rows = cut(lines, is_tabular, options.decimal is not None, first_line)
+        self.start, self.labels, self.form = _values_start(self.rows, first_line)
+        with_commas = [row for row in self.values if "," in row.text]
+        if self.separator == "," and options.decimal == "comma" and are_split_numbers(with_commas):
+            self.separator, self.rows = ";", [Row(line, ";", is_tabular, True) for line in lines]
+            self.start, self.labels, self.form = _values_start(self.rows, first_line)
+
+    @property
+    def values(self) -> list[Row]:
+        return [row for row in self.rows[self.start :] if row.filled]
+
+    def _lacks_values(self, row: Row) -> bool:
+        is_as_wide = row.width == self.rows[self.start].width
+        return is_as_wide and all(at in self.labels or is_missing(cell) for at, cell in enumerate(row.cells))
+
+    def _header_of_words(self) -> int | None:
+        """Rows with no value may lie between it and the first numbers, and are then part of the table."""
+        top, rows = self.start, self.rows
+        while top and self._lacks_values(rows[top - 1]):
+            top -= 1
+        if (
+            self.form
+            or self.options.header is False
+            or not top
+            or not _is_header(rows[top - 1], self.values, self.labels)
+        ):
+            while self.start > top and (
+                self.options.header is False or any(map(is_date, rows[self.start - 1].words))
+            ):
+                self.start -= 1
+            return None
+        self.start = top
+        has_units = top > 1 and rows[top - 1].width > 1 and all(map(_UNIT.fullmatch, rows[top - 1].cells))
+        return top - 2 if has_units and _is_header(rows[top - 2], self.values, self.labels) else top - 1
+
+    def _header_of_numbers(self) -> int | None:
+        first, *others = self.values
+        if not others or self.options.header is False:
+            return None
+        # pandas leaves the cell above its index empty in a file, and prints none there.
+        has_corner = not first.cells[0] and all(row.cells[0] for row in others)
+        is_marked = has_corner and (
+            (first.filled > 1 and counts_from(0, first.cells[1:]))
+            or (0 in self.labels and may_be_header(self.values, (*self.labels,)))
+        )
+        is_printed = counts_from(0, first.cells) and _has_index(first, others, self.labels)
+        if not (self.options.header or is_marked or is_printed):
+            return None
+        self.start += 1
+        return self.start - 1
+
+    def _check_above(self, header: Row | None) -> None:
+        above, first = [row for row in self.rows[: self.start] if row.filled], self.values[0]
+        if self.separator == ",":
+            refuse_split_numbers(self.values, above[-1] if above else None, self.options.header is False)
+        for row in above:
+            is_header = row is header and (self.options.header or not row.cells[0] or not row.words)
+            if not is_header and row.is_spoilt(first.width, self.separator):
+                error = fault(row)
+                if row is header:
+                    raise TensorError(error.cause, f"If it names the columns, add --header. {error.hint}")
+                raise error
+        if not above or (header and (self.options.header or not header.words)):
+            return
+        _check_nearest_heading(above, first, self.is_tabular)
+        row, is_open = above[-1], header is None and self.options.header is None and self.is_tabular
+        if (
+            is_open
+            and self.separator == ","
+            and 1 < row.filled == row.width < first.filled
+            and row.number + 1 == first.number
+        ):
+            raise TensorError(
+                f"line {row.number} has {row.width} cells, and the rows have {first.filled}",
+                "If it is a title, add --no-header. If a comma splits a number, save it with semicolons.",
+            )
+
+    def _names(self, header: Row) -> list[str]:
+        cells, values = split(header.text, self.separator, self.is_tabular), self.values
+        if _has_index(header, values, self.labels):
+            cells.insert(0, "")
+        while len(cells) > 1 and not cells[-1]:
+            cells.pop()
+        if not cells[0] and len(cells) > 1:
+            # An empty corner is how pandas, R and spreadsheets mark a column of labels, which may be numbers.
+            self.labels.add(0)
+        for at, name in enumerate(cells[: len(values[0].cells)]):
+            days = (row.cells[at] for row in values if at < len(row.cells))
+            if (
+                name.lower() == "date"
+                and len(cells) > 1
+                and all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", day) for day in days)
+            ):
+                self.labels.add(at)
+        return _names(cells + [""] * (values[0].width - len(cells)))[: max(len(cells), values[0].width)]
+
+    def table(self) -> Table:
+        at = self._header_of_words()
+        at = self._header_of_numbers() if at is None else at
+        header = None if at is None else self.rows[at]
+        self._check_above(header)
+        names, labels = self._names(header) if header else [], tuple(sorted(self.labels))
+        is_open = header is None and self.options.header is None and not self.form and self.separator != " "
+        is_open |= header is None and self.options.header is None and self.is_tabular
+        doubt = header_or_values(self.values[0]) if is_open and may_be_header(self.values, labels) else None
+        titles = [row for row in self.rows[: self.start] if row.filled and row is not header]
+        return Table(self.separator, self.rows[self.start :], labels, self.form, names, header, titles, doubt)
+
+
+def find_table(lines: list[Line], is_tabular: bool, options: RawOptions, first_line: int = 1) -> Table:
+    """The lines before `first_line` are known to be words."""
+    return _Finder(lines, is_tabular, options, first_line).table()
