@@ -37,6 +37,7 @@ def _writing(
         "SIZE", "The most data in one shard of a NAME.safetensors.index.json; 5G by default.", values.budget
     ),
     skip_unsupported: bool = flag("Leave out what the format cannot hold."),
+    bare: bool = flag("Write a .csv or .tsv with no header and no labels."),
     in_place: bool = flag(
         "Change an existing file without copying it first. "
         "The risk: a kill or a full disk can then ruin the whole file."
@@ -56,6 +57,7 @@ def _writing(
             lock_timeout,
             shard_size or WriteOptions().shard_size,
             overwrite,
+            bare=bare,
             skip_unsupported=skip_unsupported,
         ),
         Conversion(dtype, saturate),

@@ -188,6 +188,12 @@ def _with_changes(attrs: Attrs, changes: Attrs) -> Attrs:
     }
 
 
+def _note_lost_labels(target: Destination, tensors: Sequence[Planned]) -> None:
+    for variable in (each.variable for each in tensors if each.variable):
+        if variable.origin.node.table is not None and not variable.is_computed:
+            note(f"{target.path} gets the values of {variable.label}, without the table's labels")
+
+
 def completed(
     target: Destination,
     items: Sequence[PlannedItem],
@@ -199,11 +205,20 @@ def completed(
 ) -> list[PlannedItem]:
     """With their coordinates, if they are several, an axis is given by name, or the file is netCDF.
 
+    A table brings its labels to any format that has axes, and a .csv gets all as one table.
     With `replaces`, those take the place of any that the destination has.
     """
     tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
-    is_asked = is_by_name or sink.is_data_set or (len(tensors) > 1 and sink.holds.axes)
+    if sink.cell_separator and any(each.variable for each in tensors):
+        # Imported here to spare every other write its start-up time.
+        from tensorcli.ops.write.tables import as_table
+
+        return as_table(target, items, gone)
+    has_table = any(each.variable and each.variable.origin.node.table for each in tensors)
+    is_asked = sink.holds.axes if has_table else is_by_name
+    is_asked = is_asked or sink.is_data_set or (len(tensors) > 1 and sink.holds.axes)
     if not (is_asked and sink.holds.names):
+        _note_lost_labels(target, tensors)
         return list(items)
     data_set = _DataSet(target, items)
     data_set.bring_coordinates(gone, replaces)
