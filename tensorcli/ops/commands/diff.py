@@ -19,6 +19,7 @@ from tensorcli.ops.compare.attributes import attribute_text, differing
 from tensorcli.ops.compare.leap import first_leap
 from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
+from tensorcli.ops.compare.undescribed import described_by_each_other, opened_together
 from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Order
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import Match, without
@@ -137,16 +138,7 @@ class Differ(Walk[Comparison]):
         self._opened_ahead: dict[str, Pair] = {}
 
     def open(self, *sides: Selected) -> list[Variable]:
-        """Text is read in the other side's type where its values fit, so that 0.1 equals float32's 0.1."""
-        inputs = list(map(self.work.open, sides))
-        for at, (text, other) in enumerate((inputs, inputs[::-1])):
-            node, origin = text.origin.node, text.origin
-            is_plain = (
-                node.has_guessed_type and origin.buffer is origin.source and not origin.encoding.applies
-            )
-            if is_plain and not (other.origin.node.has_guessed_type or other.encoding.affine):
-                inputs[at] = self.work.open(sides[at]._replace(node=node.read_as(other.values.dtype) or node))
-        return inputs
+        return opened_together(self.work, sides)
 
     def _pair(self, actual: Selected, expected: Selected) -> Pair:
         left, right = self.open(actual, expected)
@@ -272,6 +264,7 @@ def _require_values(report: DiffReport) -> None:
 def diff(
     work: Workspace, actual: str, expected: str, options: DiffOptions, watch: Watch | None = None
 ) -> DiffReport:
+    work = described_by_each_other(work, [actual, expected])
     first, second = work.select_all([actual, expected])
     first.require_all_read()
     second.require_all_read()

@@ -84,12 +84,26 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1)
 
 
+def _require_one_heading(sides: list[Variable]) -> None:
+    """A table of one column has no axis for that column's name. A column that is asked for may have any."""
+    nodes = [side.origin.node for side in sides]
+    headings = [
+        node.table.heading if node.table and node.address == node.container.path else None for node in nodes
+    ]
+    if all(headings) and headings[0] != headings[1]:
+        raise Misaligned(
+            f"the column is {headings[0]} in {nodes[0].address}, but {headings[1]} in {nodes[1].address}",
+            "To compare the values alone, add --by-position.",
+        )
+
+
 def _aligned(engine: Engine, sides: list[Variable], options: DiffOptions) -> list[Variable]:
     if not any(sides[0].dims):
         return sides
     # Axes that the options have put in an order stay in it.
     if options.by_position or (any(how.is_asked for how in options.moves) and sides[0].dims != sides[1].dims):
         return sides
+    _require_one_heading(sides)
     if options.squeeze and all(any(side.dims) for side in sides):
         sides = [
             side.taken({dim: 0 for dim, n in zip(side.dims, side.shape, strict=True) if dim and n == 1})
