@@ -60,9 +60,14 @@ def test_help_fits_two_screens_and_names_every_option(cli, monkeypatch, name):
     monkeypatch.setenv("COLUMNS", "80")
     short, full = (cli(name, option).out for option in ("--help", "--help-all"))
     assert len(short.splitlines()) <= 60
-    for parameter in load_command(name).params:
-        assert not parameter.opts[0].startswith("--") or parameter.opts[0] in short
-        assert "".join((parameter.help or "").split()) in "".join(full.split())
+    command = load_command(name)
+    assert set(command.unused) <= {key for parameter in command.params for key in parameter.opts}
+    for parameter in command.params:
+        key, text = parameter.opts[0], "".join((parameter.help or "").split())
+        is_used = key not in command.unused
+        assert not key.startswith("--") or (key in short.split()) == is_used
+        assert (text in "".join(full.split())) == is_used
+        assert key not in command.everyday or text in "".join(short.split())
 
 
 def test_the_examples_in_tables_and_sentences_run():

@@ -343,7 +343,7 @@ def test_the_memory_variable_sets_the_budget(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("prnt t.npy", "Did you mean print?"),
+        ("prnt t.npy", "tensorcli print t.npy --json"),
         ("print", "ADDRESS"),
         ("print t.npy t.npy", "extra"),
         ("print t.npy --fromat csv", "--format"),

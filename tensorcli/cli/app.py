@@ -7,7 +7,7 @@ from contextlib import suppress
 import typer
 
 from tensorcli import __version__
-from tensorcli.cli.catalog import COMMANDS, load_command
+from tensorcli.cli.catalog import COMMANDS, load_command, overview
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.process import STDOUT_NAME
 from tensorcli.cli.shell_scripts import COMPLETE
@@ -18,36 +18,6 @@ from tensorcli.core.notes import notes_to
 from tensorcli.core.urls import conceal_word
 from tensorcli.ops.context import explain
 
-_OVERVIEW = """\
-Usage: tensorcli COMMAND ADDRESS... [OPTIONS]
-
-  Inspect, print, convert, reduce, sort and compare tensor files of any size.
-
-Commands:
-{commands}
-
-Formats:
-{formats}
-
-Addresses are FILE[:NAME][[INDEX]]. Quote them for the shell:
-  x.npy   'x.npy[0, :, 2:5]'   run.h5:layers/3/out   'shard_*.h5:temp'   -
-
-See a command's options with: tensorcli COMMAND --help
-See the version with: tensorcli --version"""
-
-
-def overview() -> str:
-    from tensorcli.formats.table import FORMATS
-
-    rows = (f"  {name:<12} {(load_command(name).help or '').splitlines()[0]}" for name in COMMANDS)
-    width = max(len(each.title) for each in FORMATS)
-    formats = (
-        f"  {each.title:<{width}}  {' '.join(each.suffixes)}"
-        + " (read only)" * (not each.writer)
-        + " (written only)" * (not each.reader)
-        for each in FORMATS
-    )
-    return _OVERVIEW.format(commands="\n".join(rows), formats="\n".join(formats))
 
 
 def _unknown(word: str) -> TensorError:
@@ -64,14 +34,55 @@ def _unknown(word: str) -> TensorError:
     )
 
 
+class _Guess(Exception):
+    """A line that failed, where it can be told which line was meant. Its text is the whole message."""
+
+
+def _offer_what_was_meant(words: Sequence[str], error: Exception, *, is_parsed: bool) -> None:
+    from tensorcli.cli.guesses.mending import meant_by
+    from tensorcli.ops.show.suggestions import shell_words
+
+    if meant := meant_by(words, is_parsed=is_parsed):
+        cause = error.format_message() if isinstance(error, typer.TyperException) else error.args[0]
+        cause = cause.partition(" (Possible options")[0].rstrip(".")
+        raise _Guess(f"{cause}. Did you mean:\n  tensorcli {shell_words(meant)}") from error
+
+
+def _is_file(words: Sequence[str]) -> bool:
+    """Whether the line starts with what to inspect. A verb stays a verb, though a folder has its name."""
+    from tensorcli.cli.guesses.line import is_address
+    from tensorcli.cli.guesses.verbs import start_for
+
+    first, *rest = words
+    if any(word in COMMANDS or (start_for(word) and not is_address(word)) for word in rest[:1]):
+        return False
+    if start_for(first):
+        return not rest and is_address(first)
+    return is_address(first) or (not first.startswith("-") and any(mark in first for mark in "./:"))
+
+
+def _run_command(call: Invocation, words: Sequence[str]) -> None:
+    name, *arguments = words
+    call.parsed = None
+    try:
+        if name not in COMMANDS:
+            raise _unknown(name)
+        command = load_command(name)
+        with command.make_context(f"tensorcli {name}", arguments, obj=call) as context:
+            command.invoke(context)
+    except (TensorError, typer.TyperException) as error:
+        _offer_what_was_meant(words, error, is_parsed=call.parsed is not None)
+        raise
+
+
 def execute(call: Invocation, words: Sequence[str]) -> None:
     if not words:
         print(overview(), file=sys.stderr)
         raise TensorError("no command was given")
     name, *arguments = words
     if name == "help" and arguments:
-        name, arguments = arguments[0], ["--help"]
-    if name in ("--version", "-V"):
+        _run_command(call, [arguments[0], "--help"])
+    elif name in ("--version", "-V", "version"):
         print(f"tensorcli {__version__}")
     elif name in ("--help", "-h", "help"):
         print(overview())
@@ -79,22 +90,21 @@ def execute(call: Invocation, words: Sequence[str]) -> None:
         from tensorcli.cli.completion.shells import answer
 
         answer(call.terminal, arguments)
-    elif name not in COMMANDS:
-        raise _unknown(name)
     else:
-        command = load_command(name)
-        with command.make_context(f"tensorcli {name}", arguments, obj=call) as context:
-            command.invoke(context)
+        _run_command(call, ["inspect", *words] if name not in COMMANDS and _is_file(words) else words)
 
 
 def _message(error: Exception, call: Invocation, words: Sequence[str]) -> str:
+    if isinstance(error, _Guess):
+        return str(error)
     if isinstance(error, OSError) and error.filename == STDOUT_NAME:
         return str(TensorError(f"{STDOUT_NAME}: {error.strerror}", "Send it elsewhere."))
     if explained := explain(error) if call.run is None else call.run.explain(error):
         return str(explained)
     if isinstance(error, typer.TyperException):
         was_split = any(word.count("[") > word.count("]") for word in words)
-        hint = "Quote an address that has spaces." if was_split else f"See: tensorcli {words[0]} --help"
+        name = words[0] if words[0] in COMMANDS else "inspect"
+        hint = "Quote an address that has spaces." if was_split else f"See: tensorcli {name} --help"
         if any(word.startswith("-[") for word in words):
             hint = "Index stdin as '/dev/stdin[...]'."
         return f"{error.format_message().rstrip('.')}\n  {hint}"

@@ -115,12 +115,19 @@ def _call(function: Callable[..., Any], call: Invocation, given: dict[str, Any])
     return function(**arguments)
 
 
+def _long_name(term: str) -> str:
+    """Of `-o, --output DESTINATION`, it is `--output`."""
+    return next((word.rstrip(",") for word in term.split() if word.startswith("--")), term)
+
+
 class Command(TyperCommand):
     """Its help has options under headings, and text exactly as written: brackets are not markup."""
 
     titles: dict[str | None, str]
-    # The headings of the groups that other commands have too. Only --help-all explains those.
-    shared_titles: set[str]
+    # The options that --help explains, in this order. It only names the others.
+    everyday: Sequence[str] = ()
+    # Options that come with a shared group, and do nothing here. No help lists them.
+    unused: Sequence[str] = ()
 
     def sections(self, context: Any) -> dict[str, list[tuple[str, str]]]:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": []}
@@ -140,24 +147,27 @@ class Command(TyperCommand):
         arguments = [each.metavar or "" for each in self.params if not isinstance(each, TyperOption)]
         return [*arguments, "[OPTIONS]"]
 
-    def _shared_names(self, title: str) -> str:
-        options = (each for each in self.params if self.titles[each.name] == title)
-        return " ".join(next(name for name in each.opts if name.startswith("--")) for each in options)
-
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections = self.sections(ctx)
-        # What comes first after the arguments is what the command is about, even if it is shared.
-        later = [title for title in sections if title != "Arguments"][1:]
-        abridged = [] if ctx.meta.get(HELP_ALL) else [title for title in later if title in self.shared_titles]
-        for title in (title for title in sections if title not in abridged):
+        sections = {
+            title: {_long_name(term): (term, text) for term, text in rows if _long_name(term) not in self.unused}
+            for title, rows in self.sections(ctx).items()
+        }
+        named: dict[str, str] = {}
+        if not ctx.meta.get(HELP_ALL):
+            rows = {name: row for each in sections.values() for name, row in each.items()}
+            arguments = sections.pop("Arguments", {})
+            for title, each in sections.items():
+                named[title] = " ".join(name for name in each if name not in self.everyday)
+            sections = {"Arguments": arguments, "Options": {name: rows[name] for name in self.everyday}}
+        for title in filter(sections.get, sections):
             with formatter.section(title):
-                formatter.write_dl(sections[title], col_max=24)
-        if abridged:
-            with formatter.section(f"Shared options, which {HELP_ALL} explains"):
-                for title in abridged:
-                    text = f"{title.partition(' (')[0]}: {self._shared_names(title)}"
+                formatter.write_dl(list(sections[title].values()), col_max=24)
+        if any(named.values()):
+            with formatter.section(f"More options, which {HELP_ALL} explains"):
+                for title in filter(named.get, named):
+                    label = "" if title == "Options" else f"{title.partition(' (')[0]}: "
                     lines = textwrap.wrap(
-                        text, formatter.width - 2, subsequent_indent="  ", break_on_hyphens=False
+                        label + named[title], formatter.width - 2, subsequent_indent="  ", break_on_hyphens=False
                     )
                     formatter.write("".join(f"  {line}\n" for line in lines))
 
@@ -196,7 +206,4 @@ def build_command(name: str, function: Callable[..., Any], examples: Sequence[st
     command = typer.main.get_command(app)
     assert isinstance(command, Command)
     command.titles = {key: title for key, (_, title) in flat.items()}
-    groups = filter(None, map(_group_of, inspect.signature(function).parameters.values()))
-    own = {"Options", *(group.title for group in groups if group.build.__module__ == function.__module__)}
-    command.shared_titles = set(command.titles.values()) - own
     return command

@@ -13,6 +13,8 @@ EXAMPLES = (
     "tensorcli copy samples/month_1.nc mended.nc",
     "tensorcli attr mended.nc:temp 'long_name=Air temperature' --delete units",
 )
+EVERYDAY = "--delete --in-place --json"
+UNUSED = "--engine --device --scheduler --scratch"
 
 
 def _setting(text: str) -> tuple[str, str]:

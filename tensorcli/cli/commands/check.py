@@ -11,6 +11,8 @@ EXAMPLES = (
     "tensorcli check samples/weights.npy --min -1 --max 1 --shape '*,16' --dtype f32",
     "tensorcli check samples/kernel.h5:image --region padding --min 0 --max 0",
 )
+EVERYDAY = "--min --max --finite --shape --dtype --sorted --allow-missing --sel --exclude --junit --json"
+UNUSED = "--decode"
 
 
 def command(

@@ -4,6 +4,7 @@ from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.shell_scripts import SCRIPTS
 
 EXAMPLES = ('eval "$(tensorcli completions bash)"', "tensorcli completions fish > tensorcli.fish")
+EVERYDAY = ""
 
 
 def command(

@@ -11,6 +11,7 @@ EXAMPLES = (
     "tensorcli concat 'samples/shard_*.h5' --once station -o all.h5",
     "tensorcli concat 'samples/activations.h5:layers/*/out' --stack -o layers.npy",
 )
+EVERYDAY = "--output --axis --stack --once --keep-order --sel --dtype --compression --force"
 
 
 def _axis(text: str) -> tuple[str, Axis]:

@@ -17,6 +17,10 @@ EXAMPLES = (
     "tensorcli copy 'samples/weights.npy[:4]' part.npy --transpose 1,0",
     "tensorcli copy 'samples/weights.npy[:2, :4]' 'part.npy[2:4]' --add",
 )
+EVERYDAY = (
+    "--dtype --compression --sel --isel --transpose --reshape --exclude --rename --decode --into --plot "
+    "--force --overwrite"
+)
 
 
 def _rearranging(

@@ -11,6 +11,11 @@ EXAMPLES = (
     "tensorcli create noise.npy --shape 64x64 --fill gaussian --seed 1",
     "tensorcli create buffers.h5:out --shape 10,12 --dtype int16 --fill -1 --padding 1",
 )
+EVERYDAY = "--shape --fill --dtype --seed --low --high --mean --std --padding --force"
+UNUSED = (
+    "--raw-dtype --raw-shape --raw-offset --raw-length --region --scale-axis --scale-block --stored "
+    "--decode --sel --isel --view --field --rename --no-lock --skip-unsupported"
+)
 
 
 def _fill(text: str) -> str | int | float | complex:

@@ -11,6 +11,11 @@ EXAMPLES = (
     "tensorcli diff samples/shard_1.h5 samples/shard_2.h5 --table --max-rel-l2 0.01",
     "tensorcli diff samples/shard_1.h5 samples/shard_2.h5 --attrs --junit report.xml",
 )
+EVERYDAY = (
+    "--rtol --atol --ulp --max-rel-l2 --min-cosine --any-dtype --table --rename --exclude --sel --heatmap "
+    "--junit --json"
+)
+UNUSED = "--decode"
 
 
 def command(

@@ -9,6 +9,7 @@ from tensorcli.engines.registry import ENGINE_NAMES, engine_status
 from tensorcli.render.engines import show_engines, show_self_test
 
 EXAMPLES = ("tensorcli engines", "tensorcli engines --test --engine auto")
+EVERYDAY = "--test --engine --device --scheduler --json"
 
 
 def command(

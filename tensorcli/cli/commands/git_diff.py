@@ -9,6 +9,8 @@ from tensorcli.ops.context import explain
 from tensorcli.render.verdicts import show_changes
 
 EXAMPLES = ("tensorcli git-diff shard.h5 samples/shard_1.h5 . 100644 samples/shard_2.h5 . 100644",)
+EVERYDAY = "--exclude"
+UNUSED = "--decode"
 
 _SYMLINK = "120000"
 _NOT_FOR_GIT = "Give such files -diff in .gitattributes, or run git with --no-ext-diff."

@@ -12,6 +12,8 @@ EXAMPLES = (
     "tensorcli inspect samples/activations.h5 --depth 2 --sort size",
     "tensorcli inspect 'samples/shard_*.h5' --attrs --json",
 )
+EVERYDAY = "--stats --histogram --quantiles --attrs --depth --sort --all --sel --exclude --stored --json"
+UNUSED = "--decode"
 
 
 def command(

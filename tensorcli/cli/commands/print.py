@@ -8,6 +8,11 @@ EXAMPLES = (
     "tensorcli print samples/kernel.h5:image --mode full",
     "tensorcli print samples/weights.npy --format csv",
 )
+EVERYDAY = (
+    "--sel --isel --format --precision --all --heatmap --plot --hex --region --padding --raw-dtype "
+    "--raw-shape --stored --json"
+)
+UNUSED = "--decode"
 
 
 def command(

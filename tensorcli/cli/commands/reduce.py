@@ -20,6 +20,8 @@ EXAMPLES = (
     "tensorcli reduce samples/weights.npy --op argmax --axis -1 -o best.npy",
     "tensorcli reduce samples/shard_1.h5:temp samples/shard_2.h5:temp --across --op mean -o mean.npy",
 )
+EVERYDAY = "--op --axis --q --skip-nan --across --sel --resample --group-by --weights --output"
+UNUSED = "--decode"
 
 
 def command(

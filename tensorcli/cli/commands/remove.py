@@ -10,6 +10,8 @@ EXAMPLES = (
     "tensorcli copy samples/activations.h5 trimmed.h5",
     "tensorcli remove trimmed.h5:layers/0 'trimmed.h5:layers/*/out'",
 )
+EVERYDAY = "--json"
+UNUSED = "--engine --device --scheduler --scratch"
 
 
 def command(

@@ -13,6 +13,8 @@ EXAMPLES = (
     "tensorcli scan samples/shard_1.h5:rain --axis 0",
     "tensorcli scan samples/weights.npy --op max --flat -o records.npy",
 )
+EVERYDAY = "--op --axis --flat --exclusive --sel --output"
+UNUSED = "--decode"
 
 
 def command(

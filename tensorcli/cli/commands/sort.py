@@ -13,6 +13,7 @@ EXAMPLES = (
     "tensorcli sort samples/weights.npy --axis 0 --indices -o order.npy",
     "tensorcli sort samples/shard_1.h5:station --by 'samples/shard_1.h5:temp[0]'",
 )
+EVERYDAY = "--axis --flat --descending --top --indices --coordinates --by --sel --output --memory"
 
 
 def command(

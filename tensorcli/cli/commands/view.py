@@ -13,6 +13,8 @@ EXAMPLES = (
     "tensorcli view samples/output.npy samples/golden.npy --rtol 1e-5",
     "tensorcli view samples/weights.npy --heatmap",
 )
+EVERYDAY = "--heatmap --rtol --atol --precision --sel --exclude"
+UNUSED = "--decode --json"
 
 
 def command(
