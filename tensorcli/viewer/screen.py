@@ -20,6 +20,8 @@ from tensorcli.viewer.browser import Browser
 
 # Progress is shown only for a job that has taken this many seconds, so that quick ones do not flash.
 _QUIET = 0.15
+# On a narrower screen, the tree makes way while the keys move in the values.
+_ROOM_FOR_BOTH = 100
 _KEY_GAP = "  "
 _HELP_MARGIN = 9
 _PROMPTS = {"/": "filter: ", "g": "go to: "}
@@ -139,6 +141,8 @@ class Screen:
         """0 where it is hidden."""
         tree = self.browser.tree
         if tree is None or not self.browser.shows_tree or self.page:
+            return 0
+        if width < _ROOM_FOR_BOTH and not self.browser.is_in_tree:
             return 0
         return min(tree.wanted_width, max(12, width // 3))
 
