@@ -65,7 +65,7 @@ def test_help_fits_two_screens_and_names_every_option(cli, monkeypatch, name):
     for parameter in command.params:
         key, text = parameter.opts[0], "".join((parameter.help or "").split())
         is_used = key not in command.unused
-        assert not key.startswith("--") or (key in short.split()) == is_used
+        assert not key.startswith("--") or (key in short.replace(",", " ").split()) == is_used
         assert (text in "".join(full.split())) == is_used
         assert key not in command.everyday or text in "".join(short.split())
 

@@ -133,7 +133,16 @@ def test_no_file_that_exists_is_offered_as_the_output(cli):
 
 @pytest.mark.parametrize(
     "line",
-    ["frobnicate x.npy", "stats", "concat -o z.npy x.npy absent.npy --axis 0", "reduce x.npy y.npy absent.npy --across", "print x.npy --dtype f16", "mean absent.npy", "diff x.npy absent.npy", "cdo"],
+    [
+        "frobnicate x.npy",
+        "stats",
+        "concat -o z.npy x.npy absent.npy --axis 0",
+        "reduce x.npy y.npy absent.npy --across",
+        "print x.npy --dtype f16",
+        "mean absent.npy",
+        "diff x.npy absent.npy",
+        "cdo",
+    ],
 )
 def test_nothing_is_offered_that_would_fail_too(cli, line):
     assert "  tensorcli " not in cli.fails(*line.split())

@@ -364,7 +364,9 @@ def test_usage_errors_are_json_too(cli, line, cause):
 
 
 def test_an_option_before_the_command(cli):
-    assert "after" in cli("--json", "inspect", "t.npy", code=2).json["error"]["message"]
+    assert (
+        "tensorcli inspect t.npy --json" in cli("--json", "inspect", "t.npy", code=2).json["error"]["message"]
+    )
 
 
 def test_a_traceback_only_with_debug(cli):

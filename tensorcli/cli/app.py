@@ -7,7 +7,7 @@ from contextlib import suppress
 import typer
 
 from tensorcli import __version__
-from tensorcli.cli.catalog import COMMANDS, load_command, overview
+from tensorcli.cli.catalog import COMMANDS, commands_like, load_command, overview
 from tensorcli.cli.invocation import Invocation
 from tensorcli.cli.process import STDOUT_NAME
 from tensorcli.cli.shell_scripts import COMPLETE
@@ -19,15 +19,12 @@ from tensorcli.core.urls import conceal_word
 from tensorcli.ops.context import explain
 
 
-
 def _unknown(word: str) -> TensorError:
-    import difflib
-
     if word.startswith("-"):
         return TensorError(
             f"{word} comes before a command", "Options go after it: tensorcli COMMAND [OPTIONS]"
         )
-    close = difflib.get_close_matches(word.lower(), COMMANDS, 1)
+    close = commands_like(word)
     return TensorError(
         f"'{word}' is not a command",
         f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(COMMANDS)}.",

@@ -1,6 +1,5 @@
 """The commands, each loaded when it is first needed, and the help screen that lists them."""
 
-import textwrap
 from functools import cache
 from importlib import import_module
 
@@ -36,6 +35,13 @@ def load_command(name: str) -> Command:
     return command
 
 
+def commands_like(word: str) -> list[str]:
+    """The one that it may be a slip for, or none."""
+    import difflib
+
+    return difflib.get_close_matches(word.lower(), COMMANDS, 1, cutoff=0.7)
+
+
 _OVERVIEW = """\
 tensorcli shows, compares, converts and computes on tensor files of any size.
 
@@ -64,12 +70,17 @@ See the version with: tensorcli --version"""
 
 
 def overview() -> str:
+    import textwrap
+
     from tensorcli.formats.table import FORMATS
 
     commands = (f"  {name:<12} {(load_command(name).help or '').splitlines()[0]}" for name in COMMANDS)
     uses = {"Reads and writes": (True, True), "Only reads": (True, False), "Only writes": (False, True)}
     formats = []
     for title, use in uses.items():
-        suffixes = [s for each in FORMATS if (bool(each.reader), bool(each.writer)) == use for s in each.suffixes]
+        suffixes = [
+            s for each in FORMATS if (bool(each.reader), bool(each.writer)) == use for s in each.suffixes
+        ]
+        suffixes = ["folders" if each == "/" else each for each in suffixes]
         formats += textwrap.wrap(f"{title}: {' '.join(suffixes)}", 79, subsequent_indent="  ")
     return _OVERVIEW.format(commands="\n".join(commands), formats="\n".join(formats))

@@ -149,7 +149,9 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections = {
-            title: {_long_name(term): (term, text) for term, text in rows if _long_name(term) not in self.unused}
+            title: {
+                _long_name(term): (term, text) for term, text in rows if _long_name(term) not in self.unused
+            }
             for title, rows in self.sections(ctx).items()
         }
         named: dict[str, str] = {}
@@ -167,7 +169,10 @@ class Command(TyperCommand):
                 for title in filter(named.get, named):
                     label = "" if title == "Options" else f"{title.partition(' (')[0]}: "
                     lines = textwrap.wrap(
-                        label + named[title], formatter.width - 2, subsequent_indent="  ", break_on_hyphens=False
+                        label + named[title],
+                        formatter.width - 2,
+                        subsequent_indent="  ",
+                        break_on_hyphens=False,
                     )
                     formatter.write("".join(f"  {line}\n" for line in lines))
 

@@ -29,7 +29,7 @@ def command(
     verdict: VerdictOptions,
     setup: Common,
 ) -> None:
-    """Compare two tensors, or two groups or files name by name, and say why they differ.
+    """Compare two tensors or files, and say why they differ.
 
     Exact by default. Exits 0 if they match; 1 if a value, shape, dtype or name differs; and 2 if there
     is nothing to compare or data cannot be read.

@@ -54,7 +54,7 @@ def command(
     exclude: Repeated = EXCLUDE,
     setup: Common,
 ) -> None:
-    """Show what changed in a tensor file, as git's external diff command.
+    """Show what changed in a tensor file, as a diff driver for git.
 
     Exits 0 whatever changed, and also if a version cannot be read, so that git goes on. Set it up with:
 

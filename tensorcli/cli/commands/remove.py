@@ -22,7 +22,7 @@ def command(
     settings: RunOptions,
     general: General,
 ) -> None:
-    """Delete tensors and groups from their file, and give the space back.
+    """Delete tensors and groups from a file, and free their space.
 
     It is all or nothing, and never deletes a file. It takes HDF5, .npz and safetensors.
     """

@@ -17,7 +17,7 @@ EXAMPLES = (
     "tensorcli transform samples/output.npy samples/golden.npy --expr 'abs(x - y)' --heatmap",
     "tensorcli transform samples/weights.npy --expr 'p = softmax(x @ x.T); -sum(p * log(p), -1)'",
 )
-EVERYDAY = "--expr --output --dtype --keep-dtypes --sel --group-by"
+EVERYDAY = "--expr --let --only --output --dtype --keep-dtypes --sel --group-by"
 UNUSED = "--decode"
 _EXPRESSION_HELP = (
     "As in NumPy: arithmetic, @, comparisons, indexes, .T, and functions such as where, exp, erf, sum, mean, "

@@ -32,7 +32,7 @@ def command(
     heat: Heat,
     setup: Common,
 ) -> None:
-    """Browse tensors on the whole screen, or compare two files value by value.
+    """Browse a file on the whole screen, or two side by side.
 
     The footer lists the keys, and q quits. Leaving prints the address of what was in view. The
     tolerances and the options that line tensors up are those of diff, and need EXPECTED.

@@ -49,7 +49,11 @@ def _for_command(name: str, before: Sequence[str], word: str) -> Iterable[Candid
         if equals and key in valued:
             return [each._replace(text=f"{key}={each.text}") for each in _values(valued[key], context, value)]
         if word.startswith("-") or not arguments:
-            return [Candidate(key, _summary(each.help)) for key, each in options.items() if key not in command.unused]
+            return [
+                Candidate(key, _summary(each.help))
+                for key, each in options.items()
+                if key not in command.unused
+            ]
     # The arguments of one command are all of a kind.
     return _values(arguments[0], context, word)
 

@@ -1,13 +1,12 @@
 """Putting each word of a guess where our command wants it."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 import typer
 
-from tensorcli.cli.catalog import COMMANDS, load_command
+from tensorcli.cli.catalog import COMMANDS, commands_like, load_command
 from tensorcli.cli.guesses.line import Line, exists, is_address, is_index, is_numbers
 from tensorcli.cli.guesses.options import read_line
 from tensorcli.cli.guesses.verbs import start_for
@@ -106,7 +105,9 @@ def _narrow_addresses(line: Line) -> None:
 def _with_verb_first(words: Sequence[str]) -> list[str]:
     """As it is not in `tensorcli x.npy mean`, or `tensorcli --json inspect x.npy`."""
     words = list(words[1:] if words[0] == "cdo" else words)
-    verbs = (at for at, word in enumerate(words) if word in COMMANDS or (start_for(word) and not is_address(word)))
+    verbs = (
+        at for at, word in enumerate(words) if word in COMMANDS or (start_for(word) and not is_address(word))
+    )
     at = 0 if words and start_for(words[0]) else next(verbs, 0)
     return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
 
@@ -117,7 +118,7 @@ def _mended(words: Sequence[str]) -> tuple[Line, Line] | None:
     if is_address(verb) and verb not in COMMANDS and not start_for(verb):
         verb, rest = "inspect", [verb, *rest]
     start = [verb] if verb in COMMANDS else start_for(verb)
-    if not (start := start or difflib.get_close_matches(verb.lower(), COMMANDS, 1)):
+    if not (start := start or commands_like(verb)):
         return None
     # ncdump's -h asks for the header, which is all that inspect shows.
     rest = [word for word in rest if (verb, word) != ("ncdump", "-h")]
@@ -142,7 +143,7 @@ def _is_valid(line: Line) -> bool:
 def meant_by(words: Sequence[str], *, is_parsed: bool) -> list[str] | None:
     """The words of the command that was meant, if that can be told and they are a valid line.
 
-    `is_parsed` says that the options were right as they stood, so that only a word out of place can be at fault.
+    With `is_parsed`, the options were right as they stood. Only a word out of place can then be at fault.
     """
     with suppress(TensorError, ValueError, typer.TyperException):
         if (found := _mended(words)) is None:

@@ -6,7 +6,7 @@ import shlex
 from tensorcli.kernels.expression import FUNCTIONS
 from tensorcli.kernels.reducers import OPS
 
-# An option that ends in `=` takes a loose word, such as the 5 of `topk x.npy 5`, or else what follows the `=`.
+# An option that ends in `=` takes a loose word, such as the 5 of `topk x.npy 5`, or else its value here.
 _VERBS = {
     "inspect": "info ls list tree keys shape dtype size header file open h5ls ncdump ncinfo sinfo",
     "inspect --stats": "stats stat statistics describe summary summarize minmax range infon",
