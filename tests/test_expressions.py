@@ -259,6 +259,62 @@ def test_named_axes_and_missing_values_go_as_in_xarray(cli, field, expression, j
     assert stats["missing"] == np.isnan(expected).sum()
 
 
+def test_positions_in_a_later_input_are_those_of_the_first(cli, field):
+    words = "transform", "field.nc:t", "turned.nc:t", "-e"
+    assert not result(cli, *words, "argmax(y, 'lat') - argmax(x, 'lat')").any()
+    assert_close(result(cli, *words, "y[..., 0].T"), field[:, 0].values)
+    assert_close(result(cli, *words, "y[..., 0].T", "--by-position"), field[:, -1].values)
+
+
+@pytest.mark.parametrize(
+    ("expression", "judge"),
+    [
+        ("mean(x + y, 'time')", lambda t: 2 * t.mean("time")),
+        ("x[1]", lambda t: t[1].drop_vars("time")),
+        ("mean(y, 'time').T", lambda t: t.mean("time")),
+    ],
+)
+def test_what_is_copied_keeps_its_coordinates(cli, field, expression, judge):
+    xr.Dataset({"t": field, "u": field.fillna(0)}).to_netcdf("both.nc")
+    cli("transform", "both.nc", "turned.nc:t", "--only", "t", "-e", expression, "-o", "out.nc")
+    xr.testing.assert_allclose(
+        xr.load_dataset("out.nc"), xr.Dataset({"t": judge(field), "u": field.fillna(0)})
+    )
+
+
+def test_a_result_must_fit_the_coordinates_of_what_is_copied(cli, field):
+    xr.Dataset({"t": field, "u": field}).to_netcdf("both.nc")
+    field.assign_coords(lat=[1.0, 2, 3]).to_netcdf("moved.nc")
+    words = "transform", "both.nc", "moved.nc:t", "--only", "t", "-o", "out.nc", "-e"
+    assert "changes the axis time" in cli.fails(*words, "mean(x, 'time', keepdims=True)")
+    assert "lat[0] is 1" in cli.fails(*words, "mean(y, 'time')")
+
+
+@pytest.mark.parametrize(
+    ("expression", "units"), [("mean(x[1:].T, 'time')", "K"), ("var(x, 0)", None), ("max(x * x, 0)", None)]
+)
+def test_units_stay_where_they_hold(cli, field, expression, units):
+    field.assign_attrs(units="K").to_netcdf("kelvin.nc")
+    cli("transform", "kelvin.nc", "-e", expression, "-o", "out.nc")
+    assert xr.load_dataset("out.nc")["t"].attrs.get("units") == units
+
+
+def test_groups_meet_before_any_step(cli, field):
+    field = field.assign_coords(time=np.array(["2001-01", "2001-02", "2002-01", "2002-02"], "M8[ns]"))
+    field.to_netcdf("days.nc", encoding={"t": {"_FillValue": -999.0}})
+    (means := field.groupby("time.month").mean())[::-1, ::-1].to_netcdf("means.nc")
+    words = "transform", "days.nc", "--let", "m=means.nc:{name}", "--group-by", "time.month"
+    cli(*words, "-e", "absmax(x - m, 'time')", "-o", "out.nc")
+    xr.testing.assert_allclose(
+        xr.load_dataset("out.nc")["t"], abs(field.groupby("time.month") - means).max("time")
+    )
+
+
+def test_a_comment_ends_with_its_line(cli):
+    assert computed(cli, "p = x  # it's the input\n + 1;\n2 * p", np.array(3)) == 8
+    assert "semicolon" in cli.fails("transform", "x.npy", "-e", "p = x + 1\np * p")
+
+
 def test_a_nan_that_is_not_missing_spreads(cli, field):
     for expression in ("sum(sqrt(-x))", "sum(-sqrt(-x))", "sum(-(x[1] @ sqrt(-x[1, 0])))"):
         assert math.isnan(float(cli("transform", "field.nc:t", "-e", expression).out))

@@ -96,6 +96,12 @@ def test_refusals(cli, base, lora, options, cause):
     assert cause in " ".join(message.split())
 
 
+def test_one_update_does_not_go_to_two_modules(cli, base, lora):
+    save_file(dict.fromkeys(("head.weight", "model.head.weight"), base["head.weight"]), "two.safetensors")
+    words = "transform", "two.safetensors", *LORA, "-e", "x + B @ A", "-o", "out.safetensors"
+    assert "for both 'head' and 'model.head'" in " ".join(cli.fails(*words).split())
+
+
 def test_several_tensors_are_no_input_for_one(cli, base, lora):
     words = (
         "transform",

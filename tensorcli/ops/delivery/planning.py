@@ -185,6 +185,10 @@ class Plan:
         names |= copied
         return [row for row in rows if row.name in names or self._is_coordinate(row.first)]
 
+    def is_spared(self, row: Row) -> bool:
+        """Whether `--only` or a template leaves it out."""
+        return not (self._is_chosen(row.first) and all(each.find(row.first) for each in self._templates))
+
     def reason_to_pass(self, row: Row) -> str | None:
         """Why this one of many tensors is not computed on, if it is not."""
         if self._is_coordinate(row.first):

@@ -39,6 +39,8 @@ class Template:
         # For each file, its tensors by name. Matching them here spares a search of the file for each miss.
         self._tensors: dict[str, dict[str, list[Selected]]] = {}
         self._found: dict[tuple[str, str], Selected | None] = {}
+        # For each tensor that a `*` before a field has found, what the field stood for.
+        self._claims: dict[str, str] = {}
 
     def _listed(self, file: str) -> dict[str, list[Selected]]:
         if file not in self._tensors:
@@ -73,6 +75,11 @@ class Template:
         for part in re.findall(r"\*(\{[^*?]*)", self._name):
             # `*{module}` is for a prefix such as `base_model.`, so the module `1` is not the end of `11`.
             names = [each for each in names if _starts_a_word(filled(part), each)]
+            if len(names) == 1 and (other := self._claims.setdefault(names[0], used[0])) != used[0]:
+                raise TensorError(
+                    f"{self.text} matches '{names[0]}' for both '{other}' and '{used[0]}'",
+                    "Write the prefix in place of the *.",
+                )
         return [tensor for each in names for tensor in listed[each]]
 
     def find(self, owner: Selected) -> Selected | None:

@@ -27,6 +27,8 @@ class _Results(Walk[PlannedItem]):
         self._reduced: set[str] = set()
         self._reordered: set[str] = set()
         self._intact: set[str | None] = set()
+        # For each axis of the tensors that the user has chosen not to compute, one that has it.
+        self._spared: dict[str | None, str] = {}
         # The results' coordinates, by their group and name. They may come from any of the inputs.
         self._coordinates: dict[tuple[str, str], Variable] = {}
 
@@ -51,7 +53,7 @@ class _Results(Walk[PlannedItem]):
         self._reordered |= result.along.intersection(result.dims)
         self._intact |= set(result.dims) - result.along
         if len(plan.operands) > 1 and not plan.is_single:
-            for each in result.coordinates.values():
+            for each in (each for each in result.coordinates.values() if each.dims):
                 self._coordinates.setdefault(
                     (name.rpartition("/")[0], last_part(each.origin.node.name)), each
                 )
@@ -61,7 +63,10 @@ class _Results(Walk[PlannedItem]):
         name = self.target.name_of(row.first)
         if reason := self.plan.reason_to_pass(row):
             self._reasons[name] = reason
-            return self.copier.unchanged(row.first, name)
+            planned = self.copier.unchanged(row.first, name)
+            if reason != COORDINATES and self.plan.is_spared(row):
+                self._spared |= dict.fromkeys(planned.spec.facts.axis_names or (), name)
+            return planned
         return self.computed(row, name)
 
     def link(self, row: Row) -> LinkSpec | None:
@@ -73,7 +78,7 @@ class _Results(Walk[PlannedItem]):
     @property
     def gone(self) -> frozenset[str]:
         """The axes whose coordinates hold for no result, or would mislabel one."""
-        return frozenset(self._reordered | (self._reduced - self._intact))
+        return frozenset(self._reordered | (self._reduced - self._intact - self._spared.keys()))
 
     def _is_idle(self, coordinate: Planned) -> bool:
         """Whether it is a later input's, along an axis that no result has."""
@@ -84,6 +89,11 @@ class _Results(Walk[PlannedItem]):
     def many(self) -> list[PlannedItem]:
         items: list[PlannedItem] = []
         planned, gone = self.over(self.plan.rows), self.gone
+        for axis in sorted(gone.intersection(self._spared)):
+            raise TensorError(
+                f"the result changes the axis {axis}, which {self._spared[axis]} has too and must keep",
+                "Drop the axis from the result, or leave the other tensors out with --exclude.",
+            )
         copied: dict[str, list[str]] = {}
         left_out: dict[str, list[str]] = {}
         for item in planned:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 from tensorcli.core.axes import axis_numbers, named_at
@@ -19,12 +20,14 @@ from tensorcli.ops.expressions import rearranging
 from tensorcli.ops.expressions.fusion import Fusion
 from tensorcli.ops.expressions.products import Products
 from tensorcli.ops.expressions.rearranging import require_sane_size
-from tensorcli.ops.variables.align import align, shared_coordinates, shared_dims
+from tensorcli.ops.variables.align import Misaligned, align, in_order_of, shared_coordinates, shared_dims
+from tensorcli.ops.variables.conventions import RESULTS, Kinship
 from tensorcli.ops.variables.variable import Variable
 
 # An operand that takes more reads than this for each value is computed once and kept. Steps that each use the
 # last one twice, such as `b = a + a.T`, would otherwise double the work every time.
 _MOST_READS = 32
+_NEED_A_VALUE = ("min", "max", "argmin", "argmax")
 
 
 def _reads(tensor: Tensor) -> int:
@@ -126,6 +129,8 @@ class _Graph:
             range(values.ndim) if given is None else axis_numbers(given, variable.dims), values.ndim
         )
         start, ddof = options.get("init"), options.get("ddof", 0)
+        if step.action in _NEED_A_VALUE and start is None and not all(values.shape[axis] for axis in axes):
+            raise TensorError(f"{step.action} of no elements has no answer", "Check the index and the axis.")
         result = folded(self.engine, step.action, values, axes, keepdims, init=start, ddof=ddof)
         if keepdims and isinstance(result, Reduced) and values.ndim and values.size:
             [operand] = step.operands
@@ -133,7 +138,10 @@ class _Graph:
             fusion = self.fusions[operand] if is_fused else Fusion(values.shape, {operand: values})
             self.fusions[number] = fusion._replace(reducers={**fusion.reducers, number: result.reducer})
         dims = tuple(dim for axis, dim in enumerate(variable.dims) if keepdims or axis not in axes)
-        return variable.derived(result, self._text(number), dims, along=named_at(variable.dims, axes))
+        kinship, method = RESULTS.get(step.action, (Kinship.NONE, None))
+        return variable.derived(
+            result, self._text(number), dims, kinship, named_at(variable.dims, axes), method
+        )
 
     def _text(self, number: int) -> str:
         place = self.steps[number].place
@@ -192,10 +200,24 @@ class _Graph:
         return result.replace(coordinates=shared_coordinates(variables, dims, shape))
 
 
+def _in_one_order(engine: Engine, inputs: Sequence[Variable]) -> list[Variable]:
+    """So that `y[0]` and `argmax(y)` speak of the same places as `x[0]` and `argmax(x)`."""
+    found: list[Variable] = []
+    for variable in inputs:
+        for dim in filter(None, variable.dims):
+            if leader := next((each for each in found if dim in each.dims), None):
+                # Other differences count only in a step where the two meet, since an index may come first.
+                with suppress(Misaligned):
+                    variable = in_order_of(engine, leader, variable, dim)
+        found.append(variable)
+    return found
+
+
 def computed(
     engine: Engine, expression: Expression, inputs: Sequence[Variable], *, by_position: bool, saturate: bool
 ) -> Variable:
-    """The inputs come as they were opened. Each step lines up those that meet in it."""
+    """The inputs come as they were opened. Each step lines up the axes of those that meet in it."""
+    inputs = inputs if by_position else _in_one_order(engine, inputs)
     graph, first = _Graph(engine, expression, inputs, by_position, saturate), inputs[0]
     result = graph.build()
     if (cut := graph.cut.intersection(result.dims)) and first.origin.selected.is_one_of_many:
@@ -203,10 +225,14 @@ def computed(
             f"the expression cuts the axis {min(cut)}, which the other tensors of the data set share",
             f"Cut them all with --isel, or name this one: {first.origin.node.address}",
         )
+    if first.origin.selected.is_one_of_many and len(inputs) > 1 and not by_position:
+        # The data set has one coordinate for each axis, which must hold for what comes from `y` alone too.
+        for dim in filter(None, result.dims):
+            result = in_order_of(engine, first, result, dim)
     lengths = dict(zip(result.dims, result.shape, strict=True))
     own = zip(first.dims, first.shape, strict=True)
     lost = (dim for dim, n in own if dim and n != 1 and lengths.get(dim, 1) == 1 and dim not in graph.cut)
     along = frozenset((*lost, *graph.cut.difference(result.dims)))
-    return first.derived(result.values, expression.text, result.dims, along=along).replace(
-        coordinates=result.coordinates
-    )
+    named = first.derived(result.values, expression.text, result.dims, along=along)
+    is_of_first = all(step.value == 0 for step in expression.steps if step.action == "input")
+    return named.replace(coordinates=result.coordinates, attrs=(result if is_of_first else named).attrs)

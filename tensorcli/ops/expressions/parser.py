@@ -1,6 +1,7 @@
 """Parsing `transform`'s expression into steps. Nothing of it is ever run by Python."""
 
 import ast
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from tensorcli.core.indexing import INDEX_HINT, IndexItem
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, REQUIRED, Expression, Graph
 
 MAX_LENGTH = 4096
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -222,6 +224,9 @@ def parse_expression(text: str, names: Sequence[str]) -> Expression:
         raise TensorError(
             f"the expression has {len(text):,} characters, more than the limit of {MAX_LENGTH:,}"
         )
+    has_lines = "\n" in text.strip()
+    # The lines become one, so a comment would swallow those after it.
+    text = _COMMENT.sub(lambda found: found[1] or "", text)
     text = "".join(" " if letter.isspace() else letter for letter in text.strip()).replace("−", "-")
     source = Expression(text, tuple(names))
     try:
@@ -229,7 +234,8 @@ def parse_expression(text: str, names: Sequence[str]) -> Expression:
             statements = ast.parse(text).body
     except SyntaxError as error:
         column = (error.offset or len(text) + 1) - 1
-        raise source.error(range(column, column), error.msg) from error
+        hint = "End each step with a semicolon; a new line does not end it." if has_lines else ""
+        raise source.error(range(column, column), error.msg, hint) from error
     except (ValueError, RecursionError, MemoryError) as error:
         cause = error if isinstance(error, ValueError) else "it is nested too deeply"
         raise TensorError(f"the expression cannot be read: {cause}") from error

@@ -11,6 +11,7 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import reshaped, sliced, transposed
 from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.staging import Held, suits_c_order
+from tensorcli.ops.variables.conventions import Kinship
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 # A terabyte of float32. More comes of broadcasting by mistake, unless an input is that large itself.
@@ -42,7 +43,9 @@ def reshape(engine: Engine, variable: Variable, shape: Shape) -> Variable:
         )
     require_sane_size(complete, size)
     values = in_shape(engine, variable.values, complete)
-    return variable.derived(values, variable.label, along=frozenset(filter(None, variable.dims)))
+    return variable.derived(
+        values, variable.label, (), Kinship.VALUES, frozenset(filter(None, variable.dims))
+    )
 
 
 def transpose(variable: Variable, axes: Sequence[Axis] | None) -> Variable:
@@ -54,7 +57,7 @@ def transpose(variable: Variable, axes: Sequence[Axis] | None) -> Variable:
             "Give all, in the new order.",
         )
     dims = tuple(variable.dims[axis] for axis in order)
-    return variable.derived(transposed(variable.values, order), variable.label, dims)
+    return variable.derived(transposed(variable.values, order), variable.label, dims, Kinship.VALUES)
 
 
 def index(variable: Variable, items: tuple[IndexItem, ...]) -> Variable:
@@ -64,6 +67,6 @@ def index(variable: Variable, items: tuple[IndexItem, ...]) -> Variable:
     by_name = {dim: pick for dim, pick in picks if dim}
     left = tuple(None if axis is None else dims[axis] for axis in source_axes(selection))
     coordinates = variable.coordinates_off({dim for dim in by_name if dims.count(dim) > 1})
-    return variable.derived(sliced(variable.values, selection), variable.label, left).replace(
+    return variable.derived(sliced(variable.values, selection), variable.label, left, Kinship.VALUES).replace(
         coordinates=Lazy(lambda: {name: each.taken(by_name) for name, each in coordinates.items()})
     )

@@ -167,6 +167,22 @@ def _require_same_places(first: Variable, other: Variable, dims: Sequence[str]) 
                 _positions(None, name, ours.line, theirs.line)
 
 
+def _reordered(variable: Variable, dim: str, positions: HostArray) -> Variable:
+    is_reversed = np.array_equal(positions, np.arange(len(positions))[::-1])
+    return variable.taken({dim: range(len(positions))[::-1] if is_reversed else positions})
+
+
+def in_order_of(engine: Engine, leader: Variable, variable: Variable, dim: str) -> Variable:
+    """With one coordinate in the leader's order, if both have it. The axes stay where they are."""
+    if not all(dim in true_names(each) for each in (leader, variable)):
+        return variable
+    ours, theirs = leader.coordinate(dim), variable.coordinate(dim)
+    if ours is None or theirs is None or 1 in (len(ours), len(theirs)):
+        return variable
+    positions = _positions(engine, dim, ours, theirs)
+    return variable if positions is None else _reordered(variable, dim, positions)
+
+
 def align(
     engine: Engine, variables: Sequence[Variable], *, broadcasts: bool = True, but: str | None = None
 ) -> list[Variable]:
@@ -199,8 +215,7 @@ def align(
         first, *others = lines or [0]
         for at in others:
             if (positions := _positions(engine, dim, lines[first], lines[at])) is not None:
-                is_reversed = np.array_equal(positions, np.arange(len(positions))[::-1])
-                found[at] = found[at].taken({dim: range(len(positions))[::-1] if is_reversed else positions})
+                found[at] = _reordered(found[at], dim, positions)
     for at in named[1:]:
         shared = [dim for dim in counted[named[0]] if dim in counted[at] and dim != but]
         _require_same_places(found[named[0]], found[at], shared)

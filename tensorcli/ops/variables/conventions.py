@@ -142,6 +142,19 @@ class Kinship(IntEnum):
     VALUES = 3
 
 
+# How near the result of each operation is to its input, and what CF's `cell_methods` calls it.
+RESULTS: dict[str, tuple[Kinship, str | None]] = {
+    "min": (Kinship.VALUES, "minimum"),
+    "max": (Kinship.VALUES, "maximum"),
+    "mean": (Kinship.QUANTITY, "mean"),
+    "median": (Kinship.QUANTITY, "median"),
+    "quantile": (Kinship.QUANTITY, None),
+    "sum": (Kinship.UNITS, "sum"),
+    "std": (Kinship.UNITS, "standard_deviation"),
+    "norm": (Kinship.UNITS, None),
+    "absmax": (Kinship.UNITS, "maximum_absolute_value"),
+    "var": (Kinship.NONE, "variance"),
+}
 # The least kinship at which each attribute holds. Any other attribute always does.
 _NEEDS = {
     "units": Kinship.UNITS,

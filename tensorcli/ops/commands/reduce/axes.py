@@ -22,23 +22,9 @@ from tensorcli.ops.execute.reductions import Reduced, folded, shape_after
 from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.variables.align import shared_coordinates, shared_dims, true_names
 from tensorcli.ops.variables.areas import geographic_axes
-from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.conventions import RESULTS, Kinship
 from tensorcli.ops.variables.groups import interval_coordinates
 from tensorcli.ops.variables.variable import Variable
-
-# How near the result of each operation is to its input, and what CF's `cell_methods` calls it.
-RESULTS: dict[str, tuple[Kinship, str | None]] = {
-    "min": (Kinship.VALUES, "minimum"),
-    "max": (Kinship.VALUES, "maximum"),
-    "mean": (Kinship.QUANTITY, "mean"),
-    "median": (Kinship.QUANTITY, "median"),
-    "quantile": (Kinship.QUANTITY, None),
-    "sum": (Kinship.UNITS, "sum"),
-    "std": (Kinship.UNITS, "standard_deviation"),
-    "norm": (Kinship.UNITS, None),
-    "absmax": (Kinship.UNITS, "maximum_absolute_value"),
-    "var": (Kinship.NONE, "variance"),
-}
 
 
 class ReduceOptions(NamedTuple):

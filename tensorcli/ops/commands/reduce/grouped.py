@@ -15,7 +15,6 @@ from tensorcli.kernels.encoding import Encoding, Mask
 from tensorcli.kernels.reducers import AxisReducer, Reduction, reducer_for
 from tensorcli.kernels.weighted import WEIGHTED_OPS, Weighted, WithWeights
 from tensorcli.ops.commands.reduce.axes import (
-    RESULTS,
     ReduceOptions,
     reduce_tensor,
     reduced_axes,
@@ -29,7 +28,7 @@ from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.align import align, true_names
 from tensorcli.ops.variables.areas import area_factors, stated_areas
-from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.conventions import RESULTS, Kinship
 from tensorcli.ops.variables.groups import Grouping, Groups, axis_of, groups_of
 from tensorcli.ops.variables.structure import coordinates_among, key_of
 from tensorcli.ops.variables.variable import Variable
