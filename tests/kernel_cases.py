@@ -9,6 +9,7 @@ import numpy as np
 from tensorcli.core.backend import HOST
 from tensorcli.core.compiled import library
 from tensorcli.core.dtypes import FLOAT_NAMES, INTEGER_NAMES, is_float, named
+from tensorcli.core.regions import whole
 from tensorcli.kernels.closeness import Screen, Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.histogram import CountsBelow
@@ -64,6 +65,9 @@ def results_of_two(random, actual, expected):
         yield Differences(*dtypes, tolerance, random.choice([None, None, 0.25])).lift(
             HOST, region, actual, expected
         )
+        shape = (rows := 3 if actual.size % 3 == 0 else 1, actual.size // rows)
+        by_rows = Differences(*dtypes, tolerance, shape=shape).lift(HOST, whole(shape), actual, expected)
+        yield by_rows.rows.figures()
         if all(map(is_float, dtypes)):
             yield Screen(*dtypes, tolerance).lift(HOST, region, actual, expected)
     if is_float(expected.dtype):

@@ -49,6 +49,8 @@ def test_figures_agree_with_numpy(cli, types, words):
 @pytest.mark.parametrize("power", [-1060, -700, -530, 520, 1021])
 def test_figures_neither_overflow_nor_vanish(small_blocks, power):
     actual, expected = seeded().integers(-7, 8, (2, 40)).astype(float)
+    # Equal values far below zero would be an attention mask.
+    actual[actual == expected] += 0.5
     found = compare(small_blocks, np.ldexp(actual, power), np.ldexp(expected, power), "--max-rel-l2", 9)
     wanted = plain_figures(actual, expected)
     wanted[1:3] = np.ldexp(wanted[1:3], power)

@@ -1,5 +1,6 @@
 """The quick half of `diff`: proving that blocks pass, without measuring them."""
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from tensorcli.core.dtypes import DType, is_float, is_long_double, is_number
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.figures import Figures
 from tensorcli.kernels.fold import Reducer
+from tensorcli.kernels.rows import RowFigures
 from tensorcli.kernels.steps import Ladder
 
 
@@ -25,6 +27,8 @@ class Tolerance(NamedTuple):
     min_cosine: float | None = None
     # If not, the only values that fail on their own are NaN and infinities.
     judges_values: bool = True
+    # Whether the rules on the whole hold for every row, and not only for the median one.
+    per_row: bool = False
 
     @classmethod
     def asked(
@@ -36,16 +40,38 @@ class Tolerance(NamedTuple):
         min_cosine: float | None,
         *,
         equal_nan: bool,
+        per_row: bool = False,
     ) -> "Tolerance":
         """From options, of which None was not given. Rules on the whole replace the default of equality."""
         judges_values = (rtol, atol, ulp) != (None, None, None) or (max_rel_l2, min_cosine) == (None, None)
-        return cls(rtol or 0.0, atol or 0.0, ulp, equal_nan, max_rel_l2, min_cosine, judges_values)
+        return cls(rtol or 0.0, atol or 0.0, ulp, equal_nan, max_rel_l2, min_cosine, judges_values, per_row)
 
     @property
     def judges_whole(self) -> bool:
         return self.max_rel_l2 is not None or self.min_cosine is not None
 
-    def broken_rules(self, figures: Figures) -> list[str]:
+    @property
+    def is_exact(self) -> bool:
+        return self.judges_values and not (self.rtol or self.atol or self.ulp)
+
+    @property
+    def allowed_share(self) -> float:
+        """The relative error that the rules on the whole allow."""
+        most, least = self.max_rel_l2, self.min_cosine
+        return min(1.0 if most is None else most, 1.0 if least is None else math.sqrt(2 * (1 - least)))
+
+    def _broken_by_rows(self, rows: RowFigures) -> list[str]:
+        error, cosine = rows.median_rel_l2, rows.median_cosine
+        if self.per_row:
+            error, cosine = rows.max_rel_l2, rows.min_cosine
+        broken, row = [], "a row" if self.per_row else "the median row"
+        if self.max_rel_l2 is not None and error > self.max_rel_l2:
+            broken.append(f"rel_l2 of {row} is {error:.3g}, above {self.max_rel_l2}")
+        if self.min_cosine is not None and cosine is not None and cosine < self.min_cosine:
+            broken.append(f"the cosine of {row} is below {self.min_cosine}")
+        return broken
+
+    def broken_rules(self, figures: Figures, rows: RowFigures | None = None) -> list[str]:
         """In words, the rules on the whole that two unequal tensors with these figures break."""
         broken = []
         if self.max_rel_l2 is not None:
@@ -58,7 +84,7 @@ class Tolerance(NamedTuple):
                 broken.append("the cosine is undefined, since one side has no size")
             elif figures.cosine < self.min_cosine:
                 broken.append(f"the cosine is below {self.min_cosine}")
-        return broken
+        return broken or (self._broken_by_rows(rows) if rows else [])
 
     def __str__(self) -> str:
         parts = [f"{name} {value:g}" for name, value in zip(("rtol", "atol"), self[:2], strict=True) if value]
@@ -66,6 +92,7 @@ class Tolerance(NamedTuple):
         parts += ["exact"] * (self.judges_values and not parts)
         parts += [] if self.max_rel_l2 is None else [f"rel_l2 at most {self.max_rel_l2}"]
         parts += [] if self.min_cosine is None else [f"cosine at least {self.min_cosine}"]
+        parts += ["in every row"] if self.per_row and self.judges_whole else []
         return ", ".join(parts + ["NaN equals nothing"] * (not self.equal_nan))
 
 
@@ -103,6 +130,8 @@ def compare_job(dtypes: tuple[DType, DType], tolerance: Tolerance, step: float |
         passing_distance=0 if tolerance.ulp is None else ladder.distance_beyond(tolerance.ulp),
         step=ladder.step,
         reach=ladder.reach,
+        has_masks=all(map(is_float, dtypes)),
+        is_exact=tolerance.is_exact,
     )
 
 

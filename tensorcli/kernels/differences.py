@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HOST, Array, Backend, HostArray
-from tensorcli.core.compiled.library import Struct, fits_double, merged
-from tensorcli.core.dtypes import FLOAT64, DType, bits_dtype, is_complex, is_inexact, is_number
-from tensorcli.core.regions import Index, Region, index_in, shape_of
+from tensorcli.core.compiled.library import Struct, fits_double, merged, record_type
+from tensorcli.core.dtypes import FLOAT64, DType, bits_dtype, is_complex, is_float, is_inexact, is_number
+from tensorcli.core.regions import Index, Region, Shape, index_in, shape_of
 from tensorcli.kernels.closeness import Offender, Tolerance, compare_job
 from tensorcli.kernels.figures import ErrorSums, careful_sums, recorded_sums
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import difference
+from tensorcli.kernels.rows import RowErrors, Rows, careful_row_sums, row_axes
 from tensorcli.kernels.steps import NEVER, Ladder, count_steps
 
 # As KEPT in comparisons.h.
@@ -24,6 +25,11 @@ WORST_KEPT = 5
 LONGEST_RECORDED_AXIS = 1 << 20
 # The error that ranks worst: of NaN or an infinity against another value, or of what is no number.
 _NOT_FINITE = math.inf
+# The lowest float16, bfloat16, float32 and float64.
+_LOWEST = np.array([-65504.0, -(2.0**128 - 2.0**120), -(2.0**128 - 2.0**104), np.finfo(FLOAT64).min])
+_ROW_SUMS = 4
+# The parts of a row can be added up without overflow if each is below this.
+_MOST_SAFE_SUM = 1e290
 
 
 class Findings(NamedTuple):
@@ -38,6 +44,29 @@ class Findings(NamedTuple):
     max_rel: float | None = None
     max_ulp: int | None = None
     sums: ErrorSums = ErrorSums()
+    rows: RowErrors = RowErrors()
+
+
+def is_mask(actual: HostArray, expected: HostArray) -> HostArray:
+    """Where two widened arrays both hold an attention mask. It would swamp every figure."""
+    if not (is_float(actual.dtype) and is_float(expected.dtype) and (expected <= _LOWEST[0]).any()):
+        return np.zeros(actual.shape, bool)
+    is_low = (actual == expected) & (expected <= -1e9) & np.isfinite(expected)
+    return np.asarray(is_low | (np.isin(actual, _LOWEST) & np.isin(expected, _LOWEST)))
+
+
+def _counted(actual: HostArray, expected: HostArray) -> HostArray:
+    """The pairs that the figures are of."""
+    return np.asarray(np.isfinite(actual) & np.isfinite(expected) & ~is_mask(actual, expected))
+
+
+def _with_heads(sums: HostArray, records: HostArray) -> HostArray:
+    """Adds what each of a device's threads found of the row in which it started."""
+    record = record_type("compare")
+    head, head_row = record.head.offset // 8, record.head_row.offset // 8
+    rows = records.view(np.int64)[:, head_row]
+    np.add.at(sums, rows[rows >= 0], records.view(FLOAT64)[rows >= 0, head : head + _ROW_SUMS])
+    return sums
 
 
 def _same_object(actual: Any, expected: Any, equal_nan: bool) -> bool:
@@ -118,10 +147,18 @@ def _located(findings: Findings, region: Region, failing: HostArray) -> Findings
 
 
 class Differences(Reducer[Findings]):
-    """`step` is the distance between neighbouring values of ACTUAL, where that is even: a scale."""
+    """`step` is the distance between neighbouring values of ACTUAL, where that is even: a scale.
+
+    Given the tensors' `shape`, it measures their rows too.
+    """
 
     def __init__(
-        self, actual: DType, expected: DType, tolerance: Tolerance, step: float | None = None
+        self,
+        actual: DType,
+        expected: DType,
+        tolerance: Tolerance,
+        step: float | None = None,
+        shape: Shape = (),
     ) -> None:
         self.dtypes, self.step = (actual, expected), step
         self.tolerance = tolerance if tolerance.judges_values else tolerance._replace(atol=math.inf)
@@ -129,15 +166,25 @@ class Differences(Reducer[Findings]):
         self.integers = self.numbers and not (is_inexact(actual) or is_inexact(expected))
         self.is_compiled = fits_double(actual) and fits_double(expected)
         self.shrink = 1 if self.is_compiled else 2
+        shape = shape if self.numbers else ()
+        self.rows = Rows.of(shape, needs_median_cosine=tolerance.min_cosine is not None)
+        self.along = row_axes(shape)
 
-    def _compare(self, backend: Backend, actual: Array, expected: Array) -> tuple[Struct, HostArray]:
-        """The kernel's record of packed values, and which of them fail."""
-        job, failing = (
-            compare_job(self.dtypes, self.tolerance, self.step),
-            backend.xp.empty(actual.size, bool),
-        )
-        records, failing = backend.fetch(backend.launch("compare", job, actual, expected, failing), failing)
-        return merged("compare", records), failing
+    def _compare(
+        self, backend: Backend, actual: Array, expected: Array, row_length: int = 0
+    ) -> tuple[Struct, HostArray, HostArray]:
+        """The kernel's record of packed values, which of them fail, and the sums of any rows."""
+        job = compare_job(self.dtypes, self.tolerance, self.step)
+        count, offset = actual.size, -(-actual.size // 8) * 8
+        if row_length:
+            job = type(job).from_buffer_copy(job)
+            job.count, job.row_length, job.rows_offset = count, row_length, offset
+        out = backend.xp.empty(offset + 8 * _ROW_SUMS * (count // row_length if row_length else 0), np.uint8)
+        records, out = backend.fetch(backend.launch("compare", job, actual, expected, out), out)
+        sums = out[offset:].view(FLOAT64).reshape(-1, _ROW_SUMS)
+        if row_length and len(records) > 1:
+            sums = _with_heads(sums, records)
+        return merged("compare", records), out[:count].view(bool), sums
 
     def _offenders(self, region: Region, found: Struct) -> tuple[Offender, ...]:
         worst = found.worst[: min(found.offenders, max(1, found.mismatches))]
@@ -158,16 +205,28 @@ class Differences(Reducer[Findings]):
             for each, a, e in zip(worst, actual, expected, strict=True)
         )
 
+    def _on_host(self, backend: Backend, blocks: tuple[Array, ...]) -> list[HostArray]:
+        """Flat and widened."""
+        sides = zip(blocks, self.dtypes, strict=True)
+        return [HOST.widen(backend.download(block, dtype), dtype).reshape(-1) for block, dtype in sides]
+
     def _extreme_sums(self, backend: Backend, *blocks: Array) -> ErrorSums:
-        actual, expected = (
-            HOST.widen(backend.download(block, dtype), dtype)
-            for block, dtype in zip(blocks, self.dtypes, strict=True)
-        )
-        finite = np.isfinite(actual) & np.isfinite(expected)
-        return careful_sums(actual[finite], expected[finite])
+        actual, expected = self._on_host(backend, blocks)
+        counted = _counted(actual, expected)
+        return careful_sums(actual[counted], expected[counted])
+
+    def _careful_rows(self, backend: Backend, region: Region, blocks: tuple[Array, ...]) -> RowErrors:
+        assert self.rows is not None
+        sides = self._on_host(backend, blocks)
+        if not (counted := _counted(*sides)).all():
+            sides = [np.where(counted, side, side.dtype.type(0)) for side in sides]
+        actual, expected = (side.reshape(-1, self.rows.length_in(region)) for side in sides)
+        is_extreme = any(is_inexact(side.dtype) and side.real.itemsize > 4 for side in sides)
+        return self.rows.lift(region, careful_row_sums(actual, expected, is_extreme=is_extreme))
 
     def _lift_compiled(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
-        found, failing = self._compare(backend, *blocks)
+        row_length = self.rows.length_in(region) if self.rows else 0
+        found, failing, row_sums = self._compare(backend, blocks[0], blocks[1], row_length)
         findings = Findings(
             bool(found.mismatches or found.max_abs), found.mismatches, self._offenders(region, found)
         )
@@ -181,6 +240,10 @@ class Differences(Reducer[Findings]):
                 else None,
                 sums=recorded_sums(found) or self._extreme_sums(backend, *blocks),
             )
+        if self.rows and (found.has_tiny_row or not found.aa + found.ee + found.dd < _MOST_SAFE_SUM):
+            findings = findings._replace(rows=self._careful_rows(backend, region, blocks))
+        elif self.rows:
+            findings = findings._replace(rows=self.rows.lift(region, row_sums))
         return _located(findings, region, failing) if found.mismatches else findings
 
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> Findings:
@@ -190,6 +253,8 @@ class Differences(Reducer[Findings]):
             backend.download(*pair).reshape(-1) for pair in zip(blocks, self.dtypes, strict=True)
         )
         findings, failing, errors = self._judge(actual, expected)
+        if self.rows:
+            findings = findings._replace(rows=self._careful_rows(HOST, region, (actual, expected)))
         count = int(np.count_nonzero(failing))
         if count:
             findings = _located(findings._replace(mismatches=count), region, failing)
@@ -207,9 +272,8 @@ class Differences(Reducer[Findings]):
     def failing(self, actual: HostArray, expected: HostArray) -> HostArray:
         """Which values of two arrays of one shape fail on their own."""
         if self.is_compiled:
-            return self._compare(HOST, *map(HOST.packed, (actual, expected), self.dtypes))[1].reshape(
-                actual.shape
-            )
+            left, right = map(HOST.packed, (actual, expected), self.dtypes)
+            return self._compare(HOST, left, right)[1].reshape(actual.shape)
         flat = actual.reshape(-1), expected.reshape(-1)
         return self._judge(*flat, measures=False)[1].reshape(actual.shape)
 
@@ -221,10 +285,15 @@ class Differences(Reducer[Findings]):
             failing = ~same_values(actual, expected, self.tolerance.equal_nan)
             return Findings(bool(failing.any())), failing, np.full(failing.shape, _NOT_FINITE)
         actual, expected = HOST.widen(actual, actual.dtype), HOST.widen(expected, expected.dtype)
-        if (finite := np.isfinite(actual) & np.isfinite(expected)).all():
+        if (finite := _counted(actual, expected)).all():
             return self._judge_finite(actual, expected, measures)
         failing = ~same_values(actual, expected, self.tolerance.equal_nan)
         findings, errors = Findings(), np.where(failing, _NOT_FINITE, 0.0)
+        if (masked := is_mask(actual, expected)).any():
+            errors[masked], failing[masked] = (
+                abs(actual[masked] - expected[masked]),
+                failing[masked] & self.tolerance.is_exact,
+            )
         is_unequal = bool(failing.any())
         if finite.any():
             actual, expected = actual[finite], expected[finite]
@@ -288,6 +357,7 @@ class Differences(Reducer[Findings]):
             _largest(first.max_rel, second.max_rel),
             _largest(first.max_ulp, second.max_ulp),
             first.sums.plus(second.sums),
+            self.rows.merge(first.rows, second.rows) if self.rows else first.rows,
         )
 
 

@@ -17,6 +17,8 @@ class Reducer(ABC, Generic[State]):
     shrink = 1
     # A compiled one has none, and takes larger blocks: Python's share of the time falls with their number.
     is_compiled = False
+    # One that keeps something for each line along these axes gets the blocks of a line one after another.
+    along: tuple[int, ...] = ()
 
     @abstractmethod
     def lift(self, backend: Backend, region: Region, *blocks: Array) -> State: ...

@@ -6,6 +6,8 @@ from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, Dif
 from tensorcli.render.bulk.json_output import error_part, write_json
 from tensorcli.render.terminal import Terminal, plain_text
 
+_ROW_KEYS = ("median_rel_l2", "max_rel_l2", "min_cosine", "worst")
+
 
 def _hint_object(hint: Hint) -> dict[str, Any]:
     return {
@@ -22,7 +24,9 @@ def _comparison_object(comparison: Comparison) -> dict[str, Any]:
     worst_index = comparison.worst[0].at if comparison.worst else None
     hints = None if comparison.hints is None else list(map(_hint_object, comparison.hints))
     found = {key: getattr(comparison, key) for key in keys}
-    return {**found, "worst_index": worst_index, **comparison.figures._asdict(), "hints": hints}
+    found |= {"worst_index": worst_index, **comparison.figures._asdict()}
+    found["rows"] = comparison.rows and {key: getattr(comparison.rows, key) for key in _ROW_KEYS}
+    return {**found, "hints": hints}
 
 
 def _checked_object(checked: Checked) -> dict[str, Any]:

@@ -25,9 +25,14 @@ def _tolerance(
         "X", "Judge each tensor as a whole: the norm of a - e is at most X times that of e.", values.amount
     ),
     min_cosine: float | None = option("X", "Likewise: the cosine of a and e is at least X.", _cosine),
+    per_row: bool = flag("Those two hold for every row, not only for the whole and the median row."),
     no_equal_nan: bool = flag("NaN does not equal NaN."),
 ) -> Tolerance:
-    return Tolerance.asked(rtol, atol, ulp, max_rel_l2, min_cosine, equal_nan=not no_equal_nan)
+    if per_row and max_rel_l2 is None and min_cosine is None:
+        raise TensorError("--per-row has no rule to apply to the rows", "Add --max-rel-l2 or --min-cosine.")
+    return Tolerance.asked(
+        rtol, atol, ulp, max_rel_l2, min_cosine, equal_nan=not no_equal_nan, per_row=per_row
+    )
 
 
 def _moves(

@@ -4,6 +4,7 @@
 #define UNREACHABLE (~0ULL)
 /* A pair's rank is its error if it is among the candidates for the worst, and otherwise this. */
 #define UNRANKED (-1.0)
+#define LOWEST_FLOAT16 (-65504.0)
 
 FUNCTION int is_same(double a, double e, i64 equal_nan) {
     return (a == e) | ((a != a) & (e != e) & (equal_nan != 0));
@@ -30,15 +31,33 @@ rank_by_tolerance(const CompareJob *job, const double *a, const double *e, Span 
     }
 }
 
-/* Makes both values zero in the pairs that are not finite. Marks those that differ, and counts them all. */
+/* Of float16, bfloat16, float32 or float64. `is_mask` in differences.py has the same rule. */
+FUNCTION int is_lowest(double value) {
+    return (value == LOWEST_FLOAT16) | (value == double_of(0xC7EFE00000000000ULL)) |
+           (value == double_of(0xC7EFFFFFE0000000ULL)) | (value == double_of(0xFFEFFFFFFFFFFFFFULL));
+}
+FUNCTION int is_mask(double a, double e) { return ((a == e) & (e <= -1e9)) | (is_lowest(a) & is_lowest(e)); }
+
+/* As `load`, but also true if a value is low enough to be a mask. */
+SEPARATE int
+load_expected(const CompareJob *job, const void *__restrict__ data, Span tile, double *__restrict__ values) {
+    Range range = decode(&job->expected, data, tile, values);
+    return range.has_nonfinite || (job->has_masks && range.low <= LOWEST_FLOAT16);
+}
+
+/* Makes both values zero in the pairs that are masks or not finite. Marks those that fail, and counts all. */
 SEPARATE i64 set_pairs_aside(
-    double *__restrict__ a, double *__restrict__ e, Span tile, i64 equal_nan, double *__restrict__ ranks) {
+    const CompareJob *job, double *__restrict__ a, double *__restrict__ e, Span tile,
+    double *__restrict__ ranks) {
+    const i64 equal_nan = job->equal_nan, has_masks = job->has_masks, is_exact = job->is_exact;
     i64 count = 0;
     EACH_VALUE(i, tile) {
-        int both_finite = is_finite(a[i]) & is_finite(e[i]);
-        ranks[i] = both_finite | is_same(a[i], e[i], equal_nan) ? UNRANKED : INFINITE;
-        a[i] = both_finite ? a[i] : 0, e[i] = both_finite ? e[i] : 0;
-        count += !both_finite;
+        int both_finite = is_finite(a[i]) & is_finite(e[i]), same = is_same(a[i], e[i], equal_nan);
+        int counts = both_finite & !((has_masks != 0) & is_mask(a[i], e[i]));
+        double error = both_finite ? magnitude(a[i] - e[i]) : INFINITE;
+        ranks[i] = counts | same | (both_finite & !is_exact) ? UNRANKED : error;
+        a[i] = counts ? a[i] : 0, e[i] = counts ? e[i] : 0;
+        count += !counts;
     }
     return count;
 }
@@ -81,8 +100,8 @@ FUNCTION void screen_span(
         if (found->has_nonzero && !found->is_unequal && job->equal_nan &&
             have_same_bytes(job, actual, expected, tile))
             continue;
-        if (load(&job->actual, actual, tile, a) | load(&job->expected, expected, tile, e)) {
-            set_aside = set_pairs_aside(a, e, tile, job->equal_nan, ranks);
+        if (load(&job->actual, actual, tile, a) | load_expected(job, expected, tile, e)) {
+            set_aside = set_pairs_aside(job, a, e, tile, ranks);
             found->fails = count_ranked(ranks, tile);
         }
         EACH_SPARE(i, tile) a[i] = e[i] = 0;
@@ -163,8 +182,8 @@ SEPARATE void judge_tile(
     found->max_rel = greater(greatest_of(ratios), found->max_rel);
 }
 
-/* Adds to the sums, and gives the largest error. */
-FUNCTION double sum_tile(const double *a, const double *e, Span tile, Comparison *found) {
+/* Adds to the sums, and gives the largest error. The tile's own sums are left in `own`. */
+FUNCTION double sum_tile(const double *a, const double *e, Span tile, Comparison *found, RowSums *own) {
     double aa[LANES] = {0}, ee[LANES] = {0}, ae[LANES] = {0}, dd[LANES] = {0}, de[LANES] = {0},
            d[LANES] = {0};
     double largest[LANES] = {0};
@@ -174,11 +193,63 @@ FUNCTION double sum_tile(const double *a, const double *e, Span tile, Comparison
         dd[lane] += error * error, de[lane] += error * expected, d[lane] += error;
         largest[lane] = greater(largest[lane], magnitude(error));
     }
-    found->aa += sum_of(aa), found->ee += sum_of(ee), found->ae += sum_of(ae);
-    found->dd += sum_of(dd), found->de += sum_of(de), found->d += sum_of(d);
+    own->aa = sum_of(aa), own->ee = sum_of(ee), own->ae = sum_of(ae), own->dd = sum_of(dd);
+    found->aa += own->aa, found->ee += own->ee, found->ae += own->ae;
+    found->dd += own->dd, found->de += sum_of(de), found->d += sum_of(d);
     found->has_actual = found->has_actual || has_nonzero(a, tile);
     found->has_expected = found->has_expected || has_nonzero(e, tile);
     return greatest_of(largest);
+}
+
+FUNCTION RowSums sum_part(const double *a, const double *e, Span part) {
+    double aa[LANES] = {0}, ee[LANES] = {0}, ae[LANES] = {0}, dd[LANES] = {0};
+    Span body = {0, part.count - part.count % LANES, 1};
+    EACH_LANE(at, lane, body) {
+        double actual = a[at + lane], expected = e[at + lane], error = actual - expected;
+        aa[lane] += actual * actual, ee[lane] += expected * expected;
+        ae[lane] += actual * expected, dd[lane] += error * error;
+    }
+    RowSums sums = {sum_of(aa), sum_of(ee), sum_of(ae), sum_of(dd)};
+    for (i64 i = body.count; i < part.count; i++) {
+        sums.aa += a[i] * a[i], sums.ee += e[i] * e[i];
+        sums.ae += a[i] * e[i], sums.dd += (a[i] - e[i]) * (a[i] - e[i]);
+    }
+    return sums;
+}
+
+/* Adds a tile of an unbroken span to the rows that it crosses. */
+SEPARATE void sum_rows(
+    const CompareJob *job, const double *a, const double *e, Span tile, const RowSums *of_tile, void *out,
+    Comparison *found) {
+    RowSums *rows = (RowSums *)((u8 *)out + job->rows_offset), none = {0};
+    i64 row = tile.first / job->row_length, into = tile.first % job->row_length;
+    for (i64 done = 0; done < tile.count; row++, into = 0) {
+        Span part = {0, job->row_length - into, 1};
+        if (part.count > tile.count - done) part.count = tile.count - done;
+        RowSums sums = part.count == tile.count ? *of_tile : sum_part(a + done, e + done, part);
+        RowSums *total = row == found->head_row ? &found->head : rows + row;
+        if (!into) *total = none;
+        total->aa += sums.aa, total->ee += sums.ee, total->ae += sums.ae, total->dd += sums.dd;
+        /* Squares this small may have underflowed. */
+        if (sums.aa + sums.ee < 1e-250)
+            found->has_tiny_row |= has_nonzero(a + done, part) | has_nonzero(e + done, part);
+        done += part.count;
+    }
+}
+
+/* Neighbouring values in place of every so-manyth, so that few threads share a row. A CPU's span stays. */
+FUNCTION Span unbroken(Span span, i64 count) {
+    i64 share = (count + span.stride - 1) / span.stride, first = span.first * share;
+    Span run = {first, count - first < share ? count - first : share, 1};
+    return run;
+}
+
+/* A tile ends where a long row does, so that its sums serve for that row too. */
+FUNCTION Span tile_within_row(Span span, i64 done, i64 row_length) {
+    Span tile = tile_of(span, done);
+    i64 rest = row_length < TILE / 4 ? TILE : row_length - tile.first % row_length;
+    tile.count = rest < tile.count ? rest : tile.count;
+    return tile;
 }
 
 FUNCTION int is_worse(const Offender *first, const Offender *second) {
@@ -214,6 +285,7 @@ SEPARATE void keep_worst(
 
 FUNCTION void merge_comparisons(Comparison *into, const Comparison *more) {
     into->pairs += more->pairs, into->mismatches += more->mismatches, into->unreachable += more->unreachable;
+    into->has_tiny_row |= more->has_tiny_row;
     into->has_actual |= more->has_actual, into->has_expected |= more->has_expected;
     into->aa += more->aa, into->ee += more->ee, into->ae += more->ae;
     into->dd += more->dd, into->de += more->de, into->d += more->d;
@@ -232,12 +304,19 @@ FUNCTION void compare_span(
     double ranks[TILE] ALIGNED, nonfinite_ranks[TILE];
     u8 *__restrict__ failing = (u8 *)out;
     Span tile;
-    EACH_TILE(tile, span) {
+    if (job->row_length) {
+        span = unbroken(span, job->count);
+        found->head_row = span.count > 0 && span.first % job->row_length ? span.first / job->row_length : -1;
+    }
+    for (i64 done = 0; done < span.count; done += tile.count) {
         i64 set_aside = 0;
-        if (load(&job->actual, actual, tile, a) | load(&job->expected, expected, tile, e))
-            set_aside = set_pairs_aside(a, e, tile, job->equal_nan, nonfinite_ranks);
+        RowSums sums;
+        tile = tile_within_row(span, done, job->row_length);
+        if (load(&job->actual, actual, tile, a) | load_expected(job, expected, tile, e))
+            set_aside = set_pairs_aside(job, a, e, tile, nonfinite_ranks);
         EACH_SPARE(i, tile) a[i] = e[i] = 0;
-        double largest = sum_tile(a, e, tile, found);
+        double largest = sum_tile(a, e, tile, found, &sums);
+        if (job->row_length) sum_rows(job, a, e, tile, &sums, out, found);
         found->pairs += tile.count - set_aside, found->max_abs = greater(largest, found->max_abs);
         int is_judged = job->judges_values && largest > 0, may_fail = is_judged || set_aside;
         if (is_judged) judge_tile(job, a, e, tile, ranks, found);

@@ -64,6 +64,10 @@ typedef struct {
     /* A pair also passes if its distance is below this. See `distances`, also for the next two. */
     u64 passing_distance;
     double step, reach;
+    /* Only floats have attention masks. Two that differ pass, unless the comparison is exact. */
+    i64 has_masks, is_exact;
+    /* With a `row_length`, the `count` pairs are rows, whose sums lie `rows_offset` bytes into the output. */
+    i64 count, row_length, rows_offset;
 } CompareJob;
 
 typedef struct {
@@ -80,6 +84,13 @@ typedef struct {
 
 /* With a for ACTUAL, e for EXPECTED and d for a - e, `ae` is the sum of a * e over the finite pairs. */
 typedef struct {
+    double aa, ee, ae, dd;
+} RowSums;
+
+/* A span that starts within a row leaves its part of that row in `head`, for the host to add. */
+typedef struct {
+    RowSums head;
+    i64 head_row, has_tiny_row;
     i64 pairs, mismatches, unreachable, offenders, has_actual, has_expected;
     double aa, ee, ae, dd, de, d, max_abs, max_rel;
     u64 max_distance;

@@ -15,10 +15,12 @@ from tensorcli.core.dtypes import (
 from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import label_conflict
 from tensorcli.core.floats import float_format
+from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Proof, Screen, Tolerance, can_screen
 from tensorcli.kernels.differences import Differences, Findings
 from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.rows import RowFigures
 from tensorcli.ops.compare.pairs import DiffOptions as DiffOptions
 from tensorcli.ops.compare.pairs import Pair, paired
 from tensorcli.ops.execute.batches import SMALL_TENSOR, fold_each
@@ -30,8 +32,11 @@ from tensorcli.ops.variables.variable import Variable
 
 
 def differences(pair: Pair) -> Differences:
+    """Rows are measured where they are reported, judged, or needed to find the leap."""
+    actual, expected = (side.values for side in pair.sides)
+    has_rows = _needs_figures(pair.options) or pair.actual.origin.selected.is_one_of_many
     return Differences(
-        pair.actual.values.dtype, pair.expected.values.dtype, pair.options.tolerance, pair.step
+        actual.dtype, expected.dtype, pair.options.tolerance, pair.step, actual.shape if has_rows else ()
     )
 
 
@@ -137,7 +142,7 @@ class Comparer:
         )
         if (found := self._measured_ahead.pop(name, None)) is None:
             if (proof := self._prove(name, pair)).passes:
-                return _proved(result, proof, left.dtype, right.dtype), None
+                return _proved(result, proof, left, right), None
             reducer = differences(pair)
             found = fold(self.engine, name, [left, right], reducer, computes=reducer.is_compiled)
         if isinstance(found, TensorError):
@@ -147,19 +152,20 @@ class Comparer:
         return _measured(result, pair, found), found
 
 
-def _proved(result: Comparison, proof: Proof, *dtypes: DType) -> Comparison:
+def _proved(result: Comparison, proof: Proof, *tensors: Tensor) -> Comparison:
     if not proof.equal:
         return result._replace(status="close", max_abs=proof.largest)
     if not proof.has_finite:
         return result
-    zero = 0.0 if any(map(is_inexact, dtypes)) else 0
+    zero = 0.0 if any(is_inexact(tensor.dtype) for tensor in tensors) else 0
     figures = Figures.of_equal(all_zero=not proof.has_nonzero)
-    return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0, figures=figures)
+    rows = RowFigures() if proof.has_nonzero and tensors[0].ndim > 1 else None
+    return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0, figures=figures, rows=rows)
 
 
 def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
-    tolerance, figures = pair.options.tolerance, found.sums.figures()
-    broken = tolerance.broken_rules(figures) if found.sums.error_squares else []
+    tolerance, figures, rows = pair.options.tolerance, found.sums.figures(), found.rows.figures()
+    broken = tolerance.broken_rules(figures, rows) if found.sums.error_squares else []
     result = result._replace(
         status="different" if found.mismatches or broken else "close" if found.is_unequal else "equal",
         detail="; ".join(broken) or None,
@@ -168,6 +174,7 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
         max_rel=found.max_rel,
         max_ulp=None if pair.actual.origin.encoding.operands and found.is_unequal else found.max_ulp,
         figures=figures,
+        rows=rows,
         worst=found.worst,
         box=found.box,
     )

@@ -106,7 +106,7 @@ def fold_grid(
     elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
     if _needs_no_room(engine, tensors, reducer):
         elements *= max(1, _COMPILED_BLOCK_BYTES // max(4, sum(each.element_bytes for each in tensors)))
-    return plan_grid(tensors[0].shape, shared_grain(tensors), elements)
+    return plan_grid(tensors[0].shape, shared_grain(tensors), elements, along=reducer.along)
 
 
 def fold_batch(engine: Engine, grid: Grid, blocks: int) -> int:

@@ -7,6 +7,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Index, Region, Shape
 from tensorcli.kernels.closeness import Offender
 from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.rows import RowFigures
 
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
 # Whether tensors come in the order in which they were written, or only in that of their names.
@@ -62,6 +63,8 @@ class Comparison(NamedTuple):
     max_rel: float | None = None
     max_ulp: int | None = None
     figures: Figures = Figures()
+    # None for a tensor of fewer than two axes, or of zeros alone, and where rows were not measured.
+    rows: RowFigures | None = None
     # The relative error that rounding to the coarser of the two types makes; None unless one is a float.
     rounding: float | None = None
     # The worst first.

@@ -28,6 +28,7 @@ def _tolerance_flags(tolerance: Tolerance) -> list[str]:
         "--min-cosine": tolerance.min_cosine,
     }
     words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+    words += ["--per-row"] if tolerance.per_row and tolerance.judges_whole else []
     return words + ["--no-equal-nan"] * (not tolerance.equal_nan)
 
 
