@@ -83,6 +83,18 @@ def test_a_copy_that_the_parts_cannot_follow_has_real_values(cli, scheme):
     assert_holds("o.safetensors", {"w": values, "top.weight": values[:8], "turned.weight": values.T})
 
 
+@pytest.mark.parametrize("scheme", ["gptq", "awq", "nf4", "int8", "fp8 block"])
+@pytest.mark.parametrize("model_type", ["gpt2", "gpt_bigcode"])
+def test_the_layers_of_gpt2_have_their_inputs_first(cli, scheme, model_type):
+    weight = sample(scheme)
+    write_config("q", None)
+    saved(FILE, {f"h.0.c_fc.{name}": part for name, part in weight.parts.items()})
+    config = {"model_type": model_type, "quantization_config": weight.config}
+    Path("q/config.json").write_text(json.dumps(config))
+    is_turned = model_type == "gpt2" and scheme != "fp8 block"
+    assert_same(tensorcli.load("q:h.0.c_fc.weight"), weight.values.T if is_turned else weight.values)
+
+
 def test_a_copy_says_when_it_leaves_the_configuration_behind(cli):
     write_model("q", sample("gptq"))
     assert "config.json" in cli("copy", "q", "o.safetensors").err

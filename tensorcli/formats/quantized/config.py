@@ -39,8 +39,12 @@ class Config:
         except (ValueError, RecursionError) as error:
             raise TensorError(f"{file.label} is no sound JSON ({error})") from error
 
+    @cached_property
+    def _model(self) -> dict[str, Any]:
+        return self._read("config.json")
+
     def _find(self) -> dict[str, Any]:
-        model = self._read("config.json")
+        model = self._model
         for holder in (model, as_object(model.get("text_config"))):
             if stated := as_object(holder.get("quantization_config") or holder.get("compression_config")):
                 return stated
@@ -73,6 +77,16 @@ class Config:
     @property
     def method(self) -> str:
         return str(self.settings.get("quant_method") or "").lower()
+
+    def architecture(self, layer: str) -> str:
+        """The `model_type` of the model that has this layer, which may be a part of a larger one."""
+        if self.fault:
+            raise TensorError(
+                f"the order of its axes depends on the config.json beside the file, and {self.fault}",
+                "Put the model's config.json there, or read the parts with --stored.",
+            )
+        inner = self._model.get("decoder" if layer.startswith("decoder.") else "text_config")
+        return str(as_object(inner).get("model_type") or self._model.get("model_type"))
 
     def require(self, *methods: str) -> None:
         if self.method in methods:

@@ -13,10 +13,13 @@ from tensorcli.core.regions import Shape
 from tensorcli.core.scaling import block_counts
 from tensorcli.core.tensor import Source
 from tensorcli.formats.quantized.config import Config
-from tensorcli.formats.quantized.sources import Combined, reshaped
+from tensorcli.formats.quantized.sources import Combined, Swapped, reshaped
 
 FLOATS = ("float", "bfloat")
 BYTES = ("uint8", "int8")
+# GPT-2 and its kin keep these weights as (inputs, outputs). Other models have such names, and do not.
+_CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
+_CONV1D_MODELS = ("gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer")
 
 
 class Weight(NamedTuple):
@@ -96,6 +99,17 @@ class Checkpoint(Parts):
         if last == "weight":
             names += [f"{module}scale", f"{module}scale_weight", f"{module}qscale_weight"]
         return next(iter(self.present(*names)), None)
+
+    def in_original_order(self, weight: Weight) -> Weight:
+        """For the schemes that turn every layer into a Linear, whose weight is (outputs, inputs)."""
+        if split_module(split_module(weight.name)[0][:-1])[1] not in _CONV1D_LAYERS:
+            return weight
+
+        def values() -> Source:
+            linear, is_turned = weight.open(), self.config.architecture(weight.name) in _CONV1D_MODELS
+            return Swapped(linear) if is_turned and linear.ndim == 2 else linear
+
+        return weight._replace(open=values, needs_config=True)
 
     @cached_property
     def has_scaled_floats(self) -> bool:

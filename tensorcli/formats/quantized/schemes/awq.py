@@ -40,4 +40,5 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
     if file.config.method != "awq" and "awq" not in str(file.config.settings.get("packing_format")):
         return None
     parts = file.present(*(module + part for part in ("qweight", "qzeros", "scales")))
-    return Weight(f"{module}weight", "awq", parts, partial(_values, file, module), needs_config=True)
+    weight = Weight(f"{module}weight", "awq", parts, partial(_values, file, module), needs_config=True)
+    return file.in_original_order(weight)

@@ -92,11 +92,14 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
         state = states[0] if states else f"{weight}{_STATE}nf4"
         parts = file.present(weight, *(weight + part for part in _PARTS), state)
         encoding = f"bitsandbytes-{state[-3:]}" if states else "bitsandbytes"
-        return Weight(weight, encoding, parts, partial(_four_bits, file, weight, state))
+        return file.in_original_order(
+            Weight(weight, encoding, parts, partial(_four_bits, file, weight, state))
+        )
     module, last = split_module(name)
     if last in ("weight", "weight_format") and (
         others := file.present(f"{module}SCB", f"{module}weight_format")
     ):
         parts = (*file.present(f"{module}weight"), *others)
-        return Weight(f"{module}weight", "bitsandbytes-int8", parts, partial(_eight_bits, file, module))
+        values = partial(_eight_bits, file, module)
+        return file.in_original_order(Weight(f"{module}weight", "bitsandbytes-int8", parts, values))
     return None

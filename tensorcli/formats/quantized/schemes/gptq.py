@@ -92,4 +92,5 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
     parts = file.present(*(module + part for part in ("qweight", "qzeros", "scales", "g_idx")))
     is_gptq = file.config.method in ("gptq", "auto-round") or f"{module}g_idx" in parts
     encoding = "gptq" if is_gptq else "gptq or awq"
-    return Weight(f"{module}weight", encoding, parts, partial(_values, file, module), needs_config=True)
+    weight = Weight(f"{module}weight", encoding, parts, partial(_values, file, module), needs_config=True)
+    return file.in_original_order(weight)
