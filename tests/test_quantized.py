@@ -73,6 +73,22 @@ def test_a_copy_keeps_the_parts_unless_it_converts(cli, scheme):
     assert_same(tensorcli.load(f"half:fc.{weight.name}"), weight.values.astype(ml_dtypes.bfloat16))
 
 
+def test_a_model_that_goes_from_a_folder_to_a_folder_stays_a_model(cli, web):
+    write_model("site/q", weight := sample("gptq"))
+    shard = "model-00001-of-00001.safetensors"
+    for source, output in (("site/q/", "near"), (f"{web.url}/q/", "far")):
+        cli("copy", source, f"{output}/", "--dtype", "bf16")
+        assert sorted(os.listdir(output)) == [shard, "model.safetensors.index.json"]
+        assert_same(tensorcli.load(f"{output}:fc.weight"), weight.values.astype(ml_dtypes.bfloat16))
+    assert "--overwrite" in cli.fails("copy", "site/q", "near/")
+    cli("copy", "site/q", "near/", "--overwrite")
+    assert stored(f"near/{shard}") == stored(f"site/{FILE}")
+    write_original("plain", weight)
+    for number, source in enumerate((["plain"], [f"site/{FILE}"], ["site/q", "--stored"])):
+        cli("copy", *source, f"{number}/")
+        assert "fc.bias.npy" in os.listdir(str(number))
+
+
 @pytest.mark.parametrize("scheme", ["fp8 block", "gptq", "nf4"])
 def test_a_copy_that_the_parts_cannot_follow_has_real_values(cli, scheme):
     write_model("q", weight := sample(scheme))

@@ -9,6 +9,7 @@ from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError, TransferError
 from tensorcli.core.misspellings import no_such_path
 from tensorcli.core.nodes import Container
+from tensorcli.core.notes import notes_to
 from tensorcli.core.sink import Sink
 from tensorcli.core.urls import is_url, refuse_url
 from tensorcli.formats import recognition, table
@@ -20,7 +21,7 @@ from tensorcli.formats.base import (
     ReadOptions,
     WriteOptions,
 )
-from tensorcli.formats.quantized.detection import with_weights
+from tensorcli.formats.quantized.detection import has_weights, with_weights
 from tensorcli.formats.table import Format
 from tensorcli.storage import locations
 from tensorcli.storage.cache import RunCaches
@@ -126,6 +127,16 @@ class Files:
             except TensorError:
                 # Opening it under the lock will give the cause.
                 return False
+
+    def is_quantized_model(self, path: str) -> bool:
+        """Whether it is a folder whose checkpoint has quantized weights. It may be about to be locked."""
+        from tensorcli.formats.folder.contents import checkpoint_name
+
+        # Opening it in earnest will give the cause of an error, and the notes.
+        with self.unlocked() as files, files.network.active(), notes_to(None), suppress(TensorError):
+            if isinstance(folder := locations.locate(path), Folder) and checkpoint_name(folder):
+                return has_weights(files.open(path))
+        return False
 
     def _open(self, path: str, raw: RawOptions) -> Container:
         if locations.is_stream(path):

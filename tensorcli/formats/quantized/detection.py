@@ -16,6 +16,10 @@ def _nodes(file: Container) -> Iterable[Node]:
     return file.walk(root) if isinstance(root := file.find(""), GroupNode) else ()
 
 
+def has_weights(file: Container) -> bool:
+    return any(isinstance(node, TensorNode) and node.storage().parts for node in _nodes(file))
+
+
 def with_weights(file: Container, source: ByteSource) -> Container:
     """A checkpoint in which the parts of each quantized weight read as that weight."""
     tensors = [node for node in _nodes(file) if isinstance(node, TensorNode)]

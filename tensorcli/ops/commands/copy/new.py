@@ -6,6 +6,7 @@ from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.notes import note
 from tensorcli.core.scaling import NAME_FIELD, Scaling, is_template
 from tensorcli.kernels.encoding import Affine
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import one_by_one
 from tensorcli.ops.variables.rearranging import Rearranging
@@ -99,6 +100,18 @@ def _whole_file(copier: Copier) -> list[str] | None:
     return [target.address_of(node.name) for node in match.tensors()]
 
 
+def _as_checkpoint(work: Workspace, source: str, output: str) -> str:
+    """A quantized model that goes from a folder to a folder stays a model, and becomes no `.npy` files."""
+    if not output.endswith("/") or work.reading.describe(0).stored:
+        return output
+    old, new = split_address(source), split_address(output)
+    if old.name or new.name or not work.files.is_quantized_model(old.file):
+        return output
+    index = f"{new.file}model.safetensors.index.json"
+    note(f"a quantized model's folder is written as a checkpoint: {index}")
+    return index
+
+
 def copy(
     work: Workspace,
     source: str,
@@ -108,7 +121,7 @@ def copy(
     scaling: Scaling | None = None,
 ) -> list[str]:
     """`scaling` is given to quantize by scales that are tensors."""
-    with destination(work, output, writing, [source]) as target:
+    with destination(work, _as_checkpoint(work, source, output), writing, [source]) as target:
         [operand] = work.select_all([source])
         if work.reading.exclude and not operand.has_tensors:
             raise TensorError("--exclude leaves nothing to copy", "Check its patterns.")
