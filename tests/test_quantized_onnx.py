@@ -103,6 +103,13 @@ def test_what_the_graph_does_not_settle_is_refused(cli, nodes, words):
     assert cli.json("print", "q.onnx:w[0, 0]", "--scale", "3")["values"] == 3
 
 
+def test_codes_for_an_unknown_operator_are_not_taken_for_values(cli):
+    tensors = {"w_quantized": np.ones((2, 2), "i1"), "w_scale": np.float32(2), "w_zero_point": np.int8(0)}
+    save("q.onnx", [make_node("DynamicQuantizeLSTM", ["x", *tensors], ["y"])], tensors)
+    assert "q.onnx:w: the graph does not settle" in cli.fails("copy", "q.onnx", "o.npz", "--dtype", "f16")
+    assert cli.json("reduce", "q.onnx:w_quantized", "--op", "max")["values"] == 1
+
+
 def test_integers_that_nothing_scales_stay_integers(cli):
     save("q.onnx", [make_node("MatMulInteger", ["x", "w"], ["y"])], {"w": np.ones((2, 2), "i1")})
     assert encodings(cli, "q.onnx") == {"w": None}
@@ -189,6 +196,17 @@ def test_weights_in_4_bits(cli, symmetric, form):
     product, rows, _ = run("q.onnx", **inputs)
     np.testing.assert_allclose(tensorcli.load("q.onnx:matrix"), product, atol=1e-6)
     assert_same(tensorcli.load("q.onnx:table"), rows)
+
+
+@pytest.mark.parametrize("kind", ["fp4", "nf4"])
+def test_the_tables_of_bitsandbytes(cli, kind):
+    bnb4, inputs = pytest.importorskip("onnxruntime.quantization.matmul_bnb4_quantizer"), save_network()
+    quantizer = bnb4.MatMulBnb4Quantizer(onnx.load("m.onnx"), ["fp4", "nf4"].index(kind), 64)
+    quantizer.process()
+    onnx.save(quantizer.model.model, "q.onnx")
+    assert encodings(cli, "q.onnx")["matrix"] == f"onnx-{kind}"
+    require_near_original(cli)
+    np.testing.assert_allclose(tensorcli.load("q.onnx:matrix"), run("q.onnx", **inputs)[0], 1e-6)
 
 
 @pytest.mark.parametrize(("bits", "zeros"), [(2, "u1"), (8, "u1"), (8, None), (4, "f4"), (4, "groups")])

@@ -12,12 +12,20 @@ from tensorcli.core.scaling import block_counts
 from tensorcli.core.tensor import Source
 from tensorcli.formats.onnx.graph import Graph, Operation
 from tensorcli.formats.quantized.container import Found
-from tensorcli.formats.quantized.parts import FLOATS, Parts, Weight, misfit, require_shape
+from tensorcli.formats.quantized.parts import FLOATS, Parts, Weight, misfit, refused, require_shape
 from tensorcli.formats.quantized.sources import Combined, Swapped, Unpacked, reshaped, with_number
 
 # What ONNX Runtime's quantizers add to a weight's name.
-_SUFFIX = re.compile(r"(_quantized|(_DQ)?_Q[248])$")
+_SUFFIX = re.compile(r"(_quantized|(_DQ)?_Q[248]|_Bnb4)$")
 _ZERO_POINT_TYPES = ("int", "uint", *FLOATS)
+# MatMulBnb4 has the tables of bitsandbytes built in, and picks one by its `quant_type`.
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3], np.float32) / 12
+_NF4_BELOW_ZERO = (-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036)
+_NF4_FROM_ZERO = (0, 0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+_TABLES = {
+    "fp4": np.concatenate([_FP4, -_FP4]),
+    "nf4": np.array([*_NF4_BELOW_ZERO, *_NF4_FROM_ZERO], np.float32),
+}
 
 
 class _Inputs(NamedTuple):
@@ -59,6 +67,8 @@ class _Use(NamedTuple):
     bits: int = 0
     matrix: tuple[int, int] | None = None
     groups: str = ""
+    # For codes that stand for the entries of a table: its name.
+    table: str = ""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -118,6 +128,9 @@ def _uses(graph: Graph, node: Operation) -> Iterator[_Use]:
     elif node.operator == "MatMulNBits":
         matrix, bits = (numbers.get("K", 0), numbers.get("N", 0)), numbers.get("bits", 4)
         yield _Use(node.input(1), (node.input(2),), node.input(3), 1, block, bits, matrix, node.input(4))
+    elif node.operator == "MatMulBnb4":
+        matrix, table = (numbers.get("K", 0), numbers.get("N", 0)), numbers.get("quant_type", 0)
+        yield _Use(node.input(1), (node.input(2),), "", 1, block, 4, matrix, table="nf4" if table else "fp4")
     elif node.operator == "GatherBlockQuantized":
         axis, bits = numbers.get("quantize_axis", 1), numbers.get("bits", 4)
         yield _Use(node.input(0), (node.input(2),), node.input(3), axis, block, bits)
@@ -157,10 +170,21 @@ def _rows(name: str, part: Source, rows: int, length: int) -> Source:
     return reshaped(part, (rows, length))
 
 
+def _from_table(file: Parts, use: _Use, inputs: int, outputs: int) -> Source:
+    """MatMulBnb4 stores a row for each output, and its blocks run over the rows' ends."""
+    count = inputs * outputs
+    words = _rows(use.codes, file.open(use.codes, "uint8"), 1, -(-count // 2))
+    scales = _rows(use.scales[0], file.open(use.scales[0], FLOATS), 1, -(-count // use.block))
+    codes = Unpacked(words, 4, count, _TABLES[use.table], order=(1, 0))
+    return Swapped(reshaped(Combined(np.multiply, codes, scales, (1, use.block)), (outputs, inputs)))
+
+
 def _matrix(file: Parts, use: _Use, inputs: int, outputs: int) -> Source:
     """MatMulNBits stores a row of whole blocks for each output."""
     if min(inputs, outputs, use.block) < 1 or use.bits not in (2, 4, 8):
         raise misfit(f"K is {inputs}, N is {outputs}, the bits are {use.bits} and the block_size {use.block}")
+    if use.table:
+        return _from_table(file, use, inputs, outputs)
     count, block, order = -(-inputs // use.block), (1, use.block), None
     if use.groups:
         order = (1, file.open(use.groups, "int"))
@@ -236,6 +260,16 @@ def _activation_scales(graph: Graph) -> set[str]:
     return {graph.tensors[name] for name in names if name in graph.tensors}
 
 
+def _unused(file: Parts, codes: str) -> Weight | None:
+    """Codes that have a quantizer's names, but go to an operator that is not known here."""
+    name = _SUFFIX.sub("", codes)
+    if name == codes or not (scales := file.present(f"{name}_scale", f"{name}_scales")):
+        return None
+    error = _unsettled("no operator that tensorcli knows uses them")
+    parts = (codes, *scales, *file.present(f"{name}_zero_point", f"{name}_zero_points"))
+    return refused(name.rstrip("/") or codes, f"onnx-{file.type_of(codes)}", parts, error)
+
+
 def find_weights(graph: Graph, file: Parts) -> Found:
     by_codes: dict[str, dict[_Use, None]] = {}
     for node in graph.operations:
@@ -246,8 +280,13 @@ def find_weights(graph: Graph, file: Parts) -> Found:
     weights = []
     for codes, uses in by_codes.items():
         first, kind = next(iter(uses)), file.type_of(codes)
-        encoding = f"onnx-uint{first.bits}" if first.bits and kind == "uint8" else f"onnx-{kind}"
+        encoding = "onnx-" + (
+            first.table or (f"uint{first.bits}" if first.bits and kind == "uint8" else kind)
+        )
         parts = tuple(dict.fromkeys(file.present(*first.parts)))
         name = _SUFFIX.sub("", codes).rstrip("/") or codes
         weights.append(Weight(name, encoding, parts, partial(_values, file, list(uses))))
+    weights += (
+        weight for codes in file.tensors if codes not in by_codes and (weight := _unused(file, codes))
+    )
     return Found(weights, _activation_scales(graph), are_known_by_name=False)

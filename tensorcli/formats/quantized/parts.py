@@ -34,6 +34,15 @@ class Weight(NamedTuple):
     needs_config: bool = False
 
 
+def refused(name: str, encoding: str, parts: tuple[str, ...], error: TensorError) -> Weight:
+    """It is listed and can be copied, but its codes are never taken for values."""
+
+    def refuse() -> Source:
+        raise error
+
+    return Weight(name, encoding, parts, refuse)
+
+
 def split_module(name: str) -> tuple[str, str]:
     """What the names of a layer's tensors start with, and the rest: `fc.` and `weight`."""
     cut = max(name.rfind("."), name.rfind("/")) + 1

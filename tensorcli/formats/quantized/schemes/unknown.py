@@ -1,10 +1,7 @@
 """Codes that no scheme explains. They are refused, so that they are never taken for weights."""
 
-from functools import partial
-
 from tensorcli.core.errors import TensorError
-from tensorcli.core.tensor import Source
-from tensorcli.formats.quantized.parts import BYTES, Checkpoint, Weight, missing, split_module
+from tensorcli.formats.quantized.parts import BYTES, Checkpoint, Weight, missing, refused, split_module
 
 # The last part of the name of the codes, and that of a tensor which must be beside them.
 _SCHEMES = {
@@ -18,10 +15,6 @@ _SCHEMES = {
 }
 
 
-def _refuse(error: TensorError) -> Source:
-    raise error
-
-
 def recognise(file: Checkpoint, name: str) -> Weight | None:
     (module, last), kind = split_module(name), file.type_of(name)
     for (codes, other), scheme in _SCHEMES.items():
@@ -30,7 +23,7 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
                 f"it is quantized as {scheme}, which tensorcli does not read",
                 "Dequantize it with its own library, or read the parts with --stored.",
             )
-            return Weight(f"{module}weight", scheme, (name, module + other), partial(_refuse, error))
+            return refused(f"{module}weight", scheme, (name, module + other), error)
     if last not in ("weight", "weight_packed") or not kind.startswith((*BYTES, "float8", "float4")):
         return None
     # Some files hold plain 8-bit floats, so a scale is missed only in a model that has others or says so.
@@ -45,5 +38,5 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
                 f"its quant_method, {file.config.method!r}, is not one that tensorcli reads for such parts",
                 "Dequantize it with its own library, or read the parts with --stored.",
             )
-        return Weight(f"{module}weight", "unknown", (name,), partial(_refuse, error))
+        return refused(f"{module}weight", "unknown", (name,), error)
     return None
