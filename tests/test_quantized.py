@@ -295,6 +295,14 @@ def test_a_companion_is_looked_for_after_renaming_too(cli, scale_name, template,
     assert_holds("o.npz", {"l.weight": np.array([1.5])})
 
 
+def test_parameters_that_are_named_like_scales_of_activations_are_kept(cli):
+    own = {"attn.q_scale": np.ones(8, "f4"), "head.output_scale": np.float32(3)}
+    others = {"attn.k_scale": np.float32(2), "fc.input_global_scale": np.ones(1, "f4")}
+    write_model("q", weight := sample("fp8 tensor"), others=own | others)
+    cli("copy", "q", "o.safetensors", "--decode")
+    assert_holds("o.safetensors", own | {"fc.weight": weight.values, "fc.bias": np.arange(3, dtype="f4")})
+
+
 def test_scales_of_activations_count_between_quantized_models(cli):
     for folder, scale in (("a", 1), ("b", 2)):
         write_model(folder, sample("fp8 tensor"), others={"fc.input_scale": np.float32(scale)})

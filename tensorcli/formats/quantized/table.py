@@ -1,5 +1,6 @@
 """The schemes that are known by the names of their parts. ONNX's are known by its graph."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from tensorcli.core.errors import TensorError
@@ -31,13 +32,25 @@ SCHEMES: tuple[Callable[[Checkpoint, str], Weight | None], ...] = (
     unknown.recognise,
 )
 
-_ACTIVATION_SCALES = frozenset(
-    {
-        *(f"{side}_{what}" for side in ("input", "output") for what in ("scale", "zero_point")),
-        *("input_global_scale", "activation_scale", "scale_input", "qscale_act"),
-        *("q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale"),
-    }
+# What follows the name of a quantized layer, or of the weight of a mixture's experts.
+_LAYER_SCALES = re.compile(
+    r"(.*)[._]((input|output)_(global_scale|scale|zero_point)"
+    r"|activation_scale|scale_input|qscale_act|[kv]_scale)"
 )
+_ATTENTION_SCALES = re.compile(r"(q|k|v|kv|prob)_(scale|zero_point)")
+
+
+def _activation_scales(file: Checkpoint, weights: Sequence[Weight]) -> set[str]:
+    """A model may have parameters of such names too, which must not be taken for these and left out."""
+    if not weights:
+        return set()
+    layers = {name for weight in weights for name in (weight.name, split_module(weight.name)[0][:-1])}
+    return {
+        name
+        for name, node in file.tensors.items()
+        if ((found := _LAYER_SCALES.fullmatch(name)) and found[1] in layers)
+        or (_ATTENTION_SCALES.fullmatch(split_module(name)[1]) and node.shape in ((), (1,)))
+    }
 
 
 def _has_layout(codes: TensorNode) -> bool:
@@ -59,5 +72,4 @@ def find_weights(tensors: Sequence[TensorNode], codes: Sequence[str], source: By
         if name not in taken and (weight := next(found, None)) and not _has_layout(file.tensors[name]):
             weights.append(weight)
             taken.update(weight.parts)
-    names = file.tensors if weights else ()
-    return Found(weights, {name for name in names if split_module(name)[1] in _ACTIVATION_SCALES})
+    return Found(weights, _activation_scales(file, weights))
