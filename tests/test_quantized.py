@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -242,6 +243,26 @@ def test_damaged_configurations_groups_and_unknown_schemes(cli):
     assert "quantized as mlx" in cli.fails("copy", "mlx.safetensors", "o.safetensors", "--dtype", "f16")
     cli("copy", "mlx.safetensors", "o.safetensors")
     assert_holds("o.safetensors", mlx)
+
+
+@pytest.mark.parametrize(
+    ("codes", "scale", "words"),
+    [
+        ("l.weight._data", "l.weight._scale", "l.weight: it is quantized as quanto"),
+        ("l._weight_qdata", "l._weight_scale", "l.weight: it is quantized as torchao"),
+        ("l.up_proj", "l.up_proj_weight_scale", "l.up_proj: its quant_method, 'other'"),
+    ],
+)
+def test_codes_of_other_libraries_are_refused(cli, codes, scale, words):
+    write_config("q", {"quant_method": "other"})
+    saved(FILE, {codes: np.ones((4, 4), "u1"), scale: np.ones((4, 1), "f4")})
+    assert words in cli.fails("copy", "q", "o.safetensors", "--dtype", "bf16")
+
+
+def test_a_list_of_scales_is_not_taken_for_blocks(cli):
+    saved("m.safetensors", {"qkv.weight": np.ones((48, 8), E4M3), "qkv.weight_scale": np.ones(3, "f4")})
+    assert "do not fit" in cli.fails("reduce", "m.safetensors:qkv.weight")
+    assert re.search(r"parts +qkv.weight, qkv.weight_scale", cli("inspect", "m.safetensors:qkv.weight").out)
 
 
 def test_the_older_places_of_the_configuration(cli):

@@ -105,6 +105,8 @@ class Checkpoint(Parts):
         # The experts of a mixture are one tensor, such as `down_proj`, with no `weight` in its name.
         if last.endswith(("weight", "_proj", "weight_packed")):
             names.append(f"{name.removesuffix('_packed')}_scale")
+        if last.endswith("_proj"):
+            names.append(f"{name}_weight_scale")
         if last == "weight":
             names += [f"{module}scale", f"{module}scale_weight", f"{module}qscale_weight"]
         return next(iter(self.present(*names)), None)
@@ -139,11 +141,15 @@ def _likely_blocks(shape: Shape, counts: Shape) -> list[Shape]:
     return [powers, even] if divides else [powers]
 
 
+def _broadcasts(counts: Shape, shape: Shape) -> bool:
+    """From the first axis on."""
+    return all(count in (1, length) for length, count in zip(shape, counts, strict=False))
+
+
 def covered_block(name: str, shape: Shape, counts: Shape, stated: Callable[[], Sequence[Shape]]) -> Shape:
     """The block of a weight that each value of the part `name` covers."""
-    pairs = list(zip(shape, counts, strict=False))
-    if len(counts) == len(shape) and all(count in (1, length) for length, count in pairs):
-        return tuple(length // count for length, count in pairs)
+    if len(counts) == len(shape) and _broadcasts(counts, shape):
+        return tuple(length // count for length, count in zip(shape, counts, strict=True))
     if len(counts) != len(shape) or not (
         blocks := _fitting(stated() or _likely_blocks(shape, counts), shape, counts)
     ):
@@ -167,6 +173,9 @@ def by_blocks(
     elif values.ndim == 2 and counts[1::2] == (1, 1):
         # ModelOpt keeps the axes over which it took each block's maximum.
         counts = counts[::2]
+    if len(counts) < values.ndim and not _broadcasts(counts, values.shape):
+        # Fused layers may have a scale each, and nothing says where one layer ends.
+        raise misfit(f"{name} has the shape {part.shape}, for a weight of the shape {values.shape}")
     counts += (1,) * (values.ndim - len(counts))
     block = covered_block(name, values.shape, counts, stated)
     return Combined(operation, values, reshaped(part, counts), block)

@@ -67,6 +67,7 @@ class Card(Report):
             ("size", flow(map(styled, count), room, ", ")),
             ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
             ("storage", flow(map(styled, [info.storage.format, *phrases.storage_phrases(info)]), room, ", ")),
+            ("parts", flow((styled(escape(part)) for part in info.storage.parts), room, ", ")),
             ("attributes", list(phrases.attr_lines(info.attrs, room, [])) if self.attrs else []),
             ("unreadable", wrap(styled(escape(info.error), BAD), room) if info.error else []),
             *(_stats_rows(info, info.stats) if info.stats else ()),

@@ -10,6 +10,8 @@ _SCHEMES = {
     ("B", "s"): "marlin",
     ("codes", "codebooks"): "aqlm",
     ("weight", "biases"): "mlx",
+    ("_weight_qdata", "_weight_scale"): "torchao",
+    ("_data", "_scale"): "quanto",
     ("bitmask", "compressed"): "sparse-bitmask",
     ("weight_packed", "weight_codebook"): "lut-b",
 }
@@ -23,8 +25,10 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
                 f"it is quantized as {scheme}, which tensorcli does not read",
                 "Dequantize it with its own library, or read the parts with --stored.",
             )
-            return refused(f"{module}weight", scheme, (name, module + other), error)
-    if last not in ("weight", "weight_packed") or not kind.startswith((*BYTES, "float8", "float4")):
+            # quanto's parts are named after the weight, and the others' after its layer.
+            return refused(f"{module.removesuffix('weight.')}weight", scheme, (name, module + other), error)
+    is_named = last in ("weight", "weight_packed") or file.scale_of(name)
+    if not (is_named and kind.startswith((*BYTES, "float8", "float4"))):
         return None
     # Some files hold plain 8-bit floats, so a scale is missed only in a model that has others or says so.
     if (
@@ -38,5 +42,6 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
                 f"its quant_method, {file.config.method!r}, is not one that tensorcli reads for such parts",
                 "Dequantize it with its own library, or read the parts with --stored.",
             )
-        return refused(f"{module}weight", "unknown", (name,), error)
+        parts = file.present(name, file.scale_of(name) or "")
+        return refused(name.removesuffix("_packed"), "unknown", parts, error)
     return None
