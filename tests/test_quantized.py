@@ -327,7 +327,9 @@ def test_parameters_that_are_named_like_scales_of_activations_are_kept(cli):
 def test_scales_of_activations_count_between_quantized_models(cli):
     for folder, scale in (("a", 1), ("b", 2)):
         write_model(folder, sample("fp8 tensor"), others={"fc.input_scale": np.float32(scale)})
-    assert "fc.input_scale" in cli("diff", "a", "b", code=1).out
+    write_model("c", sample("fp8 tensor"))
+    for other in "bc":
+        assert "fc.input_scale" in cli("diff", "a", other, code=1).out
 
 
 @pytest.mark.parametrize("scheme", ["fp8 block", "mxfp4 experts", "gptq", "awq", "compressed", "nf4 nested"])

@@ -71,7 +71,7 @@ def _through_links(operand: Operand, other: Operand) -> Operand:
 def _without_lone_scales(operand: Operand, other: Operand) -> Operand:
     """Only a quantized model has scales for its activations, so they do not count against its original."""
     scales = [node for match in operand.matches for node in match.tensors() if node.scales_activations]
-    if not scales or any(each.tensor.scales_activations for each in other.tensors()):
+    if not scales or any(each.tensor.storage().parts for each in other.tensors()):
         return operand
     names = {each.relative_name for each in other.selected()}
     lone = {each.node for each in operand.tensors() if each.relative_name not in names}.intersection(scales)
