@@ -209,3 +209,41 @@ def test_a_damaged_object_does_not_hide_the_rest(cli):
     listed = cli.json("inspect", "a.h5", code=None)["tensors"]
     assert [(each["name"], "error" in each) for each in listed] == [("a", False), ("b", True), ("c", False)]
     assert "a.h5:b" in cli.fails("copy", "a.h5", "b.h5", "--compression", "gzip")
+
+
+@pytest.mark.parametrize("options", [{}, {"userblock_size": 512}, {"libver": "latest"}])
+def test_datasets_that_are_nearly_alike_each_keep_their_own(cli, options):
+    kinds = [("<f4", (2, 3)), (">f4", (2, 3)), ("<i4", (2, 3)), ("<f4", (3, 2))]
+    with h5py.File("a.h5", "w", **options) as file:
+        for number in range(96):
+            dtype, shape = kinds[number % 4]
+            made = file.create_dataset(
+                f"g{number // 50}/t{number}",
+                shape,
+                dtype,
+                fillvalue=[None, 7, 8][number % 3],
+                track_times=True,
+            )
+            if number % 7:
+                made[...] = np.arange(6).reshape(shape) + number
+            if number % 5 == 0:
+                made.attrs["units"] = np.bytes_("ms"[number % 2])
+    cli("copy", "a.h5", "b.h5", "--dtype", "f64")
+    listed = cli.json("inspect", "a.h5", "--stats")["tensors"]
+    with h5py.File("a.h5") as file, h5py.File("b.h5") as copies:
+        assert len(listed) == 96
+        for each in listed:
+            original, copy = file[each["name"]], copies[each["name"]]
+            assert (each["shape"], each["stats"]["max"]) == (list(original.shape), original[...].max())
+            assert (copy.fillvalue, dict(copy.attrs)) == (original.fillvalue, dict(original.attrs))
+            np.testing.assert_array_equal(copy, original)
+
+
+def test_the_library_opens_only_the_first_dataset_of_a_kind(cli, monkeypatch):
+    with h5py.File("a.h5", "w") as file:
+        for number in range(50):
+            file[f"t{number}"] = np.full(3, number)
+    opened, library_open = [], h5py.h5o.open
+    monkeypatch.setattr(h5py.h5o, "open", lambda *where: opened.append(where[1]) or library_open(*where))
+    assert len(cli.json("inspect", "a.h5")["tensors"]) == 50
+    assert [name for name in opened if name.startswith(b"t")] == [b"t0"]

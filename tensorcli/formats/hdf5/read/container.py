@@ -24,6 +24,7 @@ from tensorcli.formats.hdf5.library import (
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import DanglingError, Found, Location, root_of, step
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
+from tensorcli.formats.hdf5.read.twins import Header, Twins
 from tensorcli.storage.source import ByteSource
 
 _HEADERS_AT_ONCE, _HEADER_BYTES = 512, 4 << 10
@@ -49,20 +50,22 @@ def _links(group: Id) -> list[_Link]:
     return sorted(links, key=lambda link: natural_key(link.name))
 
 
-def _members(group: Id, file: InputFile) -> Iterator[_Link]:
-    """The links of a group. A distant file is asked for the headers of their objects, many at a time."""
+def _members(group: Id, file: InputFile, twins: Twins) -> Iterator[tuple[_Link, Header | None]]:
+    """The links of a group, with the headers of their objects. Those are read many at a time."""
     links = _links(group)
-    if not file.source.is_distant:
-        return iter(links)
-    base = file.handle().get_create_plist().get_userblock()
 
-    def prefetched(first: int) -> list[_Link]:
-        batch = links[first : first + _HEADERS_AT_ONCE]
-        starts = (base + link.address for link in batch if link.kind == h5l.TYPE_HARD)
-        file.source.prefetch(range(start, start + _HEADER_BYTES) for start in starts)
-        return batch
+    def with_headers(first: int) -> list[tuple[_Link, Header | None]]:
+        batch, headers = links[first : first + _HEADERS_AT_ONCE], {}
+        addresses = [link.address for link in batch if link.kind == h5l.TYPE_HARD]
+        if file.source.is_distant:
+            # The library will ask for them one by one.
+            starts = (twins.base + address for address in addresses)
+            file.source.prefetch(range(start, start + _HEADER_BYTES) for start in starts)
+        else:
+            headers = twins.headers(addresses)
+        return [(link, headers.get(link.address) if link.kind == h5l.TYPE_HARD else None) for link in batch]
 
-    return chain.from_iterable(map(prefetched, range(0, len(links), _HEADERS_AT_ONCE)))
+    return chain.from_iterable(map(with_headers, range(0, len(links), _HEADERS_AT_ONCE)))
 
 
 class Hdf5File(FileContainer):
@@ -116,13 +119,14 @@ class Hdf5File(FileContainer):
         home = group.file
         seen: dict[int, Hdf5Object] = {group.identity[1]: group}
         with home.reading(f"{group.address} cannot be listed"):
-            item = group.item()
+            item, twins = group.item(), Twins(home)
             # A stack, because groups can nest more deeply than Python recurses.
-            stack = [(group, item, _members(item, home))]
+            stack = [(group, item, _members(item, home, twins))]
         while stack:
             interrupts.checkpoint()
             parent, holder, links = stack[-1]
-            if (link := next(links, None)) is None:
+            link, header = next(links, (None, None))
+            if link is None:
                 stack.pop()
                 continue
             name = join_name(parent.name, link.name)
@@ -134,12 +138,16 @@ class Hdf5File(FileContainer):
                     is_datatype = type(first) is Hdf5Object
                     node = first if is_datatype else LinkNode(self, name, "hard", f"/{first.name}")
                 else:
-                    item = h5o.open(holder, to_bytes(link.name))
                     is_direct = parent.stored_name == parent.name
-                    location = Location(home, name if is_direct else join_name(parent.stored_name, link.name))
-                    node = self._node(name, Found(location, item), link.address)
+                    stored_name = name if is_direct else join_name(parent.stored_name, link.name)
+                    if header and (like := twins.first_like(header)):
+                        node = like.twin(name, stored_name, link.address, header.offset)
+                    else:
+                        item = h5o.open(holder, to_bytes(link.name))
+                        node = self._node(name, Found(Location(home, stored_name), item), link.address)
+                        twins.remember(header, node)
                     if isinstance(node, Hdf5Group):
-                        stack.append((node, item, _members(item, home)))
+                        stack.append((node, item, _members(item, home, twins)))
                     seen[link.address] = node
             except LIBRARY_ERRORS as error:
                 home.source.check_unchanged()

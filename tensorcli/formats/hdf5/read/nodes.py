@@ -125,6 +125,8 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
     offset: int | None = None
     # MATLAB stores an empty array as its shape. `shape` and `dtype` are the array's, the rest is as stored.
     is_matlab_empty = False
+    # The dataset whose description it has taken, if it is a twin of one.
+    _like: "Hdf5Tensor | None" = None
 
     def __init__(
         self, container: Container, name: str, found: Found, address: int, within: tuple[Identity, ...] = ()
@@ -158,6 +160,15 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.unlimited_axes and self.has_scale_attrs and not within and self._is_netcdf_variable:
             self.shape = dimensions.record_shape(item, self._stored_axes(item), self.file) + element.axes
 
+    def twin(self, name: str, stored_name: str, address: int, offset: int) -> "Hdf5Tensor":
+        """Another dataset of the file, whose header differs only in the offset of its values."""
+        twin = object.__new__(Hdf5Tensor)
+        twin.__dict__ = vars(self).copy()
+        Node.__init__(twin, self.container, name)
+        twin.stored_name, twin.identity, twin.offset = stored_name, (self.file.path, address), offset
+        twin._like = self._like or self
+        return twin
+
     def _read_placement(self, creation: Id) -> None:
         self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
         if self.placement == "chunked":
@@ -165,6 +176,8 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
 
     @cached_property
     def has_fill_value(self) -> bool:
+        if self._like is not None:
+            return self._like.has_fill_value
         with self.file.reading(f"{self.address}: its fill value cannot be read"):
             return bool(self.item().get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED)
 
