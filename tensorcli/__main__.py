@@ -33,6 +33,8 @@ def run() -> None:
         process.install_signal_handlers(cancellation)
         _suit_numpy_to_the_processor()
         process.install_streams()
+        # Commands are built from the classes in there. The rest of Typer would add a tenth to a quick job.
+        process.import_only("typer.core")
         from tensorcli.cli.app import main
 
         status = main(sys.argv[1:], cancellation)

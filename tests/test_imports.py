@@ -10,10 +10,10 @@ import rich.segment
 
 SLOW = {
     *("h5py", "hdf5plugin", "zarr", "ml_dtypes", "deflate", "zstandard", "cupy", "dask", "distributed"),
-    *("numpy", "numpy.random", "numpy.ma", "numpy.typing", "typer", "rich", "textual", "pydantic"),
+    *("numpy", "numpy.random", "numpy.ma", "numpy.typing", "typer.main", "rich", "textual", "pydantic"),
     *("asyncio", "logging", "hashlib", "zipfile", "xml.etree.ElementTree"),
 }
-ALWAYS = {"numpy", "typer"}
+ALWAYS = {"numpy"}
 # Older versions of Rich bring logging.
 RICH = {"rich", "logging"} if hasattr(rich.segment, "getLogger") else {"rich"}
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-import typer
+from typer.exceptions import Exit, TyperException
 
 from tensorcli import __version__
 from tensorcli.cli.catalog import COMMANDS, commands_like, load_command, overview
@@ -40,7 +40,7 @@ def _offer_what_was_meant(words: Sequence[str], error: Exception, *, is_parsed: 
     from tensorcli.ops.show.suggestions import shell_words
 
     if meant := meant_by(words, is_parsed=is_parsed):
-        cause = error.format_message() if isinstance(error, typer.TyperException) else error.args[0]
+        cause = error.format_message() if isinstance(error, TyperException) else error.args[0]
         cause = cause.partition(" (Possible options")[0].rstrip(".")
         raise _Guess(f"{cause}. Did you mean:\n  tensorcli {shell_words(meant)}") from error
 
@@ -67,7 +67,7 @@ def _run_command(call: Invocation, words: Sequence[str]) -> None:
         command = load_command(name)
         with command.make_context(f"tensorcli {name}", arguments, obj=call) as context:
             command.invoke(context)
-    except (TensorError, typer.TyperException) as error:
+    except (TensorError, TyperException) as error:
         _offer_what_was_meant(words, error, is_parsed=call.parsed is not None)
         raise
 
@@ -98,7 +98,7 @@ def _message(error: Exception, call: Invocation, words: Sequence[str]) -> str:
         return str(TensorError(f"{STDOUT_NAME}: {error.strerror}", "Send it elsewhere."))
     if explained := explain(error) if call.run is None else call.run.explain(error):
         return str(explained)
-    if isinstance(error, typer.TyperException):
+    if isinstance(error, TyperException):
         was_split = any(word.count("[") > word.count("]") for word in words)
         name = words[0] if words[0] in COMMANDS else "inspect"
         hint = "Quote an address that has spaces." if was_split else f"See: tensorcli {name} --help"
@@ -135,7 +135,7 @@ def _report(error: Exception, call: Invocation, words: Sequence[str]) -> None:
 def _run(words: Sequence[str], cancellation: Cancellation) -> int:
     call = Invocation(execute, cancellation, json="--json" in words)
     try:
-        with call, notes_to(call.terminal.note), suppress(typer.Exit):
+        with call, notes_to(call.terminal.note), suppress(Exit):
             words = list(map(conceal_word, words))
             execute(call, words)
         sys.stdout.flush()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, get_args, get_origin
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from tensorcli.cli import values
 from tensorcli.cli.invocation import Invocation
@@ -48,21 +48,36 @@ class Declared(NamedTuple):
             is_inherited = self.envvar is not None and os.environ.get(self.envvar) == text
             raise typer.BadParameter(str(error), param_hint=self.envvar if is_inherited else None) from error
 
-    def for_typer(self, parameter: inspect.Parameter) -> inspect.Parameter:
+    def for_typer(self, parameter: inspect.Parameter) -> TyperArgument | TyperOption:
         """One whose type is a list may be repeated, and its reader takes each item."""
-        types = (parameter.annotation, *get_args(parameter.annotation))
-        kind: Any = list[str] if any(get_origin(each) is list for each in types) else str
-        names = self.names or [f"--{parameter.name.replace('_', '-')}"]
+        name, types = parameter.name, (parameter.annotation, *get_args(parameter.annotation))
+        is_list, is_required = any(get_origin(each) is list for each in types), self.default is REQUIRED
+        shared: dict[str, Any] = {
+            "help": self.help,
+            "required": is_required,
+            "default": None if is_required else self.default,
+            "callback": _as_list if is_list else None,
+            "autocompletion": (lambda *_: list(self.suggest)) if self.suggest else None,
+        }
         if self.is_argument:
-            made = typer.Argument(self.default, metavar=self.metavar, help=self.help)
-        elif self.default is False:
-            kind, made = bool, typer.Option(False, *names, help=self.help)
-        else:
-            metavar = self.metavar or parameter.name.upper()
-            made = typer.Option(self.default, *names, metavar=metavar, help=self.help, envvar=self.envvar)
-            made.parser = self._parse
-        made.autocompletion = (lambda: list(self.suggest)) if self.suggest else None
-        return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=kind, default=made)
+            nargs = -1 if is_list else None
+            return TyperArgument(param_decls=[name], type=str, nargs=nargs, metavar=self.metavar, **shared)
+        shared["param_decls"] = [name, *(self.names or [f"--{name.replace('_', '-')}"])]
+        if self.default is False:
+            return TyperOption(is_flag=True, **shared)
+        metavar = self.metavar or name.upper()
+        return TyperOption(
+            type=self._parse,
+            multiple=is_list,
+            metavar=metavar,
+            envvar=self.envvar,
+            show_envvar=True,
+            **shared,
+        )
+
+
+def _as_list(context: Any, parameter: Any, given: Sequence[Any] | None) -> list[Any] | None:
+    return None if given is None or (not given and parameter.default is None) else list(given)
 
 
 REQUIRED = ...
@@ -90,7 +105,9 @@ def _group_of(parameter: inspect.Parameter) -> OptionGroup | None:
     return next((part for part in get_args(parameter.annotation) if isinstance(part, OptionGroup)), None)
 
 
-def _flattened(function: Callable[..., Any], title: str) -> dict[str, tuple[inspect.Parameter, str]]:
+def _flattened(
+    function: Callable[..., Any], title: str
+) -> dict[str, tuple[TyperArgument | TyperOption, str]]:
     """Every option of a function and its groups, with the heading that it goes under."""
     flat = {}
     for parameter in inspect.signature(function).parameters.values():
@@ -124,6 +141,7 @@ class Command(TyperCommand):
     """Its help has options under headings, and text exactly as written: brackets are not markup."""
 
     titles: dict[str | None, str]
+    function: Callable[..., Any]
     # The options that --help explains, in this order. It only names the others.
     everyday: Sequence[str] = ()
     # Options that come with a shared group, and do nothing here. No help lists them.
@@ -184,31 +202,23 @@ class Command(TyperCommand):
         ctx.meta[HELP_ALL] = HELP_ALL in args
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        ctx.obj.parsed = ctx
+        return _call(self.function, ctx.obj, ctx.params)
+
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         formatter.write("\nExamples:\n" + "".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
 
 
 def build_command(name: str, function: Callable[..., Any], examples: Sequence[str]) -> Command:
     flat = _flattened(function, "Options")
-
-    def callback(context: typer.Context, **given: Any) -> Any:
-        context.obj.parsed = context
-        return _call(function, context.obj, given)
-
-    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    signature = inspect.Signature([first, *(parameter for parameter, _ in flat.values())])
-    vars(callback)["__signature__"] = signature
-    callback.__annotations__ = {each.name: each.annotation for each in signature.parameters.values()}
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    settings = {"help_option_names": ["-h", "--help", HELP_ALL], "max_content_width": 110}
-    app.command(
+    command = Command(
         name,
-        cls=Command,
+        params=[parameter for parameter, _ in flat.values()],
         help=inspect.getdoc(function),
         epilog="\n".join(examples),
-        context_settings=settings,
-    )(callback)
-    command = typer.main.get_command(app)
-    assert isinstance(command, Command)
-    command.titles = {key: title for key, (_, title) in flat.items()}
+        context_settings={"help_option_names": ["-h", "--help", HELP_ALL], "max_content_width": 110},
+        rich_markup_mode=None,
+    )
+    command.function, command.titles = function, {key: title for key, (_, title) in flat.items()}
     return command

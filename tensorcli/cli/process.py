@@ -4,6 +4,8 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from types import FrameType
 from typing import Any
 
@@ -25,6 +27,22 @@ def install_signal_handlers(cancellation: Cancellation) -> None:
     for number in _SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, handle)
+
+
+def import_only(name: str) -> None:
+    """Import one module of a package, and leave the package's `__init__` until a name of that is used."""
+    spec = find_spec(name.partition(".")[0])
+    if spec is None or (loader := spec.loader) is None or spec.name in sys.modules:
+        return
+    package = sys.modules[spec.name] = module_from_spec(spec)
+    import_module(name)
+
+    def after_loading(attribute: str) -> Any:
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = after_loading
 
 
 STDOUT_NAME = "stdout"

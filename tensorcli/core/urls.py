@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import quote, unquote
 
 from tensorcli.core.address import Address, normal_name, split_index
 from tensorcli.core.errors import TensorError, TransferError
@@ -170,6 +169,8 @@ def hiding_name(address: Address) -> Iterator[None]:
     if not (address.name and is_http(address.file) and "?" in address.file):
         yield
         return
+    from urllib.parse import quote
+
     names = (address.name, normal_name(address.name), normal_name(split_index(address.name)[0]))
     spellings = {spelling for name in names for spelling in (name, quote(name, errors="replace")) if name}
     quoted = f"(?<=['/:])({'|'.join(map(re.escape, sorted(spellings, key=len, reverse=True)))})(?=['/?]|$)"
@@ -203,7 +204,11 @@ def reveal(url: str) -> str:
 
 def plain_path(label: str) -> str:
     """What to take a file's name and suffix from: an HTTP URL loses its query and its escapes."""
-    return unquote(label.partition("?")[0]) if is_http(label) else label
+    if not is_http(label):
+        return label
+    from urllib.parse import unquote
+
+    return unquote(label.partition("?")[0])
 
 
 def refuse_url(path: str) -> None:

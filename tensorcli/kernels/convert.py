@@ -1,8 +1,7 @@
 """Changing the type of values: casts that never wrap, rounding to codes, and times in other units."""
 
 import math
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,9 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.floats import float_format, to_float64_for_rounding
 from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.primitives import first_at
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 ROUNDINGS = ("away", "even", "floor", "trunc")
 # How xarray and NumPy store a date that is missing.
@@ -177,8 +179,8 @@ class Rebase(NamedTuple):
 
     source: DType
     target: DType
-    factor: Fraction
-    offset: Fraction
+    factor: "Fraction"
+    offset: "Fraction"
 
     def __call__(self, backend: Backend, region: Region, block: Array) -> Array:
         xp, values = backend.xp, backend.widen(block, self.source).astype(self.target)

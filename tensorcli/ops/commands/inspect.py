@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorcli.core.axes import as_text
 from tensorcli.core.dtypes import dtype_name, is_number
@@ -15,7 +15,6 @@ from tensorcli.core.notes import notes_to
 from tensorcli.core.picturing import Spread
 from tensorcli.core.tensor import Tensor
 from tensorcli.kernels.quantiles import require_fractions
-from tensorcli.ops.execute.figures import Figures, measure
 from tensorcli.ops.reports.inspection import (
     Entry,
     FileListing,
@@ -32,8 +31,11 @@ from tensorcli.ops.variables.origin import Origin
 from tensorcli.ops.variables.structure import is_axis_coordinate
 from tensorcli.ops.workspace import Workspace
 
-# Enough tensors to keep the workers busy, without all of a huge file's being open at once.
+if TYPE_CHECKING:
+    from tensorcli.ops.execute.figures import Figures
+
 _DESCRIBING_ATTRS = frozenset({"units", "long_name"})
+# Enough tensors to keep the workers busy, without all of a huge file's being open at once.
 _MEASURED_TOGETHER = 256
 
 
@@ -55,7 +57,9 @@ class InspectOptions(NamedTuple):
         return self.has_stats or self.bins is not None
 
 
-def _with_figures(info: TensorInfo, values: Tensor, figures: Figures, options: InspectOptions) -> TensorInfo:
+def _with_figures(
+    info: TensorInfo, values: Tensor, figures: "Figures", options: InspectOptions
+) -> TensorInfo:
     (moments, *counts, unsigned_nan), edges, binned, found, outside = figures
     stats = histogram = None
     if options.has_stats:
@@ -76,19 +80,20 @@ class Inspector(Walk[Entry]):
         # The values of the tensors that are listed and not yet measured, by the identity of their entries.
         self._unmeasured: dict[int, Tensor] = {}
 
+    def _measured(self, tensors: Sequence[Tensor]) -> "Sequence[Figures | TensorError]":
+        if not tensors:
+            return ()
+        # A plain listing need not wait for this import.
+        from tensorcli.ops.execute.figures import measure
+
+        options = self.options
+        return measure(self.work.engine, tensors, options.bins, options.quantiles, binning=options.binning)
+
     def entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
         for start in range(0, len(rows), _MEASURED_TOGETHER):
             listed = self.over(rows[start : start + _MEASURED_TOGETHER])
             waiting, self._unmeasured = self._unmeasured, {}
-            options, tensors = self.options, list(waiting.values())
-            found = measure(
-                self.work.engine,
-                tensors,
-                options.bins,
-                options.quantiles,
-                binning=options.binning,
-            )
-            measured = dict(zip(waiting, found, strict=True))
+            measured = dict(zip(waiting, self._measured(list(waiting.values())), strict=True))
             for entry in listed:
                 figures = measured.get(id(entry))
                 if figures is None or not isinstance(entry, TensorInfo):
@@ -97,7 +102,7 @@ class Inspector(Walk[Entry]):
                     self.errors.append(str(figures.about(entry.address)))
                     yield entry._replace(error=str(figures))
                 else:
-                    yield _with_figures(entry, waiting[id(entry)], figures, options)
+                    yield _with_figures(entry, waiting[id(entry)], figures, self.options)
 
     def _attrs(self, row: Row) -> Attrs:
         return row.first.node.attrs() if self.options.attrs else {}

@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,9 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType
 from tensorcli.core.errors import TensorError, missing_extra
 from tensorcli.core.nodes import Attrs
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _NUMPY_UNITS = {
@@ -28,7 +30,7 @@ _NUMPY_UNITS = {
     "ns": "nanoseconds",
 }
 # NumPy and xarray spell times to the nanosecond, and cftime counts microseconds.
-_ISO_DATE = re.compile(
+_ISO_DATE = (
     r"(-?\d{4,6}|-?\d+(?=-))(?:-(\d\d?)(?:-(\d\d?)"
     r"(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d{1,6})\d{0,3})?)?)?Z?)?)?)?"
 )
@@ -53,7 +55,7 @@ _PERIODS: dict[str, Callable[[Any], int]] = {
 _MONTHS_IN = {"month": 1, "months": 1, "year": 12, "years": 12}
 
 # The origin of times as UDUNITS reads it: any of the later fields may be left out, and a zone may follow.
-_ORIGIN = re.compile(
+_ORIGIN = (
     r"(?:(\d{4})(\d\d)(\d\d)|([+-]?\d+)(?:-(\d\d?)(?:-(\d\d?))?)?)"
     r"(?:[t ](\d\d?)(?::?(\d\d?)(?::?(\d\d?)(\.\d*)?)?)?)?"
     r" ?(?:z|utc|gmt)? ?(?:([+-]|(?<= ))(\d\d?)(?::?(\d\d))?)?"
@@ -64,7 +66,7 @@ _REAL_CALENDARS = {"standard", "proleptic_gregorian", "julian"}
 
 def _in_full(origin: str) -> str:
     """With every field, since cftime passes over what it does not expect, such as an hour on its own."""
-    if (match := _ORIGIN.fullmatch(origin)) is None:
+    if (match := re.fullmatch(_ORIGIN, origin)) is None:
         # cftime refuses this, if the dates are ever needed.
         return repr(origin)
     year, month, day = (
@@ -169,7 +171,7 @@ class TimeUnits(NamedTuple):
 
     def period(self, text: str) -> Period | None:
         """None if the text is no ISO date."""
-        if (match := _ISO_DATE.fullmatch(text)) is None:
+        if (match := re.fullmatch(_ISO_DATE, text)) is None:
             return None
         fields = [
             int(part.ljust(6, "0") if at == 6 else part) for at, part in enumerate(match.groups()) if part
@@ -213,16 +215,20 @@ class TimeUnits(NamedTuple):
         # A fraction of a day is seldom exact, and midnight must not fall on the day before.
         return np.array(list(map((_PERIODS if in_turn else _PARTS)[part], dates + timedelta(seconds=0.5))))
 
-    def _unit(self) -> Fraction:
+    def _unit(self) -> "Fraction":
         """In microseconds."""
+        from fractions import Fraction
+
         finer = self._known[1]
         return Fraction((self._date(finer) - self._date(0)) // _MICROSECOND, finer)
 
     def is_comparable_to(self, other: "TimeUnits") -> bool:
         return self.calendar == other.calendar or {self.calendar, other.calendar} <= _REAL_CALENDARS
 
-    def conversion_to(self, other: "TimeUnits") -> tuple[Fraction, Fraction]:
+    def conversion_to(self, other: "TimeUnits") -> "tuple[Fraction, Fraction]":
         """The factor and then the offset that give the same instants in other, comparable units."""
+        from fractions import Fraction
+
         if self == other:
             return Fraction(1), Fraction(0)
         # The ordinal of a real day is the same in every calendar.
