@@ -36,6 +36,10 @@ def parameters(function):
 
 
 def check_parameters(name, ours, real, listed=None):
+    if name == "matmul":
+        # CuPy takes its two operands by position, as *args.
+        assert parameters(real)[0] == "args"
+        return
     if listed is not None:
         assert listed.split() == parameters(real)[: len(listed.split())], name
         return

@@ -30,7 +30,7 @@ def test_the_example_format():
     flow = np.arange(12, dtype="<f4").reshape(2, 3, 2)
     Path("motion").write_bytes(b"PIEH" + struct.pack("<II", 3, 2) + flow.tobytes())
     assert json.loads(run("print", "motion:v", "--json"))["values"] == flow[..., 1].tolist()
-    assert re.search(r"optical flow +\.flo \(read only\)", run("--help"))
+    assert re.search(r"Only reads: \.flo ", run("--help"))
     assert run("__complete", "bash", "tensorcli print motion:", "").split() == ["u", "v"]
     assert "reads optical flow, but does not write it" in run("copy", "motion:u", "new.flo:u", code=2)
     Path("other.flo").write_bytes(bytes(range(128)))
