@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.ops.commands import remove
+from tensorcli.ops.write import several
 from tensorcli.storage.postponed import Postponed
 from tests.conftest import snapshot
 from tests.forked import CHANGES, forked, kill_at_change, limit, listing_calls, signal_at_call
@@ -120,9 +120,19 @@ def test_more_files_than_may_be_open_change_all_or_none(cli, suffix):
     assert names_in(cli, pattern) == {"keep": 70} and len(os.listdir("many")) == 70
 
 
+@pytest.mark.parametrize(("suffix", "name"), [("h5", ":keep"), ("safetensors", "")])
+def test_attr_too_changes_all_or_none_of_more_files_than_may_be_open(cli, suffix, name):
+    address, few = save_many(cli, suffix, 70) + name, [limit("NOFILE", 64)]
+    before = snapshot()
+    assert "no attribute" in forked("attr", address, "units=K", "--delete", "x", given=few, code=2).err
+    assert snapshot() == before
+    forked("attr", address, "units=K", given=few)
+    assert cli("attr", address, "--json").out.count('"K"') == 70 and len(os.listdir("many")) == 70
+
+
 def test_a_file_that_is_written_while_its_draft_waits_stops_all(cli, monkeypatch):
     pattern, commit = save_many(cli, "npz", 3), Postponed.commit
-    monkeypatch.setattr(remove, "_DESCRIPTORS_FOR_A_FILE", 1 << 62)
+    monkeypatch.setattr(several, "_DESCRIPTORS_FOR_A_FILE", 1 << 62)
     monkeypatch.setattr(Postponed, "commit", lambda self: np.savez("many/2.npz", new=[2]) or commit(self))
     assert "another program wrote to many/2.npz" in cli("remove", f"{pattern}:drop", code=2).err
     assert names_in(cli, pattern) == {"keep": 2, "drop": 2, "new": 1} and len(os.listdir("many")) == 3

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.core import interrupts
 from tensorcli.core.address import STDIO
 from tensorcli.core.axes import as_text
 from tensorcli.core.dtypes import DType, dtype_name, is_float, is_integer, native
@@ -23,7 +22,8 @@ from tensorcli.ops.reports.inspection import GroupInfo
 from tensorcli.ops.select.addresses import addresses_of
 from tensorcli.ops.select.matching import Match, match_in
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Writing, destination
+from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.several import SeveralFiles
 from tensorcli.storage.locations import locate
 
 _TEXT_ATTRS = ("units", "long_name", "standard_name", "calendar")
@@ -114,33 +114,31 @@ def edit(
 ) -> list[str]:
     """Gives the addresses of the objects. A key that is deleted and set again takes a new type."""
     refuse_url(text)
-    changed, sinks, unseen, known = [], [], set(deleted), set[str]()
+    changed, unseen, known = [], set(deleted), set[str]()
     # In one order for every run, so that two runs never wait for each other's locks.
     by_file = {os.path.realpath(address.file): address for address in addresses_of(text)}
-    with ExitStack() as drafts:
+    with ExitStack() as cleanup:
+        files = SeveralFiles(work, writing, cleanup)
         for _, address in sorted(by_file.items()):
             _require_editable(address.file)
-            sink = drafts.enter_context(destination(work, address.file, writing, [], is_input=True)).sink
-            assert sink.existing is not None
-            sinks.append(sink)
-            for node in _objects(match_in(sink.existing.as_stored(), address)):
-                with concerning(node.address):
-                    old = node.attrs()
-                    kept = {key: value for key, value in old.items() if key not in deleted}
-                    values = {
-                        key: value if sink.holds.only_text else _typed(node, key, value, kept.get(key))
-                        for key, value in settings.items()
-                    }
-                    sink.edit_attrs(node, values, deleted)
-                unseen -= old.keys() | settings.keys()
-                known |= old.keys()
-                changed.append(node.address)
+            with files.drafting(address.file) as target:
+                sink = target.sink
+                assert sink.existing is not None
+                for node in _objects(match_in(sink.existing.as_stored(), address)):
+                    with concerning(node.address):
+                        old = node.attrs()
+                        kept = {key: value for key, value in old.items() if key not in deleted}
+                        values = {
+                            key: value if sink.holds.only_text else _typed(node, key, value, kept.get(key))
+                            for key, value in settings.items()
+                        }
+                        sink.edit_attrs(node, values, deleted)
+                    unseen -= old.keys() | settings.keys()
+                    known |= old.keys()
+                    changed.append(node.address)
         for key in sorted(unseen):
             raise TensorError(
                 f"{text} has no attribute '{key}'", nearest_hint(key, list(known)) or "List them with attr."
             )
-        # No file changes until the drafts of all are written.
-        with interrupts.deferred():
-            for sink in sinks:
-                sink.commit()
+        files.commit()
     return changed

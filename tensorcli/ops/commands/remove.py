@@ -1,11 +1,9 @@
 """`remove`: a file, written again without some of its objects."""
 
 import os
-import resource
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
-from tensorcli.core import interrupts
 from tensorcli.core.address import STDIO, Address, ancestors, normal_name
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.misspellings import no_such_path
@@ -13,19 +11,16 @@ from tensorcli.core.nodes import Container, LinkNode, Node
 from tensorcli.core.notes import note
 from tensorcli.core.urls import refuse_url
 from tensorcli.formats import recognition
-from tensorcli.formats.base import NO_RAW_OPTIONS, FileSink
+from tensorcli.formats.base import NO_RAW_OPTIONS
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.addresses import addresses_of
 from tensorcli.ops.select.matching import Match, NoSuchNameError, match_in, target_of, without
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
-from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing, destination
+from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing
+from tensorcli.ops.write.several import SeveralFiles
 from tensorcli.storage.locations import locate
-from tensorcli.storage.postponed import Postponed
-
-# A file that stays locked keeps up to three descriptors open, and reading needs some too.
-_DESCRIPTORS_FOR_A_FILE = 8
 
 
 def _require_editable(address: Address) -> None:
@@ -143,23 +138,11 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
 def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
     """Gives the addresses of the tensors, links and empty groups that are gone."""
     writing = writing._replace(options=writing.options._replace(overwrite=True, is_removing=True))
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    files = _by_file(work, texts)
-    most_locked = len(files) if limit == resource.RLIM_INFINITY else limit // _DESCRIPTORS_FOR_A_FILE
-    removed, targets = [], []
-    with ExitStack() as drafts, closing(Postponed()) as postponed:
-        for addresses in files[:most_locked]:
-            targets.append(drafts.enter_context(destination(work, addresses[0].file, writing, [])))
-            removed += _draft(work, targets[-1], addresses)
-        for addresses in files[most_locked:]:
-            with destination(work, addresses[0].file, writing, []) as target:
+    removed = []
+    with ExitStack() as cleanup:
+        files = SeveralFiles(work, writing, cleanup)
+        for addresses in _by_file(work, texts):
+            with files.drafting(addresses[0].file) as target:
                 removed += _draft(work, target, addresses)
-                assert isinstance(target.sink, FileSink)
-                target.sink.transaction.postponed = postponed
-                target.sink.commit()
-        # No file changes until the drafts of all are written.
-        with interrupts.deferred():
-            postponed.commit()
-            for target in targets:
-                target.sink.commit()
+        files.commit()
     return removed
