@@ -364,6 +364,34 @@ def test_a_long_message_is_counted_before_it_is_parsed(cli, monkeypatch, one, co
     assert list(sources_of("m.onnx")) == ["w"]
 
 
+def test_the_short_way_through_a_long_graph_misses_no_tensor(monkeypatch):
+    body = helper.make_graph([], "g", [], [], [from_array(np.ones(1, "u1"), "b")])
+    plain = helper.make_node("Op", ["x"] * 9, ["y"], "n", "doc", i=1, f=0.5, s="t", ints=[1], floats=[0.5])
+    holders = [
+        constant("c", value_int=1),
+        constant("d", value_floats=[1.0]),
+        helper.make_node("Loop", ["x"], ["y"], "loop", a=1, body=body),
+        helper.make_node("Op", ["x"], ["y"], "many", bodies=[body, body]),
+    ]
+    path = save([], [*[plain] * 500, *holders, plain])
+    names = list(sources_of(path))
+    assert len(names) == 5
+    monkeypatch.setattr(wire, "_USUAL_FIELDS", 20)
+    # The plain nodes alone have ten times as many.
+    monkeypatch.setattr(wire, "MAX_FIELDS", 1200)
+    assert list(sources_of(path)) == names
+
+
+def test_tensors_are_counted_before_all_are_parsed(cli, monkeypatch):
+    monkeypatch.setattr(model, "MAX_TENSORS", 50)
+    parsed, parse = [], model.TensorParser.dense
+    monkeypatch.setattr(model.TensorParser, "dense", lambda *arguments: parsed.append(1) or parse(*arguments))
+    constants = [constant(f"c{at}", value=from_array(np.ones(1))) for at in range(40)]
+    message = cli.fails("inspect", save([from_array(VALUES, f"w{at}") for at in range(20)], constants))
+    assert "limit of 50 tensors" in message and "no sound" not in message and len(parsed) == 5
+    assert len(sources_of(save([from_array(VALUES, f"w{at}") for at in range(50)]))) == 50
+
+
 def test_the_long_lists_of_other_operators_are_passed_over(monkeypatch):
     monkeypatch.setattr(wire, "MAX_FIELDS", 100)
     forest = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], nodes_treeids=range(1000))

@@ -1,7 +1,9 @@
 """Finding the tensors of a model: in its graph, its subgraphs and its functions."""
 
+import re
 from array import array
 from collections.abc import Collection
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ from tensorcli.core.address import normal_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
 from tensorcli.formats.onnx.tensors import FLOAT, INT64, STRING, Described, TensorParser, Values, zero_scalar
-from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, Wire, damaged
+from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, Wire, beyond_limit, damaged, short_content
 
 MAX_TENSORS = 250_000
 MAX_NESTING = 64
@@ -44,6 +46,22 @@ _PLAIN_VALUES = {
     "value_strings": (9, STRING, True),
 }
 _ATTRIBUTE_LISTS = {number for number, _, is_list in _PLAIN_VALUES.values() if is_list}
+_CONSTANT_NODE = re.compile(rb'(?s).*?"\x08Constant.*')
+
+
+@cache
+def _node_without_tensors() -> re.Pattern[bytes]:
+    """It matches most nodes that hold none, many times faster than their fields are parsed."""
+    content = short_content()
+    # The tags of a node's inputs, outputs, name, operator, notes, domain, overload and metadata.
+    plain = r'(?!"\x08Constant)[\x0a\x12\x1a"2:BJ]'
+    # An attribute has one kind of value, after its name. These tags are of numbers, strings and their lists.
+    attribute = rf'\*(?=.\x0a{content}[\x15\x18"=:@BJ])'
+    return re.compile(rf"(?>(?:{plain}|{attribute}){content})*+".encode(), re.DOTALL)
+
+
+def _too_many_tensors() -> TensorError:
+    return beyond_limit(f"it has more than the limit of {MAX_TENSORS:,} tensors")
 
 
 class _Scope(NamedTuple):
@@ -54,13 +72,15 @@ class _Scope(NamedTuple):
 
     def inner(self, name: str) -> "_Scope":
         if len(self.outer) >= MAX_NESTING:
-            raise damaged(f"its graphs nest deeper than the limit of {MAX_NESTING}")
+            raise beyond_limit(f"its graphs nest deeper than the limit of {MAX_NESTING}")
         return _Scope(_short(f"{self.prefix}{normal_name(name)}/"), (self.prefix, *self.outer))
 
 
 def _short(name: str) -> str:
     if len(name) > MAX_NAME_LETTERS:
-        raise damaged(f"the name {name[:40]!r}... is longer than the limit of {MAX_NAME_LETTERS} characters")
+        raise beyond_limit(
+            f"the name {name[:40]!r}... is longer than the limit of {MAX_NAME_LETTERS} characters"
+        )
     return name
 
 
@@ -80,7 +100,7 @@ class ModelParser:
             each for each in self._wire.fields(message) if each.kind == DELIMITED and each.number in numbers
         )
         if len(fields := list(islice(wanted, MAX_PARTS + 1))) > MAX_PARTS:
-            raise damaged(f"a node or function has more than the limit of {MAX_PARTS:,} parts")
+            raise beyond_limit(f"a node or function has more than the limit of {MAX_PARTS:,} parts")
         return fields
 
     def _model(self) -> list[Described]:
@@ -146,11 +166,11 @@ class ModelParser:
     def _in_scope(self, tensor: Described, scope: _Scope) -> Described:
         self._count += 1
         if self._count > MAX_TENSORS:
-            raise damaged(f"it has more than the limit of {MAX_TENSORS:,} tensors")
+            raise _too_many_tensors()
         return tensor._replace(name=_short(scope.prefix + (tensor.name or "unnamed")))
 
     def _graph(self, message: Field, scope: _Scope) -> list[Described]:
-        initializers, of_nodes = [], []
+        initializers, of_nodes, is_counted = [], [], False
         spans = self.node_spans.setdefault((scope.prefix, *scope.outer), array("q"))
         for field in self._wire.fields(message):
             if field.key == (_GRAPH_NODE, DELIMITED):
@@ -160,9 +180,24 @@ class ModelParser:
                 initializers.append(self._in_scope(self._parser.dense(field), scope))
             elif field.key == (_GRAPH_SPARSE_INITIALIZER, DELIMITED):
                 initializers.append(self._in_scope(self._parser.sparse(field), scope))
+            if not is_counted and len(initializers) + len(of_nodes) >= MAX_TENSORS // 10:
+                self._count_tensors(message)
+                is_counted = True
         return initializers + of_nodes
 
+    def _count_tensors(self, graph: Field) -> None:
+        """Its initializers and constants, since parsing them up to the limit would take seconds."""
+        count = sum(
+            field.number == _GRAPH_INITIALIZER
+            or (field.number == _GRAPH_NODE and self._wire.is_seen_to_be(_CONSTANT_NODE, field))
+            for field in self._wire.fields(graph)
+        )
+        if count > MAX_TENSORS:
+            raise _too_many_tensors()
+
     def _node(self, message: Field, scope: _Scope) -> list[Described]:
+        if self._wire.is_long and self._wire.is_seen_to_be(_node_without_tensors(), message):
+            return []
         fields = self._delimited(message, _NODE_FIELDS)
         attributes = [field for field in fields if field.number == _NODE_ATTRIBUTE]
         if not attributes:

@@ -47,8 +47,17 @@ def damaged(what: str) -> TensorError:
     return TensorError(f"it is no sound ONNX file: {what}", "Copy or export it again.")
 
 
+def beyond_limit(what: str) -> TensorError:
+    return TensorError(what, "If it loads in the onnx package, save its tensors from there as a .npz.")
+
+
 def _too_many_fields() -> TensorError:
-    return damaged(f"it has more than the limit of {MAX_FIELDS:,} fields")
+    return beyond_limit(f"it has more than the limit of {MAX_FIELDS:,} fields")
+
+
+def short_content() -> str:
+    """The pattern of a length below 128 and of so many bytes. Patterns cannot count, so each has its case."""
+    return "(?:" + "|".join(rf"\x{size:02x}.{{{size}}}" for size in range(128)) + ")"
 
 
 @cache
@@ -61,8 +70,7 @@ def _strides() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
         )
         return rf"(?:[{short}]|[{long}][\1-\x7f])"
 
-    contents = "|".join(rf"\x{size:02x}.{{{size}}}" for size in range(128))
-    entry = f"{tag(DELIMITED)}(?:{contents})"
+    entry = tag(DELIMITED) + short_content()
     number = rf"{tag(VARINT)}[\x80-\xff]{{0,9}}[\0-\x7f]|{tag(FIXED32)}.{{4}}|{tag(FIXED64)}.{{8}}"
     entries, fields = (f"(?>{one}){{{_STRIDE}}}".encode() for one in (entry, f"{number}|{entry}"))
     return re.compile(entries, re.DOTALL), re.compile(fields, re.DOTALL)
@@ -161,7 +169,7 @@ class Wire:
             if fields > MAX_FIELDS:
                 raise _too_many_fields()
             if entries > MAX_ENTRIES:
-                raise damaged(f"a graph or tensor has more than the limit of {MAX_ENTRIES:,} entries")
+                raise beyond_limit(f"a graph or tensor has more than the limit of {MAX_ENTRIES:,} entries")
 
     def fields(self, message: Field) -> Iterator[Field]:
         at, count = message.start, 0
@@ -172,6 +180,16 @@ class Wire:
             field = self._field_at(at, message)
             at = field.stop
             yield field
+
+    def is_seen_to_be(self, pattern: re.Pattern[bytes], message: Field) -> bool:
+        """Whether its bytes are at hand, and match. It reads nothing."""
+        start, stop = message.start - self._start, message.stop - self._start
+        return start >= 0 and stop <= len(self._data) and bool(pattern.fullmatch(self._data, start, stop))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether so much has been parsed that it pays to compile a pattern."""
+        return self._fields > _USUAL_FIELDS
 
     def integers(self, field: Field) -> Iterator[int]:
         """The int64 values of a repeated field, which writers may store packed or one to a field."""
@@ -188,7 +206,9 @@ class Wire:
     def content(self, field: Field) -> bytes:
         self._held += field.stop - field.start
         if self._held > MAX_HELD_BYTES:
-            raise damaged(f"its names, notes and unpacked values pass the limit of {MAX_HELD_BYTES:,} bytes")
+            raise beyond_limit(
+                f"its names, notes and unpacked values pass the limit of {MAX_HELD_BYTES:,} bytes"
+            )
         if field.start == field.stop:
             return b""
         if field.start < self._start or field.stop > self._start + len(self._data):
