@@ -199,7 +199,7 @@ def test_metadata_are_the_files_attributes(cli):
 def test_a_vocabulary_does_not_break_a_copy(cli, suffix):
     odd = [b"\0", b"\xff\xfe", b""]
     keys = [(b"tokens", string_list([word.encode() for word in VOCABULARY])), (b"odd", string_list(odd))]
-    by_hand([(b"w", [8, 2], 0, 0)], [*keys, (b"cut", string_list(odd[1:])), (b"none", string_list([]))])
+    by_hand([(b"w", [8, 8], 0, 0)], [*keys, (b"cut", string_list(odd[1:])), (b"none", string_list([]))])
     cli("copy", "m.gguf", f"out.{suffix}")
     cli("diff", "m.gguf", f"out.{suffix}")
     if suffix == "h5":

@@ -4,6 +4,8 @@ import io
 import zipfile
 from pathlib import Path
 
+import gguf
+import h5py
 import numpy as np
 import pytest
 
@@ -73,3 +75,42 @@ def test_a_zip_that_stands_for_one_thing_must_be_alone(cli):
         archive.writestr("zarr.json", '{"zarr_format": 3, "node_type": "group"}')
     Path("x.zarr.zip").write_bytes(Path("one.zip").read_bytes() * 2)
     assert "after the end of its first zip" in cli.fails("inspect", "x.zarr.zip")
+
+
+@pytest.mark.parametrize("how", [{}, {"libver": "latest"}, {"userblock_size": 512}], ids=str)
+def test_hdf5_files_that_were_joined_with_cat(cli, how):
+    with h5py.File("one.h5", "w", **how) as file:
+        file["w"] = GOOD
+    with h5py.File("two.h5", "w") as file:
+        file["w"] = BAD
+    first = Path("one.h5").read_bytes()
+    Path("x.h5").write_bytes(first + Path("two.h5").read_bytes())
+    assert f"x.h5: another file starts in it at byte {len(first)}," in cli.fails("check", "x.h5")
+    Path("x.h5").write_bytes(first + b"what was in the memory" * 99)
+    cli("check", "x.h5")
+
+
+@pytest.mark.parametrize("length", [None, 3])
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"])
+def test_netcdf_files_that_were_joined_with_cat(cli, form, length):
+    with pytest.importorskip("netCDF4").Dataset("one.nc", "w", format=form) as file:
+        file.createDimension("time", length)
+        for name in "uv":
+            file.createVariable(name, "i1", "time")[:] = [1, 2, 3]
+    first = Path("one.nc").read_bytes()
+    Path("x.nc").write_bytes(first * 2)
+    assert f"x.nc: another file starts in it at byte {len(first)}," in cli.fails("check", "x.nc")
+    Path("x.nc").write_bytes(first + b"what was in the memory" * 99)
+    cli("check", "x.nc")
+
+
+def test_bytes_after_the_last_tensor_of_gguf(cli):
+    writer = gguf.GGUFWriter("one.gguf", "test")
+    writer.add_tensor("w", GOOD)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
+    writer.close()
+    first = Path("one.gguf").read_bytes()
+    Path("x.gguf").write_bytes(first * 2)
+    assert f"x.gguf: it has {len(first)} bytes after its last tensor" in cli.fails("check", "x.gguf")
+    Path("x.gguf").write_bytes(first + bytes(300))
+    cli("check", "x.gguf")

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable
 from functools import cached_property
 
+from tensorcli.core.errors import TensorError
 from tensorcli.core.urls import plain_path
 from tensorcli.storage.source import STORE_MARKERS, ByteSource
 
@@ -13,6 +14,8 @@ ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 KERAS_WEIGHTS = ("model.weights.h5", "model.weights.npz")
 HEAD_BYTES = 4096
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+# The last values of a classic netCDF file are padded to four bytes.
+_SECOND_FILE = re.compile(rb"(?s).{0,3}?(\x89HDF\r\n|CDF[\1\2\5]|MATLAB )")
 # The first pickle of a legacy PyTorch file is this number: in binary, or in digits before protocol 2.
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _TORCH_MAGICS = (_TORCH_MAGIC.to_bytes(10, "little"), b"L%dL" % _TORCH_MAGIC)
@@ -53,14 +56,27 @@ def starts_with(*magics: bytes) -> Signature:
     return lambda sample: sample.head.startswith(magics)
 
 
-def is_hdf5(sample: Sample) -> bool:
+def hdf5_start(sample: Sample) -> int | None:
     # After a user block the signature is at 512 bytes, or at any double of that.
     offset = 0
     while offset < sample.source.size:
         if (sample.head[offset : offset + 8] or sample.source.read(offset, 8)) == _HDF5_MAGIC:
-            return True
+            return offset
         offset = max(512, 2 * offset)
-    return False
+    return None
+
+
+def is_hdf5(sample: Sample) -> bool:
+    return hdf5_start(sample) is not None
+
+
+def refuse_second_file(source: ByteSource, end: int) -> None:
+    """For HDF5 and netCDF, whose libraries leave stray bytes after the `end`. Those alone are no data."""
+    if end < source.size and (found := _SECOND_FILE.match(source.read(end, 16))):
+        raise TensorError(
+            f"another file starts in it at byte {end + found.start(1)}, as when files are joined with cat",
+            "Join the original files with: tensorcli concat",
+        )
 
 
 def is_json_object(head: bytes) -> bool:

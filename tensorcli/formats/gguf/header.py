@@ -12,7 +12,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import MAX_AXES, Shape
 from tensorcli.formats.gguf.types import PLAIN_TYPES, block_type
 from tensorcli.formats.members import is_possible_shape
-from tensorcli.storage.source import ByteSource
+from tensorcli.storage.source import ByteSource, has_more
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_TENSORS = 250_000
@@ -204,6 +204,13 @@ class Header:
         for (offset, size, name), (next_offset, _, next_name) in pairwise(extents):
             if offset + size > next_offset:
                 raise damaged(f"the data of {name!r} and {next_name!r} overlap")
-        if extents and (end := start + extents[-1][0] + extents[-1][1]) > self.file.size:
+        end = start + (extents[-1][0] + extents[-1][1] if extents else 0)
+        if extents and end > self.file.size:
             raise self.file.truncated(self.file.size, end)
+        end += -end % alignment
+        if all(entry.size is not None for entry in entries) and has_more(self.file, end):
+            raise TensorError(
+                f"it has {self.file.size - end} bytes after its last tensor, as files joined by cat have",
+                "Name the first part of a split model, with the others beside it; or download it again.",
+            )
         return [entry._replace(offset=start + entry.offset) for entry in entries]

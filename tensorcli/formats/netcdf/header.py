@@ -9,6 +9,7 @@ from tensorcli.core.axes import Dimension
 from tensorcli.core.dtypes import DType, native
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
+from tensorcli.formats.signatures import refuse_second_file
 from tensorcli.storage.source import ByteSource
 
 MAX_HEADER_BYTES = 64 << 20
@@ -146,6 +147,7 @@ def _check_places(header: Header, header_bytes: int, source: ByteSource) -> None
         end += (recorded[0].shape[0] - 1) * header.record_bytes
     if end > source.size:
         raise source.truncated(source.size, end)
+    refuse_second_file(source, end)
 
 
 def read_header(source: ByteSource) -> Header:

@@ -25,6 +25,7 @@ from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import DanglingError, Found, Location, root_of, step
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
 from tensorcli.formats.hdf5.read.twins import Header, Twins
+from tensorcli.formats.signatures import Sample, hdf5_start, refuse_second_file
 from tensorcli.storage.source import ByteSource
 
 _HEADERS_AT_ONCE, _HEADER_BYTES = 512, 4 << 10
@@ -183,7 +184,19 @@ class Hdf5File(FileContainer):
         self.file.close()
 
 
+def _stated_end(source: ByteSource) -> int:
+    """From the superblock, since the library tells only the size of the file."""
+    start = hdf5_start(Sample(source))
+    if start is None or len(block := source.read(start, 128)) < 128:
+        return source.size
+    # By its version: where it has the width of an address, and its first address. The end is the third.
+    width_at, first = {0: (13, 24), 1: (13, 28)}.get(block[8], (9, 12))
+    width = block[width_at]
+    return int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
+
+
 def open_container(source: ByteSource, context: ReadContext) -> Container:
+    refuse_second_file(source, _stated_end(source))
     stored = Hdf5File(source, context)
     if not stored.file.is_matlab:
         return stored
