@@ -59,6 +59,8 @@ def test_each_value_gets_the_type_that_is_meant(cli, months):
         ("m1.nc:t valid_range=1", "two numbers"),
         ("m1.nc:t --delete unit", "units"),
         ("m1.nc:t --delete DIMENSION_LIST", "structure"),
+        ("m1.nc:t actual_range=1", "two numbers"),
+        ("m1.nc:t a/b=1", "cannot name"),
         ("m1.nc:t units", "KEY=VALUE"),
         ("m1.nc:t[0] units=K", "index"),
         ("*1.nc units=K", "classic netCDF"),

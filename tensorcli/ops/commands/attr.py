@@ -32,6 +32,7 @@ _COUNTS = {
     "valid_min": 1,
     "valid_max": 1,
     "valid_range": 2,
+    "actual_range": 2,
     "scale_factor": 1,
     "add_offset": 1,
 }
@@ -90,7 +91,10 @@ def _typed(node: Node, key: str, text: str, old: Any) -> Any:
                 f"'{text}' is not of the type that {key} has", "To replace it, add --delete for it too."
             )
         return value
-    if key in (*MARK_ATTRS, *LIMIT_ATTRS) and isinstance(node, TensorNode) and node.dtype is not None:
+    # The actual range is of real values, which packed ones are not.
+    is_packed = not node.attrs().keys().isdisjoint({"scale_factor", "add_offset"})
+    is_stored = key in (*MARK_ATTRS, *LIMIT_ATTRS) or (key == "actual_range" and not is_packed)
+    if is_stored and isinstance(node, TensorNode) and node.dtype is not None:
         return _numbers(key, text, node.dtype) if _is_real(node.dtype) else text
     if key in _COUNTS:
         return _numbers(key, text, np.dtype(np.float64))

@@ -1,5 +1,6 @@
 """Changing the attributes of an object that stays where it is."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ from tensorcli.formats.hdf5.read.nodes import Hdf5Object
 from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
 from tensorcli.formats.hdf5.write.netcdf_types import with_netcdf_attrs
 
+_NETCDF_NAME = re.compile(r"[\w\x80-\U0010ffff][^\x00-\x1f/\x7f]*(?<! )")
+
 
 def edit_attributes(item: Id, node: Hdf5Object, values: Attrs, deleted: Sequence[str]) -> None:
     old = node.attrs()
@@ -25,6 +28,11 @@ def edit_attributes(item: Id, node: Hdf5Object, values: Attrs, deleted: Sequence
             )
     if node.is_in_netcdf:
         new = {key: value for key, value in values.items() if key not in old}
+        if odd := [key for key in new if not _NETCDF_NAME.fullmatch(key)]:
+            raise TensorError(
+                f"netCDF cannot name an attribute {odd[0]!r}",
+                "Start with a letter, a digit or _, use no slash, and end in no space.",
+            )
         spec = GroupSpec("", new, GroupNode(node.container, ""))
         values = {**values, **with_netcdf_attrs(spec, text_as_characters=True).attrs}
     for key in deleted:
