@@ -70,3 +70,6 @@ def test_a_figure_has_axes_units_and_a_colour_bar(cli):
     assert brightness[100, 500] > brightness[520, 500]
     assert "exists already" in cli.fails("copy", address, "map.png", "--plot")
     assert ".png" in cli.fails("copy", address, "map.npy", "--plot")
+    assert "copy FILE:NAME" in cli.fails("reduce", address, "--axis", "lon", "--plot", "-o", "mean.png")
+    np.save("huge.npy", [1e308, -1e308])
+    assert "scale them down" in cli.fails("copy", "huge.npy", "huge.svg", "--plot")

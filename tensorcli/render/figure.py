@@ -121,7 +121,12 @@ def figure_bytes(display: Display, variable: Variable, kind: str, options: Pictu
             _draw_lines(axes, display, variable, caption)
         fixed = [f"{name} = {line.labels([0])[0]}" for name, line in display.fixed.items()]
         axes.set_title(escape(", ".join([variable.origin.node.address, *fixed])), fontsize="medium")
-        figure.savefig(
-            stream := io.BytesIO(), format=kind, metadata={"Date": None} if kind == "svg" else None
-        )
+        stream = io.BytesIO()
+        try:
+            figure.savefig(stream, format=kind, metadata={"Date": None} if kind == "svg" else None)
+        except (ValueError, OverflowError) as error:
+            raise TensorError(
+                f"matplotlib cannot lay out an axis for these values: {error}",
+                "If they are near the largest float, scale them down with transform.",
+            ) from error
     return stream.getvalue()

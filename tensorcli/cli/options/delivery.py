@@ -65,6 +65,11 @@ def _delivery(
 ) -> Delivery:
     if keep_dtypes and writing.conversion.dtype is not None:
         raise TensorError("--keep-dtypes and --dtype exclude each other", "Give one of them.")
+    if printing.plot and output is not None:
+        raise TensorError(
+            "--plot draws in the terminal, and so does not go with -o",
+            "For a figure, write the result to a file and run: tensorcli copy FILE:NAME figure.png --plot",
+        )
     return Delivery(call, output, printing, writing, keep_dtypes)
 
 

@@ -367,10 +367,11 @@ class Destination:
                 f"there is no tensor to write to {self.path}", "Look at the input with: tensorcli inspect"
             )
         if len(tensors) > 1 and not self.sink.holds.names:
+            first = tensors[0]
+            example = first.variable.origin.node.address if first.variable else first.source
             raise TensorError(
                 f"{self.path}: {self.sink.format} holds one tensor, and there are {len(tensors)}",
-                f"Write {writable_suffixes(lambda holds: holds.names)}, "
-                f"or name one, such as {tensors[0].source}",
+                f"Write {writable_suffixes(lambda holds: holds.names)}, or name one, such as {example}",
             )
         specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
         self._check_names(specs, replace or self.writing.options.force)
