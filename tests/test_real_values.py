@@ -81,7 +81,7 @@ def test_every_command_agrees_with_xarray(run, make):
     for op in ("mean", "std", "max", "median"):
         agrees(getattr(t, op)("time"), "reduce", address, "--op", op, "--axis", "time", atol=1e-4)
     agrees(t.sum("time", min_count=1), "reduce", address, "--axis", "time")
-    agrees(t.cumsum("time"), "scan", address, "--axis", "time")
+    agrees(t.cumsum("time").where(t.notnull().cumsum("time")), "scan", address, "--axis", "time")
     agrees(np.sort(t, None), "sort", address, "--flat")
     agrees(field().t * 0, "transform", f"{plain}:t", address, "-e", "x - y", atol=0.001)
     agrees(field().t, "reduce", f"{plain}:t", address, "--across", "--op", "mean", atol=0.001)

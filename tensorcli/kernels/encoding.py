@@ -235,12 +235,16 @@ class KeepsMissing(NamedTuple):
     # For each input, its type if it may have missing values.
     sources: tuple[DType | None, ...]
     target: DType
+    # Whether a NaN that it makes of numbers is meant as a missing value too.
+    makes_gaps: bool = False
 
     def __call__(self, backend: Backend, region: Region, *blocks: Array) -> Array:
         xp, values = backend.xp, backend.widen(self.kernel(backend, region, *blocks), self.target)
         pairs = zip(blocks, self.sources, strict=True)
         inputs = [backend.widen(block, dtype) for block, dtype in pairs if dtype is not None]
         missing = reduce(operator.or_, (is_missing(xp, each) for each in inputs))
+        if self.makes_gaps:
+            missing = missing | ~reduce(operator.or_, map(xp.isnan, inputs))
         return backend.narrow(with_missing(xp, values, missing & xp.isnan(values)), self.target)
 
 

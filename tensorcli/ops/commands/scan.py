@@ -47,21 +47,30 @@ class _ScanPass(NamedTuple):
         is_rounded = is_inexact(self.dtype) and not total.ordered
         return is_rounded and (total.op == "prod" or self.dtype == total.dtype)
 
-    def _read(self, backend: Backend, number: int) -> Array:
-        """A missing value adds nothing to the total, as in xarray."""
-        values = backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype)
-        if not self.tensor.has_missing:
-            return values
-        return backend.xp.where(
-            is_missing(backend.xp, values), values.dtype.type(self.total.identity), values
-        )
+    @property
+    def _may_be_missing(self) -> bool:
+        """A total is, until the first value. One that has a start of its own never is."""
+        return self.tensor.has_missing and self.total.init is None and not self.exclusive
 
-    def _results(self, backend: Backend, totals: Array) -> Array:
+    def _read(self, backend: Backend, number: int) -> list[Array]:
+        """The values, among which a missing one adds nothing.
+
+        If a total may be missing, also numbers whose own total leaves the identity with the first value.
+        """
+        values, xp = (
+            backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype),
+            backend.xp,
+        )
+        if not self.tensor.has_missing:
+            return [values]
+        gaps, identity = is_missing(xp, values), values.dtype.type(self.total.identity)
+        other = values.dtype.type(self.total.identity == 0)
+        return [xp.where(gaps, identity, each) for each in (values, other)[: 1 + self._may_be_missing]]
+
+    def _results(self, backend: Backend, running: Partial) -> Array:
+        totals = running[0]
         if self.tensor.has_missing:
-            # There is no least or greatest value before the first that is not missing.
-            is_empty = totals == (
-                self.total.identity if self.total.ordered and not self.exclusive else np.nan
-            )
+            is_empty = running[-1] == (self.total.identity if self._may_be_missing else np.nan)
             totals = with_missing(backend.xp, totals, is_empty)
         return backend.narrow(totals, self.dtype)
 
@@ -73,17 +82,19 @@ class _ScanPass(NamedTuple):
         others = tuple(axis for axis in range(self.tensor.ndim) if axis != self.axis)
         merged: Partial = ()
         for number in numbers:
-            values = self._read(backend, number)
-            more = self.total.of_rows(backend.xp, as_rows(backend.xp, values, others, (self.axis,)))
+            blocks = self._read(backend, number)
+            rows = (as_rows(backend.xp, values, others, (self.axis,)) for values in blocks)
+            more = tuple(array for each in rows for array in self.total.of_rows(backend.xp, each))
             merged = self.total.merge(backend.xp, merged, more) if merged else more
-        shape = (*values.shape[: self.axis], 1, *values.shape[self.axis + 1 :])
+        shape = (*blocks[0].shape[: self.axis], 1, *blocks[0].shape[self.axis + 1 :])
         return tuple(array.reshape(shape) for array in merged)
 
     def scan(self, backend: Backend, item: tuple[range, Partial]) -> tuple[list[Any], Partial]:
         """Scan a stretch of blocks, given the total before it in its strip. Gives the total after it too."""
         xp, total, (numbers, carry), payloads = backend.xp, self.total, item, []
         for number in numbers:
-            region, running = self.grid[number], total.lift(self._read(backend, number))
+            region = self.grid[number]
+            running = tuple(array for values in self._read(backend, number) for array in total.lift(values))
             if region[self.axis].start == 0:
                 carry = total.start(backend) if self.exclusive or total.init is not None else ()
             head = self._part(running, slice(0, 1))
@@ -98,7 +109,7 @@ class _ScanPass(NamedTuple):
                 )
             if wrapped := total.first_wrapped(xp, running):
                 raise total.overflow(index_in(region, wrapped[0]), wrapped[1])
-            payloads.append(self.emit(backend, region, self._results(backend, running[0])))
+            payloads.append(self.emit(backend, region, self._results(backend, running)))
         # The total is of no use after the end of a strip.
         return payloads, carry if region[self.axis].stop < self.tensor.shape[self.axis] else ()
 

@@ -14,7 +14,7 @@ from tensorcli.ops.delivery.templates import Template, has_fields
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected, require_axes
 from tensorcli.ops.select.walk import Row, one_by_one, only_common, paired_by_name, require_paired
-from tensorcli.ops.variables.align import align, in_one_time_unit
+from tensorcli.ops.variables.align import align, in_one_time_unit, require_same_units
 from tensorcli.ops.variables.structure import coordinates_among, key_of
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
@@ -111,7 +111,7 @@ class Plan:
         for at, own in enumerate(tensors):
             # After an input of many tensors, a data set of one variable counts as that tensor.
             if any(len(each) > 1 for each in tensors[:at]):
-                own = [each for each in own if not self._is_coordinate(each)]
+                own = [each for each in own if not self._is_coordinate(each)] or own
             if self._is_lone(operands[at], own, tensors[:at] + tensors[at + 1 :]):
                 self._lone[at] = own[0]
         self._places = [at for at in range(len(operands)) if self.is_single or at not in self._lone]
@@ -243,6 +243,8 @@ class Plan:
             inputs = self.computation.prepare(inputs)
             if len(inputs) > 1:
                 inputs = inputs if leading.origin.description.stored else in_one_time_unit(inputs)
+                if self.computation.across and not self.computation.by_position:
+                    require_same_units(inputs)
                 inputs = inputs if self.computation.by_position else align(self.work.engine, inputs)
             result = self.computation.operation(inputs).replace(origin=leading.origin)
             return result, self._conversion_for(result, leading)

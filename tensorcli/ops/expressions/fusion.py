@@ -28,7 +28,11 @@ class _Evaluated(Mapped):
         kernel: Kernel = evaluate
         if is_float(evaluate.dtype) and any(base.has_missing for base in bases):
             sources = tuple(base.dtype if base.has_missing else None for base in bases)
-            kernel = KeepsMissing(kernel, sources, evaluate.dtype)
+            # As in `where(x > 0, x, nan)`.
+            masks = any(
+                step.action == "constant" and step.value != step.value for step in evaluate.expression.steps
+            )
+            kernel = KeepsMissing(kernel, sources, evaluate.dtype, masks)
         super().__init__(kernel, bases, evaluate.dtype)
         self.evaluate, self.element_bytes = evaluate, max(self.element_bytes, element_bytes)
 

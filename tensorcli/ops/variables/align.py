@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tensorcli.core.axes import AxisNames
+from tensorcli.core.axes import AxisNames, as_text
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import INT64, is_float
 from tensorcli.core.errors import TensorError, concerning
@@ -15,6 +15,7 @@ from tensorcli.kernels.encoding import PLAIN
 from tensorcli.ops.execute.passes import require_memory
 from tensorcli.ops.variables.coordinates import Coordinate, rebased
 from tensorcli.ops.variables.origin import DATES
+from tensorcli.ops.variables.structure import bounded_by, last_part, stated_areas
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 _BY_POSITION = "To pair the values as they lie, add --by-position."
@@ -61,6 +62,20 @@ def in_one_time_unit(variables: Sequence[Variable], *, one_dtype: bool = False) 
         )
         for each, tensor in zip(variables, tensors, strict=True)
     ]
+
+
+def require_same_units(variables: Sequence[Variable]) -> None:
+    """Of those that state any. Times are made to agree instead."""
+    stated: dict[str, Variable] = {}
+    for each in variables:
+        if (units := as_text(each.attrs.get("units"))) and not each.origin.times:
+            stated.setdefault(units.strip(), each)
+    if len(stated) > 1:
+        (ours, first), (theirs, other), *_ = stated.items()
+        raise Misaligned(
+            f"units is {theirs} in {other.label}, but {ours} in {first.label}",
+            "Convert one with transform. If both mean the same, add --by-position or respell one with attr.",
+        )
 
 
 def true_names(variable: Variable) -> AxisNames:
@@ -154,8 +169,10 @@ def _positions(engine: Engine | None, name: str, ours: Coordinate, theirs: Coord
 
 def _require_same_places(first: Variable, other: Variable, dims: Sequence[str]) -> None:
     """Auxiliary coordinates, such as the latitudes of a curved grid, order nothing but must agree."""
+    # Programs work out the areas of one grid in different ways.
+    areas = stated_areas(first.origin.node) if first.coordinates else None
     for name, ours in first.coordinates.items():
-        theirs = other.coordinates.get(name)
+        theirs = None if areas and name == last_part(areas.name) else other.coordinates.get(name)
         if (
             theirs is not None
             and name not in dims
@@ -181,6 +198,18 @@ def in_order_of(engine: Engine, leader: Variable, variable: Variable, dim: str) 
         return variable
     positions = _positions(engine, dim, ours, theirs)
     return variable if positions is None else _reordered(variable, dim, positions)
+
+
+def _with_edges_like(first: Variable, other: Variable) -> Variable:
+    """For bounds. CDO swaps the two edges of each cell when it turns an axis round, and NCO does not."""
+    if (
+        other.shape[1:] != (2,)
+        or not other.dims[1]
+        or not (first.stored.size and bounded_by(other.origin.node))
+    ):
+        return other
+    ours, theirs = (each.line[0] < each.line[1] for each in (first, other))
+    return other if ours == theirs else other.taken({other.dims[1]: range(2)[::-1]})
 
 
 def align(
@@ -217,6 +246,8 @@ def align(
             if (positions := _positions(engine, dim, lines[first], lines[at])) is not None:
                 found[at] = _reordered(found[at], dim, positions)
     for at in named[1:]:
+        if found[at].shape == found[named[0]].shape:
+            found[at] = _with_edges_like(found[named[0]], found[at])
         shared = [dim for dim in counted[named[0]] if dim in counted[at] and dim != but]
         _require_same_places(found[named[0]], found[at], shared)
     return found

@@ -1,29 +1,18 @@
 """The areas of a grid's cells, in square metres."""
 
-import re
-
 import numpy as np
 
-from tensorcli.core.axes import as_text
 from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError
-from tensorcli.core.nodes import TensorNode
 from tensorcli.core.regions import whole
 from tensorcli.core.tensor import InMemory
 from tensorcli.ops.variables.conventions import direction_of
 from tensorcli.ops.variables.groups import bounds_of
-from tensorcli.ops.variables.structure import find_near
 from tensorcli.ops.variables.variable import Variable
 
 # The mean radius, which CDO takes too.
 _EARTH_RADIUS = 6_371_000.0
 _GIVE_AREAS = "Give the areas as a tensor: --weights ADDRESS"
-
-
-def stated_areas(variable: Variable) -> TensorNode | None:
-    """The tensor that its `cell_measures` names, if the file has that."""
-    named = re.search(r"\barea:\s*(\S+)", as_text(variable.attrs.get("cell_measures")) or "")
-    return named and find_near(variable.origin.node, named[1])
 
 
 def geographic_axes(variable: Variable) -> dict[str, str]:
@@ -59,6 +48,20 @@ def _factor(variable: Variable, dim: str, way: str) -> HostArray:
     return np.asarray(_EARTH_RADIUS**2 * np.abs(heights[:, 1] - heights[:, 0]))
 
 
+def _require_latitudes(variable: Variable) -> None:
+    """Any axis that is not known to be something else might be theirs."""
+    if any(each.origin.is_latitude and not each.dims for each in variable.coordinates.values()):
+        return
+    for axis, (dim, length) in enumerate(zip(variable.dims, variable.shape, strict=True)):
+        line = variable.coordinate(dim)
+        if length > 1 and dim not in geographic_axes(variable) and (line is None or not line.times):
+            raise TensorError(
+                f"it has no latitudes in degrees, on {dim or f'axis {axis}'} or elsewhere, "
+                "so its cells' areas are not known",
+                _GIVE_AREAS,
+            )
+
+
 def area_factors(variable: Variable, *, are_relative: bool) -> list[Variable]:
     """One along the latitudes and one along the longitudes, whose product is the area.
 
@@ -70,6 +73,8 @@ def area_factors(variable: Variable, *, are_relative: bool) -> list[Variable]:
             "it has no axis of latitude or longitude and no cell_measures, so its cells' areas are not known",
             _GIVE_AREAS,
         )
+    if "north" not in axes.values():
+        _require_latitudes(variable)
     if not are_relative and sorted(axes.values()) != ["east", "north"]:
         raise TensorError("an area needs an axis of latitude and one of longitude", _GIVE_AREAS)
     factors = []

@@ -18,6 +18,7 @@ from tensorcli.formats.base import FlatContainer, PlainTensorNode
 from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.align import align
+from tensorcli.ops.variables.coordinates import Coordinate
 from tensorcli.ops.variables.opening import Opener
 from tensorcli.ops.variables.origin import Origin
 from tensorcli.ops.variables.structure import last_part
@@ -80,21 +81,50 @@ def _middles(edges: HostArray) -> HostArray:
     return middles
 
 
+def _cells(variable: Variable, dim: str, line: Coordinate) -> tuple[HostArray, HostArray]:
+    """The centres, and each one's two edges. Longitudes go on counting where the file starts again."""
+    bounds, centres = bounds_of(variable, dim), line.whole()
+    ends = np.stack([centres, centres], 1) if bounds is None else bounds.values.read(whole(bounds.shape))
+    centres, ends = (
+        each.astype(np.int64 if each.dtype.kind in "iu" else FLOAT64) for each in (centres, ends)
+    )
+    if line.is_longitude:
+        centres = np.unwrap(centres, period=360)
+        ends = ends - 360 * np.round((ends - centres[:, None]) / 360)
+    return centres, ends
+
+
+def _spanned(ends: HostArray, first: HostArray, last: HostArray) -> HostArray:
+    """The least and the greatest edge of the cells from each `first` to its `last`."""
+    found = []
+    for extreme in (np.fmin, np.fmax):
+        edges = extreme(*ends.T)
+        if (edges[1:] >= edges[:-1]).all() or (edges[1:] <= edges[:-1]).all():
+            found.append(extreme(edges[first], edges[last]))
+        else:
+            stretches = np.stack([first, last + 1], 1).reshape(-1)
+            found.append(extreme.reduceat(np.append(edges, 0), stretches)[::2])
+    return np.stack(found, 1)
+
+
 def interval_coordinates(
     variable: Variable, dim: str | None, first: HostArray, last: HostArray
 ) -> dict[str, Variable]:
     """For intervals from the positions `first` to `last`. Times get bounds even if they had none."""
     if dim is None or (line := variable.coordinate(dim)) is None or not line.is_number or not len(line):
         return {}
-    old, bounds, values = variable.coordinates[dim], bounds_of(variable, dim), line.whole()
-    values = values.astype(np.int64 if values.dtype.kind in "iu" else FLOAT64)
-    ends = np.stack([values, values], 1) if bounds is None else bounds.values.read(whole(bounds.shape))
-    edges = np.stack([ends[first, 0], ends[last, 1]], 1).astype(
-        np.int64 if ends.dtype.kind in "iu" else FLOAT64
-    )
-    attrs = {
-        key: value for key, value in old.attrs.items() if key not in ("bounds", "climatology", "actual_range")
-    }
+    old, bounds = variable.coordinates[dim], bounds_of(variable, dim)
+    if " as %" in (units := as_text(old.attrs.get("units")) or ""):
+        raise TensorError(
+            f"{line.address} holds the digits of dates, as '{units}', which have no mid-points",
+            "Count them from a date first, as with: cdo -r copy IN OUT",
+        )
+    values, ends = _cells(variable, dim, line)
+    edges = _spanned(ends, first, last)
+    # The edges keep the order that the file gives them.
+    edges = edges[:, ::-1] if ends[0, 0] > ends[0, 1] else edges
+    stale = ("bounds", "climatology", "actual_range", "formula_terms")
+    attrs = {key: value for key, value in old.attrs.items() if key not in stale}
     if line.times is None:
         # The mean of the members, as xarray has it.
         sums = np.concatenate([[0], np.cumsum(values - values[0], dtype=FLOAT64)])
@@ -115,11 +145,11 @@ def interval_coordinates(
     }
 
 
-def _parts(variable: Variable, axis: int, grouping: Grouping, *, in_turn: bool = False) -> HostArray:
-    dim, part = variable.dims[axis], str(grouping.rule)
+def _parts(variable: Variable, dim: str | None, grouping: Grouping, *, in_turn: bool = False) -> HostArray:
+    part = str(grouping.rule)
     if (line := variable.coordinate(dim)) is None or line.times is None:
         raise TensorError(
-            f"{dim or f'axis {axis}'} is no axis of time, so it has no {part}s",
+            f"{dim or f'axis {grouping.axis}'} is no axis of time, so it has no {part}s",
             "A coordinate of time has units such as 'days since 2000-01-01'. "
             f"To take so many steps together, write --resample {grouping.axis}=N.",
         )
@@ -141,7 +171,7 @@ def _labels(
 ) -> tuple[str, HostArray, Attrs]:
     """What the labels are called, one for each position, and their attributes."""
     if not isinstance(labels := grouping.rule, Variable):
-        return str(labels), _parts(variable, axis, grouping), {}
+        return str(labels), _parts(variable, variable.dims[axis], grouping), {}
     found = align(engine, [variable, labels])[1].line if labels.stored.ndim == 1 else labels.line
     if len(found) != variable.shape[axis] or not (found.is_number or found.is_text):
         raise TensorError(
@@ -181,7 +211,7 @@ def groups_of(engine: Engine, variable: Variable, axis: int, grouping: Grouping)
         members = np.lib.stride_tricks.sliding_window_view(np.arange(length), int(str(rule)))
         return Groups(dim, members, interval_coordinates(variable, dim, members[:, 0], members[:, -1]))
     keys = (
-        np.arange(length) // rule if isinstance(rule, int) else _parts(variable, axis, grouping, in_turn=True)
+        np.arange(length) // rule if isinstance(rule, int) else _parts(variable, dim, grouping, in_turn=True)
     )
     first = np.flatnonzero(np.diff(keys, prepend=keys[0] - 1))
     counts = np.diff(first, append=length)
@@ -207,17 +237,27 @@ def _own_labels(
     if dim is None or dim not in variable.dims or isinstance(grouping.rule, Variable):
         return None
     # As CDO writes a climatology: along time, with one date for each group.
-    labels = _parts(variable, variable.dims.index(dim), grouping).tolist()
+    labels = _parts(variable, dim, grouping).tolist()
     return (dim, labels) if len(set(labels)) == len(labels) else None
 
 
 def meeting_their_groups(engine: Engine, grouping: Grouping, inputs: Sequence[Variable]) -> list[Variable]:
     """The later inputs, with their value for a group repeated at each of its places in the first input."""
     first, *others = inputs
-    if isinstance(grouping.axis, str) and grouping.axis not in first.dims:
+    dim: str | None
+    if isinstance(grouping.axis, int) or grouping.axis in first.dims:
+        axis = axis_of(first, grouping)
+        (name, labels, _), dim = _labels(engine, first, axis, grouping), first.dims[axis]
+    elif isinstance(grouping.rule, str) and first.coordinate(grouping.axis) is not None:
+        # It is cut to one time, whose group is taken from the others as one position too.
+        name, dim, labels = grouping.rule, grouping.axis, _parts(first, grouping.axis, grouping)
+    elif all(set(each.dims) <= set(first.dims) for each in others):
         return list(inputs)
-    axis = axis_of(first, grouping)
-    (name, labels, _), dim = _labels(engine, first, axis, grouping), first.dims[axis]
+    else:
+        raise TensorError(
+            f"{first.label} has no axis {grouping.axis} to group",
+            "Give the series first, and then the input with a value for each group.",
+        )
     found = [_own_labels(each, name, dim, grouping) for each in others]
     if not any(found):
         raise TensorError(
@@ -229,10 +269,10 @@ def meeting_their_groups(engine: Engine, grouping: Grouping, inputs: Sequence[Va
         if absent := [label for label in np.unique(labels).tolist() if label not in places]:
             label = SEASONS[absent[0]] if grouping.rule == "season" else absent[0]
             raise TensorError(f"{other.label} has no {name} {label}", "Select what it has with --sel.")
-        others[at] = other.taken(
-            {along: np.array([places[label] for label in labels.tolist()], int)}
-        ).replace(
-            dims=tuple(dim if each == along else each for each in other.dims),
+        positions = np.array([places[label] for label in labels.tolist()], int)
+        met = other.taken({along: positions if dim in first.dims else int(positions[0])})
+        others[at] = met.replace(
+            dims=tuple(dim if each == along else each for each in met.dims),
             coordinates=other.coordinates_off({along}),
         )
     return [first, *others]

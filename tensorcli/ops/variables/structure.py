@@ -1,6 +1,7 @@
 """Which tensors of a file are coordinates, and of what."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ from tensorcli.core.nodes import GroupNode, Node, TensorNode
 BOUNDS_ATTRS = ("bounds", "climatology")
 # The attributes that name the tensors which say where a variable's values lie.
 REFERRING_ATTRS = frozenset({"coordinates", "grid_mapping", *BOUNDS_ATTRS})
+
+_IMPLYING_ATTRS = frozenset({"cell_measures", "cell_methods", "formula_terms"})
 
 # A stored object's file and name.
 Key = tuple[str, str]
@@ -48,6 +51,28 @@ def references(node: Node, keys: Iterable[str] = REFERRING_ATTRS) -> list[str]:
     attrs = node.some_attrs(frozenset(keys)) if isinstance(node, TensorNode) else node.attrs()
     texts = (as_text(attrs.get(key)) or "" for key in sorted(keys))
     return [word.removesuffix(":") for text in texts for word in text.split()]
+
+
+def stated_areas(node: TensorNode) -> TensorNode | None:
+    """The tensor that its `cell_measures` names for the areas, if the file has that."""
+    text = as_text(node.some_attrs(frozenset({"cell_measures"})).get("cell_measures")) or ""
+    return (named := re.search(r"\barea:\s*(\S+)", text)) and find_near(node, named[1])
+
+
+def _implied_coordinates(node: TensorNode) -> list[TensorNode]:
+    """Parts of the grid that `coordinates` does not list: the cells' areas, the coefficients of hybrid
+    levels, and what ncwa leaves of an axis."""
+    if not (attrs := node.some_attrs(_IMPLYING_ATTRS)):
+        return []
+    axes = set(node.axis_names() or ())
+    terms, methods = (as_text(attrs.get(key)) or "" for key in ("formula_terms", "cell_methods"))
+    found = [stated_areas(node)] if "cell_measures" in attrs else []
+    # A term along other axes, such as the surface pressure, is data.
+    near = (find_near(node, name) for name in re.findall(r":\s*(\S+)", terms))
+    found += [each for each in near if each and axes.issuperset(each.axis_names() or ())]
+    near = (find_near(node, name) for name in re.findall(r"(\w+):", methods) if name not in axes)
+    found += [each for each in near if each and each.shape == ()]
+    return [each for each in found if each]
 
 
 def is_axis_coordinate(node: TensorNode) -> bool:
@@ -86,13 +111,15 @@ def coordinate_to_search(node: TensorNode, name: str) -> TensorNode | None:
 
 def companions(node: TensorNode) -> dict[str, TensorNode]:
     """Each axis's coordinate, by the axis's name. Then, by their own names, the auxiliary coordinates,
-    the bounds of both kinds, and the grid mapping."""
+    the bounds of both kinds, and the other parts of the grid."""
     along = {axis: list(_along(node, axis)) for axis in filter(None, node.axis_names() or ())}
     found = [each for nodes in along.values() for each in nodes]
     found += filter(None, (find_near(node, word) for word in references(node)))
+    found += _implied_coordinates(node)
     found += filter(
         None, [find_near(each, word) for each in found for word in references(each, BOUNDS_ATTRS)]
     )
+    found += [part for each in found for part in _implied_coordinates(each)]
     named = {axis: nodes[0] for axis, nodes in along.items() if nodes}
     taken = {node.name, *(each.name for each in named.values())}
     others = {last_part(each.name): each for each in found if each.name not in taken}
@@ -142,4 +169,8 @@ def coordinates_among(nodes: Iterable[Node]) -> set[Key]:
             keys = ((node.container.path, name) for name in names_near(inside, word))
             # Some writers list a variable among its own coordinates.
             found.update({next((key for key in keys if key in tensors), key_of(node))} - {key_of(node)})
+    for key, node in tensors.items():
+        # Areas may name themselves as their own measure, and are data if nothing else names them.
+        implied = {key_of(each) for each in _implied_coordinates(node)} - ({key} if node.shape else set())
+        found |= implied & tensors.keys()
     return found if len(found) < len(tensors) else set()

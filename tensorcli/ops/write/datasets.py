@@ -1,14 +1,19 @@
 """Making what is written a whole data set: with the coordinates of its variables, and no stale reference."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from tensorcli.core.address import join_name
 from tensorcli.core.axes import NOT_A_COORDINATE, as_text
 from tensorcli.core.nodes import Attrs, GroupNode, Node, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.core.regions import whole
 from tensorcli.core.sink import GroupSpec, TensorSpec
+from tensorcli.core.tensor import InMemory
 from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.structure import (
@@ -24,6 +29,7 @@ from tensorcli.ops.write.copying import passed_on
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
 
 _UNITS = ("units", "calendar")
+_BARE_MEASURE = re.compile(r"\S+:(?: (?=\S+:(?: |$))|$)")
 
 
 def _group_of(name: str) -> str:
@@ -35,6 +41,14 @@ def companion_name(companion: TensorNode, owner: TensorNode, owners_name: str) -
     if _group_of(owner.name) == _group_of(owners_name):
         return companion.name
     return join_name(_group_of(owners_name), last_part(companion.name))
+
+
+def _as_characters(labels: Variable) -> Variable:
+    """CDO cannot open a file in which the coordinate of an axis is of netCDF's type for strings."""
+    encoded = np.char.encode(labels.stored.read(whole(labels.shape)), "utf-8")
+    # Bytes of width 1 would be taken for one row of characters.
+    encoded = encoded.astype(f"S{max(2, encoded.itemsize)}")
+    return labels.holding(InMemory(encoded)).replace(attrs={**labels.attrs, "_Encoding": "utf-8"})
 
 
 class _DataSet:
@@ -87,6 +101,12 @@ class _DataSet:
             note(f"{self.target.address_of(name)} differs, so this one is called {last_part(candidate)}")
             self._follow(coordinate.origin.node, candidate)
         if is_free:
+            if (
+                self.target.sink.is_data_set
+                and coordinate.is_computed
+                and coordinate.stored.dtype.kind == "U"
+            ):
+                coordinate = _as_characters(coordinate)
             self.items.append(passed_on(self.target, coordinate, candidate))
 
     def bring_coordinates(self, gone: frozenset[str], replaces: bool) -> None:
@@ -117,7 +137,7 @@ class _DataSet:
     def _mended(self, attrs: Attrs, origin: Node, name: str, added: Sequence[str] = ()) -> dict[str, Any]:
         """The referring attributes that change, with None for those that are left with nothing to name."""
         changes: dict[str, Any] = {}
-        for key in sorted(REFERRING_ATTRS):
+        for key in sorted({*REFERRING_ATTRS, "ancillary_variables", "cell_measures"}):
             old = (as_text(attrs.get(key)) or "").split()
             words = [self._renamed.get(word, word) for word in old]
             # A name that led nowhere in the first place is not ours to judge.
@@ -126,7 +146,11 @@ class _DataSet:
                 more = (self._renamed.get(word, word) for word in added)
                 words += [word for word in more if word not in words and self._is_present(name, word)]
             if words != old:
-                changes[key] = " ".join(words) or None
+                # A measure goes with the name that follows it.
+                text = " ".join(words)
+                changes[key] = (
+                    _BARE_MEASURE.sub("", text).strip() if key == "cell_measures" else text
+                ) or None
         return changes
 
     def _further_coordinates(self, source: Variable, spec: TensorSpec) -> list[str]:

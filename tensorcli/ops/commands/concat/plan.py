@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from tensorcli.core.address import name_matcher, natural_key
 from tensorcli.core.axes import Axis, named_among, unknown_axis
 from tensorcli.core.errors import TensorError
@@ -17,7 +19,8 @@ from tensorcli.ops.select.matching import Match, dotted_pattern
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, paired_by_name, require_paired
 from tensorcli.ops.variables.align import true_names
-from tensorcli.ops.variables.structure import coordinates_among, find_near, key_of
+from tensorcli.ops.variables.coordinates import Coordinate
+from tensorcli.ops.variables.structure import coordinates_among, find_near, key_of, last_part
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier, note_default_region
@@ -40,9 +43,29 @@ def _refuse_dictionary_order(texts: Sequence[str]) -> None:
         )
 
 
+def _line_along(part: Variable, axis: str) -> Coordinate | None:
+    """A scalar of that name becomes the coordinate, even if no tensor refers to it."""
+    is_own = not part.dims and last_part(part.origin.node.name) == axis
+    return part.line if is_own else part.coordinate(axis)
+
+
+def _refuse_repeats(parts: Sequence[Variable], lines: Sequence[Coordinate], axis: str) -> None:
+    """Values in no order, such as the numbers of stations, overlap only where two inputs have the same."""
+    distinct = [np.unique(line.whole()) for line in lines]
+    values, counts = np.unique(np.concatenate(distinct), return_counts=True, equal_nan=False)
+    for value in values[counts > 1][:1]:
+        paths = [
+            part.origin.node.container.path for part, own in zip(parts, distinct, strict=True) if value in own
+        ]
+        raise TensorError(
+            f"{axis} overlaps: both {paths[0]} and {paths[1]} have {lines[0].spelt([value])[0]}",
+            f"Select parts that do not with --isel. {_KEEP_ORDER}",
+        )
+
+
 def _coordinate_order(parts: Sequence[Variable], axis: str) -> list[int] | None:
     """The order in which the axis's coordinate goes on in one direction. None if it does not order them."""
-    lines = [line for part in parts if (line := part.coordinate(axis)) is not None and line.is_number]
+    lines = [line for part in parts if (line := _line_along(part, axis)) is not None and line.is_number]
     if len(lines) < len(parts) or not all(
         line.times.is_comparable_to(lines[0].times) for line in lines if line.times and lines[0].times
     ):
@@ -51,6 +74,7 @@ def _coordinate_order(parts: Sequence[Variable], axis: str) -> list[int] | None:
     trends = {at: line.trend() for at, line in enumerate(lines) if len(line)}
     directions = {trend.direction for trend in trends.values() if trend.step or not trend.direction}
     if 0 in directions:
+        _refuse_repeats(parts, lines, axis)
         return None
     if len(directions) > 1:
         raise TensorError(f"{axis} rises in some of the inputs and falls in others", _KEEP_ORDER)
@@ -117,7 +141,7 @@ class _Concat(Walk[PlannedItem]):
         if self.options.keep_order:
             return None
         for row in rows if isinstance(self.axis, str) and not self.options.by_position else ():
-            if self._open(row.first).coordinate(str(self.axis)) is not None:
+            if _line_along(self._open(row.first), str(self.axis)) is not None:
                 if (
                     order := _coordinate_order(list(map(self._open, row.present)), str(self.axis))
                 ) is not None:

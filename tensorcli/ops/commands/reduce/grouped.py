@@ -27,10 +27,10 @@ from tensorcli.ops.execute.reductions import Reduced, shape_after
 from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.align import align, true_names
-from tensorcli.ops.variables.areas import area_factors, stated_areas
+from tensorcli.ops.variables.areas import area_factors
 from tensorcli.ops.variables.conventions import RESULTS, Kinship
 from tensorcli.ops.variables.groups import Grouping, Groups, axis_of, groups_of
-from tensorcli.ops.variables.structure import coordinates_among, key_of
+from tensorcli.ops.variables.structure import coordinates_among, key_of, stated_areas
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 
@@ -88,7 +88,7 @@ class GroupedReduction:
         return list(names)
 
     def _areas(self, variable: Variable) -> list[Variable]:
-        if (stated := stated_areas(variable)) is None:
+        if (stated := stated_areas(variable.origin.node)) is None:
             return area_factors(variable, are_relative=self.options.op != "sum")
         areas = self.work.open(alone(stated), Description())
         return [areas.taken(variable.origin.picks()).replace(coordinates={})]
