@@ -1,19 +1,19 @@
-"""The destination of a command: its lock, the rules on names and layouts, and the writing."""
+"""The destination of a command: its lock, the rules on encodings and layouts, and the writing."""
 
 import math
 import os
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.core.address import is_pattern, join_name, missing_groups, normal_name, split_index
+from tensorcli.core.address import is_pattern
 from tensorcli.core.dtypes import DType, may_be_narrow_float, native
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import MARK_ATTRS, NETCDF_FILLS, Facts
 from tensorcli.core.layout import Layout
-from tensorcli.core.nodes import Attrs, GroupNode, Node, TensorNode
+from tensorcli.core.nodes import Attrs, GroupNode, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.picturing import PictureOptions
 from tensorcli.core.regions import Shape, check_rank
@@ -26,13 +26,12 @@ from tensorcli.kernels.convert import Rounder
 from tensorcli.kernels.encoding import Encoding
 from tensorcli.ops.execute.staging import write_tensor
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.variables.conventions import marking
 from tensorcli.ops.variables.structure import is_axis_coordinate, references
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
-from tensorcli.storage.addresses import format_address
+from tensorcli.ops.write.names import OutputNames
 from tensorcli.storage.locations import is_stream
 
 # xarray's names for the axes of a Zarr array.
@@ -79,10 +78,6 @@ class Planned(NamedTuple):
 PlannedItem = Planned | GroupSpec | LinkSpec
 
 
-def is_same_file(first: str, second: str) -> bool:
-    return os.path.exists(second) and os.path.exists(first) and os.path.samefile(first, second)
-
-
 def _has_unstated_fill(encoding: Encoding, dtype: DType) -> bool:
     """Whether it relies on netCDF's default, which other formats lack."""
     is_stated = not encoding.attrs.keys().isdisjoint(MARK_ATTRS)
@@ -98,62 +93,10 @@ def _with_stored_origin(item: PlannedItem) -> PlannedItem:
     return item._replace(origin=stored)
 
 
-class Destination:
+class Destination(OutputNames):
     def __init__(self, work: Workspace, text: str, writing: Writing, sink: Sink) -> None:
-        self.work, self.sink, self.writing = work, sink, writing
-        address = split_address(text)
-        self.path = address.file
-        self.name, self.index_text = address.name or "", address.index_text
-        if self.name and self.find(normal_name(self.name)) is None:
-            self.name, self.index_text = split_index(self.name)
-        self._is_folder = self.name.endswith("/")
-        self.name = normal_name(self.name)
-        if self.name and not sink.holds.names:
-            raise TensorError(
-                f"{self.path}: {sink.format} holds one tensor and no names", "Leave the name out."
-            )
-
-    def find(self, name: str) -> Node | None:
-        """What has this name now. A link that leads nowhere counts as the object that it is."""
-        existing = self.sink.existing
-        try:
-            return None if existing is None else existing.find(name)
-        except TensorError:
-            assert existing is not None
-            return Node(existing, name)
-
-    def name_for(self, default: str) -> str:
-        """The name of a lone tensor. A NAME that ends in a slash is a group to put it in."""
-        if self._is_folder and self.name:
-            return join_name(self.name, default.rpartition("/")[2])
-        return self.name or default
-
-    def name_of(self, selected: Selected) -> str:
-        """The name of one of the objects that an address selects."""
-        match, name = selected.match, selected.name
-        if match.kind == "tensor" and not match.has_file_pattern:
-            return self.name_for(name)
-        if not self.name:
-            # A dotted prefix is a part of each name, so only the group round it can be a wrapper.
-            wrapper = match.root if match.separator == "/" else match.root.rpartition("/")[0]
-            is_unwrapped = match.container.groups_are_wrappers and match.kind != "tensor"
-            return f"{name}/".removeprefix(f"{wrapper}/").removesuffix("/") if is_unwrapped else name
-        if is_pattern(self.name) and self.find(self.name) is None:
-            raise TensorError(
-                f"a destination has no wildcards, so '{self.name}' would be the name of a group",
-                r"Change names with --rename, such as --rename 's/^old\./new./'.",
-            )
-        if match.separator == "." and not self._is_folder:
-            return f"{self.name.removesuffix('.')}.{selected.relative_name}"
-        return join_name(self.name, selected.relative_name)
-
-    def is_among(self, node: Node, names: Container[str]) -> bool:
-        """Whether an input is one of the destination's own tensors that these names would replace."""
-        has_its_name = not self.sink.holds.names or node.name in names
-        return has_its_name and is_same_file(node.container.path, self.path)
-
-    def address_of(self, name: str) -> str:
-        return format_address(self.path, name if self.sink.holds.names else None)
+        super().__init__(text, sink)
+        self.work, self.writing = work, writing
 
     def prepared(self, variable: Variable, conversion: Conversion, *, among_many: bool = False) -> Variable:
         """Converted, and in an encoding that the format can state. If it cannot, that is real values."""
@@ -310,39 +253,6 @@ class Destination:
             note(f"{group.address} keeps its own {', '.join(keys)}; --force replaces attributes too")
         return spec._replace(attrs={key: value for key, value in spec.attrs.items() if key not in old})
 
-    def _check_names(self, specs: Sequence[Spec], replace: bool) -> None:
-        leaves: set[str] = set()
-        for spec in specs:
-            if not isinstance(spec, GroupSpec):
-                if spec.name in leaves:
-                    raise TensorError(
-                        f"two inputs would both become {self.address_of(spec.name)}",
-                        "Write them one by one, or combine them with concat or reduce --across.",
-                    )
-                leaves.add(spec.name)
-                self._check_free(spec.name, replace)
-        groups: set[str] = set()
-        for spec in specs:
-            groups.update(missing_groups(spec.name.rpartition("/")[0], groups))
-        for name in groups | {spec.name for spec in specs if isinstance(spec, GroupSpec)}:
-            if self.sink.holds.links and (name in leaves or isinstance(self.find(name), TensorNode)):
-                raise TensorError(
-                    f"{self.address_of(name)} is a tensor, so it cannot hold others", "Choose another name."
-                )
-
-    def _check_free(self, name: str, replace: bool) -> None:
-        taken, address = self.find(name), self.address_of(name)
-        if isinstance(taken, GroupNode) and name:
-            raise TensorError(
-                f"{address} is a group", f"To write into it, end the address in a slash: {address}/"
-            )
-        if type(taken) is Node and not replace:
-            raise TensorError(
-                f"{address} is, or is behind, a link that leads nowhere", "Add --force to replace that link."
-            )
-        if taken is not None and not replace:
-            raise TensorError(f"{address} exists already", "Add --force to replace it.")
-
     def write(self, items: Sequence[PlannedItem], *, replace: bool = False) -> list[str]:
         """Write and commit; gives the addresses of the tensors."""
         addresses = self.draft(items, replace=replace)
@@ -374,7 +284,7 @@ class Destination:
                 f"Write {writable_suffixes(lambda holds: holds.names)}, or name one, such as {example}",
             )
         specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
-        self._check_names(specs, replace or self.writing.options.force)
+        self.check_names(specs, replace or self.writing.options.force)
         self.sink.begin(specs)
         for spec, content, source, *_ in tensors:
             with concerning(source), self.sink.write(spec) as slot, settling(self.work):

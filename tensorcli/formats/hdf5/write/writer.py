@@ -1,6 +1,5 @@
 """The sink of an HDF5 file: which names are made, replaced and linked, and in what order."""
 
-import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -12,7 +11,7 @@ from h5py import h5g, h5l, h5o, h5p, h5t
 from tensorcli.core.address import ancestors, join_name, missing_groups
 from tensorcli.core.dtypes import dtype_name
 from tensorcli.core.errors import TensorError
-from tensorcli.core.layout import LAYOUT_KEY, Layout, layout_object
+from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, Container, Node, TensorNode
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, Holds, LinkSpec, Slot, Spec, TensorSpec
@@ -23,17 +22,16 @@ from tensorcli.formats.hdf5.read.container import Hdf5File
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.matlab_file import MatlabArray
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
-from tensorcli.formats.hdf5.types.elements import describe, stored_type
+from tensorcli.formats.hdf5.types.elements import stored_type
 from tensorcli.formats.hdf5.write import matlab_variables
-from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
-from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
+from tensorcli.formats.hdf5.write.datasets import new_dataset, write_layout
 from tensorcli.formats.hdf5.write.dimensions import Dimensions
 from tensorcli.formats.hdf5.write.draft import Draft, track_order
 from tensorcli.formats.hdf5.write.editing import edit_attributes
 from tensorcli.formats.hdf5.write.external_links import moved_link
 from tensorcli.formats.hdf5.write.metadata import MetadataCopier, note_names
 from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
-from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_written, plan_storage
+from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, plan_storage
 from tensorcli.formats.hdf5.write.referrers import Referrers
 from tensorcli.formats.hdf5.write.scales import Replacement, Scales
 from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
@@ -62,12 +60,6 @@ def _user_block(specs: Sequence[Spec]) -> bytes:
 def _group_of(spec: Spec) -> str:
     """The innermost group that it needs."""
     return spec.name if isinstance(spec, GroupSpec) else spec.name.rpartition("/")[0]
-
-
-def _write_layout(dataset: Id, layout: Layout) -> None:
-    remove_attribute(dataset, LAYOUT_KEY)
-    if layout:
-        write_value(dataset, LAYOUT_KEY, json.dumps(layout_object(layout)))
 
 
 class Writer(FileSink):
@@ -280,54 +272,26 @@ class Writer(FileSink):
                 elif isinstance(spec, LinkSpec):
                     self._link(spec)
 
-    def _copy_object(self, origin: Hdf5Tensor, name: str) -> Id:
-        options = h5p.create(h5p.OBJECT_COPY)
-        options.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
-        try:
-            h5o.copy(origin.item(), b".", *self._draft.paths.place(name), options, self._links(name))
-        finally:
-            origin.file.source.check_unchanged()
-        return self._draft.paths.open(name)
-
-    def _create(self, spec: TensorSpec, plan: Plan) -> tuple[Id, Slot | None]:
-        origin, links = hdf5_origin(spec), self._links(spec.name)
-        group, last = self._draft.paths.place(spec.name)
-        if self._is_matlab and matlab_variables.is_empty_variable(spec):
-            return matlab_variables.create_empty(group, last, spec, links), None
-        if origin is not None and plan.keeps_type:
-            stored = self._metadata.datatype(origin.item().get_type(), origin)
-            stored = stored if plan.element_axes else without_array(stored)
-        else:
-            assert spec.dtype is not None
-            is_special = self._is_matlab and spec.dtype.kind == "c"
-            stored = matlab_variables.complex_type(spec.dtype) if is_special else stored_type(spec.dtype)
-        element = describe(stored)
-        is_stretch = plan.chunks is None and plan.size > 0 and element.plain
-        dataset = create_dataset(group, last, spec, plan, stored, links, is_stretch=is_stretch)
-        if is_stretch:
-            return dataset, stretch_slot(self._draft, dataset, element)
-        is_sparse = origin is not None and is_partly_written(origin)
-        postpone = self._metadata.postpone
-        return dataset, DatasetSlot(
-            self._draft, spec.name, dataset, postpone, is_new=True, is_sparse=is_sparse
-        )
-
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot | None]:
         assert self._dimensions is not None
         given, suited = spec, self._dimensions.suited(spec)
         spec = self._turned(suited)
         self._advance(spec.name)
-        plan, origin = self._plans[spec.name], hdf5_origin(spec)
+        plan = self._plans[spec.name]
         with self._draft.writing(spec.name):
             self._make_groups(_group_of(spec))
-            if origin is not None and plan.as_is:
-                dataset, slot = self._copy_object(origin, spec.name), None
-            else:
-                dataset, slot = self._create(spec, plan)
+            dataset, slot = new_dataset(
+                self._draft,
+                self._metadata,
+                spec,
+                plan,
+                self._links(spec.name),
+                in_matlab_file=self._is_matlab,
+            )
             changes = self._scales.changes.get(spec.name, {})
             self._metadata.describe(spec.name, spec.attrs, spec.origin, changes, spec.changed_attrs)
-            _write_layout(dataset, spec.facts.layout)
+            write_layout(dataset, spec.facts.layout)
             matlab_variables.describe_tensor(dataset, spec, as_is=plan.as_is, in_matlab_file=self._is_matlab)
         if slot and spec is not suited and spec.dtype is not None:
             slot = matlab_variables.turning(slot, len(suited.shape or ()), spec.dtype)
@@ -366,7 +330,7 @@ class Writer(FileSink):
         yield slot if shown is node else matlab_variables.turning(slot, len(shown.shape or ()), node.dtype)
         with self._draft.writing(node.name), closing(dataset):
             if layout is not None and shown is node:
-                _write_layout(dataset, layout)
+                write_layout(dataset, layout)
 
     def edit_attrs(self, node: Node, values: Attrs, deleted: Sequence[str]) -> None:
         assert isinstance(node, Hdf5Object)

@@ -25,7 +25,8 @@ from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier, note_default_region
 from tensorcli.ops.write.datasets import completed
-from tensorcli.ops.write.destination import Planned, PlannedItem, Writing, destination, is_same_file
+from tensorcli.ops.write.destination import Planned, PlannedItem, Writing, destination
+from tensorcli.ops.write.names import is_same_file
 
 _KEEP_ORDER = "To join them as they are given, add --keep-order."
 
