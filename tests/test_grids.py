@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,6 +117,28 @@ def test_the_digits_of_dates_are_not_averaged(cli):
     assert "cdo -r" in cli.fails("reduce", path, "--window", "time=2", "-o", "o.nc")
 
 
+def test_hours_in_float32_fall_in_their_own_group(cli):
+    times = ("time", np.float32(40000 + np.arange(48) / 24), {"units": "days since 1900-01-01"})
+    path = save(xr.Dataset({"t": ("time", np.arange(48))}, {"time": times}), "in")
+    assert cli.json("reduce", f"{path}:t", "--op", "min", "--group-by", "time.hour")["values"] == [*range(24)]
+
+
+@pytest.mark.parametrize("output", ["o.h5", "o.nc"])
+@pytest.mark.parametrize("labels", [[7, 3, 7, 3], [True, False, True, False], ["b", "a", "b", "a"]])
+def test_groups_of_a_plain_array_keep_their_labels(cli, output, labels):
+    np.save("loss.npy", [1.0, 2, 3, 8])
+    np.save("kind.npy", labels)
+    cli("reduce", "loss.npy", "--op", "mean", "--group-by", "kind.npy", "-o", output)
+    found = cli.json("transform", "loss.npy", f"{output}:loss", "-e", "x - y", "--group-by", "kind.npy")
+    assert found["values"] == [-1, -3, 1, 3]
+
+
+def test_a_file_with_a_scalar_coordinate_is_one_table(cli):
+    path = save(model().assign_coords(height=2.0), "in")
+    cli("reduce", path, "--op", "mean", "--weights", "area", "-o", "o.csv")
+    assert Path("o.csv").read_text().startswith("time,height,t\n2000-01-11,2.0,2")
+
+
 def test_areas_need_latitudes(cli):
     data, words = model().drop_vars("lat_bnds"), ("--op", "mean", "--weights", "area")
     radians = data.assign_coords(lat=("lat", np.radians(data.lat.values), {"units": "radians"}))
@@ -140,8 +163,10 @@ def test_seasons_are_words_that_cdo_can_pass_over(cli):
     assert raw().season.values.tolist() == ["DJF", "MAM"]
     anomalies = cli.json("transform", f"{path}:t", "o.nc:t", "-e", "x - y", "--group-by", "time.season")
     assert anomalies["values"][3][1] == [0] * 4
+    cli("reduce", f"{path}:t", "--op", "max", "--group-by", "time.season", "-o", "o.nc:most")
+    assert raw().most.dims == raw().t.dims
     if shutil.which("cdo"):
-        assert tool("cdo -s showname o.nc").split() == ["t"]
+        assert tool("cdo -s showname o.nc").split() == ["t", "most"]
 
 
 def test_values_in_other_units_are_not_reduced_together(cli):

@@ -129,4 +129,6 @@ def write_results(work: Workspace, computation: Computation, output: str, writin
         items = [results.computed(first, target.name_for(first.name))] if plan.is_single else results.many()
         if computation.across:
             _refuse_old_output(plan, target, {item.spec.name for item in items if isinstance(item, Planned)})
-        return target.write(completed(target, items, is_by_name=plan.is_by_name, gone=results.gone))
+        variables = (item.variable for item in items if isinstance(item, Planned) and item.variable)
+        is_by_name = plan.is_by_name or any(each.has_new_labels for each in variables)
+        return target.write(completed(target, items, is_by_name=is_by_name, gone=results.gone))

@@ -8,13 +8,15 @@ import numpy as np
 from tensorcli.core.address import join_name
 from tensorcli.core.axes import Axis, AxisNames, as_text, axis_number
 from tensorcli.core.backend import HostArray
-from tensorcli.core.dtypes import FLOAT64
+from tensorcli.core.dtypes import FLOAT64, INT64
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import Attrs, Storage
 from tensorcli.core.regions import normal_axis, whole
 from tensorcli.core.tensor import InMemory
+from tensorcli.core.views import Mapped
 from tensorcli.engines.base import Engine
 from tensorcli.formats.base import FlatContainer, PlainTensorNode
+from tensorcli.kernels.convert import Convert
 from tensorcli.ops.select.operands import alone
 from tensorcli.ops.select.reading import Description
 from tensorcli.ops.variables.align import align
@@ -145,6 +147,11 @@ def interval_coordinates(
     }
 
 
+def _at_latest(times: HostArray) -> HostArray:
+    """float32 can miss the full hour by minutes, and so would put it in the hour before."""
+    return times.astype(FLOAT64) + np.abs(np.spacing(times)) / 2 if times.dtype == np.float32 else times
+
+
 def _parts(variable: Variable, dim: str | None, grouping: Grouping, *, in_turn: bool = False) -> HostArray:
     part = str(grouping.rule)
     if (line := variable.coordinate(dim)) is None or line.times is None:
@@ -156,7 +163,7 @@ def _parts(variable: Variable, dim: str | None, grouping: Grouping, *, in_turn: 
     with concerning(line.address):
         if in_turn and not line.trend().direction:
             raise TensorError("its times are out of order, or some are missing", "Select a part with --isel.")
-        found = [line.times.parts(block, part, in_turn=in_turn) for _, block in line.blocks()]
+        found = [line.times.parts(_at_latest(block), part, in_turn=in_turn) for _, block in line.blocks()]
     return np.concatenate([np.empty(0, np.int64), *found])
 
 
@@ -172,6 +179,8 @@ def _labels(
     """What the labels are called, one for each position, and their attributes."""
     if not isinstance(labels := grouping.rule, Variable):
         return str(labels), _parts(variable, variable.dims[axis], grouping), {}
+    if (dtype := labels.values.dtype).kind == "b":
+        labels = labels.holding(Mapped(Convert(dtype, INT64), [labels.values], INT64))
     found = align(engine, [variable, labels])[1].line if labels.stored.ndim == 1 else labels.line
     if len(found) != variable.shape[axis] or not (found.is_number or found.is_text):
         raise TensorError(

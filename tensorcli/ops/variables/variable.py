@@ -127,6 +127,12 @@ class Variable:
         is_along = found is not None and found.dims[:1] == (dim,) if dim in self.dims else True
         return found.line if found and is_along and (found.line.is_number or found.line.is_text) else None
 
+    @property
+    def has_new_labels(self) -> bool:
+        """Whether it has an axis of groups, which only its coordinate tells apart."""
+        new = {*self.dims} - {None, *self.origin.stored_names} if self.is_computed else ()
+        return any(dim in self.coordinates and self.coordinates[dim].is_computed for dim in new if dim)
+
     def coordinates_off(self, dims: Set[str | None]) -> Mapping[str, "Variable"]:
         """Those that lie along none of these axes, or have been worked out anew for them."""
         if not any(dims):

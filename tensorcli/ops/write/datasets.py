@@ -82,6 +82,9 @@ class _DataSet:
         if not isinstance(old, TensorNode) or old.is_placeholder:
             return False
         there = work.open(alone(old), Description())
+        if there.line.is_text and coordinate.line.is_text:
+            # The same words may be strings on one side and rows of characters on the other.
+            return np.array_equal(there.line.whole(), coordinate.line.whole())
         is_alike = all(
             same_attribute(there.attrs.get(key, ""), coordinate.attrs.get(key, "")) for key in _UNITS
         )

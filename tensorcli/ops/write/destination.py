@@ -177,6 +177,7 @@ class Destination(OutputNames):
             is_variable=like_origin and (variable.is_computed or origin.selected.match.kind != "tensor"),
         )
         is_in_data_set = any(origin.stored_names) or (not origin.buffer.ndim and references(node))
+        is_in_data_set = is_in_data_set or variable.has_new_labels
         return Planned(spec, stored, variable.label, region_given, variable if is_in_data_set else None)
 
     def _with_storable_layout(self, planned: Planned) -> Planned:

@@ -153,9 +153,11 @@ def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[
     """The one item that is their table, or the items as they are if they have no labels."""
     tensors = [item for item in items if isinstance(item, Planned)]
     pairs = [(each, each.variable) for each in tensors if each.variable is not None]
-    if not pairs or len(pairs) < len(tensors):
+    # A scalar coordinate has no axis that makes it a variable, and comes with those that name it.
+    loose = [each.spec.origin for each in tensors if each.variable is None]
+    describing = coordinates_among([*(variable.origin.node for _, variable in pairs), *filter(None, loose)])
+    if not pairs or not all(node and key_of(node) in describing for node in loose):
         return list(items)
-    describing = coordinates_among(variable.origin.node for _, variable in pairs)
     data = [pair for pair in pairs if key_of(pair[1].origin.node) not in describing]
     (planned, first), variables = data[0], [variable for _, variable in data]
     if target.writing.options.bare:
