@@ -102,4 +102,4 @@ def digest(path):
 
 
 if __name__ == "__main__":
-    print(digest(sys.argv[1]))
+    print(digest(sys.argv[1] if sys.argv[1:] else library.library()._name))

@@ -64,7 +64,7 @@ def test_every_level_of_x86_gives_the_same_bits(level, plainest_digest):
     assert kernel_cases.digest(build.library_path(level)) == plainest_digest
 
 
-def test_the_sanitizers_find_nothing(tmp_path, plainest_digest):
+def test_the_sanitizers_and_the_warnings_find_nothing(tmp_path, plainest_digest):
     command = build.system_compiler()
     runtime = (
         command and subprocess.check_output([*command, "-print-file-name=libasan.so"], text=True).strip()
@@ -72,6 +72,7 @@ def test_the_sanitizers_find_nothing(tmp_path, plainest_digest):
     if not (runtime and os.path.isabs(runtime)):
         pytest.skip("needs GCC with its sanitizers")
     flags = ["-O0", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    flags += ["-Wall", "-Wextra", "-Wshadow", "-Werror"]
     build.compile_text(command, build.source(), path := str(tmp_path / "checked.so"), flags)
     done = subprocess.run(
         [sys.executable, "-m", "tests.kernel_cases", path],

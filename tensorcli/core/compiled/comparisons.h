@@ -24,7 +24,7 @@ rank_by_tolerance(const CompareJob *job, const double *a, const double *e, Span 
     EACH_VALUE(i, tile) {
         /* A subnormal product may be rounded up, and a difference may overflow. Scaling avoids both. */
         double error = magnitude(a[i] - e[i]), size = magnitude(e[i]);
-        double scale = (size < 1e-290) & (error < 1e200) ? huge : 1.0;
+        double scale = ((size < 1e-290) & (error < 1e200)) ? huge : 1.0;
         scale = error < INFINITE ? scale : 0.25;
         ranks[i] =
             magnitude(a[i] * scale - e[i] * scale) <= atol * scale + rtol * (size * scale) ? UNRANKED : error;
@@ -33,8 +33,9 @@ rank_by_tolerance(const CompareJob *job, const double *a, const double *e, Span 
 
 /* Of float16, bfloat16, float32 or float64. `is_mask` in differences.py has the same rule. */
 FUNCTION int is_lowest(double value) {
-    return (value == LOWEST_FLOAT16) | (value == double_of(0xC7EFE00000000000ULL)) |
-           (value == double_of(0xC7EFFFFFE0000000ULL)) | (value == double_of(0xFFEFFFFFFFFFFFFFULL));
+    u64 bits = bits_of(value);
+    return (value == LOWEST_FLOAT16) | (bits == 0xC7EFE00000000000ULL) | (bits == 0xC7EFFFFFE0000000ULL) |
+           (bits == 0xFFEFFFFFFFFFFFFFULL);
 }
 FUNCTION int is_mask(double a, double e) { return ((a == e) & (e <= -1e9)) | (is_lowest(a) & is_lowest(e)); }
 
@@ -91,7 +92,8 @@ FUNCTION int have_same_bytes(const CompareJob *job, const void *actual, const vo
 
 /* Stops at the first tile in which a value is beyond the tolerance. */
 FUNCTION void screen_span(
-    const CompareJob *job, const void *actual, const void *expected, void *out, Span span, Screening *found) {
+    const CompareJob *job, const void *actual, const void *expected, void *out UNUSED, Span span,
+    Screening *found) {
     double a[TILE] ALIGNED, e[TILE] ALIGNED, ranks[TILE] ALIGNED;
     Span tile;
     EACH_TILE(tile, span) {
@@ -134,7 +136,8 @@ FUNCTION u64 apart(i64 first, i64 second) {
     return first > second ? (u64)first - second : (u64)second - first;
 }
 FUNCTION i64 double_place(double value) {
-    return value < 0 ? -(i64)(bits_of(value) & ~SIGN) : bits_of(value) & ~SIGN;
+    i64 size = (i64)(bits_of(value) & ~SIGN);
+    return value < 0 ? -size : size;
 }
 
 /* How far EXPECTED is from ACTUAL in steps of ACTUAL's type, as a number that rises with the steps:

@@ -33,7 +33,7 @@ FUNCTION void guess_bins(const BinJob *job, const double *edges, const double *v
 
 /* Counts the values by how many edges they have reached. NaN has reached all. */
 FUNCTION void
-bin_span(const BinJob *job, const void *data, const void *edges, void *out, Span span, Tally *no_record) {
+bin_span(const BinJob *job, const void *data, const void *edges, void *out, Span span, Tally *record UNUSED) {
     double values[TILE] ALIGNED;
     int bins[TILE] ALIGNED, last = (int)job->edges;
     Span tile;
@@ -96,7 +96,8 @@ SEPARATE i64 load_keys(const Type *type, const void *__restrict__ data, Span til
 
 /* Counts the keys by the `width` bits that come before their last `shift`, and after those the NaNs. */
 FUNCTION void count_leading_span(
-    const KeyJob *job, const void *data, const void *unused, void *out, Span span, Tally *no_record) {
+    const KeyJob *job, const void *data, const void *second UNUSED, void *out, Span span,
+    Tally *record UNUSED) {
     i64 keys[TILE] ALIGNED;
     const i64 shift = job->shift, mask = (1LL << job->width) - 1;
     Span tile;
@@ -124,7 +125,7 @@ FUNCTION i64 nearest_prefix(const i64 *prefixes, i64 count, i64 head) {
 /* For the keys in the buckets. With a `width`, `out` counts each bucket's keys by their next bits. Without,
  * it gets the number of the keys and then the keys themselves, in no order. */
 FUNCTION void search_buckets_span(
-    const KeyJob *job, const void *data, const void *buckets, void *out, Span span, Tally *no_record) {
+    const KeyJob *job, const void *data, const void *buckets, void *out, Span span, Tally *record UNUSED) {
     i64 keys[TILE] ALIGNED, *found = (i64 *)out;
     int endings[TILE] ALIGNED;
     const i64 *prefixes = (const i64 *)buckets, shift = job->shift, width = job->width;

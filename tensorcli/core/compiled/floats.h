@@ -122,7 +122,7 @@ FUNCTION i64 signed_bits(double value, const Type *type) {
     bits = bits < type->overflow_bits ? bits : type->overflow_bits;
     bits = value != value ? type->nan_bits : bits;
     i64 sign = (i64)bits_of(value) < 0 ? type->sign_bit : 0;
-    return bits | (bits | !type->has_one_nan ? sign : 0);
+    return bits | ((bits | !type->has_one_nan) ? sign : 0);
 }
 
 /* For the type that holds only powers of two. */
@@ -156,8 +156,8 @@ FUNCTION int is_lost(double value, double stored) {
 }
 
 /* Writes the values as floats of another type, and tallies those that it cannot hold. */
-FUNCTION void
-convert_span(const ConvertJob *job, const void *data, const void *unused, void *out, Span span, Tally *lost) {
+FUNCTION void convert_span(
+    const ConvertJob *job, const void *data, const void *second UNUSED, void *out, Span span, Tally *lost) {
     double values[TILE] ALIGNED, stored[TILE] ALIGNED;
     const Type *target = &job->target;
     Span tile;

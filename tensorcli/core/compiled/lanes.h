@@ -99,6 +99,8 @@ FUNCTION float float_of(u32 bits) {
 }
 
 #define ALIGNED __attribute__((aligned(64)))
+/* Every kernel takes the same parameters, whether or not it needs them. */
+#define UNUSED __attribute__((unused))
 #define SIGN (1ULL << 63)
 #define INFINITE double_of(0x7FF0000000000000ULL)
 

@@ -32,7 +32,8 @@ SEPARATE Range set_nonfinite_aside(double *values, Span tile, Summary *found) {
         filled[i] = is_finite(value) ? value : filler;
     }
     found->posinf = posinf, found->neginf = neginf, found->unsigned_nan = unsigned_nan;
-    const Type doubles = {FLOAT64};
+    Type doubles = {0};
+    doubles.code = FLOAT64;
     Span all = {0, tile.count, 1};
     Range range = load_with_range(&doubles, filled, all, values);
     if (filler == 0) range.zeros -= (int)found->nonfinite.count;
@@ -54,7 +55,8 @@ FUNCTION void measure_tile(double *values, Span tile, Summary *found) {
 }
 
 FUNCTION void summarize_span(
-    const SummaryJob *job, const void *data, const void *unused, void *out, Span span, Summary *summary) {
+    const SummaryJob *job, const void *data, const void *second UNUSED, void *out UNUSED, Span span,
+    Summary *summary) {
     double values[TILE] ALIGNED;
     Span tile;
     EACH_TILE(tile, span) {
@@ -76,8 +78,9 @@ FUNCTION void merge_bounds(Bounds *into, const Bounds *more) {
     merge_tallies(&into->below, &more->below), merge_tallies(&into->above, &more->above);
 }
 
-FUNCTION void
-check_span(const BoundsJob *job, const void *data, const void *unused, void *out, Span span, Bounds *found) {
+FUNCTION void check_span(
+    const BoundsJob *job, const void *data, const void *second UNUSED, void *out UNUSED, Span span,
+    Bounds *found) {
     double values[TILE] ALIGNED;
     Span tile;
     EACH_TILE(tile, span) {
