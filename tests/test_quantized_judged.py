@@ -189,6 +189,17 @@ def test_the_nvfp4_of_modelopt(cli):
     judge(cli, parts | {"input_scale": torch.ones(())}, expected, near=weight)
 
 
+@pytest.mark.parametrize("bits", ["load_in_4bit", "load_in_8bit"])
+def test_a_gpt2_as_transformers_quantizes_and_saves_it(cli, bnb, bits):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    model = transformers.GPT2LMHeadModel
+    model(transformers.GPT2Config(n_layer=1, n_embd=64, n_head=2, n_positions=8)).save_pretrained("original")
+    settings = transformers.BitsAndBytesConfig(**{bits: True}, bnb_4bit_quant_type="nf4")
+    model.from_pretrained("original", quantization_config=settings, device_map="cpu").save_pretrained("q")
+    assert "4 close" in cli("diff", "q/", "original/", "--any-dtype", "--table", "--max-rel-l2", "0.2").out
+
+
 @pytest.mark.skipif(
     os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="TENSORCLI_REFERENCE_MODELS is not 1"
 )
@@ -203,7 +214,7 @@ def test_a_published_model_gives_the_same_logits_once_converted(cli, bnb):
     model.save_pretrained("q", max_shard_size="4MB")
     published = pytest.importorskip("huggingface_hub").hf_hub_download(name, "model.safetensors")
     cli("diff", "q/", published, "--any-dtype", "--table", "--max-rel-l2", "0.2", "--exclude", "*_ids")
-    cli("copy", "q/", "out/model.safetensors.index.json", "--dtype", "bf16")
+    cli("copy", "q/", "out/", "--dtype", "bf16")
     config = json.loads(Path("q/config.json").read_text())
     del config["quantization_config"]
     Path("out/config.json").write_text(json.dumps(config))
