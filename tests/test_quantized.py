@@ -110,6 +110,8 @@ def test_the_layers_of_gpt2_have_their_inputs_first(cli, scheme, model_type):
     Path("q/config.json").write_text(json.dumps(config))
     is_turned = model_type == "gpt2" and scheme != "fp8 block"
     assert_same(tensorcli.load("q:h.0.c_fc.weight"), weight.values.T if is_turned else weight.values)
+    cli("copy", "q", "q/renamed.safetensors", "--rename", "s/c_fc/up/")
+    cli("diff", "q/renamed.safetensors:h.0.up.weight", f"{FILE}:h.0.c_fc.weight")
 
 
 def test_a_copy_says_when_it_leaves_the_configuration_behind(cli):

@@ -11,7 +11,7 @@ from tensorcli.core.nodes import Container, GroupNode, Node, Storage, TensorNode
 from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
 from tensorcli.core.urls import is_url
-from tensorcli.formats.quantized.parts import Weight, split_module
+from tensorcli.formats.quantized.parts import Weight, may_be_conv1d, split_module
 from tensorcli.storage.source import together
 
 
@@ -60,7 +60,8 @@ class WeightNode(TensorNode):
 
     def parts_named_for(self, name: str) -> dict[str, TensorNode] | None:
         (old_module, old_last), (module, last) = split_module(self.name), split_module(name)
-        if not self._is_known_by_name or last != old_last:
+        # Under some names the same parts would be read with their axes swapped.
+        if not self._is_known_by_name or last != old_last or may_be_conv1d(name) != may_be_conv1d(self.name):
             return None
         return {module + part.name.removeprefix(old_module): part for part in self._parts()}
 

@@ -49,6 +49,10 @@ def split_module(name: str) -> tuple[str, str]:
     return name[:cut], name[cut:]
 
 
+def may_be_conv1d(weight: str) -> bool:
+    return split_module(split_module(weight)[0][:-1])[1] in _CONV1D_LAYERS
+
+
 def misfit(what: str) -> TensorError:
     return TensorError(
         f"its parts do not fit: {what}", "Check that they are of one model, or read them with --stored."
@@ -113,7 +117,7 @@ class Checkpoint(Parts):
 
     def in_original_order(self, weight: Weight) -> Weight:
         """For the schemes that turn every layer into a Linear, whose weight is (outputs, inputs)."""
-        if split_module(split_module(weight.name)[0][:-1])[1] not in _CONV1D_LAYERS:
+        if not may_be_conv1d(weight.name):
             return weight
 
         def values() -> Source:
