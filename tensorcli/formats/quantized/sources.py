@@ -30,6 +30,7 @@ class Step(Source):
     ) -> None:
         super().__init__(shape, dtype, grain or bases[0].grain)
         self.base, self.bases, self.path = bases[0], tuple(bases), bases[0].path
+        self.element_bytes = max(self.element_bytes, self.base.element_bytes)
         self.decode_bytes = max(base.decode_bytes for base in bases)
 
     def sources(self) -> list[Source]:
@@ -185,15 +186,16 @@ class Combined(Step):
         """The operand of each position, unless those are all of a stretch, in order."""
         size, count = self._block[axis], self._operands.shape[axis]
         if self._groups and self._groups[0] == axis:
-            groups = self._groups[1].load((span,))
+            groups, plain = self._groups[1].load((span,)), np.asarray(span) // size
             # compressed-tensors leaves -1 where the groups are in their plain order.
-            groups = np.where(groups == -1, np.asarray(span) // size, groups)
+            groups = np.where(groups == -1, plain, groups)
             if (outside := groups[(groups < 0) | (groups >= count)]).size:
                 raise TensorError(
                     f"its parts do not fit: its g_idx names the group {outside[0]}, and there are {count}",
                     "Check that they are of one model, or read them with --stored.",
                 )
-            return groups
+            if not np.array_equal(groups, plain):
+                return groups
         return np.asarray(span) // size if 1 < size < span.step else None
 
     def _operands_for(self, region: Region) -> tuple[HostArray, Shape]:
