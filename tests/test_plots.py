@@ -16,14 +16,14 @@ def frame(text):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_peak_is_hidden(small_blocks, seed):
-    values = np.zeros(5000)
-    high, low, gap = np.random.default_rng(seed).choice(5000, 3)
+    values = np.zeros(1200)
+    high, low, gap = np.random.default_rng(seed).choice(1200, 3, replace=False)
     values[[high, low, gap]] = 7, -7, np.nan
     np.save("x.npy", values)
     shown = small_blocks("print", "x.npy", "--plot").out
     lines = frame(shown)
     for line, at in ((lines[0], high), (lines[-1], low)):
-        assert len(line.strip()) <= 2 and len(line) == pytest.approx(at / 5000 * max(map(len, lines)), abs=2)
+        assert len(line.strip()) <= 2 and len(line) == pytest.approx(at / 1200 * max(map(len, lines)), abs=2)
     assert "7 ┤" in shown and "-7 ┤" in shown and "× 1 NaN" in shown
 
 

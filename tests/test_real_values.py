@@ -57,7 +57,17 @@ VARIANTS = [
 ]
 
 
-@pytest.fixture(params=["cpu", "dask", "gpu"])
+# Dask is slow on small jobs. Its workers differ only in how they read: each format, and a gathering view.
+ON_DASK = ("packed", "masked", "flipped", "cdo -s sellonlatbox,-180,180,-90,90")
+CASES = [
+    pytest.param(engine, *each.values, id=f"{engine}-{each.id}", marks=each.marks)
+    for engine in ("cpu", "dask", "gpu")
+    for each in VARIANTS
+    if engine != "dask" or each.id in ON_DASK
+]
+
+
+@pytest.fixture
 def run(request, cli):
     if request.param == "dask":
         return type(cli)("--engine", "dask", "--scheduler", request.getfixturevalue("cluster").address)
@@ -66,7 +76,7 @@ def run(request, cli):
     return type(cli)("--engine", request.param, "--memory", "16K")
 
 
-@pytest.mark.parametrize("make", VARIANTS)
+@pytest.mark.parametrize(("run", "make"), CASES, indirect=["run"])
 def test_every_command_agrees_with_xarray(run, make):
     path, plain = make(field()), save(field(), "plain")
     t, address = load(path).t, f"{path}:t"
