@@ -10,10 +10,12 @@ from tensorcli.core.backend import HOST
 from tensorcli.core.compiled import library
 from tensorcli.core.dtypes import FLOAT_NAMES, INTEGER_NAMES, is_float, named
 from tensorcli.core.regions import whole
+from tensorcli.kernels.chains import ACTIONS, Chain
 from tensorcli.kernels.closeness import Screen, Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.histogram import CountsBelow
 from tensorcli.kernels.ordering import Order
+from tensorcli.kernels.primitives import compiled_sums
 from tensorcli.kernels.rules import Bounds
 from tensorcli.kernels.selection import Buckets, DigitCounts, LeadingCounts, Members
 from tensorcli.kernels.statistics import Statistics
@@ -75,6 +77,17 @@ def results_of_two(random, actual, expected):
             yield [part.tobytes() for part in HOST.convert(actual, *dtypes, saturates)]
 
 
+def results_of_rows(random, length, target):
+    """Which of two NaNs an operation gives is the compiler's choice, so they all count as one."""
+    rows = awkward(random, np.dtype("f4"), 3 * length).reshape(3, length)
+    chain = Chain(rows)
+    for action in ACTIONS:
+        chain = chain.then(action, random.normal(size=[(3, 1), (length,)][random.integers(2)]))
+    values, is_beyond = chain.computed(target)
+    arrays = (values.astype("f8"), *compiled_sums(rows), *compiled_sums(rows, rows[:, 0]))
+    yield [is_beyond, *(np.where(np.isnan(each), np.nan, each) for each in arrays)]
+
+
 def digest(path):
     random, found = np.random.default_rng(0), hashlib.sha256()
     exact = [dtype for dtype in map(named, NAMES) if library.fits_double(dtype)]
@@ -91,6 +104,8 @@ def digest(path):
                         random, dtype if length % 2 else exact[random.integers(len(exact))], length
                     )
                     results += results_of_two(random, values, values.copy() if length % 5 == 0 else other)
+                if dtype in exact and is_float(dtype):
+                    results += results_of_rows(random, length, dtype)
                 for result in results:
                     parts = result if isinstance(result, list) else [result]
                     found.update(

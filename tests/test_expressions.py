@@ -93,6 +93,40 @@ def test_a_step_is_not_overwritten_while_another_needs_it(cli):
     assert_close(actual, 2 * (x + 1) + (x + 1) ** 2 + np.exp(log_softmax(x, -1)) + x)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(x - y) / y * z + z",
+        "z * (2 * x + y) - 3 + y - z + 1 + y + z",
+        "y - x / z",
+        "a = x + 1; b = a - y; c = a * 2; b * c + b",
+    ],
+)
+def test_float32_meets_rows_and_columns_in_float64(cli, expression):
+    x, y, z = (
+        values(seeded(at), *each)
+        for at, each in enumerate([((2, 3, 1100), "f4"), ((3, 1), "f8"), ((1100,), "f8")])
+    )
+    x[0, 0, :2], z[z == 0] = (np.inf, np.nan), 1
+    names, (*steps, last) = {"x": x, "y": y, "z": z}, expression.split("; ")
+    exec("; ".join(steps), names)
+    expected = eval(last, names)
+    np.testing.assert_array_equal(computed(cli, expression, x, y, z), expected)
+    rounded = computed(cli, expression, x[1], y, z, options=["--keep-dtypes"])
+    assert_same_bits(rounded, np.float32(expected[1]))
+
+
+def test_a_layer_norm_is_accurate_and_never_overflows_in_silence(cli):
+    x = np.float32(seeded().normal(1e4, 1, (5, 1500)))
+    x[1, 0] = 1e9
+    norm, wide = "(x - mean(x, -1, True)) / std(x, -1, True)", x.astype(float)
+    expected = (wide - wide.mean(-1, keepdims=True)) / wide.std(-1, keepdims=True)
+    np.testing.assert_allclose(computed(cli, norm, x), expected, 1e-12, 1e-11)
+    words = "transform", "x.npy", "-e", f"{norm} * 1e4", "--dtype", "f16"
+    assert "at index [1, 0] does not fit float16" in cli.fails(*words)
+    assert result(cli, *words, "--saturate")[1, 0] == 65504
+
+
 def test_logsumexp_of_infinities_and_of_nothing(cli):
     x = np.array([[-np.inf, -np.inf], [np.inf, 1], [np.nan, 1]])
     assert_close(computed(cli, "logsumexp(x)", x), np.array([-np.inf, np.inf, np.nan]))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import Array, Backend, HostArray
-from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_complex, is_inexact
+from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_complex, is_float, is_inexact, is_long_double
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, index_in, shape_of
-from tensorcli.kernels import exact
+from tensorcli.kernels import chains, exact
+from tensorcli.kernels.chains import Chain
 from tensorcli.kernels.convert import fit
 from tensorcli.kernels.exact import Exact
 from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
@@ -60,10 +61,14 @@ def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:
 
 
 class Value(NamedTuple):
-    # Integers are Exact; the rest are widened arrays.
+    # Integers are Exact; the rest are widened arrays, or a Chain that has yet to be computed.
     data: Array
     dtype: DType
     faults: tuple[Fault, ...] = ()
+
+
+def _settled(value: Value) -> Value:
+    return value._replace(data=value.data.computed(FLOAT64)[0]) if isinstance(value.data, Chain) else value
 
 
 @cache
@@ -97,6 +102,8 @@ class _Evaluator:
         self.backend, self.xp = backend, backend.xp
         # Kernels always get an axis.
         self.shape = shape_of(region) or (1,)
+        # The arrays that a chain has yet to read, and which must not be overwritten.
+        self.lent: list[Array] = []
 
     def rounded(self, values: Array, dtype: DType) -> Array:
         """A device that computes in float64 rounds after each step, and so gets float32's answers."""
@@ -128,7 +135,11 @@ class _Evaluator:
 
     def fitted(self, value: Value, dtype: DType, saturate: bool | None) -> Array:
         """As a block of `dtype`. Where it is repeated along an axis, it still has the length 1 there."""
-        data = value.data
+        if isinstance(value.data, Chain) and is_float(dtype) and not is_long_double(dtype):
+            block, is_beyond = value.data.computed(dtype)
+            if not is_beyond:
+                return block
+        data = _settled(value).data
         lengths = (1,) * len(self.region) + (data.values if isinstance(data, Exact) else data).shape
         region = tuple(span[:n] for span, n in zip(self.region[::-1], lengths[::-1], strict=False))[::-1]
         if isinstance(data, Exact):
@@ -209,6 +220,7 @@ class _Evaluator:
         """An operand's array that can hold the result. It is in the cache already, unlike a new one."""
         for number, operand, array in zip(typed.step.operands, operands, arrays, strict=True):
             is_free = number in typed.overwrites or array is not operand.data
+            is_free = is_free and not any(array is each for each in self.lent)
             if is_free and (array.shape, array.dtype) == (self.shape, typed.result):
                 return None if typed.step.action in SHARING_ACTIONS else array
         return None
@@ -261,6 +273,22 @@ class _Evaluator:
             action = "multiply" if action == "left_shift" else "floor_divide"
         return Value(exact.compute(backend, action, *sides), typed.result, faults)
 
+    def chained(self, typed: TypedStep, operands: Sequence[Value]) -> Value | None:
+        """The step as one more link of a chain, if it can be."""
+        action = typed.step.action
+        if self.backend.is_device or typed.working != FLOAT64 or action not in chains.ACTIONS:
+            return None
+        for left, right in (operands, operands[::-1])[: 2 if action in ("add", "multiply") else 1]:
+            chain = left.data if isinstance(left.data, Chain) else Chain.of(left.data)
+            if chain is None or chain.block.shape != self.shape or isinstance(right.data, Chain):
+                continue
+            if longer := chain.then(
+                action, self.cast(right, FLOAT64) if isinstance(right.data, Exact) else right.data
+            ):
+                self.lent += [] if chain.links else [chain.block]
+                return Value(longer, FLOAT64, _merged([*left.faults, *right.faults]))
+        return None
+
     def apply(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
         if typed.reducer is not None:
             return self.reduced(typed, typed.reducer, operands[0])
@@ -297,14 +325,19 @@ class Evaluate(NamedTuple):
         evaluator = _Evaluator(self.expression, backend, region, self.saturates_casts)
         # What is repeated along an axis is computed on only once.
         given = {
-            number: block[(..., *(slice(None, 1 if n == 1 else None) for n in shape))]
+            number: block[
+                (..., *(slice(1 if n == 1 else None) for n in (1,) * (block.ndim - len(shape)) + shape))
+            ]
             for (number, shape), block in zip(self.given.items(), blocks, strict=False)
         }
         values: dict[int, Value] = {}
         for typed in self.program:
             if typed.number in given:
                 values[typed.number] = evaluator.of_block(typed, given[typed.number])
+            elif chained := evaluator.chained(typed, [values[each] for each in typed.step.operands]):
+                values[typed.number] = chained
             else:
+                values |= {each: _settled(values[each]) for each in {*typed.step.operands}}
                 values[typed.number] = evaluator.apply(typed, [values[each] for each in typed.step.operands])
             for number in typed.frees:
                 del values[number]

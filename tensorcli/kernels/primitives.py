@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from tensorcli.core.backend import Array
+from tensorcli.core.compiled.library import run_rows, struct
 from tensorcli.core.regions import Index, Region, index_in
 
 # NumPy pays a fixed price for each innermost loop, which dwarfs the work in loops shorter than this.
 _SHORT_LOOP = 48
+# A compiled kernel pays one for each row.
+_LONG_ROW = 128
 
 
 def flat_view(block: Array) -> Array:
@@ -52,7 +55,24 @@ def along_rows(xp: Any, method: str, rows: Array, **options: Any) -> Array:
     return getattr(rows, method)(axis=-1, **options)
 
 
+def are_long_float32_rows(rows: Array) -> bool:
+    """Whether they are on the host, and as the compiled arithmetic takes them."""
+    is_packed = type(rows) is np.ndarray and rows.flags.c_contiguous and rows.flags.aligned
+    return is_packed and rows.dtype == np.float32 and rows.size > 0 and rows.shape[-1] >= _LONG_ROW
+
+
+def compiled_sums(rows: Array, centers: Array | None = None) -> tuple[Array, Array]:
+    """For each long row of float32, the sum of its values less its center, and that of their squares."""
+    length = rows.shape[-1]
+    job = struct("SumJob")(length)
+    centers = None if centers is None else centers.astype(np.float64)
+    sums, squares = run_rows("sum", job, rows, centers, None, rows.size // length).view(np.float64).T.copy()
+    return sums.reshape(rows.shape[:-1]), squares.reshape(rows.shape[:-1])
+
+
 def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
+    if dtype == np.float64 and are_long_float32_rows(rows):
+        return compiled_sums(rows)[0]
     if (
         xp is np
         and dtype == np.float64

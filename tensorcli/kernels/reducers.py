@@ -25,7 +25,16 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, index_in
 from tensorcli.kernels.encoding import with_missing
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.primitives import along_rows, as_rows, difference, first_true, row_squares, row_sums
+from tensorcli.kernels.primitives import (
+    along_rows,
+    are_long_float32_rows,
+    as_rows,
+    compiled_sums,
+    difference,
+    first_true,
+    row_squares,
+    row_sums,
+)
 from tensorcli.kernels.scaled import multiplied, row_products, scaled, unscaled
 from tensorcli.kernels.totals import UFUNCS, Number, Total
 
@@ -260,12 +269,16 @@ class Spread(AxisReducer):
         filled, count = self.without_nan(xp, rows, 0)
         if isinstance(count, int):
             pivot = rows[:, 0].copy()
-            offsets = difference(xp, rows, pivot[:, None], self.wide)
-            mean = row_sums(xp, offsets, self.wide) / count
-            from_pivot = row_squares(xp, offsets)
+            if are_long_float32_rows(rows):
+                total, from_pivot = compiled_sums(rows, pivot)
+            else:
+                offsets = difference(xp, rows, pivot[:, None], self.wide)
+                total, from_pivot = row_sums(xp, offsets, self.wide), row_squares(xp, offsets)
+            mean = total / count
             squares = from_pivot - count * xp.abs(mean) ** 2
             # The one-pass formula loses at most six bits, unless the pivot is an outlier.
             if not bool((64 * squares >= from_pivot).all()):
+                offsets = difference(xp, rows, pivot[:, None], self.wide)
                 offsets -= mean[:, None]
                 squares = row_squares(xp, offsets)
             return count, pivot, mean, squares

@@ -9,7 +9,7 @@ import zlib
 from functools import cache
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-_PARTS = ("structs", "lanes", "floats", "summaries", "comparisons", "counts", "processor")
+_PARTS = ("structs", "lanes", "floats", "summaries", "comparisons", "counts", "arithmetic", "processor")
 # None of these lets the compiler reorder or contract floating point, so all builds give the same bits.
 FLAGS = ("-O3", "-fopenmp-simd", "-ffp-contract=off", "-fno-trapping-math", "-fno-strict-aliasing")
 # x86 gets a build for each level of instructions, and any other processor gets one.

@@ -25,6 +25,8 @@ KERNELS = {
     "check": ("BoundsJob", "Bounds"),
     "screen": ("CompareJob", "Screening"),
     "compare": ("CompareJob", "Comparison"),
+    "sum": ("SumJob", "Sums"),
+    "chain": ("ChainJob", "Tally"),
     "bin": ("BinJob", "Tally"),
     "count_leading": ("KeyJob", "Tally"),
     "search_buckets": ("KeyJob", "Tally"),

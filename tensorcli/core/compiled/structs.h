@@ -118,3 +118,20 @@ typedef struct {
     Type source, target;
     i64 saturates;
 } ConvertJob;
+
+/* For rows of `length` values. Each is measured from its row's center, if centers are given. */
+typedef struct {
+    i64 length;
+} SumJob;
+
+typedef struct {
+    double sum, squares;
+} Sums;
+
+/* For rows of `length` values. Each step's operand lies from its start on, with a number for each row or for
+ * each column. The actions are numbered as in kernels/chains.py. */
+typedef struct {
+    Type target;
+    i64 length, steps;
+    i64 actions[6], starts[6], is_by_column[6];
+} ChainJob;
