@@ -157,3 +157,16 @@ def test_files_of_other_software(cli, reference_data):
     for path in paths:
         assert_same(path)
         cli("inspect", path)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_many_compressed_inputs_are_decoded_a_few_times(cli, monkeypatch, dtype):
+    matlab = pytest.importorskip("scipy.io.matlab")
+    arrays = [(np.arange(300 * 400).reshape(300, 400) % (number + 7)).astype(dtype) for number in range(24)]
+    for number, array in enumerate(arrays):
+        matlab.savemat(f"m_{number}.mat", {"x": array}, do_compression=True)
+    calls, load = [], matlab.loadmat
+    monkeypatch.setattr(matlab, "loadmat", lambda *words, **keys: calls.append(1) or load(*words, **keys))
+    cli("reduce", "m_*.mat:x", "--across", "-o", "sum.npy", "--memory", "8M", "--threads", "1")
+    assert np.array_equal(np.load("sum.npy"), sum(arrays))
+    assert len(calls) == 4 * len(arrays)

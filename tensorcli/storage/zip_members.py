@@ -1,9 +1,6 @@
 """One member of a zip as a byte source, checked against the member's CRC."""
 
-import os
-import tempfile
 import threading
-import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,11 +11,10 @@ from zipfile import BadZipFile, ZipExtFile, ZipInfo
 import deflate
 
 from tensorcli.core import interrupts
-from tensorcli.core.disk import SCRATCH_HINT, require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.local import write_all
 from tensorcli.storage.source import ByteRange, ByteSource
+from tensorcli.storage.spill import Spill
 
 PAGE_BYTES = 1 << 17
 _PAGES = "zip pages"
@@ -176,22 +172,6 @@ class DeflatedMember(ZipMember):
                 inflater.page(inflater.page_count - 1)
 
 
-class _Spill:
-    """The inflated members of a run, in one file that has no name, so that nothing is left behind."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._folder = folder or tempfile.gettempdir()
-        file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        self.descriptor, self._size = file.fileno(), 0
-
-    def reserve(self, member: DeflatedMember) -> int:
-        require_space(self._folder, member.size, f"inflating {member.label}", SCRATCH_HINT)
-        with _COUNTING:
-            self._size += member.size
-            return self._size - member.size
-
-
 class _Cursor:
     """A place in a deflate stream."""
 
@@ -224,7 +204,7 @@ class _Inflater:
         self._member = member
         # The pages inflated so far, and those of them that only led back to a place in mid-stream.
         self._inflated = self._retraced = 0
-        self._spilled: tuple[_Spill, int] | None = None
+        self._spilled: tuple[Spill, int] | None = None
 
     def page(self, number: int) -> bytes:
         member = self._member
@@ -238,9 +218,7 @@ class _Inflater:
             return self._keep(number, cursor.next_page())
         spill, start = self._spilled = self._spilled or self._spill()
         offset = number * PAGE_BYTES
-        return self._keep(
-            number, os.pread(spill.descriptor, min(PAGE_BYTES, member.size - offset), start + offset)
-        )
+        return self._keep(number, spill.read(start + offset, min(PAGE_BYTES, member.size - offset)))
 
     def _cursor_before(self, number: int) -> _Cursor | None:
         """None once the reads have gone back so often that it is cheaper to spill."""
@@ -258,10 +236,7 @@ class _Inflater:
         """Threads ask for neighbouring blocks in any order, so the last few pages stay at hand."""
         return self._member.caches.kept(_PAGES, self._member.identity, number, lambda: page, PAGE_BYTES)
 
-    def _spill(self) -> tuple[_Spill, int]:
-        member, cursor = self._member, _Cursor(self._member)
-        spill = member.caches.kept("zip spill", None, None, lambda: _Spill(member.caches.spill_folder), 0)
-        start = spill.reserve(member)
-        for offset in range(0, member.size, PAGE_BYTES):
-            write_all(spill.descriptor, memoryview(cursor.next_page()), start + offset)
-        return spill, start
+    def _spill(self) -> tuple[Spill, int]:
+        member, cursor, spill = self._member, _Cursor(self._member), Spill.of(self._member.caches)
+        pages = (memoryview(cursor.next_page()) for _ in range(self.page_count))
+        return spill, spill.add(member.label, member.size, pages)

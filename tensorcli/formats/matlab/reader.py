@@ -4,6 +4,7 @@ import io
 import math
 import zlib
 from collections import Counter
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -29,7 +30,11 @@ from tensorcli.formats.members import addressable_names
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteSource
+from tensorcli.storage.spill import Spill
 
+# Enough for the commands that make several passes. An array that is needed more often goes to --scratch.
+_MOST_DECODINGS = 3
+_KNOWN_ARRAYS = 1 << 14
 _REMEDIES = {
     "sparse matrix": "Save full(x) in MATLAB.",
     "object": "Save its numbers, or struct(x), in MATLAB.",
@@ -72,6 +77,13 @@ def as_strings(shape: Shape) -> tuple[Shape, DType]:
     if shape[-1] >= 1 << 28:
         raise damaged(f"it has text with lines of {shape[-1]:,} letters")
     return (shape[:-1] if shape[-1] else (*shape[:-2], 0)), np.dtype(f"U{max(1, shape[-1])}")
+
+
+class _Uses:
+    """What a run has done with one decoded array."""
+
+    decodings = 0
+    spilled: FileArray | None = None
 
 
 class _Decoded(Source):
@@ -125,10 +137,25 @@ class _Decoded(Source):
         except (MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error) as error:
             raise damaged(error).about(self._file.label) from error
 
+    def _decode_counting(self, uses: _Uses) -> HostArray:
+        """Many inputs that are read in step push each other out of the cache, at every block."""
+        values = self._decode()
+        uses.decodings += 1
+        if uses.decodings > _MOST_DECODINGS:
+            spill, data = Spill.of(self._caches), values.ravel("F").view(np.uint8).data
+            start = spill.add(self._file.label, self.nbytes, [data])
+            uses.spilled = FileArray(spill, start, self.shape, self.dtype, _column_major(self.shape))
+        return values
+
     def load(self, region: Region) -> HostArray:
-        key = (self._variable.span, self._array.span)
-        values = self._caches.kept("MATLAB arrays", self._file.identity, key, self._decode, self.nbytes)
-        return np.asarray(values[to_slices(region)])
+        owner, key = self._file.identity, (self._variable.span, self._array.span)
+        uses: _Uses = self._caches.of("MATLAB uses").get(owner, key, _Uses, 1, _KNOWN_ARRAYS)
+        if uses.spilled is not None:
+            return uses.spilled.load(region)
+        decode = partial(self._decode_counting, uses)
+        values = self._caches.kept("MATLAB arrays", owner, key, decode, self.nbytes)
+        # A view would keep the whole array in memory after the cache has let it go.
+        return np.array(values[to_slices(region)])
 
 
 class _DecodedTensor(PlainTensorNode):
