@@ -25,7 +25,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, Storage
 from tensorcli.core.regions import complete_shape
 from tensorcli.core.sink import Slot, TensorSpec
-from tensorcli.formats.base import OneTensorFile, RawOptions, ReadContext
+from tensorcli.formats.base import OneTensorFile, PlainTensorNode, RawOptions, ReadContext
 from tensorcli.formats.text.lines import PagedText, line_limit, quoted
 from tensorcli.formats.text.store import Store, scratch_for
 from tensorcli.formats.text.writer import TextSink
@@ -197,6 +197,12 @@ def _with_gaps(values: HostArray, missing: HostArray, dtype: DType) -> HostArray
     return floats
 
 
+class _IntegersWithGaps(PlainTensorNode):
+    """They read as floats, so that some can be missing, and are written back as the words that they were."""
+
+    word_type: DType
+
+
 def open_container(source: ByteSource, context: ReadContext) -> Container:
     options, scratch = context.raw, scratch_for(source.size, context.scratch)
     words = _Words(PagedText(source, line_limit(context.caches.memory), False), scratch)
@@ -215,14 +221,20 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
     array = store.source(shape)
     array.has_missing = has_missing and dtype.kind != "c"
     file = OneTensorFile(source.label, array, array.dtype, Storage("hex", stored_bytes=source.size))
+    if not keeps_type:
+        file.node = node = _IntegersWithGaps(file, file.node.name, array, array.dtype, file.node.storage())
+        node.word_type = dtype
     file.node.has_guessed_type = options.dtype is None or not keeps_type
     file.needed_flags = options.flags
     return file
 
 
-def _spell_words(has_missing: bool, start: int, values: HostArray) -> str:
-    size = values.dtype.itemsize
-    text = values.view(f"u{size}").astype(f">u{size}").tobytes().hex("\n", size) + "\n"
+def _spell_words(dtype: DType, has_missing: bool, start: int, values: HostArray) -> str:
+    with np.errstate(invalid="ignore"):
+        words, size = values.astype(dtype, copy=False), dtype.itemsize
+    if dtype != native(values.dtype) and ((words != values) & ~np.isnan(values)).any():
+        raise TensorError(f"its values no longer fit words of {dtype_name(dtype)}", "Add --dtype float32.")
+    text = words.view(f"u{size}").astype(f">u{size}").tobytes().hex("\n", size) + "\n"
     if not has_missing:
         return text
     lines = np.array(text.split("\n"), object)
@@ -244,5 +256,8 @@ class Writer(TextSink):
     @contextmanager
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         assert spec.shape is not None and spec.dtype is not None
-        self.append([f"// {dtype_name(native(spec.dtype))}, shape {spec.shape}\n".encode()])
-        yield self.slot(spec.shape, partial(_spell_words, spec.has_missing))
+        dtype = native(spec.dtype)
+        if isinstance(spec.origin, _IntegersWithGaps) and dtype == FLOAT64:
+            dtype = spec.origin.word_type
+        self.append([f"// {dtype_name(dtype)}, shape {spec.shape}\n".encode()])
+        yield self.slot(spec.shape, partial(_spell_words, dtype, spec.has_missing))
