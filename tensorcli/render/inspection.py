@@ -17,6 +17,8 @@ def _tensor_object(info: TensorInfo) -> dict[str, Any]:
     found |= {"units": info.units, "long_name": info.long_name, "ends": info.ends}
     found["layout"] = layout_object(info.layout) if info.layout else None
     found["storage"] = info.storage._asdict()
+    if info.columns:
+        found["columns"] = info.columns
     if info.error is not None:
         found["error"] = info.error
     if info.stats is not None:

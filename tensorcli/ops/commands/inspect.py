@@ -142,6 +142,8 @@ class Inspector(Walk[Entry]):
     def _described(self, info: TensorInfo, source: Origin) -> TensorInfo:
         if attrs := source.node.some_attrs(_DESCRIBING_ATTRS):
             info = info._replace(units=as_text(attrs.get("units")), long_name=as_text(attrs.get("long_name")))
+        if (table := source.node.table) and source.node.address == source.node.container.path:
+            info = info._replace(columns=list(filter(None, table.header)))
         if info.axes and info.values and is_axis_coordinate(source.node) and not source.node.is_placeholder:
             # A listing goes on without what cannot be read. Asking for the values gives the cause.
             with suppress(TensorError), notes_to(None):

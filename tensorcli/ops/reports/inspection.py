@@ -78,6 +78,8 @@ class TensorInfo(NamedTuple):
     long_name: str | None = None
     # For the coordinate of an axis: its first and last values, and times as dates.
     ends: Sequence[str] | None = None
+    # The names in a table's header, by which its columns are addressed.
+    columns: Sequence[str] = ()
 
     @property
     def values(self) -> int:

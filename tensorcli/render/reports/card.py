@@ -14,6 +14,7 @@ from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, STRONG
 from tensorcli.render.reports.tables import as_text, table_lines
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
 
+_MOST_COLUMNS = 50
 _MARGIN = 14
 _LONGEST_BAR = 50
 
@@ -60,9 +61,11 @@ class Card(Report):
         read_as = (
             PACKED_TYPES[info.dtype].reads_as.name if encoding and info.dtype in PACKED_TYPES else info.dtype
         )
+        columns = info.columns if len(info.columns) <= _MOST_COLUMNS else [*info.columns[:_MOST_COLUMNS], "…"]
         rows = [
             ("holds", flow(map(styled, phrases.meaning_phrases(info)), room)),
             ("shape", [styled(phrases.shape_text(info))]),
+            ("columns", flow((styled(escape(name)) for name in columns), room, ", ")),
             ("dtype", wrap(styled(escape(encoding + read_as), ACCENT), room)),
             ("size", flow(map(styled, count), room, ", ")),
             ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
