@@ -27,6 +27,7 @@ _GREGORIAN_START = -12_219_292_800
 class IsoTimes(NamedTuple):
     """Times are first counted from 1970 in ticks of a microsecond, or of a nanosecond if they are so fine."""
 
+    times: TimeUnits
     ticks: TimeUnits
     tick: str
     factor: float
@@ -40,8 +41,9 @@ class IsoTimes(NamedTuple):
         is_fine = times.units.startswith(("nano", "ns"))
         unit, tick, length = ("nanoseconds", "ns", 1) if is_fine else ("microseconds", "us", 1000)
         ticks = TimeUnits(f"{unit} since 1970-01-01 00:00:00", times.calendar)
-        factor, offset = (int(n) if n.denominator == 1 else float(n) for n in times.conversion_to(ticks))
-        speller, step = cls(ticks, tick, factor, offset, zone=zone), 0
+        conversion = times.in_fixed_units(np.empty(0))[0].conversion_to(ticks)
+        factor, offset = (int(n) if n.denominator == 1 else float(n) for n in conversion)
+        speller, step = cls(times, ticks, tick, factor, offset, zone=zone), 0
         for region in plan_grid(values.shape, values.grain, 1 << 16) if values.size else ():
             counts = speller._counts(values.read(region).reshape(-1))
             step = int(np.gcd.reduce(counts[counts != MISSING_DATE], initial=step))
@@ -49,6 +51,7 @@ class IsoTimes(NamedTuple):
         return speller._replace(precision=next(name for name, n, _ in precisions if step * length % n == 0))
 
     def _counts(self, block: HostArray) -> HostArray:
+        block = self.times.in_fixed_units(block)[1]
         if not is_float(block.dtype):
             block = block.astype(INT64)
             if isinstance(self.factor + self.offset, int):

@@ -188,6 +188,14 @@ class TimeUnits(NamedTuple):
                 end = start.replace(month=start.month + 1)
         return Period(self._number(start), self._number(end), len(fields) < 3)
 
+    def in_fixed_units(self, numbers: HostArray) -> tuple["TimeUnits", HostArray]:
+        """Months and years are counted again in days, since they differ in length."""
+        if not self._months:
+            return self, numbers
+        origin, day = self._date(0), timedelta(days=1)
+        days = {n: (self._date(n) - origin) / day for n in np.unique(numbers[np.isfinite(numbers)]).tolist()}
+        return self._in_days, np.array([days.get(n, np.nan) for n in numbers.tolist()], np.float64)
+
     def texts(self, numbers: HostArray) -> list[str]:
         """ISO dates, as short as all of them allow."""
         dates = {number: self._date(number) for number in numbers[np.isfinite(numbers)].tolist()}

@@ -230,6 +230,8 @@ class Destination(OutputNames):
         unopened = isinstance(planned.content, TensorError) and planned.content.cause
         cause = (unopened or refusal).removeprefix(f"{planned.source}: ")
         hint = "Leave such tensors out with --skip-unsupported or --exclude."
+        if isinstance(planned.content, TensorError) and planned.content.hint:
+            hint = f"{planned.content.hint} {hint}"
         if planned.spec.dtype is not None and may_be_narrow_float(planned.spec.dtype):
             hint = f"If it holds narrow floats, name their type with --view. {hint}"
         error = TensorError(f"cannot write {planned.source} to {self.sink.format}: {cause}", hint)
