@@ -24,6 +24,14 @@ def quarter():
     return np.array(a()[:64])
 
 
+def dated_table(path):
+    import pandas as pd
+
+    frame = pd.DataFrame(gaussian((1_000_000, 4)).astype(np.float64).round(4), columns=list("abcd"))
+    frame.insert(0, "date", pd.date_range("2000-01-01", periods=len(frame), freq="min"))
+    frame.to_csv(path, index=False)
+
+
 def b():
     return (a().astype(np.float64) * (1 + 1e-7)).astype(np.float32)
 
@@ -183,6 +191,7 @@ RECIPES = {
     "q4.gguf": q4_k(0),
     "vocabulary.gguf": q4_k(150_000),
     "t.csv": lambda path: np.savetxt(path, gaussian((100_000, 100)), "%.8g", ","),
+    "dated.csv": dated_table,
     "year.nc": days(0, 360),
     "years.nc": days(0, 1080),
     "season.nc": days(0, 108),

@@ -94,6 +94,21 @@ TABLE = [
     ),
     Job("copy t.csv out.npy", saved("np.loadtxt('t.csv', delimiter=',')", "pass"), 0.8),
     Job(
+        "copy dated.csv out.npy",
+        saved("pd.read_csv('dated.csv').iloc[:, 1:].to_numpy()", "import pandas as pd"),
+        0.5,
+        "pandas",
+        tolerance=1e-15,
+    ),
+    Job(
+        "reduce dated.csv --sel date=2001-03 --op mean",
+        "import pandas as pd; t = pd.read_csv('dated.csv', index_col=0, parse_dates=True); "
+        "result = t.loc['2001-03'].to_numpy().mean()",
+        0.5,
+        "pandas",
+        tolerance=1e-9,
+    ),
+    Job(
         "reduce year.nc --op mean --axis time -o out.nc",
         "$ ncra -h year.nc peer.nc",
         2,
