@@ -59,7 +59,11 @@ def tensors(cli, name):
 
 @pytest.mark.parametrize("page", [1, 40, 1 << 18])
 @pytest.mark.parametrize(
-    "line", ["{}\n", "{}\r\n", "12:01:02.123 -> {}\n", "[   1.250000] \x1b[32m{}\x1b[0m\n"]
+    "line",
+    [
+        *("{}\n", "{}\r\n", "12:01:02.123 -> {}\n", "[   1.250000] \x1b[32m{}\x1b[0m\n", "[info] {}\n"),
+        *("I (123) main: {}\n", "2024-01-01 12:00:00,123 INFO {}\n", "[00:00:01.000,000] <inf> main: {}\n"),
+    ],
 )
 def test_each_block_of_a_log_is_a_tensor(cli, monkeypatch, page, line):
     monkeypatch.setattr("tensorcli.formats.text.lines._PAGE_LETTERS", page)
@@ -72,6 +76,11 @@ def test_each_block_of_a_log_is_a_tensor(cli, monkeypatch, page, line):
         ("boot\nC =\n1 2\n3 4\ndone\n", "a.log:C", [[1, 2], [3, 4]]),
         ("A: 1 2 3\nB: 4 5 6\n", "a.log:B", [4, 5, 6]),
         ("A: 1 2 3\nB: 4 5\n", "a.log:B", [4, 5]),
+        ("layer 1 output: 1 2\nlayer 2 output: 3 4\n", "a.log:layer 2 output", [3, 4]),
+        ("fc1 = [1, 2, 3]\nfc2 = [4, 5]\n", "a.log:fc2", [4, 5]),
+        ("".join(f"frame {at}: {at} 0\n" for at in range(1003)), "a.log[1000:, 0]", [1000, 1001, 1002]),
+        ("A =\n0, 1, 2\n4, 5, 6\n", "a.log[0]", [0, 1, 2]),
+        ("     [,1] [,2]\n[1,]    1    3\n[2,]    2    4\n", "a.log", [[1, 3], [2, 4]]),
         ("C[1] = 5\nC[3] = 6\n", "a.log", ["nan", 5, "nan", 6]),
         ("C[1] = 3 4\nC[0] = 1 2\n", "a.log:C", [[1, 2], [3, 4]]),
         ("C[0, 1]: 2\nC[0, 0]: 1\n", "a.log:C", [[1, 2]]),
@@ -92,6 +101,14 @@ def test_captions_and_indexes(cli, text, address, expected):
         ("A =\n1 2 3\n4 5\nB =\n1\n", "line 3 has 2 values"),
         ("A =\n1 2\n...\n3 4\n", "left out when it was printed"),
         ("C[0] = 1\nC[0][1] = 2\n", "line 2"),
+        ("C[0] = 1\nC[1] = ovf\n", "line 2: 'ovf'"),
+        ("C[0] = ff\nC[1] = 10\n", "line 1: 'ff'"),
+        ("C[0] = 1\nC[1] =", "line 2 has no value"),
+        ("C[-1] = 1\nC[0] = 2\n", "negative index"),
+        ("y:\n1\n2\novf\n", "line 4: 'ovf'"),
+        ("y:\n10 11\nff ee\n", "hexadecimal"),
+        ("     [,1]\n[1,]    1\n     [,2]\n[1,]    2\n", "R shows in parts"),
+        ("0    1.5\n1    2.5\ndtype: float64\n", "pandas Series"),
         ("C[99999999999] = 1\n", "--memory"),
     ],
 )
@@ -135,6 +152,12 @@ def test_hex_words(cli, monkeypatch, text, options, dtype, expected):
 )
 def test_hex_faults(cli, text, options, said):
     assert said in cli.fails("print", save(text, "a.hex"), *options.split())
+
+
+def test_integers_with_gaps_are_written_in_their_own_width(cli):
+    cli("copy", save("01 xx ff", "a.hex"), "b.hex", "--raw-dtype", "int8")
+    assert Path("b.hex").read_text().splitlines()[1:] == ["01", "xx", "ff"]
+    assert "--dtype" in cli.fails("concat", "a.hex", save("1234 xxxx", "c.hex"), "-o", "d.hex")
 
 
 def simulate(width, length, statements):

@@ -53,7 +53,7 @@ def any_frame(seed):
 def test_a_frame_reads_as_pandas_reads_it_and_comes_back_equal(cli, small_blocks, monkeypatch, seed):
     monkeypatch.setattr("tensorcli.formats.text.lines._PAGE_LETTERS", 100 if seed % 3 else 1 << 18)
     frame, pick = any_frame(seed), random.Random(-seed)
-    has_index, separator = pick.random() < 0.5, pick.choice(",;\t")
+    has_index, separator = pick.random() < 0.5, pick.choice(",;\t|")
     style = {"sep": separator, "decimal": "," if separator == ";" else "."}
     quoting = pick.choice([csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
     frame.to_csv(
@@ -161,6 +161,76 @@ def test_a_total_is_taken_only_by_an_index(cli, text):
     assert {address: cli.json("reduce", address)["values"] for address in totals} == totals
 
 
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("Total (all),4,6\n", 1),
+        (",4,6\n", 1),
+        ("Total,4,6\nMean,2,3\n", 2),
+        ("Sum,4,6\n,,\nSource: us,,\n", 3),
+    ],
+)
+def test_the_index_that_is_named_leaves_every_total_out(cli, ending, rows):
+    save(f"item,a,b\nx,1,2\ny,3,4\n{ending}")
+    assert f"[:-{rows}]" in cli.fails("copy", "a.csv", "b.npy")
+    same(values(cli, f"a.csv[:-{rows}]"), [[1, 2], [3, 4]])
+
+
+def test_a_last_row_with_no_label_and_no_sums_is_values(cli):
+    same(values(cli, save("item,a\nx,1\ny,3\n,5\n")), [1, 3, 5])
+
+
+@pytest.mark.parametrize("label", ["#1", "#ff0000", "% of all", "//share"])
+@pytest.mark.parametrize("rows", ["{},1\nb,2\n", "b,2\n{},1\n"])
+def test_a_label_that_starts_like_a_comment(cli, label, rows):
+    assert "a comment or a row" in cli.fails("reduce", save("k,v\n" + rows.format(label)))
+    assert cli.json("reduce", save("k,v\n" + rows.format(f'"{label}"')))["values"] == 3
+    assert cli.json("reduce", save("k,v\n" + rows.format(f"# {label}")))["values"] == 2
+
+
+def test_comment_marks_within_labels_are_text(cli):
+    cli("copy", save("k,# of visits\nhttp://a.cn//x,1\nRoom 1 # 2,2\na/*b*/,3\n"), "b.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("b.csv"), pd.read_csv("a.csv"))
+
+
+@pytest.mark.parametrize("cell", ["about 1.5", "#DIV/0!"])
+def test_a_fault_in_the_first_row_does_not_make_it_the_header(cli, cell):
+    text = f"site,date,rain,n\nN,2020-03-01,{cell},1\nS,2020-03-02,2,2\nE,2020-03-03,3,3\nW,2020-03-04,4,4\n"
+    assert f"line 2: '{cell}'" in cli.fails("reduce", save(text))
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda frame: frame.groupby("site")[["v"]].agg(["mean", "max"]),
+        lambda frame: frame.groupby("year")[["v"]].agg(["mean", "max"]),
+        lambda frame: frame.groupby(["site", "year"])[["v"]].agg(["mean", "max"]),
+        lambda frame: frame.pivot_table(index="site", columns="year", values=["v"]),
+        lambda frame: frame[["v"]].rolling(1).agg(["mean", "max"]),
+    ],
+)
+def test_the_levels_of_a_header_are_joined(cli, made):
+    frame = made(pd.DataFrame({"site": list("NNSS"), "year": [2019, 2020] * 2, "v": [1.5, 2, 3, 4]}))
+    frame.to_csv("a.csv")
+    same(values(cli, "a.csv"), frame)
+    names = [f"{upper} {lower}" for upper, lower in frame]
+    assert cli.json("inspect", "a.csv")["tensors"][0]["columns"][-2:] == names
+
+
+def test_booleans_are_written_back_as_booleans(cli):
+    cli("copy", save("v,ok\n1.5,TRUE\n2,FALSE\n"), "b.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("b.csv"), pd.read_csv("a.csv"))
+
+
+def test_computed_times_and_months_are_written_as_dates(cli):
+    cli("reduce", save(STATION), "--resample", "date=month", "-o", "b.csv")
+    assert list(pd.read_csv("b.csv", parse_dates=["date"])["date"].dt.month) == [3, 4]
+    months = ("time", [0, 1, 14], {"units": "months since 2000-01-15"})
+    xr.Dataset({"v": ("time", [1, 2, 3])}, {"time": months}).to_netcdf("a.nc")
+    cli("copy", "a.nc", "c.csv")
+    assert list(pd.read_csv("c.csv")["time"]) == ["2000-01-15", "2000-02-15", "2001-03-15"]
+
+
 def test_a_total_under_a_column_of_years(cli):
     assert "[:-1]" in cli.fails("reduce", save("year,a\n2019,1\n2020,2\nTotal,3\n"))
     same(values(cli, "a.csv[:-1]"), [[2019, 1], [2020, 2]])
@@ -211,6 +281,7 @@ def test_a_column_has_its_own_type_and_any_name(cli):
     assert "time, id, m/s" in cli.fails("print", "time.csv:height")
 
 
+@pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")
 @pytest.mark.parametrize("name", ["b.nc", "b.h5", "b.zarr"])
 @pytest.mark.parametrize("text", [STATION, SITES])
 def test_labels_go_to_formats_that_have_axes(cli, name, text):

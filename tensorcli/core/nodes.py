@@ -80,6 +80,8 @@ class TableFacts(NamedTuple):
     doubts: tuple[RowInDoubt, ...] = ()
     # The name of each column of labels, and its position among all the columns.
     label_places: tuple[tuple[str, int], ...] = ()
+    # The columns that are written as true and false.
+    booleans: frozenset[str] = frozenset()
 
 
 class Node:

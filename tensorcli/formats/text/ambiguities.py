@@ -3,10 +3,15 @@
 import re
 from itertools import pairwise
 
+import numpy as np
+
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import RowInDoubt
-from tensorcli.formats.text.cells import GROUPED
+from tensorcli.core.regions import split_range, whole
+from tensorcli.core.tensor import Source
+from tensorcli.formats.text.cells import GROUPED, is_plain, is_total
 from tensorcli.formats.text.dialect import Row
+from tensorcli.formats.text.labels import Texts
 from tensorcli.formats.text.lines import quoted
 
 # A mark that cannot be separating thousands, by what follows it or what comes before.
@@ -16,6 +21,8 @@ _SURELY_DECIMAL = {
 }
 _ONE_NUMBER = re.compile(r"-?[0-9]+,[0-9]+|-?[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 _FRACTION = re.compile(r"[.,][0-9]")
+_MOST_CLOSING_ROWS = 20
+_BLOCK_VALUES = 1 << 16
 
 
 class Marks:
@@ -97,8 +104,16 @@ def counts_from(start: int, cells: list[str]) -> bool:
     return cells == [str(number) for number in range(start, start + len(cells))]
 
 
-def may_be_header(rows: list[Row], labels: tuple[int, ...]) -> bool:
-    """Whether a first row of numbers may name the columns, as years, wavelengths and pandas' 0,1,2 do."""
+def rise(cells: list[str]) -> bool:
+    numbers = [float(cell) for cell in cells if is_plain(cell)]
+    return len(numbers) == len(cells) > 1 and all(a < b for a, b in pairwise(numbers))
+
+
+def may_be_header(rows: list[Row], labels: tuple[int, ...], is_bare_dump: bool = False) -> bool:
+    """Whether a first row of numbers may name the columns, as years, wavelengths and pandas' 0,1,2 do.
+
+    Numbers between blanks seldom have a header, so there it must be 0 1 2 above fractions.
+    """
     first, *others = (
         [cell for at, cell in enumerate(row.cells[: rows[0].filled]) if at not in labels] for row in rows
     )
@@ -107,15 +122,15 @@ def may_be_header(rows: list[Row], labels: tuple[int, ...]) -> bool:
     # The first of several columns often counts the rows.
     below = [cell for cells in others for cell in cells[len(first) > 2 :] if cell]
     stands_out = any(map(_FRACTION.search, below)) and not any(cell.lstrip("-").isdigit() for cell in below)
+    if is_bare_dump:
+        return len(first) > 1 and counts_from(0, first) and stands_out
     if counts_from(0, rows[0].cells[: rows[0].filled]):
         goes_on = others[0][:1] == [str(rows[0].filled)] and not stands_out
         return stands_out or (rows[0].filled > 1 and not goes_on)
-    numbers = list(map(int, first))
-    are_years = all(1900 <= year <= 2100 for year in numbers) and not (others[0] or [""])[0].startswith(
+    are_years = all(1900 <= int(year) <= 2100 for year in first) and not (others[0] or [""])[0].startswith(
         first[0][:2]
     )
-    rises = len(first) > 1 and all(a < b for a, b in pairwise(numbers))
-    return (rises and (stands_out or are_years)) or (len(first) > 1 and counts_from(0, first) and stands_out)
+    return rise(first) and (stands_out or are_years)
 
 
 def header_or_values(row: Row) -> RowInDoubt:
@@ -126,9 +141,34 @@ def header_or_values(row: Row) -> RowInDoubt:
     )
 
 
-def total_or_values(label: str) -> RowInDoubt:
+def total_or_values(label: str, from_end: int) -> RowInDoubt:
+    row = f"the row {quoted(label)}" if label else "a row with no label"
     return RowInDoubt(
-        -1,
-        f"its last row, {quoted(label)}, may sum up the others or be values",
-        "Leave it out with the index [:-1], or keep it with [0:].",
+        -from_end,
+        f"{row}, at its end, may sum up the others or be values",
+        f"Leave it out with the index [:-{from_end}], or keep it with [0:].",
     )
+
+
+def _sums_up(values: Source, at: int) -> bool:
+    """Whether a row holds the sums of those above it, to the digits that a spreadsheet shows."""
+    across = whole(values.shape[1:])
+    spans = split_range(at, max(1, _BLOCK_VALUES * values.shape[0] // values.size))
+    sums = sum(np.nansum(values.load((span, *across)), axis=0) for span in spans)
+    row = values.load((range(at, at + 1), *across))[0]
+    return at > 1 and bool(np.all(np.isclose(row, sums, rtol=1e-3) | np.isnan(row)))
+
+
+def closing_total(values: Source, labels: list[Texts]) -> RowInDoubt | None:
+    """The first of the totals that end a table. Rows with no values, such as a footnote, may follow."""
+    rows, found = values.shape[0], None
+    for at in reversed(range(max(1, rows - _MOST_CLOSING_ROWS), rows)):
+        span = range(at, at + 1)
+        if np.isnan(values.load((span, *whole(values.shape[1:])))).all():
+            continue
+        words = [column.cells(span)[0] for column in labels]
+        totals = list(filter(is_total, words))
+        if not totals and (any(words) or not _sums_up(values, at)):
+            break
+        found = total_or_values(totals[0] if totals else "", rows - at)
+    return found

@@ -1,5 +1,6 @@
 """Runs of parsed values, and their conversion to a type."""
 
+import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property
@@ -73,7 +74,19 @@ class Batch:
     def words(self) -> list[str]:
         return self._spell()
 
+    @cached_property
+    def _greatest(self) -> float:
+        """Of the magnitudes, and NaN if a value is. Two quick passes spare most batches any closer look."""
+        values = self.values.view(np.float64)
+        return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+
+    @property
+    def has_nan(self) -> bool:
+        return math.isnan(self._greatest)
+
     def _large(self) -> list[int]:
+        if self._greatest < _EXACT_INTEGERS:
+            return []
         return list(np.flatnonzero(np.abs(self.values) >= _EXACT_INTEGERS).tolist())
 
     def spoilt_by_float64(self) -> str | None:

@@ -26,7 +26,9 @@ _GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "null"})
 # With a space, which no cell has, so that it reads as NaN and can still be told from a NaN that is written.
 MISSING = " nan"
 _WORDS = {"true": "1", "false": "0", **dict.fromkeys(_GAPS, MISSING)}
-is_total = re.compile(r"(?:(?:grand |sub)?totals?|sum|mean|average|all|summe|gesamt):?", _FLAGS).fullmatch
+is_total = re.compile(
+    r"(?:grand |sub)?totals?\b.*|.* total:?|(?:sum|mean|average|all|overall|summe|gesamt):?", _FLAGS
+).fullmatch
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[-+=@]|'*[\t\r]")
 
@@ -34,9 +36,11 @@ DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
 GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
 # Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
 _DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.．,;'’]*+[%$€£)-]*")
-_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
+# What spreadsheets and Arduino show in place of a number.
+_FAILED_NUMBER = re.compile(r"#[A-Z/0]+[!?]|##+|ovf")
 # As printf's %02x and %08x write.
 is_bare_hex = re.compile(r"(?=.*[0-9])(?:[0-9a-f]{2}){1,8}", _FLAGS).fullmatch
+_HEX_WORD = re.compile(r"(?:[0-9a-f]{2}){1,8}", _FLAGS)
 # What MATLAB and libtorch put among the numbers that they display.
 is_scale_factor = re.compile(rf"\s*{_DECIMAL} \*\s*", _FLAGS).fullmatch
 _MATLAB_HEADING = re.compile(r"Columns?|\w+\(:,:,[0-9,]+\)")
@@ -48,6 +52,11 @@ class HexInteger(str):
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in _GAPS
+
+
+def are_hex_words(cells: list[str]) -> bool:
+    """Words of one width, such as `ff ee`, which need not have a digit to be hexadecimal."""
+    return len(set(map(len, cells))) == 1 and all(map(_HEX_WORD.fullmatch, cells))
 
 
 def with_guard(label: str) -> str:
@@ -93,7 +102,7 @@ def respelt(cell: str) -> str | None:
 
 def looks_numeric(cell: str) -> bool:
     """Whether a cell that is no number was most likely meant as one, as 5% or 1,234.50 are."""
-    return bool(_DRESSED.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell))
+    return bool(_DRESSED.fullmatch(cell) or _FAILED_NUMBER.fullmatch(cell))
 
 
 def not_a_number(number: int, cell: str) -> TensorError:
@@ -114,7 +123,7 @@ def not_a_number(number: int, cell: str) -> TensorError:
             f"{where} starts another part of an array that MATLAB shows in parts",
             "Write it with save or writematrix.",
         )
-    if is_bare_hex(cell):
+    if _HEX_WORD.fullmatch(cell):
         return TensorError(
             f"{where} is not a number",
             "If the values are hexadecimal, put 0x before each, or name the file .hex.",

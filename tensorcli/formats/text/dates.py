@@ -1,8 +1,9 @@
 """Dates as programs and spreadsheets spell them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _CLOCK = (
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _SPELLINGS = [
-    re.compile(date + _CLOCK, re.IGNORECASE | re.ASCII)
+    f"(?ia){date}{_CLOCK}"
     for date in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]{3})[-/.](?P<day>\d\d?)",
         r"(?P<year>\d{4})-(?P<month>\d\d)",
@@ -43,17 +44,19 @@ _SPELLINGS = [
 # What NumPy reads by itself, with each digit as a zero.
 _ISO_FORM = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0{1,6})?)?)?")
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
+# On first use, since a file of numbers needs none of them.
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 
 
 def _fields(cell: str) -> dict[str, str] | None:
     for spelling in _SPELLINGS:
-        if match := spelling.fullmatch(cell):
+        if match := _compiled(spelling).fullmatch(cell):
             return match.groupdict("")
     return None
 
 
 def is_date(cell: str) -> bool:
-    return _fields(cell) is not None
+    return any(map(str.isdigit, cell)) and _fields(cell) is not None
 
 
 def _microseconds(fields: dict[str, str], is_day_first: bool) -> int:

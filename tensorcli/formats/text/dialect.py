@@ -15,16 +15,17 @@ from tensorcli.formats.text.cells import (
     not_a_number,
     respelt,
 )
+from tensorcli.formats.text.dates import is_date
 from tensorcli.formats.text.lines import Line, Page, quoted, without_comments
 
 # Of two that explain the file equally well, the earlier is taken. A space stands for any run of blanks.
-_SEPARATORS = ";\t, "
+_SEPARATORS = ";\t,| "
 MOST_LINES_ABOVE = 20_000
 _SAMPLE_LETTERS = 1 << 20
 _SAMPLE_ROWS = 50
 _CELLS_JUDGED = 2048
 # It ends in a number, or has a cell that is one.
-_LIKE_A_ROW = re.compile(r"[0-9.,;\]}]\"?\s*$|[0-9]\"?[,;\t]")
+_LIKE_A_ROW = re.compile(r"[0-9.,;\]}]\"?\s*$|[0-9]\"?[,;|\t]")
 _BLANKS = re.compile(r"[ \t]+")
 # As in "row 3: 1 2" and "sum = 1.5".
 CAPTION = re.compile(r"[^,;\t:=\"]{1,200}(?::(?=\s|$)|=)")
@@ -33,13 +34,13 @@ SPEAKS_OF_SHAPE = re.compile("shape|size|dim", re.IGNORECASE)
 _SPACED_THOUSANDS = re.compile(r"(?<![0-9.])[0-9]{1,3} [0-9]{3}(?![0-9])")
 
 
-def first_lines(pages: Iterable[Page]) -> list[Line]:
+def first_lines(pages: Iterable[Page], is_tabular: bool = False) -> list[Line]:
     """Enough to reach well into the numbers, without comments and blank lines."""
     lines: list[Line] = []
     rows = letters = 0
     for page in pages:
         for number, whole_line in enumerate(page.lines, page.number):
-            if (text := without_comments(whole_line)) is None or not text.strip():
+            if (text := without_comments(whole_line, is_tabular)) is None or not text.strip():
                 continue
             lines.append(Line(number, text))
             rows, letters = (rows + 1, letters + len(text)) if _LIKE_A_ROW.search(text[-999:]) else (0, 0)
@@ -194,8 +195,9 @@ def _no_numbers(cuts: dict[str, list[Row]]) -> TensorError:
 
 
 def fault(row: Row) -> TensorError:
-    # The first word may well be a label.
-    words = [word for word in row.words if word != row.cells[0] or looks_numeric(word)] or row.words
+    # The first word may well be a label, and so may a date.
+    words = [word for word in row.words if looks_numeric(word) or "\0" in word]
+    words = words or [word for word in row.words if word != row.cells[0] and not is_date(word)] or row.words
     if words:
         return not_a_number(row.number, words[0])
     return TensorError(

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError
@@ -13,13 +14,21 @@ from tensorcli.formats.text.ambiguities import (
     header_or_values,
     may_be_header,
     refuse_split_numbers,
+    rise,
 )
-from tensorcli.formats.text.cells import is_bare_hex, is_missing, is_scale_factor, not_a_number, without_guard
+from tensorcli.formats.text.cells import (
+    are_hex_words,
+    is_missing,
+    is_scale_factor,
+    not_a_number,
+    without_guard,
+)
 from tensorcli.formats.text.dates import is_date
 from tensorcli.formats.text.dialect import SPEAKS_OF_SHAPE, Row, cut, fault, label_form, split
 from tensorcli.formats.text.lines import Line, quoted
 
 _UNIT = re.compile(r"[(\[].*[)\]]|.*[°%/].*|-|[kmcµunhMG]?(?:m|s|g|K|Pa|V|A|W|Hz|N|J)|deg ?[CF]?|min|h|")
+_MOST_LEVELS = 4
 
 
 class Table(NamedTuple):
@@ -86,12 +95,37 @@ def _start_among(rows: list[Row]) -> tuple[int, set[int], str | None]:
     return start, _label_columns(below, {at for row in below for at in row.word_columns}), None
 
 
+def _are_numbered(rows: list[Row]) -> bool:
+    firsts = [row.cells[0] for row in rows]
+    return len(rows) > 1 and (counts_from(0, firsts) or counts_from(1, firsts))
+
+
+def _stacked_header(rows: list[Row]) -> tuple[int, list[str]] | None:
+    """How many lines pandas' header of several levels takes, and the names with their levels joined.
+
+    Each level has a line. Where the index has names, they follow on a line of their own.
+    """
+    top = rows[0]
+    levels = list(takewhile(lambda row: row.filled == row.width == len(top.cells), rows[:_MOST_LEVELS]))
+    if top.cells[0] or not top.words or len(levels) < 2:
+        return None
+    corner = next(at for at, cell in enumerate(top.cells) if cell)
+    after = rows[len(levels)] if len(rows) > len(levels) + 1 else top
+    is_upper_level = len({*top.cells[corner:]}) < top.width - corner or bool(levels[1].word_columns - {0})
+    if after.width == top.width and after.filled == corner == len(after.words) and is_upper_level:
+        index, height = after.cells[:corner], len(levels) + 1
+    else:
+        levels = list(takewhile(lambda row: not any(row.cells[:corner]) and row.words, levels))
+        index, height = [""] * corner, len(levels)
+    if not 1 < len(levels) < len(rows) or any(row.numbers and not all(row.cells[corner:]) for row in levels):
+        return None
+    return height, index + [" ".join(row.cells[at] for row in levels) for at in range(corner, top.width)]
+
+
 def _has_index(header: Row, rows: list[Row], labels: set[int]) -> bool:
     """Whether it lacks a cell above the rows' names, as R writes a table and pandas prints one."""
-    firsts = [row.cells[0] for row in rows]
-    are_numbered = len(rows) > 1 and (counts_from(0, firsts) or counts_from(1, firsts))
     are_quoted = all(row.text.startswith('"') for row in (header, *rows))
-    return header.width + 1 == rows[0].width and (0 in labels or are_numbered or are_quoted)
+    return header.width + 1 == rows[0].width and (0 in labels or _are_numbered(rows) or are_quoted)
 
 
 def _is_header(row: Row, rows: list[Row], labels: set[int]) -> bool:
@@ -121,7 +155,7 @@ def _check_nearest_heading(above: list[Row], first: Row, is_tabular: bool) -> No
         return
     cells = row.cells + first.cells
     # In a spreadsheet, "a1" and "b2" are more likely names.
-    are_hexadecimal = not is_tabular and all(map(is_bare_hex, cells)) and len(set(map(len, cells))) == 1
+    are_hexadecimal = not is_tabular and are_hex_words(cells)
     if first.width == row.width and row.words and are_hexadecimal:
         raise not_a_number(row.number, row.words[0])
     is_captioned_row = row.word_columns == {0} and row.numbers > 1 and first.kind == "numbers"
@@ -195,6 +229,7 @@ class _Finder:
         has_corner = not first.cells[0] and all(row.cells[0] for row in others)
         is_marked = has_corner and (
             (first.filled > 1 and counts_from(0, first.cells[1:]))
+            or (first.filled > 1 and _are_numbered(others))
             or (0 in self.labels and may_be_header(self.values, (*self.labels,)))
         )
         is_printed = counts_from(0, first.cells) and _has_index(first, others, self.labels)
@@ -203,15 +238,24 @@ class _Finder:
         self.start += 1
         return self.start - 1
 
+    def _follows_a_header(self, row: Row, above: list[Row]) -> bool:
+        """Then a row with numbers or a date for a label is the first of the values, and has a fault."""
+        has_values = row.numbers or any(is_date(row.cells[at]) for at in self.labels if at < len(row.cells))
+        return bool(has_values) and any(
+            each.filled >= row.filled > 1 and _is_header(each, self.values, self.labels)
+            for each in above[-2:-1]
+        )
+
     def _check_above(self, header: Row | None) -> None:
         above, first = [row for row in self.rows[: self.start] if row.filled], self.values[0]
         if self.separator == ",":
             refuse_split_numbers(self.values, above[-1] if above else None, self.options.header is False)
         for row in above:
             is_header = row is header and (self.options.header or not row.cells[0] or not row.words)
-            if not is_header and row.is_spoilt(first.width, self.separator):
+            is_second = row is header and self._follows_a_header(row, above)
+            if not is_header and (is_second or row.is_spoilt(first.width, self.separator)):
                 error = fault(row)
-                if row is header:
+                if row is header and not is_second:
                     raise TensorError(error.cause, f"If it names the columns, add --header. {error.hint}")
                 raise error
         if not above or (header and (self.options.header or not header.words)):
@@ -248,16 +292,35 @@ class _Finder:
                 self.labels.add(at)
         return _names(cells + [""] * (values[0].width - len(cells)))[: max(len(cells), values[0].width)]
 
+    def _under_stacked_header(self, height: int, names: list[str]) -> Table:
+        header, rows = self.rows[height - 1], self.rows[height:]
+        index = range(next(at for at, cell in enumerate(self.rows[0].cells) if cell))
+        labels = {*index} | _label_columns(rows, {at for row in rows for at in row.word_columns})
+        return Table(self.separator, rows, tuple(sorted(labels)), None, _names(names), header, [], None)
+
+    def _doubt(self, labels: tuple[int, ...], titles: list[Row]) -> RowInDoubt | None:
+        """For a table with no header. Under a caption such as `C =`, there is none."""
+        first, *others = self.values
+        is_captioned = self.form or (titles and titles[-1].text.rstrip().endswith((":", "=")))
+        if self.options.header is not None or (is_captioned and not self.is_tabular):
+            return None
+        has_corner = not first.cells[0] and others and all(row.cells[0] for row in others)
+        if (has_corner and (0 in labels or rise(first.cells[1:]))) or may_be_header(
+            self.values, labels, self.separator == " " and not self.is_tabular
+        ):
+            return header_or_values(first)
+        return None
+
     def table(self) -> Table:
+        if self.options.header is not False and (stacked := _stacked_header(self.rows)):
+            return self._under_stacked_header(*stacked)
         at = self._header_of_words()
         at = self._header_of_numbers() if at is None else at
         header = None if at is None else self.rows[at]
         self._check_above(header)
         names, labels = self._names(header) if header else [], tuple(sorted(self.labels))
-        is_open = header is None and self.options.header is None and not self.form and self.separator != " "
-        is_open |= header is None and self.options.header is None and self.is_tabular
-        doubt = header_or_values(self.values[0]) if is_open and may_be_header(self.values, labels) else None
         titles = [row for row in self.rows[: self.start] if row.filled and row is not header]
+        doubt = self._doubt(labels, titles) if header is None else None
         return Table(self.separator, self.rows[self.start :], labels, self.form, names, header, titles, doubt)
 
 

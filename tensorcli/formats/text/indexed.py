@@ -13,6 +13,7 @@ from tensorcli.formats.text.batches import Batch
 from tensorcli.formats.text.cells import MISSING, not_a_number, respelt
 
 _TARGET = re.compile(r"(?<![\w.])([A-Za-z_][\w.]*+) ?((?:\[ *\d{1,18}(?: *, *\d{1,18})* *\])++)\s*[=:]")
+_ANY_ASSIGNMENT = re.compile(r"(?<![\w.])([A-Za-z_][\w.]*+) ?((?:\[[-\d, ]+\])++)\s*[=:]\s*([^\s\[{]*)\s*$")
 _CELL, _INDEX = re.compile(r"[^\s,;]+"), re.compile(r"\d+")
 _BATCH_VALUES = 1 << 16
 # What a value takes while it waits for the others: its text, its index and its place in a set.
@@ -37,6 +38,16 @@ def assignments(number: int, text: str) -> list[tuple[str, Index, list[str]]]:
             raise not_a_number(number, cells[words.index(None)])
         found.append((name, tuple(map(int, _INDEX.findall(index))), list(filter(None, words))))
     return found
+
+
+def unread_assignment(number: int, text: str) -> tuple[str, TensorError] | None:
+    """The name on a line such as `y[3] = ovf` or `y[-1] = 2`, and what is wrong if that is a tensor's."""
+    if "[" not in text or (match := _ANY_ASSIGNMENT.search(text[-1000:])) is None:
+        return None
+    if match[3] and "-" not in match[2]:
+        return match[1], not_a_number(number, match[3])
+    lack = "a negative index" if match[3] else "no value"
+    return match[1], TensorError(f"line {number} has {lack}", "Start the line with # to leave it out.")
 
 
 class IndexedParser:

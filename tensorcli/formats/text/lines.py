@@ -18,7 +18,15 @@ _LINE_END = re.compile(r"\r{0,2}\n\r{0,2}|\r")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # What Arduino's serial monitor and kernel logs put before each line.
 _TIME_STAMP = re.compile(r"[0-9:.]{8,15} ->(?: |$)|\[ *[0-9]+[0-9:]*\.[0-9]+\] (?![\[,])")
-_OPEN_CELL = re.compile(r'(?:^|[,;\t])"(?:[^"]|"")*+$')
+_LEVEL = r"(?:INFO|DEBUG|TRACE|WARN(?:ING)?|ERROR)"
+# The same of terminal programs, Zephyr, ESP-IDF and Python's logging; and the row numbers of R's matrices.
+_LOG_PREFIX = re.compile(
+    rf"\[(?:\d{{4}}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d[\d.,]*\] (?:<\w+> [\w.]+: |\[?{_LEVEL}\]?:? )?"
+    rf"|[IWEDV] \(\d+\) [\w.-]+: |{_LEVEL}:[\w.]+:|\[{_LEVEL}\] "
+    rf"|\d{{4}}-\d\d-\d\d[ T][\d:.,]+ (?:- )?\[?{_LEVEL}\]?:? (?:- )?| *\[\d+,\] | *\[,1\](?: +\[,\d+\])* *$",
+    re.IGNORECASE,
+)
+_OPEN_CELL = re.compile(r'(?:^|[,;|\t])"(?:[^"]|"")*+$')
 _MOST_LINES_OF_A_CELL = 100
 # Stands for a line that a quoted cell has taken in, so that later lines keep their numbers.
 CONTINUED = "#\0"
@@ -26,6 +34,10 @@ CONTINUED = "#\0"
 is_comment = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*[,;\t])|//|%)").match
 # Quoted cells are matched too, so that nothing in them is taken for a comment.
 _COMMENT_WITHIN = re.compile(r"\"[^\"]*\"|/\*(?:(?!/\*).)*?\*/|(?<=[0-9.,;\[\]{}fn])\s{0,100}(?://|#\s).*")
+# In a table those marks may be part of a label, so a comment must follow a cell that is a number.
+_COMMENT_AFTER_CELLS = re.compile(
+    r"\"[^\"]*\"|((?:^[-+\d.eE ]*|[,;\t] *[-+]?[\d.][-+\d.eE]*)(?<=[\d. ])[,;]?)\s{0,100}(?://|#\s).*"
+)
 
 
 class Line(NamedTuple):
@@ -101,9 +113,11 @@ class PagedText:
                 stream.seek(place)
             while text := stream.read(_PAGE_LETTERS):
                 interrupts.checkpoint()
-                # The page before may have stopped within a line end, so its last letter is seen again.
-                text = last + self._rest_of_row(stream, text)
-                text, last = (_LINE_END.sub("\n", text) if "\r" in text else text)[1:], text[-1]
+                text = self._rest_of_row(stream, text)
+                before, last = last, text[-1]
+                if before == "\r" or "\r" in text:
+                    # The page before may have stopped within a line end, so its last letter is seen again.
+                    text = _LINE_END.sub("\n", before + text)[1:]
                 if not text:
                     continue
                 text = text.removesuffix("\n")
@@ -122,16 +136,18 @@ class PagedText:
                 yield page
 
 
-def without_comments(line: str) -> str | None:
+def without_comments(line: str, is_tabular: bool = False) -> str | None:
     """None if the line is nothing but a comment. A terminal's colours and time stamps go too."""
     if "\x1b" in line:
         line = _COLOUR.sub("", line)
-    if stamp := _TIME_STAMP.match(line):
+    if stamp := _TIME_STAMP.match(line) or (not is_tabular and _LOG_PREFIX.match(line)):
         line = line[stamp.end() :]
     if is_comment(line):
         return None
     if "/" not in line and "#" not in line:
         return line
+    if is_tabular:
+        return _COMMENT_AFTER_CELLS.sub(lambda match: match[1] or match[0], line)
     line = _COMMENT_WITHIN.sub(lambda match: match[0] if match[0].startswith('"') else " ", line)
     return line if line.strip() else None
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tensorcli.core.errors import TensorError
 from tensorcli.formats.text.cells import (
+    are_hex_words,
     is_bare_hex,
     is_plain,
     looks_numeric,
@@ -14,7 +16,7 @@ from tensorcli.formats.text.cells import (
     respelt,
 )
 from tensorcli.formats.text.dialect import CAPTION, SPEAKS_OF_SHAPE, label_form
-from tensorcli.formats.text.indexed import IndexedParser, assignments
+from tensorcli.formats.text.indexed import IndexedParser, assignments, unread_assignment
 from tensorcli.formats.text.lines import Line, Page, without_comments
 from tensorcli.formats.text.literals import literal_label
 
@@ -24,12 +26,24 @@ _NUMERIC_LETTERS = b"0123456789+-.eE,; \t\n"
 _BREAKS_AN_ARRAY = re.compile(
     r"\s*(\.\.\.$|…|⋮|Columns?(?= \d+( through \d+| and \d+)?:?$)|\w+\(:,:,[0-9,]+\))"
 )
+_MORE_COLUMNS = re.compile(r" *\[,\d+\]( |$)")
 _DECLARED_NAME = re.compile(r"(\w+)\s*(?:\[\w*\])+\s*=")
 _SHAPE_AT_END = re.compile(r"\s*[(\[][\d\s,x×\][]+[)\]]$")
 # What is left of a caption that only numbers a block's rows, and so is no name for the block.
-_NAMES_THE_ROWS = re.compile(r"^\W*(rows?|lines?|r|i)?\W*$", re.IGNORECASE)
+_NAMES_THE_ROWS = re.compile(r"^\W*(rows?|lines?|r|i|t|step|epoch|iter\w*|sample)?\W*$", re.IGNORECASE)
+# More captions in a row than this, which differ only in a number, count the rows of one tensor.
+_MOST_NUMBERED_NAMES = 1000
 _LINES_ABOVE = 20
 _CELLS_JUDGED = 1000
+
+
+def _without_numbers(caption: str) -> str:
+    return re.sub(r"\s*(0x[0-9a-fA-F]+|\+?[0-9]+)", "", caption)
+
+
+def _counts_rows(caption: str) -> bool:
+    """As `row 3:`, `y[3] =` and an address do, where `layer 3:` names a tensor."""
+    return bool(_NAMES_THE_ROWS.search(_without_numbers(caption)) or re.search(r"0x|\[ *\d", caption))
 
 
 @dataclass
@@ -51,13 +65,13 @@ class Block:
     def is_sure(self) -> bool:
         """Whether it cannot be some rows of a table with labels."""
         if self.kind == "captioned":
-            return self.lines > 1 and "0" in label_form(self.caption)
+            return self.width > 1 or (self.lines > 1 and "0" in label_form(self.caption))
         return self.kind != "labelled"
 
     @property
     def name(self) -> str:
         captions = [line.text for line in self.above[-3:] if line.text.rstrip().endswith((":", "="))]
-        stem = re.sub(r"\s*(0x[0-9a-fA-F]+|\+?[0-9]+)", "", self.caption)
+        stem = _without_numbers(self.caption)
         if self.caption and not (self.kind == "captioned" and self.lines > 1):
             text = self.caption
         elif not captions and _NAMES_THE_ROWS.search(stem) is None:
@@ -86,6 +100,10 @@ class Log:
     last_words: deque[Line] = field(default_factory=lambda: deque(maxlen=_LINES_ABOVE))
     _open: Block | None = None
     _depth: int = 0
+    # How many blocks in a row have had captions that differ only in a number.
+    _numbered: int = 0
+    # For a name with indexes, a line whose value is no number. It is a fault if the name has numbers too.
+    _unread: dict[str, TensorError] = field(default_factory=dict)
     _indexed: dict[str, IndexedParser] = field(default_factory=dict)
 
     def read(self, pages: Iterable[Page]) -> "Log":
@@ -99,6 +117,9 @@ class Log:
                 if (text := without_comments(line)) is not None and text.strip():
                     self._take(Line(number, text))
         self._close(None)
+        for name in self._indexed:
+            if name in self._unread:
+                raise self._unread[name]
         return self
 
     def _close(self, following: Line | None) -> None:
@@ -121,12 +142,28 @@ class Log:
         self._close(None)
         self.last_words.append(line)
 
+    def _goes_on(self, block: Block, new: Block) -> bool:
+        is_named = not _counts_rows(new.caption) and (
+            new.kind == "literal" or max(block.width, new.width) > 1
+        )
+        return block.caption == new.caption or not is_named or self._numbered > _MOST_NUMBERED_NAMES
+
+    def _joined(self, count: int) -> Block:
+        """The last blocks as one."""
+        first, *others = self.blocks[-count:]
+        self.blocks[-count:], first.lines, self._numbered = [first], first.lines + len(others), count
+        return first
+
     def _add(self, line: Line, new: Block) -> None:
         """The line goes on with the open block if that is of the same kind, and else starts `new`."""
         block = self._open
-        if block and block.kind == new.kind and label_form(block.caption) == label_form(new.caption):
+        is_alike = block and block.kind == new.kind and label_form(block.caption) == label_form(new.caption)
+        if block and is_alike and block.caption != new.caption and self._numbered == _MOST_NUMBERED_NAMES:
+            block = self._open = self._joined(self._numbered + 1)
+        if block and is_alike and self._goes_on(block, new):
             block.stop, block.lines, block.width = new.stop, block.lines + 1, new.width
             return
+        self._numbered = self._numbered + 1 if is_alike else 0
         self._close(line if new.kind == "rows" else None)
         new.above, new.first, self._open = list(self.last_words), line, new
         self.last_words.clear()
@@ -134,6 +171,11 @@ class Log:
 
     def _take_indexed(self, line: Line) -> bool:
         found = assignments(*line)
+        if not found and (unread := unread_assignment(*line)):
+            name, error = unread
+            # With nothing after it, it may be the caption of the rows below, with their shape.
+            if name in self._indexed or not line.text.rstrip().endswith((":", "=")):
+                self._unread.setdefault(name, error)
         for name, index, words in found:
             self._close(None)
             if name not in self._indexed or self._indexed[name].has(index):
@@ -147,6 +189,8 @@ class Log:
         """A row with a fault counts too. Its parser then names that, where words would be passed over."""
         if not cells:
             return self._open is not None and self._open.kind == "rows"
+        if (len(cells) > 1 or self._open) and are_hex_words(cells):
+            return True
         if all(numbers) or all(is_plain(cell) or is_bare_hex(cell) for cell in cells):
             return True
         if line.text.rstrip().endswith((":", "=")):
@@ -162,6 +206,11 @@ class Log:
 
     def _take(self, line: Line) -> None:
         number, text = line
+        if _MORE_COLUMNS.match(text):
+            raise TensorError(
+                f"line {number} starts another part of a matrix that R shows in parts",
+                "Write it with write.csv.",
+            )
         label = None if self._depth > 0 else literal_label(text)
         if self._depth > 0 or label is not None:
             label = self._open.caption if label is None and self._open else label or ""

@@ -26,14 +26,13 @@ from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.base import FileContainer, RawOptions, file_stem
 from tensorcli.formats.text.batches import has_only_integers
 from tensorcli.formats.text.dates import is_date
-from tensorcli.formats.text.labels import Labels, Texts, text_type, typed
+from tensorcli.formats.text.labels import Labels, text_type, typed
 from tensorcli.formats.text.lines import quoted
 from tensorcli.formats.text.rows import RowParser
 from tensorcli.formats.text.values import Parsed, Values
 from tensorcli.storage.addresses import format_address
 
-# Among more rows than this, a caption is not looked for as a name.
-_MOST_CAPTIONS = 1 << 14
+_TRUTHS = ({"true"}, {"false"}, {"true", "false"})
 
 
 class _Column(Source):
@@ -181,7 +180,13 @@ class TableFile(TextFile):
         tensor = self.tensor
         heading = self._columns[0] if self._columns and not is_matrix else None
         places = tuple(zip(label_names, parser.labels, strict=True))
-        tensor.table = TableFacts(tuple(header), heading, self._whole_numbers, parser.doubts(), places)
+        booleans = frozenset(
+            name
+            for at, name in enumerate(header)
+            if {row.cells[at].lower() for row in table.rows if at < len(row.cells)} - {"", "na"} in _TRUTHS
+        )
+        doubts = parser.doubts(parsed)
+        tensor.table = TableFacts(tuple(header), heading, self._whole_numbers, doubts, places, booleans)
         tensor.axes = (self._axis, COLUMN) if is_matrix else (self._axis,)
         if self._labels:
             tensor.labels_along = {self._axis: sorted(self._labels, key=lambda name: name != self._axis)}
@@ -210,7 +215,7 @@ class TableFile(TextFile):
             return _LabelNode(self, name, COLUMN, len(self._columns), lambda: names)
         if name in self._places:
             return self._column(name, self._places[name]).as_asked(options)
-        return self._captioned_row(name, self._labels.get(ROW))
+        return None
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -231,17 +236,6 @@ class TableFile(TextFile):
         node.axes, node.labels_along = (self._axis,), self.tensor.labels_along
         node.table = self.tensor.table._replace(heading=heading)
         return node
-
-    def _captioned_row(self, name: str, labels: Texts | None) -> TensorNode | None:
-        """Lines such as `A: 1 2 3` make one table if they are equally long, and each still has its name."""
-        source = self._parsed.values
-        if labels is None or source.ndim != 2 or labels.size > _MOST_CAPTIONS:
-            return None
-        captions = [cell[:-1].strip() if cell.endswith((":", "=")) else "" for cell in next(labels.runs())]
-        if captions.count(name) != 1:
-            return None
-        values = self._values.row(captions.index(name), source.shape[1])
-        return TextTensor(self, name, values, values.parsed()).as_asked(self._options)
 
 
 def _label_names(header: list[str], columns: tuple[int, ...]) -> list[str]:

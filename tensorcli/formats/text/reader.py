@@ -1,8 +1,10 @@
 """A text file as a tensor, or a log as several. Shapes and types show only at the end, so opening parses."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Container, TableFacts, TensorNode
@@ -14,12 +16,14 @@ from tensorcli.formats.text.dialect import first_lines
 from tensorcli.formats.text.header import find_table
 from tensorcli.formats.text.lines import Line, PagedText, left_out, line_limit
 from tensorcli.formats.text.literals import LiteralParser, literal_start
-from tensorcli.formats.text.logs import Block, Log
 from tensorcli.formats.text.nodes import TableFile, TextFile, TextTensor
 from tensorcli.formats.text.rows import RowParser
 from tensorcli.formats.text.store import scratch_for
-from tensorcli.formats.text.values import Values
+from tensorcli.formats.text.values import Parsed, Values
 from tensorcli.storage.source import ByteSource
+
+if TYPE_CHECKING:
+    from tensorcli.formats.text.logs import Block, Log
 
 
 class _Reader(NamedTuple):
@@ -37,7 +41,7 @@ class _Reader(NamedTuple):
             return LiteralParser(pages, lines[at], lines[:at])
         return RowParser(pages, find_table(lines, is_tabular, options), is_tabular, options)
 
-    def _block_parser(self, block: Block) -> Parser:
+    def _block_parser(self, block: "Block") -> Parser:
         pages, options = partial(self.text.pages, block.start, block.stop), self.context.raw
         if block.parser is not None:
             return block.parser
@@ -54,15 +58,15 @@ class _Reader(NamedTuple):
 
     def _one_tensor(self, parser: Parser, caption: str = "") -> Container:
         values = self._values(parser)
-        parts = self.source.label, values, values.parsed(), self.source.size, self.context.raw, caption
+        parsed = values.parsed()
+        parts = self.source.label, values, parsed, self.source.size, self.context.raw, caption
         if isinstance(parser, RowParser) and parser.is_labelled:
             return TableFile(*parts, parser)
         file = TextFile(*parts)
-        if isinstance(parser, RowParser) and parser.doubts():
-            file.tensor.table = TableFacts(doubts=parser.doubts())
+        file.tensor.table = _doubts_alone(parser, parsed)
         return file
 
-    def _many_tensors(self, blocks: list[Block]) -> Container:
+    def _many_tensors(self, blocks: list["Block"]) -> Container:
         file, tensors = FlatContainer(self.source.label), dict[str, TensorNode]()
         repeats: dict[str, int] = {}
         for block in blocks:
@@ -71,9 +75,9 @@ class _Reader(NamedTuple):
                 repeats[caption] = repeats.get(caption, 1) + 1
                 name = f"{caption}_{repeats[caption]}"
             values = self._values(parser := self._block_parser(block))
-            tensors[name] = node = TextTensor(file, name, values, values.parsed()).as_asked(self.context.raw)
-            if isinstance(parser, RowParser) and parser.doubts():
-                node.table = TableFacts(doubts=parser.doubts())
+            parsed = values.parsed()
+            tensors[name] = node = TextTensor(file, name, values, parsed).as_asked(self.context.raw)
+            node.table = _doubts_alone(parser, parsed)
         file.list_tensors(tensors, in_creation_order=True)
         return file
 
@@ -95,9 +99,15 @@ class _Reader(NamedTuple):
             )
         return False
 
+    def _log(self) -> "Log":
+        # Imported here to spare a table its start-up time.
+        from tensorcli.formats.text.logs import Log
+
+        return Log(self.context.caches.memory).read(self.text.pages())
+
     def open(self) -> Container:
-        lines = first_lines(self.text.pages())
-        log = None if self._is_table(lines) else Log(self.context.caches.memory).read(self.text.pages())
+        lines = first_lines(self.text.pages(), self.text.is_tabular)
+        log = None if self._is_table(lines) else self._log()
         if log is None or not _has_blocks(log.blocks):
             file = self._one_tensor(parser := self._whole_parser(lines))
             self._note(parser.notes())
@@ -105,23 +115,34 @@ class _Reader(NamedTuple):
         if len(log.blocks) > 1:
             return self._many_tensors(log.blocks)
         file = self._one_tensor(parser := self._block_parser(log.blocks[0]), log.blocks[0].name)
+        _refuse_printed_series(parser, log.last_words)
         self._note(parser.notes() + left_out(list(log.last_words)))
         return file
 
 
-def _has_blocks(blocks: list[Block]) -> bool:
-    """Lines with labels of their own are one table, unless their lengths differ or captions part them."""
-    if any(block.is_sure for block in blocks):
+def _doubts_alone(parser: Parser, parsed: Parsed) -> TableFacts | None:
+    """For a tensor that has no labels."""
+    doubts = parser.doubts(parsed) if isinstance(parser, RowParser) else ()
+    return TableFacts(doubts=doubts) if doubts else None
+
+
+def _has_blocks(blocks: list["Block"]) -> bool:
+    """Lines with labels of their own are one table, unless captions part them."""
+    if any(block.is_sure for block in blocks) or [block.kind for block in blocks] == ["captioned"]:
         return True
-    if all(block.kind == "captioned" for block in blocks):
-        return (
-            len(blocks) == 1
-            or len({block.width for block in blocks}) > 1
-            or any(block.above for block in blocks[1:])
-        )
     return len(blocks) > 1 and all(
-        any(line.text.rstrip().endswith((":", "=")) for line in block.above) for block in blocks[1:]
+        block.kind == "captioned" or any(line.text.rstrip().endswith((":", "=")) for line in block.above)
+        for block in blocks[1:]
     )
+
+
+def _refuse_printed_series(parser: Parser, words: Iterable[Line]) -> None:
+    last = next((line for line in words if re.search(r"(^|, )dtype: \w+$", line.text)), None)
+    if last and isinstance(parser, RowParser) and not parser.labels and parser.width > 1:
+        raise TensorError(
+            f"line {last.number} ends a pandas Series, whose index cannot be told from its values",
+            "Write it with to_csv.",
+        )
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:

@@ -11,12 +11,22 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import RowInDoubt
 from tensorcli.core.regions import Shape
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.text.ambiguities import Marks, total_or_values
+from tensorcli.formats.text.ambiguities import Marks, closing_total, total_or_values
 from tensorcli.formats.text.batches import Batch, has_only_integers
-from tensorcli.formats.text.cells import MISSING, is_missing, is_plain, is_total, not_a_number, respelt
+from tensorcli.formats.text.cells import (
+    MISSING,
+    are_hex_words,
+    is_missing,
+    is_plain,
+    is_total,
+    looks_numeric,
+    not_a_number,
+    respelt,
+)
 from tensorcli.formats.text.dialect import Row, filled_width, label_form, split
 from tensorcli.formats.text.header import Table
 from tensorcli.formats.text.lines import CONTINUED, Line, Page, is_comment, left_out, quoted, without_comments
+from tensorcli.formats.text.values import Parsed
 
 _USUAL_GAPS = dict.fromkeys(("", "NA"), MISSING)
 _BATCH_VALUES = 1 << 16
@@ -63,7 +73,7 @@ def _filled_columns(pages: Iterator[Page], table: Table, is_tabular: bool) -> tu
         for number, line in enumerate(page.lines, page.number):
             if number <= table.rows[-1].number or line.endswith(ending):
                 continue
-            cells = split(without_comments(line) or "", separator, is_tabular)
+            cells = split(without_comments(line, is_tabular) or "", separator, is_tabular)
             for at in [at for at in unknown if len(cells) == first.width and not is_missing(cells[at])]:
                 row = Row(Line(number, line), separator, is_tabular)
                 labels |= {at} if at in row.word_columns and row.kind == "labelled" else set()
@@ -97,7 +107,6 @@ class RowParser:
         # The first line of words, which may only be followed by more of them; and a row that is a total.
         self._closing_words: tuple[Line, TensorError] | None = None
         self._total: tuple[int, str] | None = None
-        self._last_labels: list[str] = []
 
     def batches(self) -> Iterator[Batch]:
         self._restart()
@@ -106,6 +115,9 @@ class RowParser:
             start = header.number + 1
         for page in self._pages():
             if page.number <= self._first.number:
+                for number, line in enumerate(page.between(1, start).lines, page.number):
+                    if is_comment(line):
+                        self._refuse_row_like_comment(Line(number, line))
                 # The first row goes the thorough way, which shows the decimal mark to the quick one.
                 yield from self._thoroughly(page.between(start, self._first.number + 1))
                 page = page.between(self._first.number + 1, page.number + len(page.lines))
@@ -192,7 +204,6 @@ class RowParser:
             batch = batch or self._labelled_values(page)
         if batch is None:
             return None
-        self._last_labels = [cells[-1] for cells in batch.labels]
         if not has_blanks:
             self._blocks.add(len(page.lines))
         for number, line in enumerate(page.lines if has_blanks else (), page.number):
@@ -223,11 +234,23 @@ class RowParser:
         else:
             self._blocks.end(number)
 
+    def _refuse_row_like_comment(self, line: Line) -> None:
+        """Labels such as `#1` and `% of all` start as comments do."""
+        if 0 not in self.labels or self._separator == " " or line.text.lstrip().startswith("# "):
+            return
+        row = Row(line, self._separator, self._is_tabular)
+        if row.width == self._first.width and row.numbers and row.word_columns <= {*self.labels}:
+            raise TensorError(
+                f"line {line.number} may be a comment or a row: {quoted(line.text)}",
+                "Put its label in double quotes, or start the line with # and a space to leave it out.",
+            )
+
     def _thoroughly(self, page: Page) -> Iterator[Batch]:
         words: list[str] = []
         labels: list[str] = []
         for number, line in enumerate(page.lines, page.number):
-            if (text := without_comments(line)) is None:
+            if (text := without_comments(line, self._is_tabular)) is None:
+                self._refuse_row_like_comment(Line(number, line))
                 self._comments += line != CONTINUED
             elif not any(cells := split(text, self._separator, self._is_tabular)):
                 self._empty_row(number, text)
@@ -237,8 +260,7 @@ class RowParser:
                     yield from self._gap()
                     words, labels = [], []
                 words += row
-                self._last_labels = [cells[at] if at < len(cells) else "" for at in self.labels]
-                labels += self._last_labels
+                labels += [cells[at] if at < len(cells) else "" for at in self.labels]
                 self._blocks.add(1)
         yield self._batch(words, labels)
 
@@ -249,7 +271,8 @@ class RowParser:
         try:
             row = self._row(line.number, cells)
         except TensorError as error:
-            if self._is_tabular or any(map(str.isdigit, line.text)) or not any(map(str.isalpha, line.text)):
+            is_words = any(map(str.isalpha, line.text)) and not any(map(str.isdigit, line.text))
+            if self._is_tabular or not is_words or are_hex_words(cells) or any(map(looks_numeric, cells)):
                 raise
             self._closing_words = self._closing_words or (line, error)
             return None
@@ -324,11 +347,12 @@ class RowParser:
             return False
         return bool(self.labels or self.table.names)
 
-    def doubts(self) -> tuple[RowInDoubt, ...]:
+    def doubts(self, parsed: Parsed) -> tuple[RowInDoubt, ...]:
         found = [self.table.doubt] if self.table.doubt else []
-        totals = [self._total[1]] if self._total else list(filter(is_total, self._last_labels))
-        if totals and self._blocks.rows > 1 and not self.table.label_form:
-            found.append(total_or_values(totals[0]))
+        if self._total:
+            found.append(total_or_values(self._total[1], 1))
+        elif self.labels and self.is_labelled and (total := closing_total(parsed.values, parsed.labels)):
+            found.append(total)
         return tuple(found)
 
     def notes(self) -> list[str]:

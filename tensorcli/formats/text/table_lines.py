@@ -10,15 +10,17 @@ from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.blocks import Grain
 from tensorcli.core.decimals import shortest_words
 from tensorcli.core.dtypes import is_float, is_number
+from tensorcli.core.nodes import TableFacts
 from tensorcli.core.regions import Region, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import View
 from tensorcli.formats.text.cells import with_guard
 
 # What would end the cell, or make its line a comment, for us or for a spreadsheet that guesses the separator.
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n#]|^[\s%]|\s$|/[/*]')
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n#]|^[\s%]|\s$|/[/*]')
 # What a cell takes while its line is put together.
 _CELL_BYTES = 160
+_TRUTHS = {"0": "False", "0.0": "False", "1": "True", "1.0": "True"}
 
 
 def text_cell(label: str) -> str:
@@ -34,8 +36,8 @@ class Columns(NamedTuple):
     values: Tensor
     # Spells them, if they are times.
     spell_times: Callable[[HostArray], list[str]] | None = None
-    # The names of those whose floats were integers in their file.
-    whole_numbers: frozenset[str] = frozenset()
+    # Of the table that they come from, which says how each was spelt.
+    facts: TableFacts = TableFacts()
 
     def _texts(self, block: HostArray) -> list[str]:
         is_spelt_out = block.dtype == "S1" and block.ndim == 2
@@ -57,11 +59,13 @@ class Columns(NamedTuple):
         if self.values.has_missing and is_float(block.dtype):
             for at in np.flatnonzero(np.isnan(flat) & ~np.signbit(flat)).tolist():
                 words[at] = gap
-        columns = [words[at :: len(self.names)] for at in range(len(self.names))]
-        return [
-            [word.removesuffix(".0") for word in column] if name in self.whole_numbers else column
-            for name, column in zip(self.names, columns, strict=True)
-        ]
+        return [self._as_read(name, words[at :: len(self.names)]) for at, name in enumerate(self.names)]
+
+    def _as_read(self, name: str, words: list[str]) -> list[str]:
+        """A table's one type makes floats of its integers, and numbers of its booleans."""
+        if name in self.facts.booleans:
+            return list(map(_TRUTHS.get, words, words))
+        return [word.removesuffix(".0") for word in words] if name in self.facts.whole_numbers else words
 
 
 def header_line(names: Sequence[str], separator: str) -> str:

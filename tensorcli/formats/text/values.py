@@ -52,7 +52,7 @@ class Values(NamedTuple):
             labels = labels or [TextStore(self.scratch) for _ in batch.labels]
             for column, cells in zip(labels, batch.labels, strict=True):
                 column.append(cells)
-            has_nan = has_nan or (not batch.is_integer and bool((batch.values != batch.values).any()))
+            has_nan = has_nan or batch.has_nan
             has_hexadecimal |= batch.is_hexadecimal
             has_decimal = has_decimal or (not batch.is_hexadecimal and bool(batch.values.any()))
             if dtype == FLOAT64:
@@ -79,13 +79,3 @@ class Values(NamedTuple):
             lambda: self.shape()[:1],
             self.scratch,
         )
-
-    def row(self, at: int, count: int) -> "Values":
-        def batches() -> Iterator[Batch]:
-            start = at * count
-            for batch in self.batches():
-                if 0 <= start < batch.values.size:
-                    yield Batch.of(batch.words[start : start + count])
-                start -= batch.values.size
-
-        return Values(batches, lambda: (count,), self.scratch)

@@ -36,8 +36,10 @@ def _dims(variable: Variable) -> AxisNames:
 def _iso_times(variable: Variable, values: Tensor) -> Callable[[HostArray], list[str]] | None:
     if values.dtype.kind == "M":
         times = TimeUnits.of_datetime64(values.dtype)
+    elif variable.origin.description.stored:
+        return None
     else:
-        times = None if variable.is_computed or variable.origin.description.stored else variable.origin.times
+        times = TimeUnits.of(variable.attrs) if variable.is_computed else variable.origin.times
     has_zone = (as_text(variable.attrs.get("units")) or "").endswith("+00:00")
     return None if times is None else IsoTimes.suiting(values, times, "Z" if has_zone else "").spell
 
@@ -70,9 +72,8 @@ class _Layout:
             variable = variable.arranged([*axes, *range(len(own), len(variable.dims))])
         with concerning(variable.label):
             values = in_c_order(self._engine, readable(self._engine, variable.values))
-            is_as_read = self.facts is not None and not variable.is_computed
-            whole_numbers = self.facts.whole_numbers if self.facts and is_as_read else frozenset()
-            return Columns(names, self._down(values), _iso_times(variable, values), whole_numbers)
+            facts = self.facts if self.facts and not variable.is_computed else TableFacts()
+            return Columns(names, self._down(values), _iso_times(variable, values), facts)
 
     def _label(self, name: str, coordinate: Variable) -> Columns:
         # As pandas writes an index that has no name.
