@@ -9,12 +9,12 @@ import h5py
 import numpy as np
 import pytest
 
-from docs.refresh import MAKERS
-from docs.transcripts import beside_samples, pages, replayed, run
 from tensorcli.cli.catalog import COMMANDS, load_command
 from tensorcli.core.dtypes import NUMBER_NAMES
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS
 from tests.conftest import ROOT
+from tools.doc_examples import beside_samples, pages, replayed, run
+from tools.refresh_docs import MAKERS
 
 each_page = pytest.mark.parametrize("page", pages(), ids=lambda page: page.name)
 
@@ -41,7 +41,7 @@ def assert_all_run(lines):
 
 @pytest.mark.parametrize("path", MAKERS, ids=lambda path: path.name)
 def test_generated_files_and_shown_output_are_current(path):
-    assert read(path) == MAKERS[path](), "If the change is meant, run: python -m docs.refresh"
+    assert read(path) == MAKERS[path](), "If the change is meant, run: python -m tools.refresh_docs"
 
 
 def test_replaying_corrects_output_and_exit_codes():

@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 import pytest
 
-from docs.viewing import viewing
 from tensorcli.core import interrupts
 from tensorcli.kernels import palettes
 from tensorcli.storage.file_array import FileArray
 from tests.conftest import ROOT
+from tools.headless_viewer import viewing
 
 ACTIVATIONS, KERNEL = ROOT / "samples/activations.h5", ROOT / "samples/kernel.h5"
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from rich.text import Text
 
-from docs.viewing import viewing
 from tensorcli.kernels.palettes import LEVELS, palette
 from tests.test_heatmap import half_blocks
 from tests.test_viewer import driven, words
+from tools.headless_viewer import viewing
 
 xr = pytest.importorskip("xarray")
 

@@ -6,13 +6,13 @@ import h5py
 import numpy as np
 import pytest
 
-from docs.viewing import browser_for
 from tensorcli.kernels.locating import is_nan
 from tensorcli.ops.context import RunContext, RunSettings
 from tensorcli.ops.show.search import find_extreme, find_next
 from tensorcli.render.reports.lines import width_of
 from tensorcli.storage.file_array import FileArray
 from tensorcli.viewer.screen import Screen
+from tools.headless_viewer import browser_for
 
 MOVES = ["up", "down", "left", "right", "pageup", "pagedown", "home", "end", *"[]{}x<>"]
 OTHERS = ["enter", "tab", "escape", *"nNiIfFm+-Lpse,.dtra?/g0"]

@@ -1,11 +1,11 @@
-"""Rewrites everything that is made from the code. Run it from the root as: python -m docs.refresh"""
+"""Rewrites every file that is made from the code. Run it from the root: python -m tools.refresh_docs"""
 
 from functools import partial
 
-from docs.make_picture import PICTURES
-from docs.make_reference import reference
-from docs.transcripts import ROOT, pages, replayed
 from tensorcli.cli.shell_scripts import SCRIPTS
+from tools.command_reference import reference
+from tools.doc_examples import ROOT, pages, replayed
+from tools.doc_pictures import PICTURES
 
 
 def _replay(page):

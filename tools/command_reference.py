@@ -8,7 +8,7 @@ from tensorcli.cli.catalog import COMMANDS, load_command
 _INTRODUCTION = """\
 # Commands
 
-<!-- Made from the code by: python -m docs.refresh -->
+<!-- Made from the code by: python -m tools.refresh_docs -->
 
 Options go after the command. `tensorcli COMMAND --help-all` prints the same text as this page, and
 `tensorcli --version` the version. See [Addresses](addresses.md) for what ADDRESS, SOURCE and DESTINATION

@@ -11,8 +11,8 @@ from rich.style import Style
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from docs.transcripts import COLUMNS, beside_samples, run
-from docs.viewing import viewing
+from tools.doc_examples import COLUMNS, beside_samples, run
+from tools.headless_viewer import viewing
 
 _CELL_WIDTH, _LINE_HEIGHT, _MARGIN = 8.4, 17, 20
 _INK, _PAPER = "#e6e6e6", "#16181d"

@@ -1,0 +1,1 @@
+"""Scripts for developers, which keep the manual up to date. They are not installed."""
