@@ -25,7 +25,7 @@ _WORK_BYTES = 40
 # Those of a compiled fold: at most a packed copy of its input, or the keys that it gathers.
 _COMPILED_WORK_BYTES = 8
 # The blocks of a compiled fold together take so many bytes for each element of a usual block.
-_COMPILED_BLOCK_BYTES = 16
+_COMPILED_BLOCK_BYTES = 8
 
 
 def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool = True) -> int:
@@ -105,7 +105,7 @@ def fold_grid(
 ) -> Grid:
     elements = max(1, block_elements(engine, tensors, computes=computes) // reducer.shrink)
     if _needs_no_room(engine, tensors, reducer):
-        elements *= max(1, _COMPILED_BLOCK_BYTES // max(4, sum(each.element_bytes for each in tensors)))
+        elements *= max(1, _COMPILED_BLOCK_BYTES // max(2, sum(each.element_bytes for each in tensors)))
     return plan_grid(tensors[0].shape, shared_grain(tensors), elements, along=reducer.along)
 
 
