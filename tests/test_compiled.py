@@ -212,3 +212,11 @@ def test_the_first_bad_value_is_the_first_in_c_order(engine):
     np.save("x.npy", values)
     assert engine.json("inspect", "x.npy", "--stats")["tensors"][0]["stats"]["first_nonfinite"] == [1, 1500]
     assert "[1, 1500]" in engine("check", "x.npy", code=1).out
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float32", "float64"])
+def test_the_bits_do_not_depend_on_the_number_of_threads(cli, name):
+    values = seeded(name).normal(3, 4, 300_001).astype(named(name))
+    words = "--stats", "--histogram", "--quantiles", "0.5,0.999", "--memory", "2M", *saved("x.npz", [values])
+    one, two, five = (cli.json("inspect", "x.npz", *words, "--threads", count) for count in (1, 2, 5))
+    assert one == two == five
