@@ -18,10 +18,18 @@ class TensorGolden:
         self._unnamed_calls = 0
         self._used: set[str] = set()
 
-    def __call__(self, actual: "Tensors", *, name: str | int | None = None, **options: Any) -> None:
+    def __call__(
+        self,
+        actual: "Tensors",
+        *,
+        name: str | int | None = None,
+        allow_nonfinite: bool = False,
+        **options: Any,
+    ) -> None:
         """Compare with the test's golden file, taking the options of `tensorcli.assert_close`.
 
-        Each call has a file of its own, told apart by `name` or else by counting.
+        Each call has a file of its own, told apart by `name` or else by counting. A file that would
+        hold NaN or Inf is written only with `allow_nonfinite`.
         """
         __tracebackhide__ = True
         from tensorcli.api.goldens import check_golden, golden_path
@@ -37,14 +45,14 @@ class TensorGolden:
         self._used.add(part)
         classes = [node.name for node in self._test.listchain() if isinstance(node, pytest.Class)]
         path = golden_path(self._test.path, ".".join([*classes, self._test.name]), part)
-        if check_golden(path, actual, options, update=self._update):
+        if check_golden(path, actual, options, update=self._update, allow_nonfinite=allow_nonfinite):
             # A test's properties reach the main process from pytest-xdist's workers too.
             self._test.user_properties.append((_WROTE, str(path)))
 
 
 @pytest.fixture
 def tensor_golden(request: pytest.FixtureRequest) -> TensorGolden:
-    """Compares an array, or a dict of them, with a file that is named after the test and lies beside it."""
+    """Compares what a model returns with a file that is named after the test and lies beside it."""
     return TensorGolden(request.node, update=request.config.getoption("--update-tensor-goldens"))
 
 

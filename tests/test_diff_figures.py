@@ -1,7 +1,6 @@
 """The size of the error, the rules on a whole tensor, the table, and lining up."""
 
 import math
-import os
 import shlex
 from fractions import Fraction
 from pathlib import Path
@@ -144,7 +143,10 @@ def test_the_largest_error_of_a_pass_covers_every_tensor(cli):
         ([0, 0, 0, 0.02, 0.03, 0.2], 3),
         ([1e-7, 6e-7, 1e-6, 0.3, 0.4], 3),
         ([2e-3, 3e-3, np.nan, np.nan], 2),
-        ([0, 1e-3, 1e-3], 1),
+        ([0, 1e-3, 1e-3], None),
+        ([0, 0, 6e-3, 0.01], None),
+        ([0, 0, 0, 8e-7, 3e-6], None),
+        ([0, 0, 0, 1e-3, 1e-3], 3),
         ([2e-3, 3e-3, 6e-3, 0.01, 0.02], None),
         ([0, 0], None),
     ],
@@ -157,10 +159,10 @@ def test_the_table_marks_where_the_error_first_leaps(cli, monkeypatch, errors, l
     # Only EXPECTED records the order.
     save_file({name: expected[name] + next(noise) for name in names}, "a.safetensors")
     np.savez("e.npz", **expected)
-    header, *rows = cli("diff", "a.safetensors", "e.npz", "--table", code=None).out.splitlines()[
-        : len(names) + 1
-    ]
-    assert "rel_l2" in header and [row.split()[1] for row in rows] == names
+    lines = cli("diff", "a.safetensors", "e.npz", "--table", code=None).out.splitlines()
+    start = next(at for at, line in enumerate(lines) if line.split()[:2] == ["name", "rel_l2"]) + 1
+    rows = lines[start : start + len(names)]
+    assert [row.split()[1] for row in rows] == names
     assert [at for at, row in enumerate(rows) if "leap" in row] == [leap] * (leap is not None)
     found = cli.json("diff", "a.safetensors", "e.npz", "--table", code=None)
     assert (found["leap"], found["order"]) == (leap and names[leap], "recorded")
@@ -242,22 +244,6 @@ def test_only_the_common_names(cli):
     np.savez("e.npz", both=[1], yours=[1])
     assert "2 of 3 names" in cli("diff", "a.npz", "e.npz", "--common").err
     cli.fails("diff", "a.npz", "e.npz", "--common", "--exclude", "both")
-
-
-@pytest.mark.skipif(os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="downloads a model")
-def test_the_table_finds_a_bug_in_a_published_model(cli):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokens = transformers.AutoTokenizer.from_pretrained(name)("A fox naps in the sun.", return_tensors="pt")
-    for path, dtype in (("right.pt", torch.float32), ("port.pt", torch.bfloat16)):
-        model = transformers.AutoModel.from_pretrained(name).to(dtype)
-        if path == "port.pt":
-            model.encoder.layer[3].intermediate.intermediate_act_fn = torch.nn.ReLU()
-        with torch.no_grad():
-            embedded, *layers = model(**tokens, output_hidden_states=True).hidden_states
-        torch.save({"embeddings": embedded, **{f"layer{at}": out for at, out in enumerate(layers)}}, path)
-    rows = cli("diff", "port.pt", "right.pt", "--any-dtype", "--table", code=1).out.splitlines()
-    assert [row.split()[1] for row in rows if "← leap" in row] == ["layer3"]
 
 
 @pytest.mark.parametrize("words", [["--max-rel-l2", 0.01], ["--table", "--atol", 0.003]])

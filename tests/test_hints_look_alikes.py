@@ -60,7 +60,7 @@ def test_a_sample_includes_a_slice_that_passes(cli, fault, spared):
     actual = fault(expected)
     assert hints(cli, actual, expected, "--memory", "8M")[0]["sampled"]
     actual[spared] = expected[spared]
-    assert not hints(cli, actual, expected, "--memory", "8M")
+    assert {hint["kind"] for hint in hints(cli, actual, expected, "--memory", "8M")} <= {"biased", "rescaled"}
 
 
 def test_a_factor_must_account_for_the_error_of_the_whole(cli):

@@ -76,7 +76,8 @@ def test_dicts_pair_by_name():
     [
         ("gone.npy", {}, "no such file"),
         (None, {}, "NoneType"),
-        ([[1], [1, 2]], {}, "is no array"),
+        ([[1], [1, 2]], {}, "holds 2 tensors"),
+        ([[1], object()], {}, "object that holds no numbers"),
         (np.ma.masked_equal([1], 1), {}, "masked"),
         ({"a/b": [1], "a": {"b": [1]}}, {}, "twice"),
         ({}, {}, "holds no tensor"),
@@ -91,6 +92,18 @@ def test_what_would_be_exit_2_is_a_tensor_error(actual, options, words):
         tensorcli.assert_close(actual, [1], **options)
 
 
+def test_what_a_model_returns():
+    x = np.ones((2, 3))
+
+    def output(value):
+        return x, None, {"cache": [(x[0], x), (x[0], value)], "loss": None, "hidden": [x, x]}
+
+    names = {"0": x, "2/cache/0/0": x[0], "2/cache/0/1": x, "2/cache/1/0": x[0], "2/cache/1/1": x}
+    tensorcli.assert_close(output(x), names | {"2/hidden": np.ones((2, 2, 3))})
+    with pytest.raises(AssertionError, match="FAIL 2/cache/1/1"):
+        tensorcli.assert_close(output(x + 1), output(x))
+
+
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
     weight = torch.arange(12.0, requires_grad=True).reshape(3, 4).T
@@ -99,6 +112,7 @@ def test_torch_tensors():
         (torch.float8_e4m3fn, ml_dtypes.float8_e4m3fn),
     ):
         tensorcli.assert_close({"w": weight.to(dtype)}, {"w": np.arange(12).reshape(3, 4).T.astype(judge)})
+    tensorcli.assert_close((weight.bfloat16(),) * 2, np.stack([weight.detach()] * 2), any_dtype=True)
     with pytest.raises(AssertionError, match="times 2"):
         tensorcli.assert_close(2 * weight, weight)
     with pytest.raises(tensorcli.TensorError, match="device meta"):
@@ -207,6 +221,14 @@ def test_names(tensor_golden):
     for step, name in enumerate([None, "2", None, "x", "x", 0]):
         tensor_golden(VALUES + step, name=name)
 
+def test_nested(tensor_golden):
+    tensor_golden((VALUES, None, [VALUES[0], {"w": VALUES}]), transpose={"2/1": (1, 0)})
+
+def test_not_finite(tensor_golden):
+    with pytest.raises(AssertionError, match="allow_nonfinite|no golden file"):
+        tensor_golden({"x": [np.inf]})
+    tensor_golden([NUDGE, np.nan], allow_nonfinite=True)
+
 def test_options_are_applied_once(tensor_golden):
     tensor_golden({"m.m.a": VALUES, "b": 1, "c": 2}, rename="s/^m.//", exclude={"b", "c"})
     tensor_golden(VALUES.astype("i1"), scale=0.5, any_dtype=True)
@@ -223,9 +245,10 @@ def test_values_pass_against_the_files_that_they_wrote(monkeypatch):
 
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     Path("test_own.py").write_text(OWN_FILES)
-    assert "\n15 passed" in run(0, "--update-tensor-goldens")
-    assert "\n15 passed" in run(0)
-    assert "\n15 failed in" in run(1)
+    assert "\n17 passed" in run(0, "--update-tensor-goldens")
+    assert "\n17 passed" in run(0)
+    assert "\n17 failed in" in run(1)
+    assert not Path("test_own.test_not_finite.h5").exists()
     assert tensorcli.load("test_own.test_names+x-2.h5")[0, 0] == 4
     assert tensorcli.load("test_own.test_options_are_applied_once+2.h5[0]").tolist() == [0, 0.5, 1]
 

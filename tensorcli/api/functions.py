@@ -16,6 +16,7 @@ from tensorcli.ops.commands.diff import diff
 from tensorcli.ops.compare.pairs import DiffOptions
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass
 from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.reading import Reading
 from tensorcli.ops.workspace import Workspace
 from tensorcli.render.verdicts import diff_text
 from tensorcli.render.words import escape
@@ -67,11 +68,11 @@ def load(address: str | os.PathLike[str], **options: Any) -> Array | dict[str, A
 def assert_close(
     actual: Tensors,
     expected: Tensors,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float | Mapping[str, float] | None = None,
+    atol: float | Mapping[str, float] | None = None,
     *,
-    ulp: int | None = None,
-    max_rel_l2: float | None = None,
+    ulp: int | Mapping[str, int] | None = None,
+    max_rel_l2: float | Mapping[str, float] | None = None,
     min_cosine: float | None = None,
     any_dtype: bool = False,
     equal_nan: bool = True,
@@ -80,7 +81,8 @@ def assert_close(
 ) -> None:
     """Compare as `tensorcli diff` does: exactly, unless a tolerance is given.
 
-    Each side is an address, a path, an array (NumPy's, or a torch tensor on the CPU), or a dict of arrays.
+    Each side is an address, a path, an array (NumPy's, or a torch tensor on the CPU), or nested dicts,
+    lists and tuples of arrays. A tolerance may be a dict from patterns of names to values.
     `options` are the others of `diff`, such as `transpose=(1, 0)`, `exclude=["optimizer.*"]` or `table=True`.
 
     Raises AssertionError with the report if they differ, and TensorError if they cannot be compared.
@@ -92,18 +94,25 @@ def assert_close(
     assert_as_set(actual, expected, *read_options(rules | flags | options))
 
 
-def read_options(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
-    """The keywords of `assert_close`, of which two are the opposites of their options."""
+def read_options(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions, Tensors | None]:
+    """The keywords of `assert_close`, of which two are the opposites of their options; and any mask."""
     words = dict(options)
+    mask = words.pop("mask", None)
     flags = {f"no_{key}": not words.pop(key, True) for key in ("equal_nan", "hints")}
-    return comparison_settings(flags | words)
+    return *comparison_settings(flags | words), mask
 
 
-def assert_as_set(actual: Tensors, expected: Tensors, settings: JobSettings, comparing: DiffOptions) -> None:
+def assert_as_set(
+    actual: Tensors, expected: Tensors, settings: JobSettings, comparing: DiffOptions, mask: Tensors | None
+) -> None:
     __tracebackhide__ = True
     notes: dict[str, None] = {}
     with job(settings, 2, notes) as work:
         sides = address_for(work, 0, "<actual>", actual), address_for(work, 1, "<expected>", expected)
+        if mask is not None:
+            comparing = comparing._replace(
+                mask_address=address_for(work._replace(reading=Reading()), 0, "<mask>", mask)
+            )
         report = diff(work, *sides, comparing)
     if report.errors:
         raise TensorError(report.errors[0])

@@ -3,21 +3,27 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensorcli.api.functions import Tensors, assert_as_set, read_options
-from tensorcli.api.jobs import address_for, job
+from tensorcli.api.jobs import address_for, job, nested
 from tensorcli.cli.keywords import JobSettings
+from tensorcli.core.backend import HOST
+from tensorcli.core.dtypes import is_inexact
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
+from tensorcli.core.tensor import Tensor
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.compare.pairs import DiffOptions, rearranged
+from tensorcli.ops.execute.passes import stream_blocks
 from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.walk import Row
+from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.destination import Planned, Writing, destination
+from tensorcli.render.words import escape
 
 _LONGEST_STEM = 120
 _UPDATE = "If these values are right, run pytest with --update-tensor-goldens."
@@ -39,13 +45,17 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
     return test_file.with_name(f"{stem}.h5")
 
 
-def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions]:
+def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions, Tensors | None]:
     """The file holds values that were renamed, cut and scaled already, so that is not done to them again."""
-    settings, comparing = read_options(options)
-    if 1 in settings.reading.own or comparing.moves[1].is_asked:
+    settings, comparing, mask = read_options(options)
+    if (
+        1 in settings.reading.own
+        or comparing.moves[1].is_asked
+        or any(each.side for each in comparing.settings)
+    ):
         raise TensorError("an option with 2= would describe the golden file", "Describe ACTUAL instead.")
     numbered = {0: settings.reading.describe(0), 1: Description()}
-    return settings._replace(reading=settings.reading._replace(numbered=numbered)), comparing
+    return settings._replace(reading=settings.reading._replace(numbered=numbered)), comparing, mask
 
 
 def _as_kept(value: Any) -> Any:
@@ -54,33 +64,49 @@ def _as_kept(value: Any) -> Any:
         return {
             key: _as_kept(np.asarray(item) if isinstance(item, str) else item) for key, item in value.items()
         }
-    if isinstance(value, list | tuple | np.ndarray):
-        with suppress(TypeError, ValueError, RuntimeError):
-            if (array := np.asanyarray(value)).dtype.kind == "U":
-                return array.astype(object)
-    return value
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else value
 
 
-def _write(path: Path, actual: Tensors, settings: JobSettings, comparing: DiffOptions) -> None:
+def _require_finite(work: Workspace, values: Tensor, label: str) -> None:
+    """NaN equals NaN, so a golden file that held one would pass the very fault that made it."""
+    blocks = (block for _, block in stream_blocks(work.engine, values)) if is_inexact(values.dtype) else ()
+    if not all(np.isfinite(HOST.widen(block, values.dtype)).all() for block in blocks):
+        raise AssertionError(
+            f"{escape(label)} holds NaN or Inf, so no golden file is written. "
+            "If that is right, pass allow_nonfinite=True."
+        )
+
+
+def _write(
+    path: Path, actual: Tensors, settings: JobSettings, comparing: DiffOptions, *, allow_nonfinite: bool
+) -> None:
     """The values as they are compared."""
     writing = Writing(WriteOptions(overwrite=True))
     with job(settings, 2) as work:
         address = address_for(work, 0, "<actual>", actual)
         with destination(work, str(path), writing, [address]) as target:
             planned = []
-            for each in work.select(address).with_links_followed().tensors():
+            tensors = work.select(address).with_links_followed().tensors()
+            comparing = comparing.among([Row(each.relative_name, (each,)) for each in tensors])
+            for each in tensors:
                 variable = work.open(each)
-                values = rearranged(work.engine, variable, comparing.moves[0])[0].values
+                values = rearranged(work.engine, variable, comparing.for_name(each.relative_name).moves[0])[
+                    0
+                ].values
+                if not allow_nonfinite:
+                    _require_finite(work, values, variable.label)
                 planned.append(
                     Planned(writing.spec(each.relative_name, values, Layout()), values, variable.label)
                 )
             target.write(planned)
 
 
-def check_golden(path: Path, actual: Tensors, options: Mapping[str, Any], *, update: bool) -> bool:
+def check_golden(
+    path: Path, actual: Tensors, options: Mapping[str, Any], *, update: bool, allow_nonfinite: bool
+) -> bool:
     """Whether the file was written, which with `update` it is if it is missing or the values fail."""
     __tracebackhide__ = True
-    actual, settings = _as_kept(actual), _for_actual_alone(options)
+    actual, settings = _as_kept(nested(actual)), _for_actual_alone(options)
     try:
         if not path.exists():
             raise AssertionError(f"there is no golden file {path}")
@@ -94,6 +120,6 @@ def check_golden(path: Path, actual: Tensors, options: Mapping[str, Any], *, upd
             raise
     else:
         return False
-    _write(path, actual, *settings)
+    _write(path, actual, *settings[:2], allow_nonfinite=allow_nonfinite)
     assert_as_set(actual, path, *settings)
     return True

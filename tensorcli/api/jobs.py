@@ -4,8 +4,8 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,25 @@ def _as_array(value: Any, label: str) -> HostArray:
     return view
 
 
+def nested(value: Any) -> Any:
+    """What a model returns, as one array or as dicts of them. A list that is no array is numbered."""
+    if isinstance(value, Mapping):
+        return {key: nested(item) for key, item in value.items() if item is not None}
+    # A model's cache of keys and values is a class of its own, which goes through its layers.
+    is_array = hasattr(value, "__array__") or hasattr(value, "shape")
+    is_list = isinstance(value, Sized) and isinstance(value, Iterable) and not is_array
+    if not is_list or isinstance(value, str | bytes | bytearray | Set):
+        return value
+    with suppress(TensorError):
+        return _as_array(value, "")
+    items = list(map(nested, value))
+    if not any(item is None or isinstance(item, dict) for item in items):
+        with suppress(TensorError):
+            # Each on its own, since NumPy cannot take a bfloat16 tensor or one that has a gradient.
+            return _as_array([_as_array(item, "") for item in items], "")
+    return {str(at): item for at, item in enumerate(items) if item is not None}
+
+
 def _flattened(group: str, values: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         name = join_name(group, normal_name(str(key)))
@@ -66,6 +85,7 @@ class _Arrays(FlatContainer):
 
     def __init__(self, label: str, values: Any) -> None:
         super().__init__(label)
+        values = nested(values)
         self.has_names = isinstance(values, Mapping)
         nodes: dict[str, TensorNode] = {}
         for name, value in _flattened("", values) if self.has_names else [("values", values)]:
@@ -85,7 +105,7 @@ class _Arrays(FlatContainer):
 
 
 def container_of(label: str, values: Any) -> Container:
-    """Of one array, or of a dict of them, in which a dict is a group."""
+    """Of one array, or of nested dicts, lists and tuples of them, each of which is a group."""
     return _Arrays(label, values)
 
 

@@ -69,10 +69,9 @@ def _words(flag: str, value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping):
         yield from (f"{flag}={axis}={_selection(flag, wanted)}" for axis, wanted in value.items())
     elif (
-        flag != "--transpose"
-        and isinstance(value, list | tuple)
+        isinstance(value, list | tuple)
         and value
-        and all(isinstance(item, str) for item in value)
+        and all(isinstance(item, str) and (flag != "--transpose" or "=" in item) for item in value)
     ):
         yield from (f"{flag}={item}" for item in value)
     elif value is not None and not (isinstance(value, list) and not value):

@@ -258,6 +258,16 @@ def choice(choices: Sequence[str], aliases: Mapping[str, str] | None = None) -> 
     return read
 
 
+def patterned(read: Callable[[str], Value]) -> Callable[[str], tuple[str, Value]]:
+    """Reads `VALUE` or `PATTERN=VALUE`. The pattern of the first is empty."""
+
+    def with_pattern(text: str) -> tuple[str, Value]:
+        pattern, _, value = text.rpartition("=")
+        return pattern, read(value)
+
+    return with_pattern
+
+
 def numbered(read: Callable[[str], Value]) -> Callable[[str], tuple[int | None, Value]]:
     """Reads `VALUE` or `N=VALUE`, giving the address's number from 0."""
 

@@ -156,6 +156,8 @@ class TensorNode(Node, ABC):
     unlimited_axes: tuple[int, ...] = ()
     # Whether it only stands for an axis that has no coordinate, and holds no data.
     is_placeholder = False
+    # Whether it is a constant in a model's graph, such as a shape or an exponent, and so maybe no weight.
+    is_constant = False
     # Whether it is a scale or zero point of a quantized model's activations, which the original lacks.
     scales_activations = False
     # Whether its parts would mean nothing without the configuration beside their file.
@@ -174,6 +176,10 @@ class TensorNode(Node, ABC):
 
     def parts_named_for(self, name: str) -> "dict[str, TensorNode] | None":
         """A quantized weight's parts, under the names that make them the weight `name`, if any do."""
+        return None
+
+    def used_by(self) -> Sequence[str] | None:
+        """The names of the operations that take it, if its file has a graph."""
         return None
 
     def layout(self) -> Layout:

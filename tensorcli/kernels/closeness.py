@@ -12,6 +12,7 @@ from tensorcli.core.dtypes import DType, is_float, is_long_double, is_number
 from tensorcli.core.regions import Index, Region
 from tensorcli.kernels.figures import Figures
 from tensorcli.kernels.fold import Reducer
+from tensorcli.kernels.logits import LogitFigures
 from tensorcli.kernels.rows import RowFigures
 from tensorcli.kernels.steps import Ladder
 
@@ -29,26 +30,31 @@ class Tolerance(NamedTuple):
     judges_values: bool = True
     # Whether the rules on the whole hold for every row, and not only for the median one.
     per_row: bool = False
+    max_kl: float | None = None
+    min_top1: float | None = None
 
     @classmethod
-    def asked(
-        cls,
-        rtol: float | None,
-        atol: float | None,
-        ulp: int | None,
-        max_rel_l2: float | None,
-        min_cosine: float | None,
-        *,
-        equal_nan: bool,
-        per_row: bool = False,
-    ) -> "Tolerance":
-        """From options, of which None was not given. Rules on the whole replace the default of equality."""
-        judges_values = (rtol, atol, ulp) != (None, None, None) or (max_rel_l2, min_cosine) == (None, None)
-        return cls(rtol or 0.0, atol or 0.0, ulp, equal_nan, max_rel_l2, min_cosine, judges_values, per_row)
+    def asked(cls, **rules: Any) -> "Tolerance":
+        """From options, of which None was not given. Other rules replace the default of equality."""
+        given = {key: value for key, value in rules.items() if value is not None}
+        tolerance = cls(**given)
+        is_replaced = tolerance.judges_whole or tolerance.judges_logits
+        return tolerance._replace(
+            judges_values=not is_replaced or bool(given.keys() & {"rtol", "atol", "ulp"})
+        )
+
+    @property
+    def judges_logits(self) -> bool:
+        return self.max_kl is not None or self.min_top1 is not None
 
     @property
     def judges_whole(self) -> bool:
         return self.max_rel_l2 is not None or self.min_cosine is not None
+
+    @property
+    def judges_others(self) -> bool:
+        """Whether it has a rule that is not about logits."""
+        return self.judges_values or self.judges_whole
 
     @property
     def is_exact(self) -> bool:
@@ -60,7 +66,7 @@ class Tolerance(NamedTuple):
         most, least = self.max_rel_l2, self.min_cosine
         return min(1.0 if most is None else most, 1.0 if least is None else math.sqrt(2 * (1 - least)))
 
-    def _broken_by_rows(self, rows: RowFigures) -> list[str]:
+    def broken_by_rows(self, rows: RowFigures) -> list[str]:
         error, cosine = rows.median_rel_l2, rows.median_cosine
         if self.per_row:
             error, cosine = rows.max_rel_l2, rows.min_cosine
@@ -84,7 +90,22 @@ class Tolerance(NamedTuple):
                 broken.append("the cosine is undefined, since one side has no size")
             elif figures.cosine < self.min_cosine:
                 broken.append(f"the cosine is below {self.min_cosine}")
-        return broken or (self._broken_by_rows(rows) if rows else [])
+        return broken or (self.broken_by_rows(rows) if rows else [])
+
+    def broken_by_logits(self, logits: LogitFigures | None) -> list[str]:
+        """Of two unequal tensors."""
+        if logits is None:
+            return (
+                ["it has no scores along its last axis"]
+                if self.judges_logits and not self.judges_others
+                else []
+            )
+        broken = []
+        if self.max_kl is not None and logits.mean_kl > self.max_kl:
+            broken.append(f"the mean KL divergence is {logits.mean_kl:.3g}, above {self.max_kl}")
+        if self.min_top1 is not None and logits.top1 < self.min_top1:
+            broken.append(f"top-1 agreement is {logits.top1:.4g}, below {self.min_top1}")
+        return broken
 
     def __str__(self) -> str:
         parts = [f"{name} {value:g}" for name, value in zip(("rtol", "atol"), self[:2], strict=True) if value]
@@ -93,6 +114,8 @@ class Tolerance(NamedTuple):
         parts += [] if self.max_rel_l2 is None else [f"rel_l2 at most {self.max_rel_l2}"]
         parts += [] if self.min_cosine is None else [f"cosine at least {self.min_cosine}"]
         parts += ["in every row"] if self.per_row and self.judges_whole else []
+        parts += [] if self.max_kl is None else [f"mean KL at most {self.max_kl}"]
+        parts += [] if self.min_top1 is None else [f"top-1 at least {self.min_top1}"]
         return ", ".join(parts + ["NaN equals nothing"] * (not self.equal_nan))
 
 

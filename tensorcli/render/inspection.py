@@ -14,7 +14,7 @@ def _tensor_object(info: TensorInfo) -> dict[str, Any]:
     found = {
         key: getattr(info, key) for key in ("address", "name", "shape", "axes", "dtype", "nbytes", "attrs")
     }
-    found |= {"units": info.units, "long_name": info.long_name, "ends": info.ends}
+    found |= {"units": info.units, "long_name": info.long_name, "ends": info.ends, "used_by": info.used_by}
     found["layout"] = layout_object(info.layout) if info.layout else None
     found["storage"] = info.storage._asdict()
     if info.columns:

@@ -1,5 +1,6 @@
 """`diff` and `check`, as JSON or a report. Only the renderer that is needed is imported."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Hint
@@ -19,13 +20,14 @@ def _hint_object(hint: Hint) -> dict[str, Any]:
     }
 
 
-def _comparison_object(comparison: Comparison) -> dict[str, Any]:
+def _comparison_object(comparison: Comparison, asked: Sequence[str] = ()) -> dict[str, Any]:
     keys = ("name", "actual", "expected", "status", "mismatches", "max_abs", "max_rel", "max_ulp", "detail")
     worst_index = comparison.worst[0].at if comparison.worst else None
     hints = None if comparison.hints is None else list(map(_hint_object, comparison.hints))
     found = {key: getattr(comparison, key) for key in keys}
     found |= {"worst_index": worst_index, **comparison.figures._asdict()}
     found["rows"] = comparison.rows and {key: getattr(comparison.rows, key) for key in _ROW_KEYS}
+    found |= {key: (part := getattr(comparison, key)) and part._asdict() for key in asked}
     return {**found, "hints": hints}
 
 
@@ -47,8 +49,11 @@ def _checked_object(checked: Checked) -> dict[str, Any]:
 def _verdict_object(report: DiffReport | CheckReport, error: str | None) -> dict[str, Any]:
     found: dict[str, Any]
     if isinstance(report, DiffReport):
+        asked = [
+            key for key, is_on in (("logits", report.has_logits), ("matched", report.matches_values)) if is_on
+        ]
         found = {
-            "tensors": list(map(_comparison_object, report.comparisons)),
+            "tensors": [_comparison_object(each, asked) for each in report.comparisons],
             "hints": list(map(_hint_object, report.hints)),
             "leap": None if report.leap is None else report.comparisons[report.leap].name,
         }

@@ -124,6 +124,7 @@ class Catalog:
         operands, options = work.select_all(self.request.addresses), self.request.comparing
         if self.request.compares:
             rows = paired_rows(operands[0], operands[1], options)[0]
+            self.request = self.request._replace(comparing=options.among(rows))
             return [(FileListing(operands[0].text, True, []), only_common(rows) if options.common else rows)]
         operands[0].require_tensors()
         return [
@@ -170,7 +171,7 @@ class Catalog:
 
     def open(self, row: Row) -> Subject:
         """Reads no values. It has no sides if the row leads to no tensor."""
-        work, options = self.work, self.request.comparing
+        work, options = self.work, self.request.comparing.for_name(row.name)
         names = ("actual", "expected") if self.request.compares else ("values",)
         with self._opening:
             found = dict(zip(names, self._through_links(row).sides, strict=True))

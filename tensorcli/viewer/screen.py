@@ -149,7 +149,7 @@ class Screen:
     def title(self, width: int, height: int) -> list[Line]:
         request, tree = self.browser.catalog.request, self.browser.tree
         parts = [" against ".join(request.addresses)]
-        parts += [str(request.comparing.tolerance)] * request.compares
+        parts += [request.comparing.tolerance_text] * request.compares
         if tree is not None and len(tree.all_leaves) > 1:
             count = counted(sum(root.totals.tensors for root in tree.roots), "tensor")
             parts.append(f"{len(tree.leaves):,} match '{tree.filter}'" if tree.filter else count)

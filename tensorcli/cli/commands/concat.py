@@ -2,7 +2,6 @@ from tensorcli.cli import values
 from tensorcli.cli.declare import REQUIRED, Repeated, argument, flag, option
 from tensorcli.cli.options.common import BY_POSITION, EXCLUDE, Common
 from tensorcli.cli.options.writing import OUTPUT_HELP, WritingOptions, check_output, report_written
-from tensorcli.core.axes import Axis
 from tensorcli.ops.commands.concat.joining import ConcatOptions
 from tensorcli.ops.commands.concat.plan import concat
 
@@ -12,11 +11,6 @@ EXAMPLES = (
     "tensorcli concat 'samples/activations.h5:layers/*/out' --stack -o layers.npy",
 )
 EVERYDAY = "--output --axis --stack --once --keep-order --sel --dtype --compression --force"
-
-
-def _axis(text: str) -> tuple[str, Axis]:
-    pattern, _, number = text.rpartition("=")
-    return pattern, values.axis(number)
 
 
 def command(
@@ -29,7 +23,7 @@ def command(
         "AXIS",
         "The axis to join along, by number or name; 0 by default. "
         "PATTERN=AXIS is for those tensors. May be repeated.",
-        _axis,
+        values.patterned(values.axis),
     ),
     by_name: bool = flag("Join name by name, whatever the addresses are."),
     stack: bool = flag("Join along a new axis."),

@@ -37,7 +37,8 @@ def command(
     The footer lists the keys, and q quits. Leaving prints the address of what was in view. The
     tolerances and the options that line tensors up are those of diff, and need EXPECTED.
     """
-    comparing = DiffOptions(tolerance, moves=moves, squeeze=squeeze, common=common, by_position=by_position)
+    comparing = DiffOptions(squeeze=squeeze, common=common, by_position=by_position)
+    comparing = comparing.with_settings([*tolerance, *moves])
     if expected is None and comparing != DiffOptions():
         raise TensorError(
             "an option for comparing is given, and nothing to compare with", "Name EXPECTED too."

@@ -1,5 +1,7 @@
 """What `diff` and `check` share: the JUnit file, and an exit code that nothing later can change."""
 
+import os
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Annotated, NamedTuple
 
@@ -9,8 +11,29 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.urls import refuse_url
 from tensorcli.formats.table import by_suffix
 from tensorcli.ops.reports.verdicts import CheckReport, DiffReport
+from tensorcli.ops.select.addresses import split_address
 from tensorcli.render.verdicts import show_verdict
 from tensorcli.storage.transaction import Transaction
+
+
+def check_report_path(option: str, path: str | None, example: str, inputs: Sequence[str] = ()) -> None:
+    """A slip must not cost a tensor file. Given the `inputs`, any other .txt file may be used."""
+    refuse_url(path or "")
+    if path is None:
+        return
+    is_input = any(os.path.realpath(path) == os.path.realpath(split_address(each).file) for each in inputs)
+    if is_input or (by_suffix(path) and not (inputs and path.lower().endswith(".txt"))):
+        raise TensorError(
+            f"{option} would write over the tensor file {path}", f"Give it a name such as {example}."
+        )
+
+
+def replace_file(path: str, content: bytes) -> None:
+    with closing(Transaction(path, in_place=False, lock_timeout=10, needs_lock=False)) as change:
+        change.lock()
+        with open(change.fresh(len(content)), "wb") as draft:
+            draft.write(content)
+        change.commit()
 
 
 class Verdict(NamedTuple):
@@ -19,11 +42,7 @@ class Verdict(NamedTuple):
 
     def save(self, report: bytes) -> None:
         assert self.junit is not None
-        with closing(Transaction(self.junit, in_place=False, lock_timeout=10, needs_lock=False)) as change:
-            change.lock()
-            with open(change.fresh(len(report)), "wb") as draft:
-                draft.write(report)
-            change.commit()
+        replace_file(self.junit, report)
 
     def save_error(self, message: str) -> None:
         from tensorcli.render.junit import error_junit
@@ -44,11 +63,7 @@ def _verdict(
     call: Invocation,
     junit: str | None = option("FILE", "Also write a JUnit XML report, replacing FILE."),
 ) -> Verdict:
-    refuse_url(junit or "")
-    if junit is not None and by_suffix(junit):
-        raise TensorError(
-            f"--junit would write XML over the tensor file {junit}", "Give it a name such as report.xml."
-        )
+    check_report_path("--junit", junit, "report.xml")
     verdict = Verdict(call, junit)
     # A report of an earlier run must not be left to pass for this one's.
     call.on_error = None if junit is None else verdict.save_error

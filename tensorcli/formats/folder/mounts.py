@@ -1,6 +1,6 @@
 """The nodes of one file, under the name that the file has in its folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tensorcli.core.address import join_name, relative_name
 from tensorcli.core.axes import AxisNames, Dimension
@@ -44,7 +44,7 @@ class _MountedTensor(_Mounted, TensorNode):
         self.is_null, self.has_guessed_type, self.labels = inner.is_null, inner.has_guessed_type, inner.labels
         self.unlimited_axes, self.is_placeholder = inner.unlimited_axes, inner.is_placeholder
         self.scales_activations, self.needs_config = inner.scales_activations, inner.needs_config
-        self.table = inner.table
+        self.table, self.is_constant = inner.table, inner.is_constant
 
     def storage(self) -> Storage:
         return self.inner.storage()
@@ -58,6 +58,9 @@ class _MountedTensor(_Mounted, TensorNode):
 
     def parts_named_for(self, name: str) -> dict[str, TensorNode] | None:
         return self.inner.parts_named_for(name)
+
+    def used_by(self) -> Sequence[str] | None:
+        return self.inner.used_by()
 
     def layout(self) -> Layout:
         return self.inner.layout()

@@ -1,4 +1,4 @@
-"""The nodes of a model, with what each takes and gives. Only a model that may be quantized needs them."""
+"""The nodes of a model, with what each takes and gives. They are read only on need."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, Wire
 
-_INPUT, _OUTPUT, _OPERATOR, _ATTRIBUTE = ((number, DELIMITED) for number in (1, 2, 4, 5))
+_INPUT, _OUTPUT, _NAME, _OPERATOR, _ATTRIBUTE = ((number, DELIMITED) for number in range(1, 6))
 _ATTRIBUTE_NAME, _ATTRIBUTE_INTEGER = (1, DELIMITED), (3, VARINT)
 # An attribute of one number has no more fields. One of a list may have millions.
 _NUMBER_FIELDS = 4
@@ -19,25 +19,29 @@ class Operation(NamedTuple):
     outputs: tuple[str, ...]
     # The attributes that are one integer.
     numbers: Mapping[str, int]
+    # It need not have one.
+    name: str = ""
 
     def input(self, position: int | None) -> str:
         return self.inputs[position] if position is not None and position < len(self.inputs) else ""
 
 
 def _operation(wire: Wire, message: Field) -> Operation:
-    operator, inputs, outputs, numbers = "", [], [], {}
+    name, operator, inputs, outputs, numbers = "", "", [], [], {}
     for field in wire.fields(message):
         if field.key == _INPUT:
             inputs.append(wire.text(field))
         elif field.key == _OUTPUT:
             outputs.append(wire.text(field))
+        elif field.key == _NAME:
+            name = wire.text(field)
         elif field.key == _OPERATOR:
             operator = wire.text(field)
         elif field.key == _ATTRIBUTE:
             fields = {each.key: each for each in islice(wire.fields(field), _NUMBER_FIELDS)}
             if _ATTRIBUTE_NAME in fields and _ATTRIBUTE_INTEGER in fields:
                 numbers[wire.text(fields[_ATTRIBUTE_NAME])] = fields[_ATTRIBUTE_INTEGER].value
-    return Operation(operator, tuple(inputs), tuple(outputs), numbers)
+    return Operation(operator, tuple(inputs), tuple(outputs), numbers, name)
 
 
 def _operations(wire: Wire, spans: Sequence[int]) -> Iterator[Operation]:
@@ -74,6 +78,13 @@ class Graph:
         for each in self.operations:
             for name in each.inputs:
                 self._users.setdefault(name, []).append(each)
+
+    def user_names(self, value: str) -> list[str]:
+        """A node with no name goes by its operator and its first output."""
+        users = self._users.get(value, ())
+        return list(
+            dict.fromkeys(each.name or "_".join((each.operator, *each.outputs[:1])) for each in users)
+        )
 
     def maker(self, value: str, operator: str) -> Operation | None:
         found = self._makers.get(value) if value else None

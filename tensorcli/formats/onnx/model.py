@@ -208,7 +208,7 @@ class ModelParser:
         )
         if operator == "Constant" and domain in ("", "ai.onnx"):
             constants = (self._constant(attribute, output or name) for attribute in attributes)
-            return [self._in_scope(each, scope) for each in constants if each]
+            return [self._in_scope(each._replace(is_constant=True), scope) for each in constants if each]
         owner = name or f"{operator}_{normal_name(output)}"
         return [each for attribute in attributes for each in self._subgraphs(attribute, owner, scope)]
 

@@ -9,6 +9,7 @@ from tensorcli.core.nodes import Container, Storage, TensorNode
 from tensorcli.core.tensor import Source
 from tensorcli.formats.base import FlatContainer, OneTensorFile, PlainRoot, ReadContext
 from tensorcli.formats.members import addressable_names
+from tensorcli.formats.onnx.graph import Graph
 from tensorcli.formats.onnx.model import ModelParser
 from tensorcli.formats.onnx.tensors import DATA_TYPE, Described, TensorParser
 from tensorcli.formats.onnx.wire import Wire
@@ -36,8 +37,11 @@ def _storage(tensor: Described) -> Storage:
 
 
 class _Tensor(TensorNode):
-    def __init__(self, container: Container, name: str, tensor: Described) -> None:
+    container: "Model"
+
+    def __init__(self, container: "Model", name: str, tensor: Described) -> None:
         super().__init__(container, name)
+        self.is_constant = tensor.is_constant
         self._tensor, self.shape, self.type_name = tensor, tensor.shape, tensor.type_name
 
     @cached_property
@@ -53,14 +57,22 @@ class _Tensor(TensorNode):
     def open(self) -> Source:
         return self._tensor.open()
 
+    def used_by(self) -> list[str]:
+        return self.container.graph.user_names(self._tensor.name)
+
 
 class Model(FlatContainer):
-    def __init__(self, path: str, parsed: ModelParser) -> None:
-        super().__init__(path)
+    def __init__(self, source: ByteSource, parsed: ModelParser) -> None:
+        super().__init__(path := source.label)
+        self._source, self._node_spans = source, parsed.node_spans
         self.root = PlainRoot(self, parsed.attrs)
         self.listed_names = names = addressable_names(parsed.tensors, path)
         tensors = {name: _Tensor(self, name, parsed.tensors[key]) for key, name in names.items()}
         self.list_tensors(tensors, in_creation_order=True)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(Wire(self._source), self._node_spans, self.listed_names)
 
 
 class LoneTensor(OneTensorFile):
@@ -80,18 +92,14 @@ class LoneTensor(OneTensorFile):
         return self.node if name == self._stored_name else super().find(name)
 
 
-def _with_weights(model: Model, parsed: ModelParser, source: ByteSource) -> Container:
+def _with_weights(model: Model, parsed: ModelParser) -> Container:
     if not any(tensor.type_name.startswith(_CODE_TYPES) for tensor in parsed.tensors.values()):
         return model
-    from tensorcli.formats.onnx.graph import Graph
     from tensorcli.formats.onnx.quantized import find_weights
     from tensorcli.formats.quantized.container import QuantizedFile
     from tensorcli.formats.quantized.parts import Parts
 
-    spans = parsed.node_spans
-    return QuantizedFile(
-        model, lambda: find_weights(Graph(Wire(source), spans, model.listed_names), Parts(model.tensors))
-    )
+    return QuantizedFile(model, lambda: find_weights(model.graph, Parts(model.tensors)))
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
@@ -101,4 +109,4 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
     if any(field.key == DATA_TYPE for field in wire.fields(wire.root)):
         return LoneTensor(source.label, parser.dense(wire.root))
     parsed = ModelParser(wire, parser)
-    return _with_weights(Model(source.label, parsed), parsed, source)
+    return _with_weights(Model(source, parsed), parsed)

@@ -77,6 +77,8 @@ class Described(NamedTuple):
     open: Callable[[], Source]
     stored_bytes: int | None = None
     remarks: tuple[str, ...] = ()
+    # Whether a Constant node holds it.
+    is_constant: bool = False
 
 
 class Values:

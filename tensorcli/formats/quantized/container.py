@@ -58,6 +58,9 @@ class WeightNode(TensorNode):
             parts=self._weight.parts,
         )
 
+    def used_by(self) -> Sequence[str] | None:
+        return self._parts()[0].used_by()
+
     def parts_named_for(self, name: str) -> dict[str, TensorNode] | None:
         (old_module, old_last), (module, last) = split_module(self.name), split_module(name)
         # Under some names the same parts would be read with their axes swapped.

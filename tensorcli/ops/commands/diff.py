@@ -1,7 +1,7 @@
 """`diff`: pairing what two addresses name, and comparing each pair."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -16,11 +16,12 @@ from tensorcli.core.nodes import GroupNode, LinkNode, Node, TensorNode, Unreadab
 from tensorcli.core.notes import note
 from tensorcli.kernels.differences import Findings
 from tensorcli.ops.compare.attributes import attribute_text, differing
-from tensorcli.ops.compare.leap import first_leap
-from tensorcli.ops.compare.pairs import DiffOptions, Pair, paired
+from tensorcli.ops.compare.leap import first_leap, relative_error
+from tensorcli.ops.compare.masking import open_mask
+from tensorcli.ops.compare.pairs import DiffOptions, Pair, Pairing, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
 from tensorcli.ops.compare.undescribed import described_by_each_other, opened_together
-from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Order
+from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Matched, Order
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import Match, without
 from tensorcli.ops.select.operands import Operand, Selected
@@ -128,8 +129,18 @@ def _with_attributes(result: Comparison, actual: Node, expected: Node, patterns:
 
 
 class Differ(Walk[Comparison]):
-    def __init__(self, work: Workspace, options: DiffOptions, watch: Watch | None = None) -> None:
+    """`pairings` has the rows that were paired by value, and `expected` all tensors of EXPECTED, by name."""
+
+    def __init__(
+        self,
+        work: Workspace,
+        options: DiffOptions,
+        watch: Watch | None = None,
+        pairings: Mapping[str, Pairing] | None = None,
+        expected: Mapping[str, Selected] | None = None,
+    ) -> None:
         self.work, self.options, self.watch = work, options, watch
+        self.pairings, self.expected = pairings or {}, expected or {}
         self.comparer = Comparer(work.engine)
         # How many tensors failed in a way that might be explained.
         self.explainable = 0
@@ -140,16 +151,25 @@ class Differ(Walk[Comparison]):
     def open(self, *sides: Selected) -> list[Variable]:
         return opened_together(self.work, sides)
 
-    def _pair(self, actual: Selected, expected: Selected) -> Pair:
-        left, right = self.open(actual, expected)
-        return paired(self.work.engine, left, right, self.options)
+    def _pair(self, name: str, actual: Selected, expected: Selected) -> Pair:
+        options = self.options.for_name(name, actual.relative_name, expected.relative_name)
+        if pairing := self.pairings.get(name):
+            # The values were found in these places, whatever the names of the axes say.
+            by_position = options.by_position or pairing.matched.how != "same"
+            options = options._replace(moves=pairing.moves, by_position=by_position)
+        left, right = (pairing and pairing.variables) or self.open(actual, expected)
+        return paired(self.work.engine, left, right, options)
+
+    def _passed(self, row: Row) -> Comparison | None:
+        pairing = self.pairings.get(row.name)
+        return pairing.passed if pairing and None not in row.sides else None
 
     def _look_ahead(self, rows: list[Row]) -> None:
-        for name, (actual, expected) in rows:
+        for name, (actual, expected) in (row for row in rows if not self._passed(row)):
             if actual and expected and all(isinstance(side.node, TensorNode) for side in (actual, expected)):
                 # The error comes again in the row's own turn.
                 with suppress(TensorError):
-                    self._opened_ahead[name] = self._pair(actual, expected)
+                    self._opened_ahead[name] = self._pair(name, actual, expected)
         self.comparer.measure_ahead(self._opened_ahead)
 
     def over(self, rows: Iterable[Row]) -> list[Comparison]:
@@ -165,8 +185,8 @@ class Differ(Walk[Comparison]):
         return comparisons
 
     def _explained(self, result: Comparison, pair: Pair, found: Findings | None) -> Comparison:
-        sizes = {math.prod(form.shape or ()) for form in result.forms if form}
-        if result.ok or (found is None and (result.status != "shape" or len(sizes) > 1)):
+        is_too_small = pair.actual.values.size < pair.expected.values.size
+        if result.ok or (found is None and (result.status != "shape" or is_too_small)):
             return result
         self.explainable += 1
         result = result._replace(hints=None)
@@ -179,7 +199,7 @@ class Differ(Walk[Comparison]):
         from tensorcli.ops.compare.hints.diagnosis import hints_for
 
         try:
-            return result._replace(hints=tuple(hints_for(self.work.engine, pair, found)))
+            return result._replace(hints=tuple(hints_for(self.work, pair, found, self.expected)))
         except TensorError as error:
             # Where the shapes differ the verdict needed no values, and looking at them must not change it.
             note(f"there are no hints for {result.actual}: {error.cause}")
@@ -195,7 +215,7 @@ class Differ(Walk[Comparison]):
                 )
                 wrong_type = first.type_name != second.type_name and not self.options.any_dtype
                 return with_forms(result, first, second, wrong_type=wrong_type)
-            pair = self._opened_ahead.pop(result.name, None) or self._pair(actual, expected)
+            pair = self._opened_ahead.pop(result.name, None) or self._pair(result.name, actual, expected)
             self.idle_moves = [
                 idle and not how.is_asked for idle, how in zip(self.idle_moves, pair.moves, strict=True)
             ]
@@ -207,6 +227,8 @@ class Differ(Walk[Comparison]):
             return result._replace(status="unreadable", detail=str(error))
 
     def tensor(self, row: Row) -> Comparison:
+        if passed := self._passed(row):
+            return passed
         actual, expected = row.sides
         addresses = actual and actual.node.address, expected and expected.node.address
         result = Comparison(row.name, *addresses, "equal", forms=tuple(map(_stored_form, row.sides)))
@@ -219,6 +241,9 @@ class Differ(Walk[Comparison]):
             result = self._values(result, actual, expected)
         if self.options.attrs and result.status != "unreadable":
             result = _with_attributes(result, actual.node, expected.node, self.options.exclude_attrs)
+        if self.options.matches_values:
+            pairing = self.pairings.get(row.name)
+            result = result._replace(matched=pairing.matched if pairing else Matched(expected.relative_name))
         return result
 
     def link(self, row: Row) -> Comparison:
@@ -261,6 +286,53 @@ def _require_values(report: DiffReport) -> None:
         note(f"no value is selected in {len(void):,} of the tensors, such as {void[0].actual}")
 
 
+def _require_options_used(differ: Differ, comparisons: list[Comparison]) -> None:
+    compared = [each for each in comparisons if each.count_all or each.status == "shape"]
+    if compared and any(differ.idle_moves) and not differ.pairings:
+        raise TensorError("--transpose or --reshape fits none of the tensors", "Give every axis once.")
+    shapes = [form.shape or () for each in compared for form in each.forms if form]
+    mask = differ.options.mask
+    if mask and shapes and all(shape[: mask.values.ndim] != mask.values.shape for shape in shapes):
+        raise TensorError(
+            f"the mask's shape, {mask.values.shape}, is not the start of any tensor's, such as {shapes[0]}",
+            "Index the mask to drop or add axes, as in 'mask.npy[0]' or 'mask.npy[None]'.",
+        )
+
+
+def _paired_by_value(
+    work: Workspace, rows: list[Row], options: DiffOptions
+) -> tuple[list[Row], dict[str, Pairing]]:
+    from tensorcli.ops.compare.by_value.matching import ValueMatcher
+
+    def verify(proposed: list[Row], pairings: Mapping[str, Pairing]) -> list[Comparison]:
+        return Differ(work, options._replace(hints=False), None, pairings).over(proposed)
+
+    matcher = ValueMatcher(work, rows, options, verify)
+    return matcher.rows(), matcher.pairings()
+
+
+def _leap(differ: Differ, rows: list[Row], comparisons: list[Comparison]) -> int | None:
+    """The quick test takes no figures, so the tensors that it passed before a failure are measured now."""
+    last = max((at for at, each in enumerate(comparisons) if not each.ok and each.count_all), default=0)
+    earlier = {
+        each.name for each in comparisons[:last] if each.status == "close" and each.figures.rmse is None
+    }
+    pairings = {name: each._replace(passed=None) for name, each in differ.pairings.items() if name in earlier}
+    measuring = Differ(differ.work, differ.options._replace(measure=True), None, pairings)
+    measured = {
+        each.name: each
+        for each in measuring.over(row for row in rows if row.name in earlier and None not in row.sides)
+    }
+    return first_leap(
+        [measured.get(each.name, each) if each.ok else each for each in comparisons[: last + 1]]
+    )
+
+
+def _size_of_error(comparison: Comparison) -> float:
+    error = relative_error(comparison)
+    return error if error is not None else 0.0 if comparison.ok else math.inf
+
+
 def diff(
     work: Workspace, actual: str, expected: str, options: DiffOptions, watch: Watch | None = None
 ) -> DiffReport:
@@ -271,19 +343,31 @@ def diff(
     rows, order = paired_rows(first, second, options)
     if actual == expected and is_stream(split_address(actual).file):
         raise TensorError(f"{actual} is read once, so it would be compared with itself", "Name a file too.")
-    hints, differ = _name_hints(rows) if options.hints else (), Differ(work, options, watch)
+    options = options.among(rows)
+    if options.mask_address is not None:
+        options = options._replace(mask=open_mask(work, options.mask_address))
+    others = {row.name: side for row in rows if (side := row.sides[1]) and isinstance(side.node, TensorNode)}
+    pairings: dict[str, Pairing] = {}
+    if options.matches_values:
+        rows, pairings = _paired_by_value(work, rows, options)
+    hints = _name_hints(rows) if options.hints and not options.matches_values else ()
+    differ = Differ(work, options, watch, pairings, others)
     comparisons = differ.over(only_common(rows) if options.common else rows)
-    if any(differ.idle_moves) and any(each.count_all or each.status == "shape" for each in comparisons):
-        raise TensorError("--transpose or --reshape fits none of the tensors", "Give every axis once.")
-    unexplained = max(0, differ.explainable - EXPLAINED) * options.hints
-    leap = first_leap(comparisons) if options.measure or options.table else None
-    if unexplained and leap is not None and comparisons[leap].hints is None:
+    _require_options_used(differ, comparisons)
+    unexplained = max(0, differ.explainable - EXPLAINED) if options.hints else 0
+    leap = _leap(differ, rows, comparisons)
+    if leap is not None and comparisons[leap].hints is None and differ.explainable > EXPLAINED:
         # However late it comes, this is the one whose cause matters.
-        row = next(row for row in rows if row.name == comparisons[leap].name)
-        comparisons[leap], unexplained = Differ(work, options).tensor(row), unexplained - 1
+        row = next(row for row in rows if row.name == comparisons[leap].name and None not in row.sides)
+        comparisons[leap] = Differ(work, options, None, pairings, others).tensor(row)
+        unexplained = max(0, unexplained - 1)
+    if options.sorts_by_error:
+        ranking = sorted(range(len(comparisons)), key=lambda at: -_size_of_error(comparisons[at]))
+        comparisons, leap = [comparisons[at] for at in ranking], None if leap is None else ranking.index(leap)
     report = DiffReport(
-        actual, expected, str(options.tolerance), comparisons, order, hints, unexplained, leap
+        actual, expected, options.tolerance_text, comparisons, order, hints, unexplained, leap
     )
+    report = report._replace(has_logits=options.logits, matches_values=options.matches_values)
     _require_values(report)
     return report
 

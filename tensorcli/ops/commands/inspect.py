@@ -121,7 +121,16 @@ class Inspector(Walk[Entry]):
         size = None if shape is None or dtype is None else math.prod(shape) * dtype.itemsize
         attrs = self._attrs(row)
         return TensorInfo(
-            node.address, row.name, shape, size, node.type_name, shape, attrs, Layout(), node.storage()
+            node.address,
+            row.name,
+            shape,
+            size,
+            node.type_name,
+            shape,
+            attrs,
+            Layout(),
+            node.storage(),
+            used_by=node.used_by(),
         )
 
     def _as_opened(self, row: Row, source: Origin) -> TensorInfo:
@@ -137,6 +146,8 @@ class Inspector(Walk[Entry]):
             source.layout,
             node.storage(),
             axes=source.dims if node.axis_names() and any(source.dims) else None,
+            is_constant=node.is_constant,
+            used_by=node.used_by(),
         )
 
     def _described(self, info: TensorInfo, source: Origin) -> TensorInfo:

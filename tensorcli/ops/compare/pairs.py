@@ -1,16 +1,34 @@
 """Two variables made ready to compare: in the types that count, and with their axes lined up."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorcli.core.dtypes import dtype_name, is_integer
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Tolerance
+from tensorcli.ops.compare.masking import Mask
+from tensorcli.ops.reports.verdicts import Comparison, Matched
+from tensorcli.ops.select.walk import Row, names_matching
 from tensorcli.ops.variables.align import Misaligned, align, in_one_time_unit
 from tensorcli.ops.variables.rearranging import Rearranging
 from tensorcli.ops.variables.variable import Variable
+
+_MOVES = ("transpose", "reshape")
+
+
+class Setting(NamedTuple):
+    """An option of the tolerance or the moves, as it was given."""
+
+    # A field of Tolerance or of Rearranging.
+    key: str
+    value: Any
+    # Empty if it is for all tensors.
+    pattern: str = ""
+    side: int = 0
+    # The names that the pattern matches, once they are known.
+    names: frozenset[str] = frozenset()
 
 
 class DiffOptions(NamedTuple):
@@ -31,6 +49,67 @@ class DiffOptions(NamedTuple):
     exclude_attrs: Sequence[str] = ()
     # Whether to follow EXPECTED's order where only it records one.
     reorders: bool = True
+    logits: bool = False
+    # The address that was given, and then what it holds.
+    mask_address: str | None = None
+    mask: Mask | None = None
+    matches_values: bool = False
+    sorts_by_error: bool = False
+    # Kept if any has a pattern. `tolerance` and `moves` are then for the tensors that none matches.
+    settings: tuple[Setting, ...] = ()
+
+    def _as_set(self, settings: Sequence[Setting]) -> "DiffOptions":
+        """Of two for the same thing, the later one holds."""
+        rules = {each.key: each.value for each in settings if each.key not in _MOVES}
+        first, second = (
+            Rearranging(
+                **{each.key: each.value for each in settings if each.key in _MOVES and each.side == side}
+            )
+            for side in (0, 1)
+        )
+        return self._replace(tolerance=Tolerance.asked(**rules), moves=(first, second), settings=())
+
+    def with_settings(self, settings: Sequence[Setting]) -> "DiffOptions":
+        plain = [each for each in settings if not each.pattern]
+        patterned = [each for each in settings if each.pattern]
+        return self._as_set(plain)._replace(settings=(*plain, *patterned) if patterned else ())
+
+    def among(self, rows: Sequence[Row]) -> "DiffOptions":
+        """With the names that each pattern matches. One that matches none is an error."""
+
+        def found(setting: Setting) -> Setting:
+            option = f"the pattern {setting.pattern} of --{setting.key.replace('_', '-')}"
+            return setting._replace(names=frozenset(names_matching(rows, option, setting.pattern)))
+
+        return self._replace(settings=tuple(found(each) if each.pattern else each for each in self.settings))
+
+    def for_name(self, *names: str) -> "DiffOptions":
+        """For one pair, whose tensors go by these names."""
+        if not self.settings:
+            return self
+        return self._as_set(
+            [each for each in self.settings if not each.pattern or each.names.intersection(names)]
+        )
+
+    @property
+    def tolerance_text(self) -> str:
+        own = [
+            f"{each.key.replace('_', '-')} {each.value:g} for {each.pattern}"
+            for each in self.settings
+            if each.pattern and each.key not in _MOVES
+        ]
+        return "; ".join([*own, f"otherwise {self.tolerance}"]) if own else str(self.tolerance)
+
+
+class Pairing(NamedTuple):
+    """Two tensors that `--match values` has paired."""
+
+    matched: Matched
+    moves: tuple[Rearranging, Rearranging]
+    # Unless one is a slice, which has not been opened yet.
+    variables: tuple[Variable, Variable] | None
+    # Their comparison, once it has passed.
+    passed: Comparison | None = None
 
 
 class Pair(NamedTuple):
@@ -42,6 +121,9 @@ class Pair(NamedTuple):
     # Whether the names and coordinates of the axes moved either further; or why they cannot be lined up.
     is_realigned: bool = False
     misalignment: str | None = None
+    # If `--mask` fits: the pair as it was before, and how many values are now zero in their place.
+    unmasked: "Pair | None" = None
+    left_out: int = 0
 
     @property
     def sides(self) -> tuple[Variable, Variable]:
@@ -50,11 +132,13 @@ class Pair(NamedTuple):
     @property
     def step(self) -> float | None:
         """The distance between neighbouring values of ACTUAL, if it is quantized."""
-        return self.actual.encoding.step
+        return (self.unmasked or self).actual.encoding.step
 
     @property
     def types_differ(self) -> bool:
         """Text states no type, and a time's does not matter. Packed values have their real type too."""
+        if self.unmasked:
+            return self.unmasked.types_differ
         origins = [side.origin for side in self.sides]
         if origins[0].type_name == origins[1].type_name or any(
             each.node.has_guessed_type for each in origins
@@ -130,7 +214,7 @@ def paired(engine: Engine, actual: Variable, expected: Variable, options: DiffOp
         sides,
         (actual.unmove, expected.unmove) != tuple(side.unmove for side in sides),
     )
-    is_exact = not (tolerance.rtol or tolerance.atol or tolerance.judges_whole)
+    is_exact = not (tolerance.rtol or tolerance.atol or tolerance.judges_whole or options.logits)
     is_fine = all(is_integer(side.stored.dtype) and side.stored.dtype.itemsize == 8 for side in sides)
     if (
         is_exact
@@ -142,4 +226,17 @@ def paired(engine: Engine, actual: Variable, expected: Variable, options: DiffOp
         left, right = left.holding(left.stored), right.holding(right.stored)
     if options.squeeze and left.shape != right.shape and squeezed(left.shape) == squeezed(right.shape):
         left, first = left.reshaped(engine, right.shape), first._replace(reshape=right.shape)
-    return Pair(left, right, options, (first, second), is_realigned, misalignment)
+    pair = Pair(left, right, options, (first, second), is_realigned, misalignment)
+    if (
+        (mask := options.mask)
+        and left.shape == right.shape
+        and mask.fits(left.values)
+        and mask.fits(right.values)
+    ):
+        pair = pair._replace(
+            actual=mask.apply(left),
+            expected=mask.apply(right),
+            unmasked=pair,
+            left_out=mask.left_out(left.values),
+        )
+    return pair

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tensorcli.core.dtypes import (
     DType,
     component,
+    is_complex,
     is_inexact,
     is_long_double,
     is_number,
@@ -20,6 +21,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Proof, Screen, Tolerance, can_screen
 from tensorcli.kernels.differences import Differences, Findings
 from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.logits import Logits
 from tensorcli.kernels.rows import RowFigures
 from tensorcli.ops.compare.pairs import DiffOptions as DiffOptions
 from tensorcli.ops.compare.pairs import Pair, paired
@@ -60,7 +62,7 @@ def _rounding(*dtypes: DType) -> float | None:
 
 def _needs_figures(options: DiffOptions) -> bool:
     """Then only a proof of equality can spare the measuring."""
-    return options.measure or options.table or options.tolerance.judges_whole
+    return options.measure or options.table or options.logits or options.tolerance.judges_whole
 
 
 class Comparer:
@@ -106,9 +108,23 @@ class Comparer:
                 break
         return proof
 
+    def _with_logits(self, result: Comparison, pair: Pair) -> Comparison:
+        actual, expected = tensors = [side.values for side in pair.sides]
+        is_real = all(is_number(tensor.dtype) and not is_complex(tensor.dtype) for tensor in tensors)
+        if is_real and actual.ndim and actual.shape[-1] > 1:
+            found = fold(
+                self.engine, result.name, tensors, Logits(actual.dtype, expected.dtype, actual.shape)
+            )
+            result = result._replace(logits=found and found.figures())
+        if result.status == "equal" or not (broken := pair.options.tolerance.broken_by_logits(result.logits)):
+            return result
+        return result._replace(status="different", detail="; ".join(filter(None, [result.detail, *broken])))
+
     def compare(self, name: str, pair: Pair) -> tuple[Comparison, Findings | None]:
         """The verdict, and what the pass that measured the values found, if one was needed."""
         result, found = self._compare_values(name, pair)
+        if pair.options.logits and result.count_all:
+            result = self._with_logits(result, pair)
         if pair.misalignment is None:
             return result, found
         detail = "; ".join(filter(None, [result.detail, pair.misalignment]))
@@ -135,7 +151,7 @@ class Comparer:
             # Equal bytes may still be NaN.
             require_number(left.dtype, "--no-equal-nan")
         result = result._replace(
-            count_all=left.size,
+            count_all=left.size - pair.left_out,
             mismatches=0,
             rounding=_rounding(left.dtype, right.dtype),
             is_void=actual.picks_nothing or expected.picks_nothing,
@@ -148,6 +164,7 @@ class Comparer:
         if isinstance(found, TensorError):
             raise found
         assert found is not None
+        found = found._replace(sums=found.sums._replace(pairs=found.sums.pairs - pair.left_out))
         self._last_needed_measuring = found.is_unequal if _needs_figures(options) else found.mismatches > 0
         return _measured(result, pair, found), found
 

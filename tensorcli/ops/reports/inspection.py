@@ -80,6 +80,9 @@ class TensorInfo(NamedTuple):
     ends: Sequence[str] | None = None
     # The names in a table's header, by which its columns are addressed.
     columns: Sequence[str] = ()
+    # The operations that take it, where the file has a graph.
+    used_by: Sequence[str] | None = None
+    is_constant: bool = False
 
     @property
     def values(self) -> int:

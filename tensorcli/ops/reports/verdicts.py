@@ -1,5 +1,6 @@
 """What `diff` and `check` found."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -7,6 +8,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Index, Region, Shape
 from tensorcli.kernels.closeness import Offender
 from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.logits import LogitFigures
 from tensorcli.kernels.rows import RowFigures
 
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
@@ -46,6 +48,16 @@ class Form(NamedTuple):
     type_name: str
 
 
+class Matched(NamedTuple):
+    """How `--match values` paired a tensor."""
+
+    expected_name: str
+    # "same", "transposed", "reshaped" or "slice".
+    how: str = "same"
+    # Where the slice lies in the fused tensor.
+    slice: str | None = None
+
+
 class Comparison(NamedTuple):
     name: str
     # Addresses; None on the side that lacks the name.
@@ -65,6 +77,8 @@ class Comparison(NamedTuple):
     figures: Figures = Figures()
     # None for a tensor of fewer than two axes, or of zeros alone, and where rows were not measured.
     rows: RowFigures | None = None
+    logits: LogitFigures | None = None
+    matched: Matched | None = None
     # The relative error that rounding to the coarser of the two types makes; None unless one is a float.
     rounding: float | None = None
     # The worst first.
@@ -97,10 +111,20 @@ class DiffReport(NamedTuple):
     unexplained: int = 0
     # The position of the comparison at which the error first leaps.
     leap: int | None = None
+    # Whether `--logits` and `--match values` were given.
+    has_logits: bool = False
+    matches_values: bool = False
 
     @property
     def ok(self) -> bool:
         return all(comparison.ok for comparison in self.comparisons)
+
+    @property
+    def is_mostly_unpaired(self) -> bool:
+        """Whether most names of each side are missing from the other."""
+        statuses = Counter(each.status for each in self.comparisons)
+        paired = len(self.comparisons) - statuses["missing"] - statuses["extra"]
+        return min(statuses["missing"], statuses["extra"]) > paired
 
     @property
     def errors(self) -> list[str]:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorcli.core import interrupts
+from tensorcli.core.address import name_matcher
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.nodes import GroupNode, LinkNode, TensorNode
 from tensorcli.core.notes import note
+from tensorcli.ops.select.matching import dotted_pattern
 from tensorcli.ops.select.operands import Operand, Selected
 
 Outcome = TypeVar("Outcome")
@@ -78,6 +80,15 @@ def require_paired(operands: Sequence[Operand], rows: Sequence[Row], hint: str) 
             + f"; {len(odd) - 1} more names do not pair ({more})" * (len(odd) > 1),
             hint,
         )
+
+
+def names_matching(rows: Sequence[Row], option: str, pattern: str) -> list[str]:
+    """The rows of tensors that an option's pattern is for."""
+    for matches in map(name_matcher, (pattern, dotted_pattern(pattern))):
+        tensors = (row for row in rows if isinstance(row.first.node, TensorNode))
+        if names := [row.name for row in tensors if matches(row.name) or matches(row.first.name)]:
+            return names
+    raise TensorError(f"{option} matches no tensor", "Check the pattern.")
 
 
 def only_common(rows: Sequence[Row]) -> list[Row]:

@@ -71,6 +71,7 @@ class Card(Report):
             ("layout", flow(map(styled, phrases.buffer_phrases(info)), room)),
             ("storage", flow(map(styled, [info.storage.format, *phrases.storage_phrases(info)]), room, ", ")),
             ("parts", flow((styled(escape(part)) for part in info.storage.parts), room, ", ")),
+            ("used by", flow((styled(escape(name)) for name in info.used_by or ()), room, ", ")),
             ("attributes", list(phrases.attr_lines(info.attrs, room, [])) if self.attrs else []),
             ("unreadable", wrap(styled(escape(info.error), BAD), room) if info.error else []),
             *(_stats_rows(info, info.stats) if info.stats else ()),

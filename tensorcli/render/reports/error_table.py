@@ -44,6 +44,24 @@ def _figure_cells(comparison: Comparison) -> list[str]:
     return [first, angle, "-" if decibels is None else f"{decibels:.1f}", *others]
 
 
+def _added_cells(comparison: Comparison) -> dict[str, str]:
+    rows, logits = comparison.rows, comparison.logits
+    cells = {"median_row": f"{rows.median_rel_l2:.3g}"} if rows else {}
+    return cells | ({"mean_kl": f"{logits.mean_kl:.3g}", "top1": f"{logits.top1:.4g}"} if logits else {})
+
+
+def figure_columns(comparisons: Sequence[Comparison]) -> tuple[list[str], list[list[str] | None]]:
+    """The headers, the most telling first, and each tensor's cells unless it has no figures."""
+    added = list(map(_added_cells, comparisons))
+    more = [header for header in ("mean_kl", "top1", "median_row") if any(header in each for each in added)]
+    cells: list[list[str] | None] = []
+    for comparison, own in zip(comparisons, added, strict=True):
+        first, *rest = _figure_cells(comparison)
+        has_figures = comparison.max_abs is not None
+        cells.append([first, *(own.get(header, "-") for header in more), *rest] if has_figures else None)
+    return [_HEADERS[0], *more, *_HEADERS[1:]], cells
+
+
 def _decades(errors: Sequence[float | None]) -> tuple[int, int]:
     """The powers of ten at the ends of the bars."""
     known = [math.log10(error) for error in errors if error and error < math.inf] or [0]
@@ -74,14 +92,14 @@ class ErrorTable(Report):
         remark: Callable[[Comparison], str] | None = None,
     ) -> None:
         self.comparisons, self.leap = comparisons, leap
-        self.status, self.remark = status or _verdict, remark or _diff_remark
+        self.status, self.remark = status or _verdict, remark or remark_on
 
     def lines(self, console: Console, width: int) -> Iterator[Line]:
         errors = list(map(relative_error, self.comparisons))
         low, high = _decades(errors)
-        cells = [None if each.max_abs is None else _figure_cells(each) for each in self.comparisons]
+        headers, cells = figure_columns(self.comparisons)
         statuses, names = list(map(self.status, self.comparisons)), list(map(_name, self.comparisons))
-        widths = [max(map(len, column)) for column in zip(_HEADERS, *filter(None, cells), strict=True)]
+        widths = [max(map(len, column)) for column in zip(headers, *filter(None, cells), strict=True)]
         status_width = max(len(status[0].text) for status in statuses)
         name_width = max(4, *map(text_width, names))
         after = _BAR_CELLS + (len(_LEAP) + 1) * (self.leap is not None)
@@ -100,7 +118,7 @@ class ErrorTable(Report):
 
         if any(cells):
             scale = f"{10.0**low:g}".ljust(_BAR_CELLS - len(top := f"{10.0**high:g}") - 1) + f" {top}"
-            header = [" " * status_width, "name".ljust(name_width), figures(_HEADERS), scale * any(errors)]
+            header = [" " * status_width, "name".ljust(name_width), figures(headers), scale * any(errors)]
             yield styled(GAP.join(header), FAINT)
         for at, (comparison, texts) in enumerate(zip(self.comparisons, cells, strict=True)):
             is_leap, remark = at == self.leap, remarks[at]
@@ -127,8 +145,19 @@ def _not_finite(comparison: Comparison) -> str:
     return "NaN or Inf" if is_not_finite else ""
 
 
-def _diff_remark(comparison: Comparison) -> str:
-    return _not_finite(comparison) or comparison.status * (comparison.max_abs is None)
+def partner_text(comparison: Comparison) -> str:
+    """Empty unless its values, and not its name alone, paired it."""
+    if (matched := comparison.matched) is None or matched == (comparison.name, "same", None):
+        return ""
+    is_of_expected = matched.slice and not comparison.name.endswith(f"[{matched.slice}]")
+    name = f"{matched.expected_name}[{matched.slice}]" if is_of_expected else matched.expected_name
+    return f"{name}, {matched.how}" if matched.how in ("transposed", "reshaped") else name
+
+
+def remark_on(comparison: Comparison) -> str:
+    remark = _not_finite(comparison) or (comparison.status if comparison.max_abs is None else "")
+    partner = partner_text(comparison)
+    return "; ".join(filter(None, [remark, partner and f"with {partner}"]))
 
 
 def _form_text(form: Form | None) -> str:

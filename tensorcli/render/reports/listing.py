@@ -211,7 +211,14 @@ class _Table:
         style = BAD if info.error or stats else STRONG if len(self.bands) > 1 else None
         start = styled(row.twig, FAINT) + styled(row.label, style) + styled(row.fold.times, FAINT)
         remarks = [phrases.nonfinite_text(stats)] if stats else []
-        remarks += map(styled, [*phrases.meaning_phrases(info), *phrases.buffer_phrases(info)])
+        remarks += map(
+            styled,
+            [
+                *phrases.meaning_phrases(info),
+                *phrases.buffer_phrases(info),
+                *phrases.user_phrases(info, is_folded=len(row.fold.branches) > 1),
+            ],
+        )
         stored = phrases.storage_phrases(info, with_size=info.storage.encoding is None)
         # Such asides as the shard that holds it are not worth a second line. Its card has them.
         are_needed = bool(remarks) or len(stored) > len(info.storage.remarks)

@@ -80,6 +80,14 @@ def meaning_phrases(info: TensorInfo) -> list[str]:
     return [cut(escape(text), _LONGEST_MEANING) for text in (amount, info.long_name) if text]
 
 
+def user_phrases(info: TensorInfo, *, is_folded: bool) -> list[str]:
+    """Exporters give a weight a name such as MatMul_42, and only its node says which it is."""
+    if info.is_constant or not (users := info.used_by):
+        return []
+    more = f" and {len(users) - 1:,} more" if users[1:] else ""
+    return [f"{'the first used' if is_folded else 'used'} by {escape(users[0])}{more}"]
+
+
 def buffer_phrases(info: TensorInfo) -> list[str]:
     differs = info.buffer_shape is not None and info.shape not in (None, info.buffer_shape)
     phrases = layout_phrases(info.layout) if info.layout else []

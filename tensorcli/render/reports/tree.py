@@ -95,6 +95,14 @@ def numbers_text(numbers: Sequence[str]) -> str:
     return f"{parts[0]},{parts[1]},…,{parts[-1]}"
 
 
+def _users(info: TensorInfo) -> Hashable:
+    """Tensors share a row only if their nodes differ by no more than the numbers in their own names."""
+    if info.is_constant or not info.used_by:
+        return None
+    own = set(re.findall("[0-9]+", info.name))
+    return tuple(part for part in re.split("([0-9]+)", " ".join(info.used_by)) if part not in own)
+
+
 def _own_structure(branch: Branch, attrs: bool) -> Hashable:
     """What the rows of branches must share to be one row."""
     entry = branch.entry
@@ -106,7 +114,7 @@ def _own_structure(branch: Branch, attrs: bool) -> Hashable:
         return branch.separator
     storage = entry.storage
     stored = (entry.buffer_shape, entry.layout, storage.chunks, storage.compression, storage.encoding)
-    return entry.shape, entry.axes, entry.dtype, entry.error, stored
+    return entry.shape, entry.axes, entry.dtype, entry.error, stored, _users(entry)
 
 
 def _structures(root: Branch, attrs: bool) -> dict[Branch, int]:
@@ -119,14 +127,16 @@ def _structures(root: Branch, attrs: bool) -> dict[Branch, int]:
     return numbers
 
 
-def _tensor_names(branches: Iterable[Branch]) -> frozenset[tuple[str, int]] | None:
+def _tensor_names(branches: Iterable[Branch]) -> frozenset[tuple[str, int, Hashable]] | None:
     """The tensors below, each by its name without numbers and its count of axes. None if one is irregular."""
     names = set()
     for top in branches:
         for branch, _ in top.descend():
             entry = branch.entry
             if isinstance(entry, TensorInfo) and entry.shape is not None and not entry.error:
-                names.add((re.sub("[0-9]+", "", branch.name[len(top.name) :]), len(entry.shape)))
+                names.add(
+                    (re.sub("[0-9]+", "", branch.name[len(top.name) :]), len(entry.shape), _users(entry))
+                )
             elif isinstance(entry, TensorInfo | LinkInfo):
                 return None
     return frozenset(names)
@@ -154,8 +164,8 @@ class Tree:
     def _similar(self, children: _Children, keys: Sequence[str]) -> list[Hashable]:
         """A value for each key, shared by neighbours of which one has all the other's names and few more."""
         kinds: list[Hashable] = []
-        known: dict[frozenset[tuple[str, int]], Hashable] = {}
-        last: frozenset[tuple[str, int]] = frozenset()
+        known: dict[frozenset[tuple[str, int, Hashable]], Hashable] = {}
+        last: frozenset[tuple[str, int, Hashable]] = frozenset()
         for key in keys:
             if not (names := _tensor_names(children[key])):
                 kinds.append(self._structure(children[key]))

@@ -12,8 +12,9 @@ from rich.text import Text
 
 from tensorcli.core.indexing import format_selection
 from tensorcli.kernels.closeness import Offender
+from tensorcli.kernels.logits import LogitFigures
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure, Hint
-from tensorcli.render.reports.error_table import ErrorTable, cosine_text
+from tensorcli.render.reports.error_table import ErrorTable, cosine_text, partner_text
 from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
 from tensorcli.render.reports.spot import SpotGrid
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
@@ -27,6 +28,8 @@ _LISTED = 40
 _LONGEST_VALUE = 200
 _FIELD_MARGIN = 11
 _BY_NAME = "No order is recorded, so this one is by name: the trouble may have begun elsewhere."
+_OFFER = "Most names are on one side only. To pair the tensors by their contents, add: --match values"
+_HOW_WORDS = {"same": "as they are", "slice": "as slices"}
 _STATUS_WORDS = {"shape": "of another shape", "dtype": "of another dtype"}
 
 
@@ -123,6 +126,8 @@ class ComparisonDetails(Report):
         found = self.comparison
         for hint in found.hints or ():
             yield from _hint_lines(hint, width, 2)
+        if partner := partner_text(found):
+            yield from _field("paired", styled(f"by value, with {escape(partner)}"))
         if found.ok or not found.worst:
             return
         if found.box and found.mismatches and found.count_all:
@@ -133,6 +138,11 @@ class ComparisonDetails(Report):
         if rmse:
             sqnr = "" if decibels is None else f", SQNR {decibels:.1f} dB"
             yield from _field("overall", styled(f"rmse {rmse:.4g}, mean error {mean:.4g}{sqnr}"))
+        if (by_row := found.rows) and by_row.worst:
+            largest = f"largest {by_row.max_rel_l2:.3g} at {index_text(by_row.worst)}"
+            yield from _field("rows", styled(f"median rel_l2 {by_row.median_rel_l2:.3g}, {largest}"))
+        if found.logits:
+            yield from _field("logits", styled(_logits_text(found.logits)))
         header = [Text(name, FAINT) for name in ("index", "actual", "expected", "error")]
         worst = (
             (index_text(each.at), *_apart(each), "" if each.error is None else _number(each.error))
@@ -158,43 +168,69 @@ def _largest_of_all(comparisons: list[Comparison]) -> str:
     )
 
 
+def status_counts(report: DiffReport) -> str:
+    statuses = Counter(_STATUS_WORDS.get(found.status, found.status) for found in report.comparisons)
+    if len(report.comparisons) == 1:
+        return "".join(statuses)
+    return ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+
+
+def _logits_text(logits: LogitFigures) -> str:
+    text = f"KL mean {logits.mean_kl:.3g}, largest {logits.max_kl:.3g}; top-1 {logits.top1:.4g}"
+    at = logits.first_disagreement
+    return f"{text}, first off at {index_text(at)}" if at else text
+
+
 def _diff_summary(report: DiffReport, width: int) -> Iterator[Line]:
     comparisons = report.comparisons
-    statuses = Counter(_STATUS_WORDS.get(found.status, found.status) for found in comparisons)
-    counts = "".join(statuses)
-    if len(comparisons) > 1:
-        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     verdict = styled("OK", GOOD) if report.ok else styled("FAILED", BAD)
     sides = f"{escape(report.actual)} against {escape(report.expected)}"
-    yield from _sentence(verdict + styled(f" {sides} ({report.tolerance}): {counts}"), width)
-    if report.ok and "close" in statuses:
+    verdict += styled(f" {sides} ({escape(report.tolerance)}): {status_counts(report)}")
+    if report.leap is not None:
+        verdict += styled("; the error first leaps at ") + styled(
+            comparison_name(comparisons[report.leap]), STRONG
+        )
+    yield from _sentence(verdict, width)
+    if hows := Counter(each.matched.how for each in comparisons if each.matched and partner_text(each)):
+        ways = ", ".join(f"{count:,} {_HOW_WORDS.get(how, how)}" for how, count in hows.items())
+        yield from _field("paired", styled(f"by value: {ways}"))
+    if report.ok and any(each.status == "close" for each in comparisons):
         yield from _field("largest", styled(_largest_of_all(comparisons)))
+    if report.ok and (logits := [each.logits for each in comparisons if each.logits]):
+        yield from _field("logits", styled(_logits_text(max(logits, key=lambda each: each.mean_kl))))
 
 
 class DiffVerdict(Report):
-    """With `table`, every tensor has a row, and only the first few that fail are told in full."""
+    """The leap comes first. With `table`, each tensor has a row, and few are told in full."""
 
     def __init__(self, report: DiffReport, *, table: bool = False) -> None:
         self.report, self.table = report, table
 
-    def lines(self, console: Console, width: int) -> Iterator[Line]:
-        report = self.report
-        failed = [comparison for comparison in report.comparisons if not comparison.ok]
-        has_order = self.table or any(each.mismatches or each.figures.rmse for each in failed)
-        if self.table:
-            yield from [*ErrorTable(report.comparisons, report.leap).lines(console, width), []]
-            leaping = [each for each in failed if report.leap and each is report.comparisons[report.leap]]
-            # The leap comes first. Of plain errors, the table has said enough.
-            told = [each for each in failed if each.hints or not each.figures.rmse]
-            failed = [
-                *leaping,
-                *(each for each in told if not any(each is one for one in leaping)),
-            ] or failed[:1]
+    def _told(self, console: Console, width: int, failed: list[Comparison]) -> Iterator[Line]:
         failures = (
             (comparison_name(each), comparison_cause(each), ComparisonDetails(each).lines(console, width))
             for each in failed
         )
-        yield from _failures(width, len(failed), failures)
+        return _failures(width, len(failed), failures)
+
+    def lines(self, console: Console, width: int) -> Iterator[Line]:
+        report = self.report
+        leap = None if report.leap is None else report.comparisons[report.leap]
+        failed = [comparison for comparison in report.comparisons if not comparison.ok]
+        has_order = self.table or any(each.mismatches or each.figures.rmse for each in failed)
+        if leap is not None:
+            opening = styled("The error first leaps at ") + styled(comparison_name(leap), STRONG)
+            yield from _sentence(opening + styled(", which still passes." if leap.ok else "."), width)
+            yield from [[]] if leap.ok else self._told(console, width, [leap])
+            failed = [each for each in failed if each is not leap]
+        if self.table:
+            yield from [*ErrorTable(report.comparisons, report.leap).lines(console, width), []]
+            # Of plain errors, the table has said enough.
+            told = [each for each in failed if each.hints or not each.figures.rmse]
+            failed = told if told or (leap and not leap.ok) else failed[:1]
+        yield from self._told(console, width, failed)
+        if report.is_mostly_unpaired and not report.matches_values:
+            yield from [*wrap(styled(_OFFER, WARN), width), []]
         for hint in report.hints:
             yield from [*_hint_lines(hint, UNLIMITED, 0), []]
         if report.unexplained:

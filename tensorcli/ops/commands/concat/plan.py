@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensorcli.core.address import name_matcher, natural_key
+from tensorcli.core.address import natural_key
 from tensorcli.core.axes import Axis, named_among, unknown_axis
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import GroupNode, TensorNode
@@ -15,9 +15,9 @@ from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec
 from tensorcli.ops.commands.concat.joining import ConcatOptions, Joiner
 from tensorcli.ops.select.addresses import addresses_of, split_address
-from tensorcli.ops.select.matching import Match, dotted_pattern
+from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected
-from tensorcli.ops.select.walk import Row, Walk, paired_by_name, require_paired
+from tensorcli.ops.select.walk import Row, Walk, names_matching, paired_by_name, require_paired
 from tensorcli.ops.variables.align import true_names
 from tensorcli.ops.variables.coordinates import Coordinate
 from tensorcli.ops.variables.structure import coordinates_among, find_near, key_of, last_part
@@ -207,22 +207,14 @@ class _Concat(Walk[PlannedItem]):
         )
 
 
-def _matching(rows: Sequence[Row], option: str, pattern: str) -> list[str]:
-    for matches in map(name_matcher, (pattern, dotted_pattern(pattern))):
-        tensors = (row for row in rows if isinstance(row.first.node, TensorNode))
-        if names := [row.name for row in tensors if matches(row.name) or matches(row.first.name)]:
-            return names
-    raise TensorError(f"{option} matches no tensor", "Check the pattern.")
-
-
 def _name_by_name(joiner: Joiner, listed: Sequence[Operand], texts: Sequence[str]) -> list[PlannedItem]:
     # The placeholders of axes are listed only so that `--once` may name them.
     named, options = paired_by_name(*listed), joiner.options
-    once = {name for pattern in options.once for name in _matching(named, f"--once {pattern}", pattern)}
+    once = {name for pattern in options.once for name in names_matching(named, f"--once {pattern}", pattern)}
     axes = {
         name: axis
         for pattern, axis in options.axes_by_name
-        for name in _matching(named, f"--axis {pattern}={axis}", pattern)
+        for name in names_matching(named, f"--axis {pattern}={axis}", pattern)
     }
     files = [file.without_placeholders() for file in listed]
     rows = paired_by_name(*files)

@@ -6,6 +6,7 @@ so well.
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -13,13 +14,24 @@ import numpy as np
 
 from tensorcli.core.backend import HOST, HostArray
 from tensorcli.core.dtypes import FLOAT64
-from tensorcli.core.regions import Index, Region, Shape, shape_of, size_of, whole, with_axis
+from tensorcli.core.regions import (
+    Index,
+    Region,
+    Shape,
+    c_strides,
+    shape_of,
+    size_of,
+    unravel,
+    whole,
+    with_axis,
+)
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.closeness import Tolerance
-from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, Differences, Findings, same_values
+from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, Differences, Findings, is_mask, same_values
 from tensorcli.kernels.figures import careful_sums
 from tensorcli.kernels.primitives import difference
+from tensorcli.kernels.rows import row_axes
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.show.windows import read_windows
@@ -106,7 +118,14 @@ class Case:
         )
 
     def _inside(self, index: Index, shape: Shape) -> Index:
+        """The nearest index in a part. In a view with other axes, it is the same place in C order."""
+        if len(shape) != len(index) or any(map(operator.gt, shape, self.shape)):
+            position = sum(map(operator.mul, index, c_strides(self.shape)))
+            return unravel(min(position, math.prod(shape) - 1), shape)
         return tuple(min(at, length - 1) for at, length in zip(index, shape, strict=True))
+
+    def _order(self, shape: Shape) -> Sequence[int]:
+        return self.actual.grain.order if len(shape) == len(self.shape) else range(len(shape))
 
     @cached_property
     def _places(self) -> list[Index]:
@@ -127,7 +146,7 @@ class Case:
         """What is tested of ACTUAL, or of a part of it with this shape. No two overlap."""
         if not self.is_sampled:
             return [whole(shape)]
-        order = self.actual.grain.order
+        order = self._order(shape)
         tiles = (_tile(shape, order, self._inside(at, shape), _WINDOW, _WINDOW_SIDE) for at in self._places)
         return list(dict.fromkeys(tiles))
 
@@ -155,10 +174,20 @@ class Case:
         windows = self.windows(self.shape)
         return self.read_flat(self.actual, windows), self.read_flat(self.expected, windows)
 
-    def indexes_along(self, axis: int) -> HostArray:
-        """The index on that axis of each value of the sample."""
+    def probe(self, shape: Shape) -> Region:
+        """A few values round the worst one, in ACTUAL or a view of it with this shape."""
+        return _tile(shape, self._order(shape), self._inside(self.focus, shape), _PROBE, _PROBE_SIDE)
+
+    def left_out(self, actual: HostArray, expected: HostArray) -> HostArray:
+        """The pairs that an attention mask or `--mask` may have taken out."""
+        actual, expected = widened(actual), widened(expected)
+        masked = is_mask(actual, expected)
+        return masked | ((actual == 0) & (expected == 0)) if self.pair.left_out else masked
+
+    def indexes_along(self, axis: int, regions: Sequence[Region] = ()) -> HostArray:
+        """The index on that axis of each value of the regions, or else of the sample."""
         trailing = (1,) * (len(self.shape) - 1 - axis)
-        lines = ((np.array(region[axis]), shape_of(region)) for region in self.windows(self.shape))
+        lines = ((np.array(region[axis]), shape_of(region)) for region in regions or self.windows(self.shape))
         return np.concatenate([np.broadcast_to(at.reshape(-1, *trailing), box).ravel() for at, box in lines])
 
     @property
@@ -167,12 +196,34 @@ class Case:
         return self.tolerance.judges_values and (self.found is None or self.found.mismatches > 0)
 
     @cached_property
+    def _row_length(self) -> int:
+        """Of the rows as the sample has them."""
+        lengths = shape_of(self.windows(self.shape)[0])
+        return math.prod(lengths[axis] for axis in row_axes(self.shape) or range(len(lengths)))
+
+    def _as_rows(self, values: HostArray) -> HostArray:
+        """Flat values as whole rows. A shorter rest is dropped."""
+        length = min(self._row_length, values.size)
+        return values[: values.size // length * length].reshape(-1, length)
+
+    def _median_row_rms(self) -> float:
+        """A huge row makes the size of the whole far more than that of a typical value."""
+        sizes = np.abs(widened(self.sample[1])).astype(FLOAT64)
+        sizes[~np.isfinite(sizes) | self.left_out(*self.sample)] = 0
+        unit = sizes.max() or 1.0
+        squares = np.square(self._as_rows(sizes) / unit).mean(axis=1)
+        return (
+            unit * math.sqrt(typical(squares[squares > 0]))
+            if len(squares) > 1 and squares.any()
+            else math.inf
+        )
+
+    @cached_property
     def _allowed(self) -> tuple[float, float]:
         """The relative and the absolute error of a typical value, as the rules on the whole allow it."""
-        most, least = self.tolerance.max_rel_l2, self.tolerance.min_cosine
-        share = min(1.0 if most is None else most, 1.0 if least is None else math.sqrt(2 * (1 - least)))
+        share = self.tolerance.allowed_share
         if self.found is not None:
-            return share, share * self.found.sums.expected_rms
+            return share, share * min(self.found.sums.expected_rms, self._median_row_rms())
         middle = tuple(length // 2 for length in self.expected.shape)
         window = _tile(self.expected.shape, self.expected.grain.order, middle, _WINDOW, _WINDOW_SIDE)
         return share, share * rms(self.read_flat(self.expected, [window]))
@@ -198,7 +249,12 @@ class Case:
         kernel = Differences(actual.dtype, expected.dtype, tolerance, self.pair.step)
         found = kernel.lift(HOST, whole(actual.shape), actual, expected)
         broken = found.sums.error_squares and tolerance.broken_rules(found.sums.figures())
-        return not (found.mismatches or broken)
+        if found.mismatches or broken or not (tolerance.judges_whole and len(self.shape) > 1):
+            return not (found.mismatches or broken)
+        rows = self._as_rows(actual), self._as_rows(expected)
+        kernel = Differences(actual.dtype, expected.dtype, tolerance, self.pair.step, rows[0].shape)
+        by_row = kernel.lift(HOST, whole(rows[0].shape), *rows).rows.figures()
+        return not (by_row and tolerance.broken_by_rows(by_row))
 
     def may_pass(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> bool:
         """A quick look at a few of the values."""
@@ -249,7 +305,7 @@ class Case:
     ) -> bool:
         """As `explains`, for views of one shape."""
         shape = actual.shape
-        probe = [_tile(shape, actual.grain.order, self._inside(self.focus, shape), _PROBE, _PROBE_SIDE)]
+        probe = [self.probe(shape)]
         # Under a rule on the whole, the worst place may be the one that has an outlier.
         failing = self.failing(self.read_flat(actual, probe), self.read_flat(predicted, probe))
         if np.count_nonzero(failing) > (0 if self.fails_by_value else 1 + size_of(probe[0]) // 4):

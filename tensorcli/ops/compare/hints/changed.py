@@ -140,7 +140,7 @@ def _fitted_lines(actual: HostArray, expected: HostArray) -> Iterator[tuple[floa
         yield from ((factor, offset) for offset in offsets(factor))
 
 
-def _rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolerance:
+def rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolerance:
     """The tolerance, with what working out `factor * x + offset` in that type may cost."""
     if case.pair.step is not None or not is_float(dtype):
         return _loosened(case.tolerance, 0, (0.6 + 0.05 * times) * (case.pair.step or 1))
@@ -173,11 +173,11 @@ def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
     dtype = min((values.real.dtype for values in case.sample), key=lambda each: each.itemsize)
     lines = _fitted_lines(_parts(actual[finite]), _parts(expected[finite])) if finite.any() else ()
     for factor in dict.fromkeys(factor for factor, offset in lines if not offset and factor not in (0, 1)):
-        room = _rounding_room(case, dtype, 0, 2)
+        room = rounding_room(case, dtype, 0, 2)
         if not _suits_all_values(case, factor, 0, room):
             continue
         if case.explains(case.sample[0], factor * expected, case.sample, 8, room):
-            room, expression = _rounding_room(case, dtype, 0, 4), ["--expr", f"x * {factor!r}"]
+            room, expression = rounding_room(case, dtype, 0, 4), ["--expr", f"x * {factor!r}"]
             command = diff_command(case.pair, tolerance=room, transform=expression)
             yield case.hint(
                 "scaled", f"It is EXPECTED times {factor:.7g}.", command, factor=factor, offset=0.0
@@ -185,28 +185,37 @@ def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
             return
 
 
+def coarser_type(case: Case) -> DType:
+    dtypes = case.actual.dtype, case.expected.dtype
+    if all(map(is_float, dtypes)):
+        return min(dtypes, key=lambda each: float_format(each).mantissa_bits)
+    return dtypes[0]
+
+
 def scaled_hints(case: Case) -> Iterator[Hint]:
     if all(is_complex(values.dtype) for values in case.sample):
         yield from _complex_scaled_hints(case)
     if (real := _real_sample(case)) is None or case.actual.dtype.kind == "b":
         return
-    finite, dtype = np.isfinite(real[0]) & np.isfinite(real[1]), case.actual.dtype
-    if is_float(dtype) and is_float(case.expected.dtype):
-        dtype = min(dtype, case.expected.dtype, key=lambda each: float_format(each).mantissa_bits)
+    left_out, dtype = case.left_out(*case.sample), coarser_type(case)
+    finite = np.isfinite(real[0]) & np.isfinite(real[1]) & ~left_out
     lines = _fitted_lines(real[0][finite], real[1][finite]) if finite.any() else ()
     for factor, offset in dict.fromkeys(lines):
         if not (factor and math.isfinite(factor + offset)):
             continue
-        choices, room = 8 * ((factor != 1) + (offset != 0)), _rounding_room(case, dtype, offset, 2)
+        choices, room = 8 * ((factor != 1) + (offset != 0)), rounding_room(case, dtype, offset, 2)
         if not _suits_all_values(case, factor, offset, room):
             continue
-        if case.explains(case.sample[0], factor * real[1] + offset, case.sample, choices, room):
+        predicted = np.where(left_out, real[1], factor * real[1] + offset)
+        if case.explains(case.sample[0], predicted, case.sample, choices, room):
             words = [f"times {factor:.7g}"] * (factor != 1)
             words += [f"{'plus' if offset > 0 else 'minus'} {abs(offset):.7g}"] * (offset != 0)
             expression = f"x * {factor!r}" + f" + {offset!r}" * (offset != 0)
             command = diff_command(
-                case.pair, tolerance=_rounding_room(case, dtype, offset, 4), transform=["--expr", expression]
+                case.pair, tolerance=rounding_room(case, dtype, offset, 4), transform=["--expr", expression]
             )
+            # The expression would change an attention mask too.
+            command = None if left_out.any() and not case.pair.left_out else command
             yield case.hint(
                 "scaled", f"It is EXPECTED {', '.join(words)}.", command, factor=factor, offset=offset
             )

@@ -51,30 +51,36 @@ def diff_command(
     parts: Sequence[Sequence[slice] | None] = (None, None),
     options: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
     transform: Sequence[str] = (),
+    copy: Sequence[str] = (),
 ) -> str | None:
     """None where no command line can say it.
 
     Each side may get other `moves`, be cut to `parts`, or be described by further `options`.
-    `transform` has the options of that command, which EXPECTED is then piped through.
+    `transform` or `copy` has the options of that command, which EXPECTED is then piped through.
     """
     sources, addresses = [side.origin for side in pair.sides], []
     # Parts and moves are of the values as they are compared, which the names of axes may have moved.
     is_by_position = pair.options.by_position or bool(moves or any(parts) or transform)
+    mask = pair.options.mask if pair.unmasked else None
+    if mask and (mask.address is None or moves or any(parts)):
+        return None
     for side, part in zip(pair.sides, parts, strict=True):
         if not can_be_named(side.origin) or (part and side.unmove) or (is_by_position and pair.is_realigned):
             return None
         addresses.append(as_argument(address_of_part(side.origin, part) if part else side.origin.address))
     described, start = list(map(own_options, sources)), ""
-    if transform:
-        words = [addresses[1], *describing_flags(sources[1]), *transform, "-o", STDIO]
-        start, addresses[1], described[1] = f"tensorcli transform {shell_words(words)} | ", STDIO, {}
+    if transform or copy:
+        words = ["transform" if transform else "copy", addresses[1], *describing_flags(sources[1])]
+        words += [*transform, "-o", STDIO] if transform else [STDIO, *copy]
+        start, addresses[1], described[1] = f"tensorcli {shell_words(words)} | ", STDIO, {}
     words = [*addresses, *_describing(*({**a, **b} for a, b in zip(described, options, strict=True)))]
     words += shared_flags(sources[0])
     for prefix, how in zip(("", "2="), moves or pair.moves, strict=True):
         for flag, numbers in zip(("--transpose", "--reshape"), how[:2], strict=True):
             words += [] if numbers is None else [flag, prefix + number_list(numbers)]
     words += ["--by-position"] * (is_by_position and all(any(side.dims) for side in pair.sides))
-    words += ["--any-dtype"] * (pair.types_differ or bool(transform))
+    words += ["--any-dtype"] * (pair.types_differ or bool(transform or copy))
+    words += ["--mask", mask.address] if mask and mask.address else []
     return (
         f"{start}tensorcli diff {shell_words(words + _tolerance_flags(tolerance or pair.options.tolerance))}"
     )

@@ -1,12 +1,17 @@
 """Trying each kind of hint on a pair that fails."""
 
+from collections.abc import Mapping
+
 from tensorcli.core.dtypes import is_number
-from tensorcli.engines.base import Engine
 from tensorcli.kernels.differences import Findings
 from tensorcli.ops.compare.hints import changed, moved, partly
+from tensorcli.ops.compare.hints.blocked import blocked_hints
 from tensorcli.ops.compare.hints.case import Case
+from tensorcli.ops.compare.hints.fitted import fitted_hints
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Hint
+from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.workspace import Workspace
 
 # So few values agree by chance too often.
 _LEAST_VALUES = 5
@@ -20,20 +25,21 @@ def _reorderings(case: Case, earlier: list[Hint]) -> list[Hint]:
     return list(moved.permuted_hints(case, tried))
 
 
-def hints_for(engine: Engine, pair: Pair, found: Findings | None) -> list[Hint]:
-    """The simplest first. `found` is None where the shapes differ."""
-    if pair.misalignment:
+def hints_for(
+    work: Workspace, pair: Pair, found: Findings | None, others: Mapping[str, Selected]
+) -> list[Hint]:
+    """The simplest first. `found` is None where the shapes differ. `others` has the tensors of EXPECTED."""
+    # A hint is tested on a sample, which a rule on logits cannot judge.
+    if pair.misalignment or not pair.options.tolerance.judges_others:
         return []
     actual, expected = (side.values for side in pair.sides)
-    if not (
-        is_number(actual.dtype)
-        and is_number(expected.dtype)
-        and actual.size == expected.size >= _LEAST_VALUES
-    ):
+    if not (is_number(actual.dtype) and is_number(expected.dtype) and expected.size >= _LEAST_VALUES):
         return []
-    case = Case(engine, pair, found)
+    case = Case(work.engine, pair, found)
+    if actual.size != expected.size:
+        return blocked_hints(case) or list(moved.swapped_hints(case, work, others))
     if found is None:
-        return list(moved.reshaped_hints(case)) or list(moved.transposed_hints(case))
+        return list(moved.reshaped_hints(case)) or list(moved.transposed_hints(case)) or blocked_hints(case)
     of_all_values = (
         moved.transposed_hints,
         moved.reversed_hints,
@@ -45,8 +51,14 @@ def hints_for(engine: Engine, pair: Pair, found: Findings | None) -> list[Hint]:
     )
     hints = [hint for kind in of_all_values for hint in kind(case)]
     hints += _reorderings(case, hints)
+    if [hint.kind for hint in hints] == ["scaled"] and not case.pair.options.tolerance.is_exact:
+        # A tolerance lets one factor pass for many that are only alike.
+        return list(fitted_hints(case, **hints[0].facts)) or hints
     return (
         hints
         or list(changed.wrapped_hints(case))
         or [*partly.unwritten_hints(case), *partly.confined_hints(case)]
+        or list(moved.swapped_hints(case, work, others))
+        or blocked_hints(case)
+        or list(fitted_hints(case))
     )

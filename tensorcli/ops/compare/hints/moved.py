@@ -2,11 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from tensorcli.core.backend import HostArray
+from tensorcli.core.dtypes import is_number
+from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, whole, with_axis
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Transposed, reshaped, sliced
@@ -14,11 +17,15 @@ from tensorcli.ops.compare.hints.case import Case, widened
 from tensorcli.ops.compare.hints.confirming import diff_command
 from tensorcli.ops.compare.pairs import squeezed
 from tensorcli.ops.reports.verdicts import Hint
+from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.show.suggestions import number_list
 from tensorcli.ops.variables.rearranging import Rearranging
+from tensorcli.ops.workspace import Workspace
 
 _MOST_AXES = 6
 _FARTHEST_SHIFT = 8
+# So many other tensors of the same shape are tried, the nearest in the file first.
+_MOST_OTHERS = 64
 # Lines are matched by so many of their values. Beyond so many lines, only exact copies are matched.
 _MATCHED_VALUES = 48
 _MOST_NOISY_LINES = 8192
@@ -31,17 +38,17 @@ _LAYOUTS: dict[tuple[int, ...], tuple[str, str]] = {
 }
 
 
-def _in_shape(tensor: Tensor, shape: Shape) -> Tensor:
+def in_shape(tensor: Tensor, shape: Shape) -> Tensor:
     return InMemory(tensor.array.reshape(shape)) if isinstance(tensor, InMemory) else reshaped(tensor, shape)
 
 
-def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+def in_order(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     return (
         InMemory(tensor.array.transpose(axes)) if isinstance(tensor, InMemory) else Transposed(tensor, axes)
     )
 
 
-def _inverse(axes: Sequence[int]) -> tuple[int, ...]:
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(axes.index, range(len(axes))))
 
 
@@ -51,11 +58,35 @@ def _unmoved(case: Case) -> Tensor | None:
 
 def reshaped_hints(case: Case) -> Iterator[Hint]:
     pair, shape = case.pair, case.expected.shape
-    if case.explains_by_moving(case.actual, _in_shape(case.expected, case.shape), None, 0):
+    if case.explains_by_moving(case.actual, in_shape(case.expected, case.shape), None, 0):
         moves = pair.moves[0]._replace(reshape=shape), pair.moves[1]
         detail = "It holds the same values in another shape"
         detail += "; --squeeze ignores axes of length 1." if squeezed(shape) == squeezed(case.shape) else "."
         yield case.hint("reshaped", detail, diff_command(pair, moves=moves))
+
+
+def swapped_hints(case: Case, work: Workspace, tensors: Mapping[str, Selected]) -> Iterator[Hint]:
+    """`tensors` has those of EXPECTED, by name."""
+    pair, own = case.pair, case.pair.expected.origin.node
+    shape = case.pair.actual.origin.node.shape if case.found is None else own.shape
+    listed = list(tensors.items())
+    place = next((at for at, (_, each) in enumerate(listed) if each.node is own), 0)
+    alike = [at for at, (_, each) in enumerate(listed) if each.node is not own and each.tensor.shape == shape]
+    for at in sorted(alike, key=lambda at: abs(at - place))[:_MOST_OTHERS]:
+        name, selected = listed[at]
+        # A tensor that cannot be read says so in its own row.
+        with suppress(TensorError):
+            other = work.open(selected)
+            if other.shape != case.shape or not is_number(other.values.dtype) or pair.expected.unmove:
+                continue
+            values = (
+                pair.options.mask.apply(other).values if pair.options.mask and pair.unmasked else other.values
+            )
+            if case.explains_by_moving(case.actual, values, _unmoved(case), math.log2(len(alike))):
+                unmasked = pair.unmasked and pair.unmasked._replace(expected=other)
+                command = diff_command(pair._replace(expected=other, unmasked=unmasked))
+                yield case.hint("swapped", f"It is another tensor of EXPECTED: {name}.", command, name=name)
+                return
 
 
 def _orders(actual: Shape, expected: Shape) -> list[tuple[int, ...]]:
@@ -84,19 +115,19 @@ def _transposing_command(case: Case, axes: tuple[int, ...], true_shape: Shape) -
         return diff_command(pair, moves=(Rearranging(axes), second), options=(options, {}))
     if second.is_asked:
         return None
-    undoing = Rearranging(_inverse(axes), None if true_shape == case.shape else case.shape)
+    undoing = Rearranging(inverse(axes), None if true_shape == case.shape else case.shape)
     return diff_command(pair, moves=(first, undoing))
 
 
 def transposed_hints(case: Case) -> Iterator[Hint]:
     orders = _orders(case.shape, case.expected.shape) if case.expected.ndim <= _MOST_AXES else []
     for order in orders:
-        stored = _transposed(case.expected, order)
-        predicted = _in_shape(stored, case.shape)
+        stored = in_order(case.expected, order)
+        predicted = in_shape(stored, case.shape)
         if not case.explains_by_moving(case.actual, predicted, _unmoved(case), math.log2(len(orders))):
             continue
         axes, is_hidden, (earlier, reshape) = (
-            _inverse(order),
+            inverse(order),
             stored.shape != case.shape,
             case.pair.moves[0][:2],
         )

@@ -16,6 +16,8 @@ from tensorcli.ops.reports.verdicts import Hint
 _LONGEST_PERIOD = 512
 # The error where a tensor is wrong must stand so many times above that of the rest.
 _LEAST_CONTRAST = 8
+# And the rest, as a whole, must be so many times better than that part as a whole.
+_LEAST_RATIO = 4
 
 
 def _cause_of_constant(value: HostArray, actual: HostArray, expected: HostArray, failing: HostArray) -> str:
@@ -111,6 +113,12 @@ def _bits_of_confinement(hits: HostArray, count: int) -> float:
     return count * math.log2(length / indexes.size) - choices
 
 
+def _relative_error(errors: HostArray, expected: HostArray) -> float:
+    if not errors.any():
+        return 0.0
+    return rms(errors) / size if np.isfinite(errors).all() and (size := rms(expected)) else math.inf
+
+
 def _stands_out(case: Case, inside: HostArray) -> bool:
     """Whether the rest is right. Noise that fails only where the values are large does not count."""
     (actual, expected), failing = case.sample, case.failing_in_sample
@@ -119,6 +127,11 @@ def _stands_out(case: Case, inside: HostArray) -> bool:
     errors = errors_of(actual, expected)
     wrong, noise = typical(errors[failing]), _LEAST_CONTRAST * rms(errors[~inside])
     is_apart = wrong > noise and wrong > noise * (rms(expected[failing]) / size)
+    counts = ~case.left_out(actual, expected)
+    part, rest = (
+        _relative_error(errors[where], expected[where]) for where in (inside & counts, ~inside & counts)
+    )
+    is_apart = is_apart and part >= _LEAST_RATIO * rest
     return is_apart and case.passes(actual[~inside], expected[~inside])
 
 

@@ -1,0 +1,63 @@
+"""`diff --mask`: leaving out positions, such as padding tokens, by making them zero on both sides."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorcli.core.backend import HOST, Array, Backend
+from tensorcli.core.dtypes import DType, is_number
+from tensorcli.core.errors import TensorError
+from tensorcli.core.regions import Region, whole
+from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Broadcast, Mapped, sliced
+from tensorcli.ops.execute.passes import stream_blocks
+from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.show.suggestions import can_be_named
+from tensorcli.ops.variables.variable import Variable
+from tensorcli.ops.workspace import Workspace
+
+
+class _Zeroing(NamedTuple):
+    mask_dtype: DType
+
+    def __call__(self, backend: Backend, region: Region, block: Array, mask: Array) -> Array:
+        xp = backend.xp
+        return xp.where(backend.widen(mask, self.mask_dtype) != 0, block, xp.zeros((), block.dtype))
+
+
+class Mask(NamedTuple):
+    # None for an array or a pipe, which no other command can name.
+    address: str | None
+    values: Tensor
+    zeros: int
+
+    def fits(self, tensor: Tensor) -> bool:
+        return is_number(tensor.dtype) and tensor.shape[: self.values.ndim] == self.values.shape
+
+    def left_out(self, tensor: Tensor) -> int:
+        return self.zeros * math.prod(tensor.shape[self.values.ndim :])
+
+    def apply(self, variable: Variable) -> Variable:
+        values, mask = variable.values, self.values
+        spread = Broadcast(
+            sliced(mask, (*whole(mask.shape), *[None] * (values.ndim - mask.ndim))), values.shape
+        )
+        return variable.holding(Mapped(_Zeroing(mask.dtype), [values, spread], values.dtype))
+
+
+def open_mask(work: Workspace, address: str) -> Mask:
+    """The options that describe the two sides do not describe it."""
+    variable = work._replace(reading=Reading()).one(address)
+    values = variable.values
+    if not (is_number(values.dtype) and values.ndim and values.size):
+        raise TensorError(f"the mask {variable.label} is no array of numbers", "Give one with 0 for padding.")
+    blocks = (HOST.widen(block, values.dtype) for _, block in stream_blocks(work.engine, values))
+    if not (kept := sum(int(np.count_nonzero(block)) for block in blocks)):
+        raise TensorError(
+            f"the mask {variable.label} is all zeros, so it leaves nothing to compare",
+            "It must be zero where values are left out, and not zero elsewhere.",
+        )
+    return Mask(
+        variable.origin.address if can_be_named(variable.origin) else None, values, values.size - kept
+    )
