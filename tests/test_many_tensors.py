@@ -99,7 +99,7 @@ def test_only_the_common_names(cli, weights):
 def test_a_fault_in_the_last_tensor_is_found_before_any_is_shown(cli, weights):
     saved("n.safetensors", model(1) | {"layers.10.norm": np.ones(3, np.float32)})
     outcome = cli("transform", "m.safetensors", "n.safetensors", "--expr", "x + y", code=2)
-    assert not outcome.out and "n.safetensors:layers.10.norm is (3,)" in outcome.err
+    assert not outcome.out and "layers.10.norm: the shapes (4,) and (3,)" in outcome.err
 
 
 def test_what_holds_no_numbers_is_copied_with_a_note(cli):

@@ -121,7 +121,12 @@ def _merge_moments(first: Moments, second: Moments) -> Moments:
     # Near the largest float the means can lie further apart than a float can say; their halves cannot.
     half = delta / 2 if math.isfinite(delta) else second.mean / 2 - first.mean / 2
     std = math.hypot(first.std * stay**0.5, second.std * move**0.5, half * (2 * (stay * move) ** 0.5))
-    mean = first.mean * stay + second.mean * move
+    # Sums of integers stay exact this way, where shares of the means would be rounded.
+    mean = (first.mean * first.finite + second.mean * second.finite) / count
+    if first.mean == second.mean:
+        mean = first.mean
+    elif not math.isfinite(mean):
+        mean = first.mean * stay + second.mean * move
     return Moments(count, first.low, max(first.high, second.high), mean, first.excess + delta * move, std)
 
 
