@@ -124,6 +124,16 @@ def test_dates_in_any_spelling_are_the_same_dates(cli, spelling):
     same(values(cli, "b.csv:tmax", "--sel", "date=2020-03"), [9.5, 11])
 
 
+@pytest.mark.parametrize(
+    "spelling", ["%d.%m.%Y %H:%M:%S", "%b %d, %Y, %I:%M:%S %p", "%Y-%m-%dT%H:%M:%S+00:00"]
+)
+def test_times_of_day_in_any_spelling(cli, spelling):
+    frame = pd.DataFrame({"at": pd.date_range("1969-12-30", periods=30, freq="10807s"), "v": range(30)})
+    frame.to_csv("a.csv", index=False, date_format=spelling)
+    cli("copy", "a.csv", "b.csv")
+    assert list(pd.read_csv("b.csv", parse_dates=["at"])["at"].dt.tz_localize(None)) == list(frame["at"])
+
+
 def test_dates_whose_order_cannot_be_known(cli):
     save("date,v\n01/02/2020,1\n01/03/2020,2\n")
     assert "--date-order" in cli.fails("print", "a.csv", "--sel", "date=2020-01")
@@ -215,6 +225,11 @@ def test_the_levels_of_a_header_are_joined(cli, made):
     same(values(cli, "a.csv"), frame)
     names = [f"{upper} {lower}" for upper, lower in frame]
     assert cli.json("inspect", "a.csv")["tensors"][0]["columns"][-2:] == names
+
+
+@pytest.mark.parametrize("text", [",a,b\nx,p,1\ny,,\nz,q,4\n", ",a,b\n,p,1\ny,,\nz,q,4\n"])
+def test_a_row_of_gaps_makes_no_header_of_the_rows_above_it(cli, text):
+    same(values(cli, save(text)), [1, np.nan, 4])
 
 
 def test_booleans_are_written_back_as_booleans(cli):

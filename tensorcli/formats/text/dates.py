@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -43,6 +43,9 @@ _SPELLINGS = [
 ]
 # What NumPy reads by itself, with each digit as a zero.
 _ISO_FORM = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0{1,6})?)?)?")
+_BEFORE_CLOCK = re.compile(r"(?:[Tt]|,? +)(?=[0-9][0-9]?:)")
+# Enough for every second of a day.
+_MOST_REMEMBERED = 90_000
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
 # On first use, since a file of numbers needs none of them.
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
@@ -85,6 +88,14 @@ class DateReader:
         # The first cell that the other order would read as another date, if it could read it.
         self.swappable: str | None = None
         self.has_zone = False
+        # A long series has few days and few times of day, so each is read once.
+        self._part = lru_cache(_MOST_REMEMBERED)(self._one)
+
+    def _in_parts(self, cell: str) -> int:
+        day, *clock = _BEFORE_CLOCK.split(cell, 1)
+        if not clock or (start := self._part(day)) == NO_DATE:
+            return self._part(cell)
+        return start + self._part(f"1970-01-01 {clock[0]}")
 
     def _one(self, cell: str) -> int:
         if (fields := _fields(cell)) is None:
@@ -103,7 +114,7 @@ class DateReader:
             [form] * len(cells)
         ):
             return np.array(cells, "M8[us]").view(np.int64)
-        known = {cell: self._one(cell) for cell in dict.fromkeys(cells)}
+        known = {cell: self._in_parts(cell) for cell in dict.fromkeys(cells)}
         return np.fromiter(map(known.__getitem__, cells), np.int64, len(cells))
 
 

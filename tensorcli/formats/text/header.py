@@ -111,13 +111,14 @@ def _stacked_header(rows: list[Row]) -> tuple[int, list[str]] | None:
         return None
     corner = next(at for at, cell in enumerate(top.cells) if cell)
     after = rows[len(levels)] if len(rows) > len(levels) + 1 else top
-    is_upper_level = len({*top.cells[corner:]}) < top.width - corner or bool(levels[1].word_columns - {0})
-    if after.width == top.width and after.filled == corner == len(after.words) and is_upper_level:
+    if after.width == top.width and after.filled == corner == len(after.words):
         index, height = after.cells[:corner], len(levels) + 1
     else:
         levels = list(takewhile(lambda row: not any(row.cells[:corner]) and row.words, levels))
         index, height = [""] * corner, len(levels)
-    if not 1 < len(levels) < len(rows) or any(row.numbers and not all(row.cells[corner:]) for row in levels):
+    # A line with numbers is a row, unless a name above it repeats, as in a pivot table.
+    is_pivot = any(index) and len({*top.cells[corner:]}) < top.width - corner
+    if not 1 < len(levels) < len(rows) or (any(row.numbers for row in levels) and not is_pivot):
         return None
     return height, index + [" ".join(row.cells[at] for row in levels) for at in range(corner, top.width)]
 
@@ -201,10 +202,15 @@ class _Finder:
         is_as_wide = row.width == self.rows[self.start].width
         return is_as_wide and all(at in self.labels or is_missing(cell) for at, cell in enumerate(row.cells))
 
+    def _fits(self, row: Row) -> bool:
+        """Whether it is a row of values, though with fewer labels than most."""
+        is_as_wide = row.width == self.rows[self.start].width
+        return is_as_wide and row.kind == "labelled" and row.word_columns < self.labels
+
     def _header_of_words(self) -> int | None:
         """Rows with no value may lie between it and the first numbers, and are then part of the table."""
         top, rows = self.start, self.rows
-        while top and self._lacks_values(rows[top - 1]):
+        while top and (self._lacks_values(rows[top - 1]) or (1 < top < self.start and self._fits(rows[top - 1]))):
             top -= 1
         if (
             self.form
