@@ -210,7 +210,9 @@ class _Finder:
     def _header_of_words(self) -> int | None:
         """Rows with no value may lie between it and the first numbers, and are then part of the table."""
         top, rows = self.start, self.rows
-        while top and (self._lacks_values(rows[top - 1]) or (1 < top < self.start and self._fits(rows[top - 1]))):
+        while top and (
+            self._lacks_values(rows[top - 1]) or (1 < top < self.start and self._fits(rows[top - 1]))
+        ):
             top -= 1
         if (
             self.form
