@@ -39,7 +39,8 @@ def colon_splits(text: str) -> list[Address]:
 def readings(text: str) -> list[Address]:
     """What the text could mean, the preferred first. It means the first whose file exists."""
     path, index = split_index(text)
-    return [Address(text), *[Address(path, None, index)] * (index is not None), *reversed(colon_splits(text))]
+    indexed = [] if index is None else [Address(path, None, index)]
+    return [Address(text), *indexed, *reversed(colon_splits(text))]
 
 
 def absolute(path: str) -> str:

@@ -232,7 +232,7 @@ class Joined(View):
             if found is None:
                 return None
             for source, region, origin in found if part.size else ():
-                moved = tuple(at + edge * (axis == self.axis) for axis, at in enumerate(origin))
+                moved = tuple(at + edge if axis == self.axis else at for axis, at in enumerate(origin))
                 joined.append(Extent(source, region, moved))
         return joined
 

@@ -110,12 +110,15 @@ def _not_finite(value: HostArray) -> str:
     """`value` is an array of one, since a signalling NaN would not survive as a Python float."""
     size, fraction_bits = value.dtype.itemsize, np.finfo(value.dtype).nmant
     bits = int(value.view(f"u{size}")[0])
-    sign = "-" * (bits >> 8 * size - 1)
+    sign = "-" if bits >> 8 * size - 1 else ""
     is_quiet, payload = divmod(bits & (1 << fraction_bits) - 1, 1 << fraction_bits - 1)
     if payload:
         # Standard C cannot spell these. GCC and Clang can.
-        return f'{sign}__builtin_nan{"s" * (not is_quiet)}{"f" * (size == 4)}("{payload:#x}")'
-    return f"{sign}{'(double)' * (size == 8)}{'NAN' if is_quiet else 'INFINITY'}"
+        function = "__builtin_nan" if is_quiet else "__builtin_nans"
+        suffix = "f" if size == 4 else ""
+        return f'{sign}{function}{suffix}("{payload:#x}")'
+    cast = "(double)" if size == 8 else ""
+    return f"{sign}{cast}{'NAN' if is_quiet else 'INFINITY'}"
 
 
 def _literals(values: HostArray) -> list[str]:
@@ -192,11 +195,13 @@ class Writer(TextSink):
         shape, dtype = spec.shape, spec.dtype
         assert shape is not None and dtype is not None
         is_empty = 0 in shape
-        lengths = (1,) if is_empty else (shape + (2,) * is_complex(dtype)) or (1,)
+        lengths = (*shape, 2) if is_complex(dtype) else shape
+        if is_empty or not lengths:
+            lengths = (1,)
         declared = self._identifiers[spec.name] + "".join(f"[{length}]" for length in lengths)
         comment = _description(spec.name, shape, dtype)
         head = f"\n/* {comment} */\nstatic const {_c_type(dtype)} {declared} = {{\n"
-        self.append([f"{head}{_INDENT}{'{' * (len(lengths) - 1)}{'0' * is_empty}".encode()])
+        self.append([f"{head}{_INDENT}{'{' * (len(lengths) - 1)}{'0' if is_empty else ''}".encode()])
         yield self.slot(shape, partial(_spell, lengths))
         self.append([b"\n};\n"])
 

@@ -41,9 +41,9 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
         needed = (
             f"a multiple of {whole + spare / 8 if spare else whole}" if -1 in asked else whole + bool(spare)
         )
+        after = f" after the offset {offset}" if offset else ""
         raise TensorError(
-            f"it has {length - offset} bytes{f' after the offset {offset}' * bool(offset)}, "
-            f"and {dtype_name(dtype)} {asked} needs {needed}",
+            f"it has {length - offset} bytes{after}, and {dtype_name(dtype)} {asked} needs {needed}",
             "Check --raw-dtype, --raw-shape and --raw-offset; --raw-length ignores what follows.",
         )
     storage = Storage("raw", stored_bytes=length - offset, encoding=packed)

@@ -212,4 +212,4 @@ def one_of(words: Sequence[str]) -> str:
 def writable_suffixes(needs: Callable[[Holds], bool] = lambda holds: True) -> str:
     """For messages: a suffix of each format that can be written, and holds what is needed."""
     writable = [each for each in FORMATS if each.writer and needs(each.holds)]
-    return one_of([each.suffixes[0] + " (a folder)" * (each is FOLDER) for each in writable])
+    return one_of([each.suffixes[0] + (" (a folder)" if each is FOLDER else "") for each in writable])

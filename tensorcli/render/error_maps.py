@@ -15,4 +15,4 @@ def show_error_maps(terminal: Terminal, maps: Sequence[ErrorMap], options: HeatO
         terminal.write("\n")
         with concerning(display.title):
             heat = options._replace(zero_apart=only_failures)
-            terminal.show(HeatMap(display, heat, zero_means="passes" * only_failures), GRID_WIDTH)
+            terminal.show(HeatMap(display, heat, zero_means="passes" if only_failures else ""), GRID_WIDTH)

@@ -31,7 +31,7 @@ def _words(display: Display, values: HostArray, options: PrintOptions) -> list[s
 
 def _as_csv_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + name
+    return ("'" if name.lstrip().startswith(("=", "+", "-", "@")) else "") + name
 
 
 def _write_rows(terminal: Terminal, rows: Iterable[Sequence[str]], options: PrintOptions) -> None:
@@ -128,7 +128,7 @@ def show_results(
         _show_table(terminal, results, options)
     else:
         for at, (display, label) in enumerate(zip(results.displays(), results.labels, strict=True)):
-            terminal.write("\n" * bool(at))
+            terminal.write("\n" if at else "")
             if options.format == "pretty":
                 display.title = (
                     display.title if display.origin in display.title else f"{display.title} of {label}"

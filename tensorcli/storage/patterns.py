@@ -57,7 +57,7 @@ def _expand(base: str, parts: Sequence[str], above: frozenset[Hashable] = frozen
 def _root_of(pattern: str) -> str:
     """The start of a pattern that is no folder to look in."""
     if not is_url(pattern):
-        return "/" * pattern.startswith("/")
+        return "/" if pattern.startswith("/") else ""
     start = re.split(r"[*?]", pattern)[0]
     if start.count("/") < 3:
         raise TensorError(f"{pattern}: a bucket or a repository cannot be a pattern", "Give its name.")

@@ -203,7 +203,8 @@ class Transaction:
                 return None
             except OSError as error:
                 self._has_locks = False
-                if error.errno not in _LOCKS_ABSENT + _LOCKS_REFUSED * (not self._needs_lock):
+                harmless = _LOCKS_ABSENT if self._needs_lock else _LOCKS_ABSENT + _LOCKS_REFUSED
+                if error.errno not in harmless:
                     os.close(descriptor)
                     if flags & os.O_EXCL:
                         os.unlink(path)

@@ -167,7 +167,7 @@ class Browser:
             time.sleep(pause)
             for number, branch in enumerate(branches, 1):
                 interrupts.checkpoint()
-                announce(f"tensor {number:,} of {len(branches):,}" * (len(branches) > 1))
+                announce(f"tensor {number:,} of {len(branches):,}" if len(branches) > 1 else "")
                 if (lane == "figures" or branch not in findings) and (row := self.catalog.row_of(branch)):
                     finding = self.jobs.attempt(partial(self.catalog.measure, row))
                     interrupts.checkpoint()
@@ -182,7 +182,7 @@ class Browser:
                 self.say(f"Checked {counted(len(branches), 'tensor')}: {verdict}.", is_bad=bad > 0)
 
         is_quick = lane == "figures" and not pause
-        self.jobs.start(lane, measure, measured, wait=BRIEFLY * is_quick)
+        self.jobs.start(lane, measure, measured, wait=BRIEFLY if is_quick else 0)
 
     def check_all(self) -> None:
         if self.tree is not None:

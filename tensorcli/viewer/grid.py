@@ -151,7 +151,7 @@ class GridView(View[Window]):
         column_at = partial(self._column, window, longest=max(8, (width - 14) // min(2, last + 1)))
         for at in self._columns:
             columns.append(column_at(at))
-            while len(columns) > 1 and not frame.fits(columns + [gap] * (at < last)):
+            while len(columns) > 1 and not frame.fits(columns + ([gap] if at < last else [])):
                 if at > self._cursor[1]:
                     self._columns = range(first, at)
                     return [*columns[:-1], gap]
@@ -162,7 +162,7 @@ class GridView(View[Window]):
                 break
             columns, first = more, first - 1
         self._columns = range(first, self._columns.stop)
-        return columns + [gap] * (self._columns[-1] < last)
+        return columns + ([gap] if self._columns[-1] < last else [])
 
     def draw(self, data: Window, width: int) -> list[Line]:
         frame = Frame(list(self._row_labels()), 1, width)

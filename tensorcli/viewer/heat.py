@@ -94,7 +94,7 @@ class HeatView(View[Pooled]):
         down, across = room[0] // rows, room[1] // columns
         lines = min(down // self._per_line, across // 2, _WIDEST_CELL // 2)
         # A row with a name gets a line for it, however narrow the cells are.
-        named = min(down, self._per_line) * self._has_named_rows
+        named = min(down, self._per_line) if self._has_named_rows else 0
         # A map that is only a few cells thick is stretched until it can be seen.
         self._repeats = (
             max(1, named, lines * self._per_line, min(down, 2 * self._per_line // rows)),
@@ -144,7 +144,8 @@ class HeatView(View[Pooled]):
         lines, labelled = [self._ruler(width)], None
         for number, line in enumerate(painted):
             row = rows[number * self._per_line // down]
-            label = self._row_label(row) * (row != labelled and (number % 2 == 0 or down >= self._per_line))
+            has_label = row != labelled and (number % 2 == 0 or down >= self._per_line)
+            label = self._row_label(row) if has_label else ""
             left, right = ("▶", "◀") if number == y else (" ", "")
             lines.append(
                 margin(label, self._margin - 2) + styled(f" {left}", STRONG) + line + styled(right, STRONG)

@@ -50,7 +50,7 @@ def _by_names(display: Display, start: Index, text: str) -> Index:
     for name, value in zip(parts[::2], map(str.strip, parts[1::2]), strict=True):
         if name not in display.names:
             known = ", ".join(filter(None, display.names))
-            raise TensorError(f"no axis is called {name}" + f"; there are {known}" * bool(known))
+            raise TensorError(f"no axis is called {name}" + (f"; there are {known}" if known else ""))
         axis = display.names.index(name)
         if axis in display.coordinates:
             picked = by_coordinate(Cut(name, value, True), display.coordinates[axis])
@@ -144,14 +144,14 @@ def _caught(browser: Browser, hunt: Hunt, count: int, catch: Catch | TensorError
     unread = f"{catch.unreadable:,} could not be read" if catch.unreadable else ""
     if catch.leg is None:
         where = f" in {counted(count - catch.unreadable, 'tensor')}" if count > 1 else ""
-        where += " that the filter leaves" * bool(tree.filter and where)
-        text = f"No {hunt.quarry}{where}{'; ' * bool(unread)}{unread}."
+        if tree.filter and where:
+            where += " that the filter leaves"
+        text = f"No {hunt.quarry}{where}{'; ' if unread else ''}{unread}."
         browser.say("It could not be read." if unread and count == 1 else text, is_bad=bool(unread))
         return
     end = "start" if hunt.backwards else "end"
-    browser.say(
-        "; ".join(filter(None, (f"passed the {end}, and went round" * catch.leg.has_wrapped, unread)))
-    )
+    wrapped = f"passed the {end}, and went round" if catch.leg.has_wrapped else ""
+    browser.say("; ".join(filter(None, (wrapped, unread))))
     tree.reveal(catch.leg.branch)
     browser.follow_cursor(catch.at)
     browser.caught, browser.is_in_tree = catch.leg.branch, catch.at is None and browser.shows_tree

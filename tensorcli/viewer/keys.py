@@ -65,7 +65,7 @@ def _next_side(pane: TensorPane) -> str:
 
 def _side_words(pane: TensorPane) -> str:
     side = "failures" if pane.is_map and _next_side(pane) == "both" else _next_side(pane)
-    return f"show {side}" * (len(pane.sides) > 1)
+    return f"show {side}" if len(pane.sides) > 1 else ""
 
 
 def _switch_side(browser: Browser, pane: TensorPane, _: bool) -> None:
@@ -78,7 +78,8 @@ def _zoom(browser: Browser, pane: TensorPane, out: bool) -> None:
 
 
 def _zoom_words(pane: TensorPane) -> str:
-    return "zoom" * (isinstance(view := pane.view, HeatView) and (view.zoom > 0 or view.cell != (1, 1)))
+    view = pane.view
+    return "zoom" if isinstance(view, HeatView) and (view.zoom > 0 or view.cell != (1, 1)) else ""
 
 
 def _region_words(browser: Browser) -> str:
@@ -123,7 +124,7 @@ def _digits(browser: Browser, more: bool) -> None:
 
 
 def _digit_words(pane: TensorPane) -> str:
-    return "digits" * (not pane.is_map and is_inexact(pane.source_side.values.dtype))
+    return "digits" if not pane.is_map and is_inexact(pane.source_side.values.dtype) else ""
 
 
 def _has_many(browser: Browser) -> bool:
@@ -146,7 +147,7 @@ KEYS = (
     Key(
         "fF",
         "With EXPECTED: the next or the previous value that fails",
-        lambda browser: "next failure" * browser.catalog.request.compares,
+        lambda browser: "next failure" if browser.catalog.request.compares else "",
         partial(_hunt, "failing value"),
         "f",
     ),
@@ -161,7 +162,7 @@ KEYS = (
     Key(
         "m",
         "A heat map of the slice, or its grid",
-        _when(lambda pane: ("grid" if pane.is_map else "heat map") * pane.has_numbers),
+        _when(lambda pane: ("grid" if pane.is_map else "heat map") if pane.has_numbers else ""),
         _on_pane(_switch_map),
     ),
     Key(
@@ -173,7 +174,7 @@ KEYS = (
     Key(
         "[]",
         "The previous or the next slice",
-        _when(lambda pane: "slice" * (pane.place.slices > 1)),
+        _when(lambda pane: "slice" if pane.place.slices > 1 else ""),
         _on_pane(lambda _, pane, forward: pane.place.step(1 if forward else -1)),
     ),
     Key("+-", "Zoom the heat map in or out", _when(_zoom_words), _on_pane(_zoom)),
@@ -184,45 +185,45 @@ KEYS = (
         _when(_encoding_words),
         _on_pane(_switch_encoding),
     ),
-    Key("/", "Filter the names: words, with * and ?", lambda browser: "filter" * _has_many(browser)),
+    Key("/", "Filter the names: words, with * and ?", lambda browser: "filter" if _has_many(browser) else ""),
     Key(
         "g",
         "Go to an index, such as 1, 2, -1, or to coordinates: lat=40, time=2020-03",
-        _when(lambda pane: "go to" * bool(pane.place.shape)),
+        _when(lambda pane: "go to" if pane.place.shape else ""),
     ),
     Key(
         "<>",
         "The smallest or the largest value; with both sides, > is the worst",
-        _when(lambda pane: ("min, worst" if pane.side == "both" else "min, max") * pane.has_numbers),
+        _when(lambda pane: ("min, worst" if pane.side == "both" else "min, max") if pane.has_numbers else ""),
         _on_pane(lambda browser, pane, largest: jumps.to_extreme(browser, pane, largest=largest)),
     ),
     Key("d", "Details: attributes, storage, the histogram, why it differs", lambda _: "details"),
     Key(
         "a",
         "Check all tensors, and mark them in the tree",
-        lambda browser: "check all" * _has_many(browser),
+        lambda browser: "check all" if _has_many(browser) else "",
         lambda browser, _: browser.check_all(),
     ),
     Key(
         "x",
         "Lay other axes across the screen",
-        _when(lambda pane: "other axes" * (len(pane.place.planes) > 1)),
+        _when(lambda pane: "other axes" if len(pane.place.planes) > 1 else ""),
         _on_pane(lambda _, pane, __: pane.place.turn()),
     ),
     Key(
         "{}",
         "The previous or the next slice along the axis before",
-        _when(lambda pane: "outer slice" * (len(pane.place.others) > 1)),
+        _when(lambda pane: "outer slice" if len(pane.place.others) > 1 else ""),
         _on_pane(lambda _, pane, forward: pane.place.step(1 if forward else -1, outer=True)),
     ),
     Key(
         "L",
         "A log scale for the heat map, or an even one",
-        _when(lambda pane: "log" * pane.is_map),
+        _when(lambda pane: "log" if pane.is_map else ""),
         _switch_log,
     ),
     Key(",.", "Fewer or more digits", _when(_digit_words), _digits),
-    Key("t", "Hide or show the tree", lambda browser: "tree" * _has_many(browser), _switch_tree),
+    Key("t", "Hide or show the tree", lambda browser: "tree" if _has_many(browser) else "", _switch_tree),
     Key("r", "Read the files anew", lambda _: "reload", _read_anew),
 )
 MOVING_HELP = (

@@ -52,7 +52,8 @@ class NameTree:
         self.all_leaves: list[Branch] = []
         for branch, _ in (each for root in roots for each in root.descend()):
             self.parents.update(dict.fromkeys(branch.children.values(), branch))
-            self.all_leaves += [branch] * _is_leaf(branch)
+            if _is_leaf(branch):
+                self.all_leaves.append(branch)
         # The tensors and links that the filter leaves, and those with the groups above them.
         self.leaves, self._kept = self.all_leaves, set[Branch]()
         self.filter = ""
@@ -162,7 +163,7 @@ class NameTree:
     def _line(self, twig: Twig, width: int, mark: Line, cursor: Style | None) -> Line:
         branch, entry = twig.branch, twig.branch.entry
         sign = "▸ " if self.is_folded(branch) else "▾ " if branch.children else "  "
-        indent = " " * min(twig.level * (1 + (width >= self.wanted_width)), width // 3) + sign
+        indent = " " * min(twig.level * (2 if width >= self.wanted_width else 1), width // 3) + sign
         room = width - width_of(mark) - 1
         name = _shortened(escape(twig.label), room - len(indent))
         label = styled(name, None if _is_leaf(branch) else GROUP)
@@ -171,7 +172,7 @@ class NameTree:
         if isinstance(entry, LinkInfo):
             extra = f" → {escape(entry.target)}"
         elif isinstance(entry, TensorInfo) and entry.shape is not None:
-            extra = f" {entry.shape}" * (width_of(line) + len(str(entry.shape)) < room)
+            extra = f" {entry.shape}" if width_of(line) + len(str(entry.shape)) < room else ""
         line = pad_right(clipped(line + styled(extra, FAINT), room), room)
         return (restyled(line, cursor) if cursor else line) + styled(" ") + mark
 

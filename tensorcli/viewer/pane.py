@@ -69,7 +69,9 @@ class TensorPane:
     @property
     def sides(self) -> list[str]:
         """What can be shown."""
-        names = [*self.subject.displays, *["both"] * (self.subject.pair is not None)]
+        names = list(self.subject.displays)
+        if self.subject.pair is not None:
+            names.append("both")
         return [side for side in SIDES if side in names] or names
 
     @property
@@ -169,7 +171,7 @@ class TensorPane:
             words.append(styled(f"slice {place.slice_number + 1:,} of {place.slices:,}", FAINT))
         if view.side == "error" or (view.side == "both" and self.is_map):
             error = self.subject.displays["error"].type_name
-            words.append(styled(error + " where it fails" * (view.side == "both"), STRONG))
+            words.append(styled(error + (" where it fails" if view.side == "both" else ""), STRONG))
         elif view.side in ("actual", "expected"):
             words.append(styled(view.side, STRONG))
         if isinstance(view, HeatView) and view.cell != (1, 1):
@@ -227,14 +229,17 @@ class TensorPane:
         return self._drawn
 
     def lines(self, figures: list[Line], width: int, height: int, has_focus: bool) -> list[Line]:
-        room = _FIGURE_LINES - (width >= _WIDE) - 2 * (not self.has_numbers and not self.subject.pair)
+        room = _FIGURE_LINES - 1 if width >= _WIDE else _FIGURE_LINES
+        if not self.has_numbers and not self.subject.pair:
+            room -= 2
         if len(figures) > room:
             figures = [*figures[: room - 1], clipped(figures[room - 1] + styled(" " * width), width)]
         title = self._heading(width)
         above = [*title, *figures, *[[]] * (room - len(figures))]
         if not self.source_side.values.size:
             return [*above, styled("No values.")]
-        above += [[]] * (height > 30)
+        if height > 30:
+            above.append([])
         bearings = self._bearings(width)
         self.first_line = len(above) + 1 + len(bearings)
         values = self._values(width, max(3, height - self.first_line), has_focus)

@@ -36,8 +36,9 @@ def _relabelled(message: str, *versions: _Version) -> str:
 
 
 def _title(path: str, new_path: str, old: _Version, new: _Version, header: str) -> str:
-    remarks = ["added"] * (old.file == os.devnull) + ["deleted"] * (new.file == os.devnull)
-    remarks += ["copied" if "\ncopy from " in header else "renamed"] * (new_path != path)
+    remarks = [word for word, side in (("added", old), ("deleted", new)) if side.file == os.devnull]
+    if new_path != path:
+        remarks.append("copied" if "\ncopy from " in header else "renamed")
     if _SYMLINK in (old.mode, new.mode):
         remarks.append("a symbolic link")
     elif old.address and new.address and old.mode != new.mode:

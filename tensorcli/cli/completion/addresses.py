@@ -45,7 +45,7 @@ def paths(word: str, *, only_folders: bool = False) -> list[Candidate]:
             if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
                 is_folder = os.path.isdir(entry) and not is_file_or_store(entry.path)
                 if is_folder or not only_folders:
-                    found.append(folder + slash + entry.name + "/" * is_folder)
+                    found.append(folder + slash + entry.name + ("/" if is_folder else ""))
     return [Candidate(text) for text in sorted(found, key=natural_key)]
 
 
@@ -56,7 +56,7 @@ def _named(head: str, node: Node) -> Candidate:
             target = node.container.find(node.name) or node
     if isinstance(target, TensorNode):
         return Candidate(text, f"{target.type_name} {target.shape}")
-    return Candidate(text + "/" * isinstance(target, GroupNode))
+    return Candidate(text + ("/" if isinstance(target, GroupNode) else ""))
 
 
 def _names(word: str) -> Iterator[Candidate]:

@@ -104,7 +104,7 @@ def _for_bash(found: Candidate, line: _Line, replaced: str) -> str:
     # Candidates can have in common the backslash of an escape, and no more of it.
     if (len(replaced) - len(replaced.rstrip("\\"))) % 2:
         replaced = replaced[:-1]
-    return replaced + re.sub(r"([^\w@%+=:,./-])", r"\\\1", rest) + " " * _is_finished(found)
+    return replaced + re.sub(r"([^\w@%+=:,./-])", r"\\\1", rest) + (" " if _is_finished(found) else "")
 
 
 def _for_zsh(found: Candidate, line: _Line) -> str:

@@ -58,7 +58,8 @@ def _awkward_reals(random: np.random.Generator, dtype: DType) -> HostArray:
         values[4, -2:] = np.array([low, high], dtype)
         return values
     form, bits = float_format(dtype), values.view(bits_dtype(dtype))
-    sign, nan, largest = form.sign_bit * (form.lowest < 0), form.nan_bits, form.overflow_bits - 1
+    sign = form.sign_bit if form.lowest < 0 else 0
+    nan, largest = form.nan_bits, form.overflow_bits - 1
     infinity = form.overflow_bits if form.has_infinity else largest
     bits[0, 2:9] = np.array([0, sign, 1, sign | 1, 0, sign, 2], bits.dtype)
     bits[1, 1::3] = np.array([largest, infinity, sign | largest, sign | infinity], bits.dtype)

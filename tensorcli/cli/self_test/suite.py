@@ -45,5 +45,5 @@ def run_self_test(start: Callable[[int], AbstractContextManager[Runner]]) -> Sel
                     case = operation.name, name
                     if operation.applies_to(bench.dtype) and not outcomes.get(case):
                         fault = _outcome(operation, bench)
-                        outcomes[case] = fault and "in large blocks, " * bool(columns) + fault
+                        outcomes[case] = fault and ("in large blocks, " if columns else "") + fault
     return SelfTest(runner.engine, [operation.name for operation in operations], list(NUMBER_NAMES), outcomes)

@@ -20,7 +20,7 @@ _SAME_MODEL = re.compile(r"((pytorch|tf)_model|model|consolidated)\b.*|.*\.(onnx
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 class _UnopenedFile(FileContainer):

@@ -161,7 +161,7 @@ class Header:
         if (version := parser.integers("I")[0]) not in (2, 3):
             raise TensorError(
                 f"it is GGUF version {version}, and tensorcli reads versions 2 and 3",
-                "Convert the model again, with a current llama.cpp." * (version == 1),
+                "Convert the model again, with a current llama.cpp." if version == 1 else "",
             )
         tensors, keys = parser.integers("QQ")
         _within(tensors, MAX_TENSORS, "tensors")

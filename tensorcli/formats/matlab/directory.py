@@ -228,7 +228,7 @@ def variables_of_version_4(source: ByteSource) -> Iterator[Variable]:
             raise source.truncated(source.size, offset + 20)
         order = "<" if int.from_bytes(head[:4], "little") < 1000 else ">"
         code, rows, columns, is_complex, name_bytes = struct.unpack(f"{order}5I", head)
-        precision, kind = divmod(code - 1000 * (order == ">"), 10)
+        precision, kind = divmod(code - 1000 if order == ">" else code, 10)
         if not 0 <= precision <= 5 or kind > 2 or is_complex > 1 or not 0 < name_bytes <= 4096:
             raise damaged(f"there is no matrix of version 4 at byte {offset}")
         stored, start = np.dtype(order + _STORED_IN_VERSION_4[precision]), offset + 20 + name_bytes

@@ -101,7 +101,7 @@ class _Decoded(Source):
         self._is_member = len(array.path) > 1 and variable.inflated_bytes is not None
         # Its bytes, SciPy's array of them, and that in the type of its class.
         self.decode_bytes = (
-            2 * len(array.span) + self.nbytes + self._is_member * (variable.inflated_bytes or 0)
+            2 * len(array.span) + self.nbytes + ((variable.inflated_bytes or 0) if self._is_member else 0)
         )
 
     def _inflate(self) -> bytearray:

@@ -51,7 +51,7 @@ class NetcdfVariable(PlainTensorNode):
         # The format has no choice of byte order, so a copy has no reason to keep it.
         super().__init__(container, name, array, array.dtype, Storage("netcdf", stored_bytes=array.nbytes))
         self._variable = variable
-        self.unlimited_axes = (0,) * variable.has_records
+        self.unlimited_axes = (0,) if variable.has_records else ()
 
     def attrs(self) -> Attrs:
         return self._variable.attrs

@@ -84,7 +84,11 @@ class NpzTensor(TensorNode):
     def storage(self) -> Storage:
         fortran = isinstance(self._header, NpyHeader) and self._header.fortran
         return Storage(
-            "npz", None, method_name(self.info), self.info.compress_size, ("Fortran order",) * fortran
+            "npz",
+            None,
+            method_name(self.info),
+            self.info.compress_size,
+            ("Fortran order",) if fortran else (),
         )
 
     @cached_property

@@ -211,7 +211,8 @@ class Writer(FileSink):
         offset = info.header_offset + _CRC_OFFSET
         if info.flag_bits & _HAS_DESCRIPTOR:
             offset = content.start + info.compress_size
-            offset += 4 * (b"".join(self._file.pieces(offset, offset + 4)) == b"PK\x07\x08")
+            if b"".join(self._file.pieces(offset, offset + 4)) == b"PK\x07\x08":
+                offset += 4
         self._file.write_pieces(offset, [info.CRC.to_bytes(4, "little")])
         self._directory = [info if other is content.info else other for other in self._old.zip.infos]
         self._end = self._old.zip.directory_start

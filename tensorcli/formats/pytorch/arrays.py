@@ -45,7 +45,7 @@ class StridedArray(Source):
             for number, start in enumerate(spans.starts)
         )
         # The step of an axis with one element is never taken, and may be too large for NumPy.
-        steps = [step * itemsize * (n > 1) for n, step in zip(spans.shape, spans.strides, strict=True)]
+        steps = [step * itemsize if n > 1 else 0 for n, step in zip(spans.shape, spans.strides, strict=True)]
         wanted = np.ndarray((count, *spans.shape), self.stored, memory, strides=[size, *steps])
         out.reshape(wanted.shape)[...] = wanted
 

@@ -112,9 +112,9 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
         shape,
         name,
         partial(_source, buffer, offset, shape, strides, name, bits),
-        None if buffer.compression else min(count, reach - first) * itemsize * (count > 0),
+        None if buffer.compression else (min(count, reach - first) * itemsize if count else 0),
         buffer.compression,
-        ("big-endian",) * buffer.is_big_endian,
+        ("big-endian",) if buffer.is_big_endian else (),
         view=(id(buffer.data), offset, shape, strides, name, *bits) if count else None,
     )
 

@@ -159,7 +159,7 @@ def read_header(source: ByteSource) -> Header:
             "Check that it is a safetensors file, and a whole one.",
         )
     if 8 + size > length:
-        raise _truncated(length, "its header needs", 8 + size * (length >= 8))
+        raise _truncated(length, "its header needs", 8 + size if length >= 8 else 8)
     try:
         fields = json_object(stream.read(size))
     except ValueError as error:

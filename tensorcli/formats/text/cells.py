@@ -85,7 +85,7 @@ def respelt(cell: str) -> str | None:
     if is_plain(cell) or cell.lower() in _WORDS:
         return _WORDS.get(cell.lower(), cell)
     if match := _SUFFIXED.fullmatch(cell):
-        return match[1] or match[2] + "." * match[2].lstrip("+-").isdigit()
+        return match[1] or match[2] + ("." if match[2].lstrip("+-").isdigit() else "")
     if match := _HEX_INTEGER.fullmatch(cell):
         return (HexInteger if cell[0] == "0" else str)(int(match[1], 16))
     if match := _HEX_FLOAT.fullmatch(cell):

@@ -44,7 +44,7 @@ class _ShardIndex:
         codecs = {codec["name"]: codec.get("configuration", {}) for codec in sharding["index_codecs"]}
         self._is_plain = codecs.keys() <= {"bytes", "crc32c"}
         self._dtype = ">u8" if codecs.get("bytes", {}).get("endian") == "big" else "<u8"
-        self._size = 16 * self._count + 4 * ("crc32c" in codecs)
+        self._size = 16 * self._count + (4 if "crc32c" in codecs else 0)
         self._is_first = sharding["index_location"] == "start"
 
     def fits(self, data: HostArray, span: range, size: int) -> bool:

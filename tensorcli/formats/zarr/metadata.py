@@ -72,7 +72,7 @@ def codecs_of(document: Document) -> list[tuple[str, Document]]:
 def describe_codecs(document: Document) -> tuple[str | None, tuple[str, ...]]:
     """The compression as `--compression` spells it, and a word for each other step."""
     compression = None
-    remarks = ["Fortran order"] * (document.get("order") == "F")
+    remarks = ["Fortran order"] if document.get("order") == "F" else []
     for name, settings in codecs_of(document):
         codec, level = name, settings.get("level")
         if name == "blosc":

@@ -52,13 +52,15 @@ class Rules(NamedTuple):
         return str(self.shape).replace("None", "*")
 
     def in_words(self) -> list[str]:
-        words = ["finite"] * self.finite
+        words = ["finite"] if self.finite else []
         words += [
             f"{name} {bound}" for name, bound in (("min", self.min), ("max", self.max)) if bound is not None
         ]
         words += [] if self.shape is None else [f"shape {self.shape_text}"]
         words += [] if self.dtype is None else [f"dtype {dtype_name(self.dtype)}"]
-        return words + ["sorted" + " descending" * self.descending] * self.sorted
+        if self.sorted:
+            words.append("sorted descending" if self.descending else "sorted")
+        return words
 
 
 def _form_failures(rules: Rules, shape: tuple[int, ...] | None, type_name: str) -> list[Failure]:

@@ -272,5 +272,5 @@ def note_passed(passed: dict[str, list[str]], fate: str) -> None:
     for reason, names in passed.items():
         if reason in (COORDINATES, NOT_CHOSEN):
             continue
-        listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         note(f"tensors that {reason} are {fate}: {listed}")

@@ -97,7 +97,8 @@ class Operand(NamedTuple):
         first, *others = found = followed.tensors()
         if others:
             listed = [each.node.address for each in found[:12]]
-            listed += [f"and {len(found) - 12} more"] * (len(found) > 12)
+            if len(found) > 12:
+                listed.append(f"and {len(found) - 12} more")
             raise TensorError(
                 f"{self.text} holds {len(found)} tensors, and one is needed",
                 "\n  ".join(["Name one:", *listed]),

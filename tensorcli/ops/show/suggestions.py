@@ -82,7 +82,7 @@ def shared_flags(source: Origin) -> list[str]:
     """The options that describe all inputs at once."""
     described = source.description
     flags = ["--region", described.region] if described.region else []
-    return flags + ["--stored"] * described.stored + ["--decode"] * described.decode
+    return flags + (["--stored"] if described.stored else []) + (["--decode"] if described.decode else [])
 
 
 def describing_flags(source: Origin) -> list[str]:
@@ -102,7 +102,8 @@ def address_of_part(source: Origin, parts: Sequence[int | slice]) -> str:
         else:
             part = next(remaining)
             picked += [] if item is None else [item[part]]
-            picked += [None] * (item is None and isinstance(part, slice))
+            if item is None and isinstance(part, slice):
+                picked.append(None)
     return source.address_with(format_selection(tuple(picked)) or None)
 
 

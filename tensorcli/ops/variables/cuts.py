@@ -67,9 +67,9 @@ def _by_label(cut: Cut, coordinate: Coordinate) -> Picked:
     def position(label: str, default: int) -> int:
         found: list[int] = _where(coordinate, lambda block: block == label).tolist()
         if label and len(found) != 1:
-            some = ", ".join(coordinate.labels(range(min(8, len(coordinate))))) + ", ..." * (
-                len(coordinate) > 8
-            )
+            some = ", ".join(coordinate.labels(range(min(8, len(coordinate)))))
+            if len(coordinate) > 8:
+                some += ", ..."
             raise TensorError(
                 f"{cut}: {coordinate.address} has '{label}' {len(found)} times",
                 "Select by position with --isel." if found else f"It has: {some}",

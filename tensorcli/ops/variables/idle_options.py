@@ -20,7 +20,7 @@ def _note_idle_excludes(patterns: Sequence[str], operands: Sequence[Operand]) ->
         if matches and not any(pattern in match.excluded_by for match in matches):
             wider = dotted_pattern(pattern)
             would_match = any(excludes(wider, match, node) for match in matches for node in match.nodes)
-            note(f"--exclude '{pattern}' matches nothing" + f"; '{wider}' would" * would_match)
+            note(f"--exclude '{pattern}' matches nothing" + (f"; '{wider}' would" if would_match else ""))
 
 
 def _note_idle_renames(operands: Sequence[Operand]) -> None:

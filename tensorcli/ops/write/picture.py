@@ -62,7 +62,7 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
     if low < high:
         ends = f"{low:.6g} (blue) through 0 (white) to {high:.6g} (rust)"
         ends = ends if scale.diverges else f"{low:.6g} (indigo) to {high:.6g} (yellow)"
-        parts.append(f"the colours run from {ends}{' on a log scale' * (floor is not None)}")
+        parts.append(f"the colours run from {ends}{'' if floor is None else ' on a log scale'}")
         parts += _rare_ends(scale, entries)
     elif survey.low == survey.high:
         parts.append(f"every finite value is {survey.low:.6g}")
@@ -72,7 +72,8 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
             # One pixel among millions is hard to find by eye.
             has_mark = entries == MARK_COLORS[mark]
             y, x = divmod(int(has_mark.argmax()), entries.shape[1])
-            parts[-1] += f" ({count:,}{f', from the pixel x={x}, y={y}' * bool(has_mark[y, x])})"
+            first = f", from the pixel x={x}, y={y}" if has_mark[y, x] else ""
+            parts[-1] += f" ({count:,}{first})"
     return "; ".join(parts)
 
 

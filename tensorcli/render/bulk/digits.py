@@ -61,7 +61,8 @@ class BlockFormat:
         rest, negative = divmod(form, 2)
         at, zeros = divmod(rest, self.digits)
         ones = self.digits - zeros
-        text = format(float(f"{'-' * negative}.{'1' * ones}e{_EXPONENTS[at] + 1}"), f".{self.digits}g")
+        sign = "-" if negative else ""
+        text = format(float(f"{sign}.{'1' * ones}e{_EXPONENTS[at] + 1}"), f".{self.digits}g")
         mantissa, letter, exponent = text.partition("e")
         template = f"{mantissa.replace('1', '0')}{letter}{exponent}".rjust(self.width)
         self._templates[form] = np.frombuffer(template.encode(), np.uint8)

@@ -108,8 +108,8 @@ class Painter:
     def _ramp(self, survey: Survey) -> Line:
         scale, (low, high, _) = self.scale, self.scale.spacing
         digits = next((count for count in (4, 6, 9) if word(low, count) != word(high, count)), 17)
-        left = f"{'≤ ' * (survey.low < low)}{word(low, digits if low < high else None)}"
-        right = f"{'≥ ' * (survey.high > high)}{word(high, digits)}"
+        left = f"{'≤ ' if survey.low < low else ''}{word(low, digits if low < high else None)}"
+        right = f"{'≥ ' if survey.high > high else ''}{word(high, digits)}"
         first, last = scale.levels(np.array([low, high])).tolist()
         if low == high:
             return [] if scale.zero_apart and not low else self.swatch(first) + styled(f" {left}")
@@ -124,11 +124,11 @@ class Painter:
         parts = [self._ramp(survey)] if survey.low <= survey.high else []
         if parts and (floor := self.scale.spacing.floor) is not None:
             holds_zero = self.scale.spacing.low <= 0 <= self.scale.spacing.high
-            parts.append(styled(f"log scale{f' from {word(floor, 4)}' * holds_zero}", FAINT))
+            parts.append(styled(f"log scale from {word(floor, 4)}" if holds_zero else "log scale", FAINT))
         if zero_means:
             parts.append(self.swatch(_MIDDLE) + styled(f" {zero_means}"))
         for mark, count in survey.marks.items():
-            number = f"{count:,} " * (mark in NONFINITE)
+            number = f"{count:,} " if mark in NONFINITE else ""
             parts.append(self.swatch(MARK_COLORS[mark]) + styled(f" {number}{_MEANINGS[mark]}"))
         if Mark.POSINF in survey.marks and Mark.NEGINF in survey.marks:
             parts.append(self.swatch(palettes.BOTH_INFINITIES) + styled(" both"))

@@ -83,7 +83,7 @@ class _Panels:
         magnitudes = is_complex(self.display.values.dtype)
         remark = "A cell is a magnitude." if magnitudes else ""
         if merged:
-            what = ("mean" if options.averages else "most extreme") + " magnitude" * magnitudes
+            what = ("mean" if options.averages else "most extreme") + (" magnitude" if magnitudes else "")
             remark = f"A cell is the {what} of {merged}; any NaN or Inf takes it over."
         if self.cell.slices > 1:
             remark += " --all shows each slice."

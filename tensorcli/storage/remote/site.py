@@ -99,9 +99,9 @@ class WebSite(Site):
 
     def __init__(self, address: str) -> None:
         shown, real = urlsplit(address), urlsplit(reveal(address))
-        self._shown = (f"{shown.scheme}://{shown.netloc}/", f"?{shown.query}" * bool(shown.query))
+        self._shown = (f"{shown.scheme}://{shown.netloc}/", f"?{shown.query}" if shown.query else "")
         host = real.netloc.rpartition("@")[2]
-        self._real = (f"{real.scheme}://{host}/", f"?{real.query}" * bool(real.query))
+        self._real = (f"{real.scheme}://{host}/", f"?{real.query}" if real.query else "")
         self._login = basic_authorization(real.username, real.password) if "@" in real.netloc else None
         self.visitor = (self._real, self._login)
         self.access_hint = "Check the URL and its password. A signed URL may have expired."

@@ -225,7 +225,8 @@ class InputFile:
         relative = os.path.basename(name) if os.path.isabs(name) else name
         home = os.path.dirname(self.path)
         prefixes = filter(None, os.environ.get(variable, "").replace("${ORIGIN}", home).split(":"))
-        paths = [name] * os.path.isabs(name) + [os.path.join(prefix, relative) for prefix in prefixes]
+        paths = [name] if os.path.isabs(name) else []
+        paths += [os.path.join(prefix, relative) for prefix in prefixes]
         places = [(path, path) for path in paths]
         places.append((os.path.join(home, relative), os.path.join(os.path.dirname(self.label), relative)))
         failures = []

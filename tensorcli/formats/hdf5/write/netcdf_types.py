@@ -35,7 +35,7 @@ def type_refusal(spec: TensorSpec) -> str | None:
     is_text = dtype.kind in "SUT" or (dtype.kind == "O" and metadata.get("vlen") in (str, bytes))
     if is_text or dtype.kind == "b" or dtype.name in NETCDF_FILLS:
         return None
-    return f"netCDF has no {dtype_name(dtype)}" + "; --dtype float32 converts it" * is_float(dtype)
+    return f"netCDF has no {dtype_name(dtype)}" + ("; --dtype float32 converts it" if is_float(dtype) else "")
 
 
 def in_netcdf_type(spec: TensorSpec) -> TensorSpec:

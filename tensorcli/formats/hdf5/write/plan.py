@@ -102,15 +102,16 @@ def _origin_pipeline(spec: TensorSpec) -> Pipeline:
     carried = carried_compression(spec)
     if spec.origin is None or carried.codec == "none":
         return ()
-    shuffle = (Filter(filters.SHUFFLE),) * ("shuffle" in spec.origin.storage().remarks)
+    shuffle = (Filter(filters.SHUFFLE),) if "shuffle" in spec.origin.storage().remarks else ()
     # Any other codec would need a plug-in, which plain h5py and netCDF4 lack.
     return shuffle + (_compressor(carried) if carried.codec == "gzip" else (_GZIP,))
 
 
 def _with_compressor(pipeline: Pipeline, compressor: Pipeline) -> Pipeline:
     codes = {step.code for step in pipeline}
-    shuffle = (Filter(filters.SHUFFLE),) * (filters.SHUFFLE in codes and bool(compressor))
-    return shuffle + compressor + (Filter(filters.FLETCHER32),) * (filters.FLETCHER32 in codes)
+    shuffle = (Filter(filters.SHUFFLE),) if filters.SHUFFLE in codes and compressor else ()
+    checksum = (Filter(filters.FLETCHER32),) if filters.FLETCHER32 in codes else ()
+    return shuffle + compressor + checksum
 
 
 def _pipeline(spec: TensorSpec, dtype: DType, *, is_alike: bool) -> tuple[Pipeline, str]:

@@ -57,7 +57,7 @@ class Scales:
             if hdf5_origin(spec) is None and not _ALL.isdisjoint(spec.attrs):
                 # Without the lists, which no other format holds, netCDF would take the wrong dimensions.
                 was_scale = str(spec.attrs.get("CLASS")) == "DIMENSION_SCALE"
-                stale = (NETCDF_ID, NETCDF_IDS, *("CLASS", "NAME") * was_scale)
+                stale = (NETCDF_ID, NETCDF_IDS, *(("CLASS", "NAME") if was_scale else ()))
                 self.changes[spec.name] = dict.fromkeys(stale)
         # The new axis, by the dataset, its old axis, and the scale.
         self._attached: dict[tuple[Identity, int, Identity], int] = {}

@@ -86,7 +86,9 @@ def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: 
 
 def result_dims(options: ReduceOptions, left: Iterable[str | None]) -> AxisNames:
     """With the axes that the operation adds to those that are left."""
-    return (*["quantile"] * (len(options.q or ()) > 1), *left, *["index"] * options.coordinates)
+    before = ["quantile"] if len(options.q or ()) > 1 else []
+    after = ["index"] if options.coordinates else []
+    return (*before, *left, *after)
 
 
 def _reduced(

@@ -20,7 +20,7 @@ _EXAMPLES = 32
 def _rule(old: str, new: str, *, at_start: bool) -> str:
     mark = "|" if "/" in old + new else "/"
     pattern, replacement = re.escape(old).replace(r"\-", "-"), re.sub(r"([\\&$|])", r"\\\1", new)
-    return mark.join(["s", "^" * at_start + pattern, replacement, "g" * (not at_start)])
+    return mark.join(["s", ("^" if at_start else "") + pattern, replacement, "g" if not at_start else ""])
 
 
 def _splits(name: str) -> list[tuple[str, str]]:
