@@ -12,7 +12,7 @@ import pytest
 
 from tensorcli.core.errors import TensorError
 from tensorcli.formats import table
-from tensorcli.storage import renaming
+from tensorcli.storage import transaction
 from tensorcli.storage.transaction import Transaction
 from tests.destinations import tree
 from tests.forked import forked, listing_calls, signal_at_call
@@ -74,7 +74,7 @@ def refuse_one_rename(monkeypatch, moment):
 @pytest.mark.parametrize("moment", [0, 1, 2, None])
 def test_a_store_is_replaced_where_folders_cannot_be_exchanged(cli, monkeypatch, moment):
     cli("copy", "old.npz", "x.zarr")
-    monkeypatch.setattr(renaming, "_exchanged_in_one_step", lambda *paths: False)
+    monkeypatch.setattr(transaction, "_exchanged_in_one_step", lambda *paths: False)
     refuse_one_rename(monkeypatch, moment)
     cli("copy", "new.npz", "x.zarr", "--overwrite", code=0 if moment is None else 2)
     assert shapes(cli, "x.zarr") == shapes(cli, "new.npz" if moment is None else "old.npz")

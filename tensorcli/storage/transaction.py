@@ -10,7 +10,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tensorcli.core import interrupts
@@ -18,7 +18,6 @@ from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.local import LocalFile, WritableFile
 from tensorcli.storage.postponed import Postponed
-from tensorcli.storage.renaming import exchange_folders, flush_folder, rename_all
 from tensorcli.storage.source import ByteSource
 
 _FICLONE = 0x40049409
@@ -28,6 +27,46 @@ _DRAFT_MARK = ".tensorcli-draft"
 _LOCKS_ABSENT = (errno.ENOSYS, errno.ENOTSUP)
 # NFS without its lock service, and Lustre mounted without flock. Other machines may still be locking.
 _LOCKS_REFUSED = (errno.ENOLCK, 524)
+_CURRENT_FOLDER, _EXCHANGE = -100, 2
+
+
+def rename_all(moves: Sequence[tuple[str, str]]) -> None:
+    """Each from its first path to its second. A failure undoes those before it."""
+    for done, move in enumerate(moves):
+        try:
+            os.replace(*move)
+        except OSError:
+            for old, new in reversed(moves[:done]):
+                os.replace(new, old)
+            raise
+
+
+def _exchanged_in_one_step(first: str, second: str) -> bool:
+    """Linux can, on most local file systems. Python has no call for it."""
+    import ctypes
+
+    if (call := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)) is None:
+        return False
+    if call(_CURRENT_FOLDER, os.fsencode(first), _CURRENT_FOLDER, os.fsencode(second), _EXCHANGE) == 0:
+        return True
+    if (number := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        return False
+    raise OSError(number, os.strerror(number), first)
+
+
+def exchange_folders(draft: str, target: str) -> None:
+    if not _exchanged_in_one_step(draft, target):
+        # No writer clears this name away, so being killed between the renames loses nothing.
+        aside = f"{target}.replaced-{os.urandom(4).hex()}"
+        rename_all([(target, aside), (draft, target), (aside, draft)])
+
+
+def flush_folder(folder: str) -> None:
+    """Wait until the files in and below it are on the disk."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(parent, name), "rb") as file:
+                os.fsync(file.fileno())
 
 
 def is_draft(name: str) -> bool:

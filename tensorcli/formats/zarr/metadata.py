@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorcli.core.address import ancestors, join_name, normal_name
 from tensorcli.core.dtypes import ML_DTYPES_FLOATS, DType, bits_dtype, named
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
@@ -112,3 +113,27 @@ def as_bits(document: Document) -> tuple[Document, DType | None]:
         return {**document, key: spelt, "fill_value": _fill_bits(document.get("fill_value"), dtype)}, dtype
     # Another program may have converted the array and kept its attributes.
     return document, dtype if own == spelt else None
+
+
+def _paths(summary: Any, group: str = "") -> Iterator[str]:
+    """Version 3 has paths with slashes, or a summary inside each group's entry."""
+    nodes = summary.get("metadata") if isinstance(summary, dict) else None
+    for name, node in nodes.items() if isinstance(nodes, dict) else ():
+        yield (path := join_name(group, normal_name(name)))
+        yield from _paths(node.get("consolidated_metadata") if isinstance(node, dict) else None, path)
+
+
+def consolidated_names(folder: Folder, document: Document) -> dict[str, set[str]] | None:
+    """The members of each group, by its path. None if the store has no summary."""
+    if document.get("consolidated_metadata"):
+        paths = list(_paths(document["consolidated_metadata"]))
+    elif document.get("zarr_format") == 2 and isinstance(file := folder.find(".zmetadata"), ByteSource):
+        paths = [path.rpartition("/")[0] for path in _paths(load_document(file))]
+    else:
+        return None
+    members: dict[str, set[str]] = {}
+    for path in filter(None, paths):
+        for each in (*ancestors(path), path):
+            group, _, last = each.rpartition("/")
+            members.setdefault(group, set()).add(last)
+    return members

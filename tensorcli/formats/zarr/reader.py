@@ -16,10 +16,10 @@ from tensorcli.formats.base import FileContainer, ReadContext, UnopenedPart, fil
 from tensorcli.formats.roles import role_labels
 from tensorcli.formats.zarr.array import ZarrArray
 from tensorcli.formats.zarr.attributes import AXIS_NAMES, meant_attrs
-from tensorcli.formats.zarr.consolidated import consolidated_names
 from tensorcli.formats.zarr.metadata import (
     DTYPE_KEY,
     Document,
+    consolidated_names,
     describe_codecs,
     read_document,
     type_key,

@@ -1,17 +1,51 @@
 """The stretches of remote files that are in memory, or on their way there. The session's lock guards it."""
 
+import mmap
+import weakref
 from bisect import bisect_right, insort
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Protocol
 
-from tensorcli.storage.remote.buffers import Buffers
+import numpy as np
 
 _START = attrgetter("start")
 # However small the budget, a header that is being parsed must stay at hand.
 _LEAST_KEPT_BYTES = 4 << 20
+_GRAIN_BYTES = 256 << 10
+_MOST_IDLE = 6
+
+
+class Buffers:
+    """Memory for fetched bytes. Large buffers are mapped here and reused.
+
+    malloc keeps freed memory for each thread separately, which nearly doubles the peak, and touching fresh
+    pages takes as long as the download.
+    """
+
+    def __init__(self) -> None:
+        self._idle: deque[mmap.mmap] = deque(maxlen=_MOST_IDLE)
+
+    def new(self, size: int) -> memoryview:
+        """Its memory comes back by itself, once no view of it is left."""
+        if size < _GRAIN_BYTES:
+            return memoryview(bytearray(size))
+        memory = self._take(-(-size // _GRAIN_BYTES) * _GRAIN_BYTES)
+        array = np.frombuffer(memory, np.uint8, size)
+        weakref.finalize(array, self._idle.append, memory)
+        return array.data
+
+    def _take(self, size: int) -> mmap.mmap:
+        # Any thread may add to them meanwhile, so they are not iterated over.
+        with suppress(IndexError):
+            for _ in range(len(self._idle)):
+                if len(memory := self._idle.popleft()) == size:
+                    return memory
+                self._idle.append(memory)
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
 
 
 class Fetcher(Protocol):
