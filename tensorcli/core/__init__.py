@@ -1,1 +1,1 @@
-"""Addresses, regions, layouts, dtypes and the protocols that the other layers meet through."""
+"""Addresses, regions, layouts, dtypes, and the interfaces that the other layers share."""

@@ -32,19 +32,19 @@ def split_index(text: str) -> tuple[str, str | None]:
 
 
 def colon_splits(text: str) -> list[Address]:
-    """Each way to part the text into a file and a name, the shortest file first."""
+    """Every way to split the text at a colon into a file and a name, with the shortest file first."""
     return [Address(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == ":"]
 
 
 def readings(text: str) -> list[Address]:
-    """What the text could mean, the preferred first. It means the first whose file exists."""
+    """The possible meanings of the text, best first. The caller takes the first whose file exists."""
     path, index = split_index(text)
     indexed = [] if index is None else [Address(path, None, index)]
     return [Address(text), *indexed, *reversed(colon_splits(text))]
 
 
 def absolute(path: str) -> str:
-    """`os.path.abspath` would drop a `..` together with a symlink before it, and so name another file."""
+    """An absolute path that keeps `..`. `os.path.abspath` drops it, which is wrong after a symlink."""
     if not path.startswith("/"):
         path = f"{os.getcwd().rstrip('/')}/{path}"
     return path if "/.." in path else os.path.normpath(path)
@@ -73,7 +73,7 @@ def ancestors(name: str) -> list[str]:
 
 
 def missing_groups(group: str, known: Container[str]) -> list[str]:
-    """`group` and those that hold it, outermost first, up to the nearest that is known."""
+    """`group` and its parents, outermost first, leaving out those that are known already."""
     missing = []
     while group and group not in known:
         missing.append(group)

@@ -49,7 +49,7 @@ def as_text(value: Any) -> str | None:
 
 
 def without_scale_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those that only say which axes a tensor has, and so are untrue of any other file."""
+    """The attributes, less those that list a tensor's axes. Those would be wrong in any other file."""
     is_scale = as_text(attrs.get("CLASS")) == "DIMENSION_SCALE"
     hidden = _SCALE_ATTRS | _FILE_ATTRS | ({"CLASS", "NAME"} if is_scale else set())
     return {key: value for key, value in attrs.items() if key not in hidden}
@@ -64,7 +64,7 @@ def unknown_axis(name: str, known: Iterable[str | None], subject: str = "it") ->
 
 
 def axis_numbers(axes: Sequence[Axis], names: AxisNames, *, must_exist: bool = True) -> tuple[int, ...]:
-    """A name stands for every axis that has it, such as both of a covariance matrix."""
+    """The numbers of the axes. A name gives every axis that has it, such as both of a covariance matrix."""
     numbers: list[int] = []
     for axis in axes:
         if isinstance(axis, int):
@@ -92,7 +92,7 @@ def named_among(axes: Iterable[Axis | None] | None) -> list[str]:
 
 
 def axis_order(axes: Sequence[Axis], names: AxisNames, *, must_exist: bool = True) -> tuple[int, ...]:
-    """For `--transpose`. Where all are given by name, the axes that are not given keep their places."""
+    """The order for `--transpose`. If only names are given, the other axes keep their places."""
     numbers = axis_numbers(axes, names, must_exist=must_exist)
     if not axes or len(named_among(axes)) < len(axes) or len(set(numbers)) < len(numbers):
         return numbers

@@ -1,4 +1,4 @@
-"""The array library that a task computes with. This class is NumPy's; a device's derives from it."""
+"""The array library that a task computes with. `Backend` is NumPy; the GPU's backend derives from it."""
 
 from typing import Any, Protocol
 
@@ -34,10 +34,10 @@ def _counting_sort(keys: HostArray) -> None:
 
 
 class Backend:
-    """Holds blocks in a *carrier* type, which is their own unless the library lacks it.
+    """An array library. It holds a type that it lacks in a stand-in type, the *carrier*.
 
-    Kernels may move and view a block as it comes, but compute only on what `widen` makes of it, and
-    give results back through `narrow`. That is what keeps the answers equal on every device.
+    Kernels may move and view a block as it comes. To compute on it they call `widen` first, and `narrow` on
+    the result. That keeps the answers equal on every device.
     """
 
     xp: Any = np
@@ -55,11 +55,11 @@ class Backend:
         return block
 
     def download(self, block: Array, dtype: DType | None = None) -> HostArray:
-        """The block on the host, as `dtype` if it was only carried. Valid for as long as it is held."""
+        """The block in host memory, with the type `dtype` again if it was held in a carrier type."""
         return np.asarray(block)
 
     def fetch(self, *arrays: Array) -> list[HostArray]:
-        """Small arrays on the host, for one wait in all. Each keeps its shape and its carrier type."""
+        """Copy several small arrays to the host, waiting only once. Each keeps its shape and carrier type."""
         return [np.asarray(array) for array in arrays]
 
     def packed(self, block: Array, dtype: DType) -> Array:
@@ -70,11 +70,14 @@ class Backend:
     def launch(
         self, kernel: str, job: Struct, first: Array, second: Array = None, out: Array = None
     ) -> Array:
-        """Starts a compiled kernel on packed values. Its records are for `fetch`, and then `merged`."""
+        """Start a compiled kernel on packed values.
+
+        Pass the records that it gives to `fetch`, then `merged`.
+        """
         return run_rows(kernel, job, first, second, out, 1)
 
     def fold(self, kernel: str, job: Struct, first: Array, second: Array = None) -> Struct:
-        """A compiled kernel's record of packed values, for one launch and one wait."""
+        """Run a compiled kernel on packed values, wait for it, and return its merged record."""
         return merged(kernel, *self.fetch(self.launch(kernel, job, first, second)))
 
     def convert(
@@ -86,13 +89,13 @@ class Backend:
         return result, self.launch("convert", job, self.packed(block, source), out=result)
 
     def _cast(self, block: Array, source: DType, target: DType) -> Array:
-        """Keeps Fortran order, which saves transposing the block."""
+        """Cast the block. It keeps Fortran order, which saves a transpose."""
         if block.ndim > 1 and block.flags.f_contiguous and not block.flags.c_contiguous:
             return self.convert(block.T, source, target)[0].T
         return self.convert(block, source, target)[0]
 
     def widen(self, block: Array, dtype: DType) -> Array:
-        """The exact values of a block of `dtype`, in a type that this library computes on rightly."""
+        """The exact values of a block of `dtype`, in a type that this library computes on correctly."""
         return self._cast(np.asarray(block), dtype, FLOAT32) if is_narrow_float(dtype) else block
 
     def look_up(self, table: HostArray, block: Array) -> Array:

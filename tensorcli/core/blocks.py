@@ -1,4 +1,4 @@
-"""Cutting a shape into blocks. Blocks follow from the geometry, never from the number of workers."""
+"""Cutting a shape into blocks. Their size depends on the shape and chunks, not on the number of workers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ _STEPS_ALONG = 16
 
 
 class Grain(NamedTuple):
-    """How storage likes to be read or written."""
+    """The axis order and chunk shape in which some storage is quickest to read or write."""
 
     # The axes from the slowest to the fastest.
     order: tuple[int, ...]
-    # The box that is decoded or encoded as one; all ones where elements stand alone.
+    # The shape of a chunk, which is decoded or encoded as a whole. All ones if there are no chunks.
     chunks: Shape
     # How far into a chunk the first element lies, on each axis.
     phase: Shape
@@ -29,7 +29,7 @@ class Grain(NamedTuple):
         return Grain(order or tuple(range(rank)), chunks or (1,) * rank, (0,) * rank)
 
     def pick(self, axes: Sequence[int | None]) -> "Grain":
-        """The grain of a view whose axes are these ones; None is a new axis."""
+        """The grain of a view that has these axes. None stands for a new axis."""
         rank = {axis: at for at, axis in enumerate(self.order)}
         order = sorted(range(len(axes)), key=lambda at: -1 if (axis := axes[at]) is None else rank[axis])
         return Grain(
@@ -102,9 +102,9 @@ def run_length(block: Sequence[int], shape: Shape, order: Sequence[int]) -> int:
 
 @lru_cache(64)
 def plan_grid(shape: Shape, grain: Grain, elements: int, *, along: tuple[int, ...] = ()) -> Grid:
-    """Blocks of about `elements` for reading storage of this grain.
+    """Blocks of about `elements` values that suit storage of this grain.
 
-    They take several steps on the axes `along`, which also count fastest.
+    They are several positions long on the axes `along`, and are numbered along those axes first.
     """
     block = _clipped(grain.chunks, shape)
     _shrink(block, (1,) * len(shape), grain.order, LARGE_BLOCK * elements)
@@ -146,7 +146,7 @@ def plan_transfer(shape: Shape, grains: tuple[Grain, ...], elements: int) -> Gri
 
 
 def suits(block: Shape, shape: Shape, grain: Grain, elements: int) -> bool:
-    """Whether such blocks neither decode each chunk many times, nor take a system call for a few bytes."""
+    """Whether such blocks are cheap to read: few decodings of each chunk, and no tiny system calls."""
     if (chunk := math.prod(grain.chunks)) == 1:
         return run_length(block, shape, grain.order) >= min(elements // 1024, math.prod(block))
     cuts = (
@@ -162,12 +162,13 @@ def best_order(block: Shape, shape: Shape) -> tuple[int, ...]:
 
 
 def slab_elements(shape: Shape, grain: Grain) -> int:
-    """The shortest stretch of C order that can be read without waste."""
+    """The fewest elements in C order that can be read at a time without wasted reading."""
     order = [axis for axis in grain.order if shape[axis] > 1]
     for axis in sorted(order):
         if grain.chunks[axis] > 1:
             return min(grain.chunks[axis], shape[axis]) * math.prod(shape[axis + 1 :])
         if order.pop(0) != axis:
-            # An axis that storage runs along: a stretch must take enough of it to fill a read.
+            # If the storage is contiguous along this axis, take enough of the axis to make a read worth its
+            # cost.
             return min(4096, shape[axis]) * math.prod(shape[axis + 1 :])
     return 1

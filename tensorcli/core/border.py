@@ -1,4 +1,4 @@
-"""The padding round a buffer, as tensors: which cell is what, the border alone, and adding one."""
+"""Padding as tensors: a map of which cells are padding, the border alone, and a tensor with padding added."""
 
 import math
 from enum import IntEnum

@@ -1,4 +1,4 @@
-"""How a region falls on a grid of chunks."""
+"""Which chunks a region touches, and which part of each."""
 
 import itertools
 import math

@@ -15,7 +15,7 @@ _POWERS = np.array([float(10**power) for power in range(_EXACT_POWER + 1)])
 
 
 def _bits(values: HostArray, dtype: DType) -> HostArray:
-    """The patterns of float64 values that are rounded to `dtype`."""
+    """The bit patterns of float64 values after rounding them to `dtype`."""
     if is_extension_float(dtype):
         # ml_dtypes would round twice, by way of float32.
         return np.asarray(encode_floats(np, values, dtype))
@@ -40,7 +40,7 @@ def round_decimals(values: HostArray, dtype: DType, text_at: Callable[[int], str
 
 
 def _times_power_of_ten(digits: HostArray, powers: HostArray) -> HostArray:
-    """Rounded once, as the text `{digits}e{power}` would be."""
+    """`digits * 10**power`, rounded once, as reading the text `{digits}e{power}` would round it."""
     scales = _POWERS.take(np.abs(powers), mode="clip")
     values: HostArray = np.where(powers < 0, digits / scales, digits * scales)
     far = np.flatnonzero(np.abs(powers) > _EXACT_POWER)
@@ -49,7 +49,7 @@ def _times_power_of_ten(digits: HostArray, powers: HostArray) -> HostArray:
 
 
 def _reads_back(decimals: HostArray, bits: HostArray, dtype: DType) -> HostArray:
-    """Both for a reader that rounds once, and for one that goes by way of float64, as NumPy does."""
+    """Whether the decimals read back as the same floats, both directly and through float64 as in NumPy."""
     fits: HostArray = _bits(decimals, dtype) == bits
     good = decimals[fits]
     fits[fits] = round_decimals(good, dtype, lambda at: repr(float(good[at]))).view(bits.dtype) == bits[fits]
@@ -57,14 +57,14 @@ def _reads_back(decimals: HostArray, bits: HostArray, dtype: DType) -> HostArray
 
 
 def shortest_decimals(values: HostArray) -> HostArray:
-    """For a flat array of floats: float64 values whose `repr` is the shortest that reads back as those."""
+    """For each float, the float64 whose `repr` is the shortest text that reads back as that float."""
     with np.errstate(all="ignore"):
         result = values.astype(np.float64)
     if values.dtype.itemsize == 8:
         return result
     left = np.flatnonzero(np.isfinite(result) & (result != 0))
     exact, bits = result[left], values[left].view(bits_dtype(values.dtype))
-    # From nine digits, which are enough for float32, one is dropped for as long as the rest reads back.
+    # Start with nine digits, enough for float32, and drop one at a time while the text still reads back.
     powers = np.floor(np.log10(np.abs(exact))).astype(np.int64) - 8
     for _ in range(9):
         scaled = exact * 10.0**-powers

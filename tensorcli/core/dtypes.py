@@ -23,7 +23,8 @@ ML_DTYPES_FLOATS = (
     *(f"float8_{form}" for form in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu")),
     *("float8_e3m4", "float8_e4m3"),
 )
-# People write float8_e4m3 for float8_e4m3fn too, so the type that ml_dtypes gives that name goes by this one.
+# People write float8_e4m3 to mean float8_e4m3fn. So the type that ml_dtypes calls float8_e4m3 has this name
+# here.
 _IEEE_E4M3 = "float8_e4m3_ieee"
 EXTENSION_FLOATS = (*ML_DTYPES_FLOATS[:-1], _IEEE_E4M3)
 INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -86,7 +87,7 @@ _ALIASES = {
     **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (16, 32, 64)},
-    # No type has so few bits, so these can only be NumPy's counts of bytes.
+    # No type has so few bits, so these numbers must count bytes, as in NumPy.
     **{code: np.dtype(code).name for code in ("i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4")},
 }
 _AMBIGUOUS = {"i8": ("int8", "int64"), "u8": ("uint8", "uint64"), "f8": ("float8_e4m3fn", "float64")}
@@ -145,12 +146,12 @@ def is_extension_float(dtype: DType) -> bool:
 
 
 def float_as_record(dtype: DType) -> DType:
-    """For a format with records but no type for an 8-bit float: its byte, in a field that names it."""
+    """A record type that wraps an 8-bit float, for formats that lack it. The field's name gives the type."""
     return np.dtype([(dtype_name(dtype), np.uint8)])
 
 
 def float_in_record(dtype: DType) -> DType | None:
-    """The 8-bit float that `float_as_record` makes this type of, if any."""
+    """The 8-bit float that this record type wraps, if it came from `float_as_record`."""
     name, *others = dtype.names or ("",)
     is_float8 = name.startswith("float8_") and name in EXTENSION_FLOATS and not others
     return named(name) if is_float8 and dtype == float_as_record(named(name)) else None
@@ -240,7 +241,7 @@ def dtype_text(dtype: DType) -> str:
 
 
 def unstated_type(dtype: DType, which_input: str = "") -> TensorError:
-    """For bytes that may be narrow floats. `which_input` is the `N=` that the option needs, if any."""
+    """The error for opaque bytes that may be narrow floats. `which_input` is the option's `N=`, if needed."""
     choices = "bfloat16" if dtype.itemsize == 2 else "float8_e4m3fn, float8_e5m2 or another 8-bit float"
     return TensorError(
         f"the file does not say what its {dtype_name(dtype)} elements are",

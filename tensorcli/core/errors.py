@@ -13,7 +13,7 @@ class TensorError(Exception):
         return f"{self.cause}. {self.hint}" if self.hint else self.cause
 
     def about(self, subject: str) -> "TensorError":
-        """The same error, said of `subject` unless it names it already."""
+        """The same error with `subject` named in it, unless it is named already."""
         return self if subject in self.cause else type(self)(f"{subject}: {self.cause}", self.hint)
 
 
@@ -22,8 +22,10 @@ class TensorWarning(UserWarning):
 
 
 class TransferError(Exception):
-    """A server failed or refused. That says nothing of the data, so it is no TensorError: a reader would
-    take one of those for damage to a single tensor, and go on. It ends the job wherever it strikes."""
+    """A server failed or refused a request. This always ends the job.
+
+    It is not a TensorError, because a reader would take that for damage to one tensor and go on.
+    """
 
     def __init__(self, cause: str, hint: str = "") -> None:
         super().__init__(cause, hint)
@@ -34,7 +36,7 @@ class TransferError(Exception):
 
 
 class UnlistableError(TensorError):
-    """A folder's files can be had by name, but its server does not tell which there are."""
+    """The server gives a folder's files by name, but cannot list them."""
 
 
 def missing_extra(what: str, extra: str) -> TensorError:

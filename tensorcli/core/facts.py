@@ -11,10 +11,10 @@ from tensorcli.core.dtypes import DType, is_float, is_integer
 from tensorcli.core.layout import Layout
 from tensorcli.core.regions import Shape
 
-# The attributes whose value marks an element as missing, and those that give the limits of what is not.
+# The attributes that give the marker for missing values, and those that give the valid range.
 MARK_ATTRS = ("_FillValue", "missing_value")
 LIMIT_ATTRS = ("valid_range", "valid_min", "valid_max")
-# All that say, in the CF conventions, what stored numbers stand for.
+# All the CF attributes that say what stored numbers mean.
 ENCODING_ATTRS = frozenset({*MARK_ATTRS, *LIMIT_ATTRS, "scale_factor", "add_offset", "_Unsigned"})
 # What netCDF reads where nothing was written, in a variable with no `_FillValue`.
 NETCDF_FILLS: Mapping[str, int | float] = {
@@ -32,7 +32,7 @@ NETCDF_FILLS: Mapping[str, int | float] = {
 
 
 def held_as(stated: Any, dtype: DType) -> HostArray | None:
-    """An attribute's numbers in a type of real numbers, if that holds them. Floats may be rounded."""
+    """An attribute's numbers converted to a real type, or None if they do not fit. Floats may be rounded."""
     numbers = np.asarray(stated)
     if not (is_integer(numbers.dtype) or is_float(numbers.dtype)):
         return None
@@ -49,11 +49,11 @@ def fill_as(attrs: Mapping[str, Any], dtype: DType) -> HostArray | None:
 
 
 class Role(NamedTuple):
-    """Among a tensor's labels, it says that the values mean something only with those of other tensors."""
+    """Marks a tensor whose values only make sense together with other tensors. It goes in `labels`."""
 
     # A categorical's codes or its categories, or one of the arrays of a sparse matrix.
     kind: Literal["codes", "categories", "sparse"]
-    # Equal only where equal values mean the same.
+    # Two roles have equal keys only if equal values mean the same in both tensors.
     key: str = ""
 
 
@@ -62,7 +62,7 @@ def role_among(labels: Sequence[object]) -> str | None:
 
 
 def label_conflict(first: Sequence[object], second: Sequence[object]) -> str | None:
-    """Why equal numbers mean different things in two tensors. One with no labels suits any."""
+    """Why equal numbers mean different things in two tensors, if they do. Having no labels is no conflict."""
     if not first or not second or first == second:
         return None
     roles = {role_among(first), role_among(second)}
@@ -74,7 +74,7 @@ def label_conflict(first: Sequence[object], second: Sequence[object]) -> str | N
 
 
 class Facts(NamedTuple):
-    """A reader translates its format into these, and a writer translates them back."""
+    """A tensor's metadata. Readers translate their format into this, and writers translate it back."""
 
     # None where it cannot be told, or NumPy has no form for it. The dtype has the file's byte order.
     shape: Shape | None

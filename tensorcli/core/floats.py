@@ -34,12 +34,12 @@ class FloatFormat(NamedTuple):
 
     @property
     def min_exponent(self) -> int:
-        """That of the smallest normal value."""
+        """The exponent of the smallest normal value."""
         return -self.bias if self.style == "fnu" else 1 - self.bias
 
     @property
     def sign_bit(self) -> int:
-        """In a format with no sign, the bit beyond the last."""
+        """The mask of the sign bit. In a format with no sign, it is the bit above the highest."""
         return 1 << (self.exponent_bits + self.mantissa_bits)
 
     @property
@@ -125,7 +125,7 @@ def encode_floats(xp: Any, values: Any, dtype: DType) -> Any:
 
 
 def to_float64_for_rounding(xp: Any, values: Any) -> Any:
-    """`values` as float64, such that rounding them on to a narrower float is one rounding in all."""
+    """`values` as float64, prepared so that rounding on to a narrower float acts as one single rounding."""
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         # Rounding to odd: the bits that float64 cannot keep are folded into the lowest that it can.
         low = values & 0x7FF

@@ -12,7 +12,7 @@ TO_THE_END = -1
 
 
 class Geometry(NamedTuple):
-    """Unset parts are None. `fitted` checks a geometry against its tensor, and the rest assumes that."""
+    """A buffer's padding, valid region and channels; None if unset. Call `fitted` before other methods."""
 
     # Top, right, bottom, left.
     padding: Padding | None = None
@@ -45,7 +45,7 @@ class Geometry(NamedTuple):
         return margins
 
     def box(self, region: RegionName, shape: Shape) -> Region:
-        """Where a region lies in the buffer. The padding surrounds its box, which is the whole."""
+        """Where a named region lies in the buffer. For the padding this is the whole buffer."""
         if region in ("full", "padding") or not self.crops:
             return whole(shape)
         box = [
@@ -57,7 +57,7 @@ class Geometry(NamedTuple):
         return tuple(box)
 
     def fitted(self, shape: Shape) -> "Geometry":
-        """With a valid range for every axis, or an error with the numbers that disagree."""
+        """Check this against a shape, and fill in a valid range for every axis."""
         geometry = self._fit_channels(shape)._fit_padding(shape)
         return geometry if geometry.valid is None else geometry._fit_valid(shape, geometry.valid)
 

@@ -19,8 +19,8 @@ class Cancellation:
     def __init__(self) -> None:
         # The number of the signal that asked, or 0.
         self.signal = 0
-        # Clean-ups that have not run yet. A signal can strike between an error and its clean-up, which
-        # unwinding would then skip.
+        # Clean-ups that have not run yet. A signal can arrive between an error and its clean-up, which would
+        # then be skipped.
         self.pending: set[Callable[[], None]] = set()
 
     def cancel(self, number: int = signal.SIGINT) -> None:
@@ -38,7 +38,7 @@ class Cancellation:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Make this the one that the functions below use, in this thread and the tasks that it starts."""
+        """Make the functions below use this cancellation, in this thread and in the tasks that it starts."""
         token = _current.set(self)
         try:
             yield
@@ -75,7 +75,7 @@ def cleaned_up(clean: Callable[[], None]) -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Hold a signal back until the next checkpoint, for steps that must not be cut in two."""
+    """Hold a signal back until the next checkpoint, for steps that must not be interrupted."""
     _deferring.depth += 1
     try:
         yield

@@ -15,7 +15,7 @@ LAYOUT_VERSION = 1
 
 
 class Layout(NamedTuple):
-    """The two facts that tensorcli stores with a tensor, as one JSON object."""
+    """What tensorcli stores with a tensor, as one JSON object: its geometry and its quantization."""
 
     geometry: Geometry = Geometry()
     quantization: Quantization = Quantization()
@@ -47,7 +47,7 @@ class Layout(NamedTuple):
         return Layout.from_parts(parts | other.parts())
 
     def fitted(self, shape: Shape, dtype: DType) -> "Layout":
-        """Checked against its tensor, and with a valid range for every axis."""
+        """Check this against its tensor, and fill in a valid range for every axis."""
         if not self:
             return self
         self.quantization.check(dtype)
@@ -80,7 +80,7 @@ def damaged_layout(what: str) -> TensorError:
 
 
 def versioned_object(stored: Any) -> dict[str, Any]:
-    """The keys, less the version, of a stored layout's JSON text or parsed object."""
+    """Parse a stored layout, given as JSON text or as an object, and return its keys without the version."""
     if isinstance(stored, str | bytes):
         try:
             stored = json.loads(stored)

@@ -1,4 +1,4 @@
-"""What was probably meant by an address that leads nowhere."""
+"""Suggestions for an address that names nothing."""
 
 import heapq
 import os
@@ -16,7 +16,7 @@ _LONGEST_COMPARED = 200
 
 
 def bracket_hint(text: str) -> str:
-    """For a path or a name that does not exist, once its index has been taken off."""
+    """A hint about brackets, for a path or a name that does not exist even without its index."""
     if text.endswith("["):
         return INDEX_HINT
     if text.count("[") > text.count("]"):
@@ -25,7 +25,7 @@ def bracket_hint(text: str) -> str:
 
 
 def _likeliest(name: str, names: Sequence[str]) -> Sequence[str]:
-    """Those that share the most pairs of letters with `name`, and are nearest to it in length."""
+    """The candidates that share the most letter pairs with `name`, and are closest to it in length."""
     if len(names) <= _MOST_RANKED:
         return names
     pairs = {name[at : at + 2] for at in range(len(name) - 1)[-_LONGEST_COMPARED:]}

@@ -61,7 +61,7 @@ ROW, COLUMN = "row", "column"
 
 
 class RowInDoubt(NamedTuple):
-    """A first (0) or last (-1) row that may be no data, and the error for a command that would take it."""
+    """A table's first (0) or last (-1) row that may be a header or a total, and the error for using it."""
 
     position: int
     cause: str
@@ -85,7 +85,7 @@ class TableFacts(NamedTuple):
 
 
 class Node:
-    """`name` has no leading slash, and is empty for the root group."""
+    """A group, tensor or link in a file. `name` has no leading slash, and is empty for the root group."""
 
     # Set for a file or folder that cannot be looked into, so that any name below it may exist.
     may_hold_others = False
@@ -107,11 +107,11 @@ class Node:
         return {}
 
     def portable_attrs(self) -> Attrs:
-        """What the attributes mean in any format: `_FillValue` as a number, and no record of the axes."""
+        """The attributes in a form that suits any format: `_FillValue` as a number, and none about axes."""
         return self.attrs()
 
     def as_stored(self) -> "Node":
-        """The node as its own file has it, which for a file in a folder is under another name."""
+        """The node under the name that it has in its own file. In a folder it goes by a longer name."""
         return self
 
 
@@ -137,7 +137,7 @@ class LinkNode(Node):
 
 
 class TensorNode(Node, ABC):
-    """A stored tensor. Making one never fails for that tensor's own faults: `open` does."""
+    """A stored tensor. Making the node succeeds even if the tensor is damaged; `open` raises the error."""
 
     # None for a null dataspace, or where the shape cannot be told.
     shape: Shape | None
@@ -205,7 +205,7 @@ class TensorNode(Node, ABC):
             layout.fitted(self.shape, self.dtype)
 
     def some_attrs(self, names: frozenset[str]) -> Attrs:
-        """Those of the attributes `names` that are set; formats override it to skip reading the rest."""
+        """Those of the attributes `names` that are set. Formats override this to skip reading the rest."""
         return {name: value for name, value in self.portable_attrs().items() if name in names}
 
 
@@ -218,13 +218,13 @@ class Container(ABC):
     hides_narrow_floats = False
     # Whether a group only wraps its tensors, as `state_dict` does, so that a copy of it drops its name.
     groups_are_wrappers = False
-    # Whose tensors it holds, as the `format` in safetensors metadata names that: "pt" for PyTorch.
+    # The framework that wrote it, spelt as `format` is in safetensors metadata: "pt" for PyTorch.
     framework: str | None = None
     # Whether it is made of a Python program's arrays, which no address can name.
     is_in_memory = False
     # The options without which the file cannot be read, to repeat in the commands that reports suggest.
     needed_flags: tuple[str, ...] = ()
-    # The other tensor files of a folder that it stands for.
+    # For a folder that is read as its checkpoint: the other tensor files in it, which are not read.
     unread: Sequence[str] = ()
 
     def __init__(self, path: str) -> None:
@@ -256,11 +256,11 @@ class Container(ABC):
         return False
 
     def as_stored(self) -> "Container":
-        """The objects that the file is made of, where this shows what they mean instead."""
+        """The file's stored objects, for a container that shows them decoded or regrouped."""
         return self
 
     def as_parts(self) -> "Container":
-        """With the parts of each quantized weight in its place, and all else as it is shown here."""
+        """This container with each quantized weight replaced by its stored parts."""
         return self
 
     def close(self) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""Things worth knowing that do not stop a command. They go to the run that the calling code works for."""
+"""Notes: messages that do not stop a command. They go to the run that the calling code is a part of."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,10 +1,10 @@
-"""What is asked of a heat map or a histogram."""
+"""The options of heat maps, histograms and pictures."""
 
 from typing import NamedTuple
 
 
 class Spread(NamedTuple):
-    """`--range` and `--log`. An end that is None comes from the data."""
+    """The range and spacing of a colour scale or histogram: `--range` and `--log`. None is the data's end."""
 
     low: float | None = None
     high: float | None = None
@@ -19,7 +19,7 @@ class HeatOptions(NamedTuple):
     spread: Spread = Spread()
     # Whether a cell is the mean of its values, not their extreme.
     averages: bool = False
-    # For errors: the scale always diverges, and nothing but zero itself is near zero's colour.
+    # For maps of errors: the scale always diverges, and only an exact zero gets a colour near zero's.
     zero_apart: bool = False
 
     @property

@@ -12,7 +12,7 @@ def is_scalable(dtype: DType) -> bool:
 
 
 class Quantization(NamedTuple):
-    """Unset parts are None. A fixed point excludes the other two."""
+    """A scale and a zero point, or else a fixed-point format. Unset parts are None."""
 
     fixed_point: int | None = None
     scale: float | None = None

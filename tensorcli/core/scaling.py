@@ -15,11 +15,11 @@ NAME_FIELD = "{name}"
 
 
 class Scaling(NamedTuple):
-    """The options for scales. Each of the first two is a number, an address, or a template with `{name}`."""
+    """The options for scales. The scale and the zero point are each a number, an address or a template."""
 
     scale: float | str | None = None
     zero_point: int | str | None = None
-    # A name is looked up for each tensor, before the scales are laid over it.
+    # An axis name is turned into a number for each tensor, before the scales are applied.
     axis: Axis | None = None
     # -1 is a whole axis.
     block: Shape | None = None
@@ -38,7 +38,7 @@ def is_template(part: object) -> bool:
 
 
 def powers_of_two() -> HostArray:
-    """The scale that each byte stands for as an exponent, in the MX formats. 255 is NaN."""
+    """Decode the scales of the MX formats, in which each byte is an exponent and 255 is NaN."""
     return np.array([*(2.0 ** (byte - 127) for byte in range(255)), np.nan], np.float32)
 
 
@@ -51,7 +51,8 @@ def _advice(shape: Shape, given: Shape) -> str:
     if len(lengths) == 1 and lengths[0] in shape:
         return f"To lay them along one axis, add --scale-axis {shape.index(lengths[0])}."
     if len(given) == len(shape) and all(0 < count <= n for count, n in zip(given, shape, strict=True)):
-        # A last block that is short hides the size, which is nearly always a power of two.
+        # If the last block is short, the shapes do not give the block size. It is nearly always a power of
+        # two.
         pairs = list(zip(shape, given, strict=True))
         even = [-(-n // count) for n, count in pairs]
         powers = [
@@ -77,7 +78,7 @@ def _stated_block(scaling: Scaling, shape: Shape) -> Shape:
 
 
 def covered_block(scaling: Scaling, shape: Shape, given: Shape, address: str) -> Shape:
-    """The block of a tensor of `shape` that each value at `address`, whose shape is `given`, stands for."""
+    """The shape of the block that each scale covers. The tensor has `shape`, and the scales have `given`."""
     whole_axes = tuple(max(1, length) for length in shape)
     if math.prod(given) == 1:
         return whole_axes

@@ -1,4 +1,4 @@
-"""What goes between the values of a tensor that is written as text, a run of values at a time."""
+"""The separators between the values of a tensor that is written as text."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ class Separator(NamedTuple):
     text: str
 
     def places(self, start: int) -> slice:
-        """Where it goes in a run that begins at position `start`."""
+        """Which values it follows, in a run of values that begins at position `start`."""
         return slice((-start - 1) % self.period, None, self.period)
 
 

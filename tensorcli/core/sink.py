@@ -1,4 +1,4 @@
-"""An output that appears whole or not at all. Workers encode; one process commits."""
+"""Sinks: outputs that appear whole or not at all. Workers encode the values, and one process commits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,8 +17,9 @@ from tensorcli.core.nodes import Attrs, Container, GroupNode, LinkNode, Node, Te
 from tensorcli.core.regions import Region, Shape, to_slices
 from tensorcli.core.tensor import Tensor
 
-# Picklable, and run in workers, maybe twice for one region. It gets a region of step 1 and its values,
-# in the machine's byte order and any memory order. What it returns, unless None, goes to `Slot.store`.
+# Encodes one region. It must pickle, since it runs in workers, and may run twice for a region. It gets a
+# region of step 1 and its values, in the machine's byte order and any memory order. What it returns, unless
+# None, goes to `Slot.store`.
 Encoder = Callable[[Region, HostArray], Any]
 
 
@@ -40,9 +41,9 @@ class TensorSpec(NamedTuple):
     compression: Compression | None = None
     # The stored tensor that `attrs`, and the default chunks and compression, come from.
     origin: TensorNode | None = None
-    # For each axis, the origin's axis that it runs along in the same direction, or None.
+    # For each axis, the matching axis of the origin, or None if it is new or reversed.
     axes: tuple[int | None, ...] = ()
-    # The values are all of the origin's, untouched, so the stored object may be taken as it is.
+    # Whether the values are exactly the origin's, so that the stored object may be copied as it is.
     verbatim: bool = False
     # The attributes whose values are not the origin's.
     changed_attrs: frozenset[str] = frozenset()
@@ -66,7 +67,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def dtype(self) -> DType | None:
-        """With the byte order to store, where the format has a choice."""
+        """The type, in the byte order to store if the format has a choice."""
         return self.facts.dtype
 
 
@@ -74,7 +75,7 @@ class GroupSpec(NamedTuple):
     name: str
     attrs: Attrs
     origin: GroupNode
-    # The axes that it declares, whether or not a tensor has them. The lengths of those that do count first.
+    # The axes that the group declares, even if no tensor has them. A tensor's own length takes precedence.
     dimensions: Sequence[Dimension] = ()
     changed_attrs: frozenset[str] = frozenset()
 
@@ -91,10 +92,10 @@ Spec = TensorSpec | GroupSpec | LinkSpec
 
 
 class Slot:
-    """One tensor being written.
+    """The place in an output where one tensor is written.
 
-    Unless `any_region`, every region is made of whole chunks of `grain` (cut at the tensor's edge), and
-    comes once.
+    Unless `any_region` is set, each region must come once and be made of whole chunks of `grain` (cut at the
+    tensor's edge).
     """
 
     # Regions may have any bounds, come in any order, and be written again.
@@ -111,12 +112,12 @@ class Slot:
         raise NotImplementedError
 
     def adopt(self, tensor: Tensor) -> bool:
-        """Take all of `tensor` as it is stored, without decoding it, if that can be done."""
+        """Copy all of `tensor` as it is stored, without decoding it, if that is possible."""
         return False
 
 
 class ConvertingSlot(Slot):
-    """Takes values in another form than `inner` does. Its encoder converts them for `inner`'s."""
+    """A slot that converts values before it passes them to the slot `inner`."""
 
     def __init__(self, inner: Slot, grain: Grain, encoder: Encoder) -> None:
         super().__init__(grain, encoder)
@@ -149,7 +150,7 @@ class Holds(NamedTuple):
     names: bool = False
     layouts: bool = False
     links: bool = False
-    # Whether it holds only colours, as uint8 by row, column and channel, so that a tensor is drawn for it.
+    # Whether it holds only colours (uint8 by row, column and channel), so that tensors must be drawn first.
     pictures: bool = False
     # The names of axes.
     axes: bool = False
@@ -160,10 +161,10 @@ class Holds(NamedTuple):
 
 
 class Sink(ABC):
-    """Used as: `refusal` for each tensor, `begin`, `write` for each tensor in order, `commit`.
+    """An output file or folder. Its methods are called in this order:
 
-    Or, to change a part of one tensor: `modify`, `commit`. `close` always comes last, and undoes
-    whatever was not committed.
+    To write new tensors: `refusal` for each, `begin`, `write` for each in order, `commit`. To change a part
+    of one tensor: `modify`, `commit`. `close` always comes last, and undoes whatever was not committed.
     """
 
     # What messages call the format.
@@ -176,7 +177,7 @@ class Sink(ABC):
 
     @property
     def cell_separator(self) -> str | None:
-        """Set if it writes variables and their coordinates as one table."""
+        """The separator of cells, if the sink writes variables and their coordinates as one table."""
         return None
 
     def refusal(self, spec: TensorSpec) -> str | None:
@@ -189,11 +190,11 @@ class Sink(ABC):
 
     @abstractmethod
     def begin(self, specs: Sequence[Spec]) -> None:
-        """Learn everything that will be written, in order. What `existing` has by these names may go."""
+        """Announce everything that will be written, in order. It may replace objects of the same names."""
 
     @abstractmethod
     def write(self, spec: TensorSpec) -> AbstractContextManager[Slot | None]:
-        """The slot to fill, or None if the sink took the origin as it is."""
+        """The slot to fill, or None if the sink has copied the origin itself."""
 
     @abstractmethod
     def modify(self, node: TensorNode, layout: Layout | None) -> AbstractContextManager[Slot]:

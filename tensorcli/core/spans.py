@@ -7,7 +7,7 @@ from tensorcli.core.regions import Region, Shape, c_strides, shape_of, with_axis
 
 
 class Spans(NamedTuple):
-    """Equal stretches of storage, in elements, that hold a region in its own C order."""
+    """Equally long runs of storage that hold a region in C order. All numbers count elements."""
 
     starts: list[int]
     length: int
@@ -26,7 +26,7 @@ def plan_spans(shape: Shape, region: Region, gap: int) -> Spans:
 
 
 def plan_strided_spans(storage: Shape, region: Region, gap: int) -> Spans:
-    """The same for any strides in descending order. Where elements overlap, `dense` means nothing."""
+    """As `plan_spans`, for any strides in descending order. Ignore `dense` if elements overlap."""
     steps = tuple(stride * span.step for stride, span in zip(storage, region, strict=True))
     counts = shape_of(region)
     split, length = len(region), 1
@@ -40,7 +40,7 @@ def plan_strided_spans(storage: Shape, region: Region, gap: int) -> Spans:
 
 
 def dense_stretch(shape: Shape, region: Region) -> range | None:
-    """The elements from the first of a region to its last, if it has nearly all of them."""
+    """The run of storage from a region's first element to its last, if the region nearly fills it."""
     strides = c_strides(shape)
     first, last = (sum(map(int.__mul__, strides, map(end, region))) for end in (_lowest, _highest))
     return range(first, last + 1) if 8 * math.prod(shape_of(region)) >= 7 * (last + 1 - first) else None
@@ -55,7 +55,7 @@ def _highest(span: range) -> int:
 
 
 def halves(region: Region) -> tuple[int, Region, Region]:
-    """Cut a region of several elements across its slowest axis, which is given too."""
+    """Cut a region of several elements in two across its slowest axis. Returns that axis and the halves."""
     axis = next(axis for axis, span in enumerate(region) if len(span) > 1)
     middle = len(region[axis]) // 2
     return (

@@ -11,7 +11,10 @@ from tensorcli.core.regions import Index, Region, Shape, to_slices, whole
 
 
 class Extent(NamedTuple):
-    """The box `region` of `source`, which lies unchanged at `origin` in a view."""
+    """A part of a view that is an unchanged copy of `region` of `source`.
+
+    It starts at `origin` in the view.
+    """
 
     source: "Source"
     region: Region
@@ -19,9 +22,9 @@ class Extent(NamedTuple):
 
 
 class Tensor(ABC):
-    """`dtype` is in the machine's byte order. `read` is safe to call from many threads."""
+    """A lazy array. `dtype` is in the machine's byte order, and `read` is safe to call from many threads."""
 
-    # Whether reading does arithmetic. If not, it is a pure move and need not visit a device.
+    # Whether reading does arithmetic. If not, it only moves bytes, and never needs the GPU.
     computes = False
     # Whether a NaN with no sign is a missing value. Any other NaN then has a sign, and is a true NaN.
     has_missing = False
@@ -30,7 +33,8 @@ class Tensor(ABC):
         self.shape = shape
         self.dtype = dtype
         self.grain = grain or Grain.of(len(shape))
-        # What reading one element takes, for sizing blocks. An object is more than its pointer.
+        # The bytes of memory that reading one element takes, for sizing blocks. Objects take more than a
+        # pointer.
         self.element_bytes = dtype.itemsize + 120 * dtype.hasobject
 
     @property
@@ -50,19 +54,22 @@ class Tensor(ABC):
         """The values of a region that is not empty, in any memory order. Callers must not change them."""
 
     def is_unwritten(self, region: Region) -> bool:
-        """Whether it is cheaply known that nothing is stored there, so that all of it is one fill value."""
+        """Whether the region is known to have no stored data, and so is all one fill value.
+
+        It must be cheap.
+        """
         return False
 
     def cast_at_once(self, dtype: DType, saturate: bool) -> "Tensor | None":
-        """The same values in another type, if working them out in that type is better than converting."""
+        """The values computed directly in another type, if that is better than converting them afterwards."""
         return None
 
     def extents(self) -> list[Extent] | None:
-        """The stored boxes that make up this tensor, if it only moves them, so a sink can adopt them."""
+        """If this tensor only moves stored values: the stored boxes that it is made of, for `Slot.adopt`."""
         return None
 
     def sources(self) -> list["Source"]:
-        """Everything that reading this tensor reads."""
+        """All the sources that reading this tensor would read."""
         return []
 
 
@@ -71,14 +78,16 @@ class Source(Tensor):
 
     # The file that a worker must be able to see.
     path: str | None = None
-    # What decoding one stored chunk takes, however little of it is wanted.
+    # The memory that decoding one stored chunk takes, however little of the chunk is wanted.
     decode_bytes = 0
 
     @abstractmethod
     def load(self, region: Region) -> HostArray: ...
 
     def expect(self, region: Region) -> None:
-        """Advice that the job may read all of this region, after those that were named before it."""
+        """A hint for prefetching: the job may read all of this region, after the regions that were hinted
+        before.
+        """
 
     def load_into(self, region: Region, out: HostArray) -> None:
         """Fill a C-contiguous array that the caller reuses."""

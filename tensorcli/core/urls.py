@@ -1,7 +1,7 @@
-"""The text of remote addresses, and keeping the secrets in them out of sight.
+"""Parsing remote addresses, and keeping their passwords and tokens out of all output.
 
-An address is concealed where it enters the program. From then on everything holds only the redacted text,
-so no message, report or traceback can show a secret. Only a request asks for it back.
+An address is redacted where it enters the program. From then on only the redacted text is passed around, so
+no message, report or traceback can show a secret. Only a request gets the real URL back.
 """
 
 import itertools
@@ -29,7 +29,7 @@ _URL_LIKE = re.compile(r"[\s\"'<]*(?:[\w/:+]*[/:])??(?:(https?):/+|([a-z][a-z0-9
 # A password may have slashes, as AWS's secret keys do.
 _LOGIN = re.compile(r"[^/]*(:.*)?@")
 _PLAIN_HOST = r"(?:(?:[\w-]+\.)+[a-z0-9]+|localhost|\[[0-9a-f:]+\])"
-# URLs whose scheme was left out. The group is what would have to be on the disk if they were paths.
+# URLs typed without a scheme. The regex group is the path that would have to exist if it were a local file.
 _BARE_LOGIN = re.compile(rf"(?://)?(\w[\w.%+@-]*):\S*@(?:[\w-]+|{_PLAIN_HOST})(?::[0-9]*)?/", re.I)
 _BARE_QUERY = re.compile(rf"(?://)?((?:\w+@)?(?:{_PLAIN_HOST}|[\w-]+(?=:)))(?::[0-9]+)?/\S*\?[\w.-]+=", re.I)
 _MARK = rf"{REDACTED}(-[0-9]+)?"
@@ -81,7 +81,7 @@ def url_readings(text: str) -> list[Address]:
 
 
 def refuse_bare_url(text: str) -> None:
-    """For a path that may be a URL without its scheme. The error that it does not exist would quote it."""
+    """Refuse a missing path that looks like a URL with secrets. The usual error would print them."""
     found = _BARE_LOGIN.match(text) or _BARE_QUERY.match(text)
     if found and not any(map(os.path.lexists, (text[: found.end(1)], text.split("/")[0]))):
         raise TensorError(
@@ -91,7 +91,10 @@ def refuse_bare_url(text: str) -> None:
 
 
 def _refuse_stray_secrets(text: str) -> None:
-    """For what is no HTTP URL. It would lead nowhere, and the error for that would quote it whole."""
+    """Refuse secrets in an address that is not an HTTP URL.
+
+    It would fail later, with the secrets in the error.
+    """
     if is_url(text):
         if _LOGIN.match(text, text.index("://") + 3) or _SIGNED_QUERY.search(text):
             raise TensorError(
@@ -115,7 +118,7 @@ def _refuse_stray_secrets(text: str) -> None:
 
 
 def _stand_in(secret: str, shown_with: Callable[[str], str]) -> str:
-    """Texts that differ only in their secrets may mean different things, so each gets its own mark."""
+    """The text that replaces a secret. Different secrets get different texts, so URLs stay distinct."""
     marks = itertools.chain([REDACTED], (f"{REDACTED}-{number}" for number in itertools.count(2)))
     return next(shown for shown in map(shown_with, marks) if _concealed.setdefault(shown, secret) == secret)
 
@@ -165,7 +168,7 @@ def conceal(text: str) -> str:
 
 @contextmanager
 def hiding_name(address: Address) -> Iterator[None]:
-    """For looking NAME up. Until the file turns out to have it, one after a query may be the query's end."""
+    """Hide NAME in errors while it is looked up. After a query, it may really be the end of the query."""
     if not (address.name and is_http(address.file) and "?" in address.file):
         yield
         return
@@ -186,7 +189,7 @@ def hiding_name(address: Address) -> Iterator[None]:
 
 
 def conceal_word(word: str) -> str:
-    """The same for a word of a command line, in which an option's name may come first."""
+    """As `conceal`, for a word of a command line, which may start with an option's name."""
     start = _OPTION_START.match(word)
     assert start is not None
     return start[0] + conceal(word[start.end() :])
@@ -203,7 +206,7 @@ def reveal(url: str) -> str:
 
 
 def plain_path(label: str) -> str:
-    """What to take a file's name and suffix from: an HTTP URL loses its query and its escapes."""
+    """The path to take a file's name and suffix from. An HTTP URL loses its query and its escapes."""
     if not is_http(label):
         return label
     from urllib.parse import unquote
@@ -212,7 +215,7 @@ def plain_path(label: str) -> str:
 
 
 def refuse_url(path: str) -> None:
-    """For a place that is to be written."""
+    """Refuse a URL as a destination, since URLs can only be read."""
     if is_url(path):
         raise TensorError(
             f"{conceal(path)} is remote, and remote files are only read",

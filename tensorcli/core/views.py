@@ -30,7 +30,7 @@ from tensorcli.core.tensor import Extent, Source, Tensor
 
 
 class Kernel(Protocol):
-    """Takes the backend, the region being read, and one block of each base."""
+    """A function on blocks. It takes the backend, the region being read, and one block of each base."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Array: ...
 
@@ -48,7 +48,7 @@ class View(Tensor):
         return self.bases[0]
 
     def over(self, bases: Sequence[Tensor]) -> Self:
-        """The same view of other tensors, which have the shapes and types of its own."""
+        """The same view over other bases, which must have the same shapes and types."""
         view = copy(self)
         view.bases = tuple(bases)
         return view
@@ -141,7 +141,7 @@ def transposed(base: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 class Gathered(View):
-    """The positions of one axis in any order. It reads each stretch of them that lie close together."""
+    """Any list of positions on one axis. Positions that lie close together are read in one piece."""
 
     _MOST_WITH_GAPS = 1 << 21
 
@@ -163,7 +163,7 @@ class Gathered(View):
 
 
 def taken(base: Tensor, axis: int, pick: int | range | HostArray) -> Tensor:
-    """One position of an axis, which then goes; a range of them; or any list."""
+    """Select on one axis: one position (which drops the axis), a range, or any list of positions."""
     if isinstance(pick, np.ndarray):
         return Gathered(base, axis, pick)
     everything = whole(base.shape)
@@ -314,7 +314,7 @@ class Patched(View):
         self.place = place
 
     def read(self, region: Region, backend: Backend = HOST) -> Array:
-        """`region` has steps of one."""
+        """Read a region whose steps are all one."""
         parts = [overlap(span, edge.start, edge.stop) for span, edge in zip(self.place, region, strict=True)]
         wanted = tuple(range(part.start, part.stop) for part in parts)
         if not size_of(wanted):

@@ -17,7 +17,7 @@ Task = Callable[[Backend, Item], Result]
 
 # Float32 blocks of this size, and their float64 copies, stay in the processor's cache.
 CACHE_ELEMENTS = 1 << 19
-# From this budget up blocks have one size, so results do not depend on it.
+# At this budget or above, blocks always have the same size, so results do not depend on the budget.
 STEADY_MEMORY = 256 << 20
 
 
@@ -38,7 +38,7 @@ class Pass(NamedTuple):
 
 
 class Progress:
-    """Told of every pass. This one shows nothing."""
+    """Receives the progress of every pass. This base class shows nothing."""
 
     @contextmanager
     def track(self, label: str, total_bytes: int) -> Iterator[Callable[[float], None]]:
@@ -46,7 +46,7 @@ class Progress:
         yield lambda done: None
 
     def received(self, count: int) -> None:
-        """Told, on any thread, of bytes that have come from a server."""
+        """Called, on any thread, when bytes have come from a server."""
 
 
 class Engine(ABC):
@@ -75,7 +75,7 @@ class Engine(ABC):
         self.block_elements = self.host_elements
 
     def map(self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass) -> Iterator[Result]:
-        """The task's result for each item, in order. Items are drawn, and results held, a few at a time."""
+        """Run the task on each item, and yield the results in order. Only a few are in memory at a time."""
         with (
             self.progress.track(sweep.label, sweep.total_bytes) as advance,
             closing(self._map(task, items, sweep)) as results,
@@ -89,7 +89,7 @@ class Engine(ABC):
     def _map(
         self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass
     ) -> Generator[Result, None, None]:
-        """As `map`. Two may be under way at once, the first giving the second its items."""
+        """The engine's part of `map`. Two may run at once, with the first giving the second its items."""
 
     def sort_shared(self, keys: Array) -> None:
         """Sort one long array of integers that tasks have filled, in place. Needs `shares_memory`."""

@@ -79,7 +79,7 @@ class DaskEngine(Engine):
 
     @contextmanager
     def _asking(self, request: Coroutine[Any, Any, Any]) -> Iterator[Future[Any]]:
-        """Run a request on the client's thread. A timeout of Dask's own would cancel it halfway."""
+        """Run a request on the client's thread, with our own timeout. Dask's would cancel it halfway."""
         answer = asyncio.run_coroutine_threadsafe(request, self._client.loop.asyncio_loop)
         try:
             yield answer
@@ -125,7 +125,7 @@ class DaskEngine(Engine):
         return any(not future.done() for future in self._unfinished)
 
     def settle(self) -> None:
-        # Cancelling would not stop a task that has begun, only hide it. There are few, so they run out.
+        # Cancelling would only hide a task that has begun, and not stop it. There are few, so wait for them.
         with interrupts.deferred(), suppress(TensorError):
             try:
                 while self._is_busy() and self._has_workers():

@@ -42,7 +42,7 @@ def import_distributed() -> Any:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Dask logs and warns of what it recovers from. What it cannot recover from becomes an error."""
+    """Silence Dask's logs and warnings. It recovers from those problems, and real failures become errors."""
     before = logging.root.manager.disable
     logging.disable()
     try:
@@ -73,7 +73,7 @@ def _worker_settings() -> dict[str, str]:
 
 
 def _restore_environment(before: dict[str, str | None]) -> None:
-    """Dask gives a worker its variables by setting them in this process, which may be another program's."""
+    """Undo the environment variables that Dask set for its workers. This process may be another program's."""
     for name, value in before.items():
         if value is None:
             os.environ.pop(name, None)
@@ -82,13 +82,13 @@ def _restore_environment(before: dict[str, str | None]) -> None:
 
 
 async def _close_workers(cluster: Any) -> None:
-    """One that does not end in time is killed. The cluster's own `close` would wait far longer."""
+    """Close the workers, and kill any that is slow. The cluster's own `close` would wait far longer."""
     nannies = cluster.workers.values()
     await asyncio.gather(*(nanny.close(timeout=GRACE_SECONDS) for nanny in nannies), return_exceptions=True)
 
 
 def _leave(client: Any) -> None:
-    """A scheduler that does not answer drops the client's tasks when the connection ends."""
+    """Close the client. A scheduler that does not answer drops its tasks when the connection ends."""
     # An abandoned request fails as the client closes, which asyncio would report whenever it is collected.
     client.loop.asyncio_loop.set_exception_handler(lambda loop, context: None)
     with suppress(OSError):

@@ -1,7 +1,7 @@
-"""A task's way to a Dask worker and back.
+"""Sending a task to a Dask worker, and its result back.
 
-Dask sees only bytes and `pickle.loads`. So the scheduler needs no tensorcli, and Dask neither searches
-the arguments for tasks of its own nor changes the types of a result.
+Dask sees only bytes and `pickle.loads`. So the scheduler needs no tensorcli, and Dask neither searches the
+arguments for tasks of its own nor changes the types of a result.
 """
 
 import os
@@ -85,7 +85,7 @@ class _Call:
 
 
 class Parcel:
-    """The task of one pass, pickled once. It goes with every item, so no worker's death can lose it."""
+    """The task of one pass, pickled once. It is sent with every item, so it survives a worker's death."""
 
     def __init__(self, task: Task[Any, Any], paths: Sequence[str]) -> None:
         inodes = {absolute(path): _inode(path) for path in paths}
@@ -93,7 +93,7 @@ class Parcel:
         self._task = _dumps(task)
 
     def call(self, item: object) -> bytes:
-        """What `pickle.loads` turns into the reply for this item."""
+        """The bytes for one item. Calling `pickle.loads` on them runs the task and gives its reply."""
         return _dumps(_Call(self._conditions, self._task, _dumps(item)))
 
 

@@ -24,7 +24,7 @@ from tensorcli.engines.threads import ThreadedEngine
 DEVICE_ELEMENTS = 1 << 23
 # The device memory to have for each element of a block: a few tasks, each with float64 temporaries.
 _ROOM_PER_ELEMENT = 512
-# What each element takes here beyond what it does on the host, where floats keep their size.
+# The extra bytes for each element on the device, where floats are widened to float64.
 _WIDENING_BYTES = 64
 _LEAST_FREE_MEMORY = 32 << 10
 
@@ -150,7 +150,7 @@ def _open_device(number: int) -> Device:
         )
     try:
         cupy.cuda.Device(number).use()
-        # A kernel shows now, while `auto` can still take the CPU, whether the compiler is there.
+        # Run one kernel to check that CuPy can compile, while `auto` can still fall back to the CPU.
         cupy.arange(2).get()
         free_bytes = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
     except Exception as error:

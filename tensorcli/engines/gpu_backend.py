@@ -33,7 +33,7 @@ NVRTC_OPTIONS = ("--fmad=false",)
 
 
 class Staging:
-    """A pinned buffer that grows on need, and the event of the last copy out of it."""
+    """A pinned buffer that grows as needed, and the CUDA event of the last copy out of it."""
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
         self._cupyx = cupyx
@@ -64,14 +64,14 @@ class GpuBackend(Backend):
         # One is being read into while the other is on its way to the device.
         self._staging = deque(Staging(cupy, cupyx) for _ in range(2))
         self._module = cupy.RawModule(code=build.source(), options=NVRTC_OPTIONS)
-        # When this CuPy cannot get the workspace for a sort, it goes on without a word.
+        # Before 14.1, CuPy silently gives a wrong sort when it cannot allocate its workspace.
         self._checks_sorts = cupy.__version__.startswith("14.0")
         self._tables: dict[int, tuple[HostArray, Array]] = {}
 
     def carrier(self, dtype: DType) -> DType:
         if not is_number(dtype) or is_long_double(dtype):
             raise TensorError(f"the GPU has no type for {dtype_name(dtype)}", "Use --engine cpu.")
-        # Going by the code drops what h5py attaches to an enum.
+        # Making the type again from its code drops the metadata that h5py attaches to an enum.
         return bits_dtype(dtype) if is_extension_float(dtype) else np.dtype(dtype.char)
 
     def _stage(self, count: int, dtype: DType) -> HostArray:

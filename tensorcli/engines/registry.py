@@ -1,6 +1,6 @@
-"""Choosing an engine. Each engine's module offers `start` and `describe`, and is imported on need.
+"""Choosing an engine. Each engine's module has `start` and `describe`, and is imported only when used.
 
-Both raise a TensorError with the cause where the engine cannot run.
+Both functions raise a TensorError with the cause if the engine cannot run.
 """
 
 from importlib import import_module

@@ -1,1 +1,1 @@
-"""The commands' work: plans passes and returns data, naming no engine or format."""
+"""The work of the commands. It plans passes and returns data, and knows no engine or format by name."""

@@ -31,7 +31,7 @@ _SYSTEM_HINTS = {
 
 
 class RunSettings(NamedTuple):
-    """None takes the default for this machine."""
+    """The settings of a run. None means the default for this machine."""
 
     engine: EngineOptions = EngineOptions()
     threads: int | None = None
@@ -74,7 +74,7 @@ class RunContext:
 
     @property
     def engine(self) -> Engine:
-        """Started when it is first needed."""
+        """The engine, which is started when it is first needed."""
         with self._starting, self.cancellation.active():
             if self._engine is None:
                 self._engine = start_engine(self.settings.engine, self.resources, self._progress)
@@ -84,7 +84,10 @@ class RunContext:
     def workspace(
         self, reading: Reading | None = None, files: ReadOptions | None = None
     ) -> Iterator[Workspace]:
-        """One job, in the calling thread. Its files close after it, so the next job reads them afresh."""
+        """A workspace for one job, in the calling thread.
+
+        Its files close at the end, so the next job reopens them.
+        """
         reading = reading or Reading()
         opened = Files(
             files or ReadOptions(), self.resources.memory, self.resources.scratch, self._progress.received

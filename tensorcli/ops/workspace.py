@@ -37,7 +37,7 @@ def _reraise(error: TensorError) -> None:
 
 
 def _expect(source: Source, selection: Selection) -> None:
-    """Tell a distant file which values are selected, so that it can fetch them ahead. It is only advice."""
+    """Tell a remote file which values are selected, so that it can prefetch them. It is only a hint."""
     spans = (range(at, at + 1) if isinstance(at, int) else at for at in selection if at is not None)
     region = tuple(span if span.step > 0 else span[::-1] for span in spans)
     if size_of(region):
@@ -47,7 +47,7 @@ def _expect(source: Source, selection: Selection) -> None:
 
 def _expect_values(match: Match) -> None:
     for node in match.tensors() if is_url(match.container.path) else ():
-        # The command meets the same fault, and knows what it means.
+        # The command meets the same error later, and can explain it better.
         with suppress(TensorError):
             source, index = node.open(), match.index_text
             _expect(source, select(parse_index(index), source.shape) if index else whole(source.shape))
@@ -64,7 +64,10 @@ class Workspace(NamedTuple):
     def select(
         self, text: str, number: int = 0, on_error: Callable[[TensorError], None] = _reraise
     ) -> Operand:
-        """`number` is the address's place on the command line. If `on_error` returns, other files go on."""
+        """Select what an address names.
+
+        `number` is its position. If `on_error` returns, other files go on.
+        """
         text, described, exclude = conceal(text), self.reading.describe(number), self.reading.exclude
         addresses, matches = [], []
         try:
@@ -119,7 +122,7 @@ class Workspace(NamedTuple):
         return ScaleTensor(opened.label, opened.values)
 
     def scales(self, owner: Selected, scaling: Scaling) -> Scales | None:
-        """None if the scales are each tensor's companions, and this one has none."""
+        """A tensor's scales. None if a template names them, and finds nothing for this tensor."""
         scale, zero_point = (self._scale_part(part, owner) for part in (scaling.scale, scaling.zero_point))
         if lacks_companions(scaling, scale, zero_point):
             return None
@@ -128,7 +131,7 @@ class Workspace(NamedTuple):
         return Scales(scaling, 1.0 if scale is None else scale, zero_point or 0)
 
     def origin(self, selected: Selected, description: Description | None = None) -> Origin:
-        """All that a listing needs. Its errors do not name the tensor."""
+        """A tensor's origin, which is all that a listing needs. Its errors do not name the tensor."""
         described, dtype = description or self.reading.describe(selected.number), selected.tensor.dtype
         scales = described.scaling and self.scales(selected, described.scaling)
         if (
@@ -154,7 +157,7 @@ class Workspace(NamedTuple):
         return self.opener.variable(origin)
 
     def open(self, selected: Selected, description: Description | None = None) -> Variable:
-        """As the options describe its address, unless another description is given."""
+        """Open a tensor as a variable, with the options for its address unless a description is given."""
         with concerning(selected.node.address):
             return self.variable(self.origin(selected, description))
 

@@ -37,7 +37,7 @@ def _caption(name: str, variable: Variable | None) -> str:
 
 
 def _laid_out(ruler: Any, plane: Display, axis: int, step: int, variable: Variable) -> HostArray:
-    """Labels one of the figure's axes, and gives the place on it of every `step`-th position."""
+    """Label one of the figure's axes, and return where on it every `step`-th position lies."""
     name, line, positions = (
         plane.names[axis],
         plane.coordinates.get(axis),
@@ -90,7 +90,7 @@ def _draw_map(axes: Any, plane: Display, variable: Variable, caption: str, optio
     )
     axes.set_facecolor("0.8")
     if 0 not in plane.coordinates:
-        # As a matrix is written.
+        # Row 0 goes at the top, as in a matrix.
         axes.invert_yaxis()
     axes.figure.colorbar(mesh, label=caption)
 

@@ -13,7 +13,7 @@ REDRAW_SECONDS = 0.1
 
 
 class _Task:
-    """All passes of one label, so that many short ones make one bar that does not jump."""
+    """The progress of all passes with one label. Many short passes then make one bar that does not jump."""
 
     def __init__(self, label: str) -> None:
         self.label = label

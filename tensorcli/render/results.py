@@ -30,7 +30,7 @@ def _words(display: Display, values: HostArray, options: PrintOptions) -> list[s
 
 
 def _as_csv_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Guard a name with an apostrophe if a spreadsheet would run it as a formula."""
     return ("'" if name.lstrip().startswith(("=", "+", "-", "@")) else "") + name
 
 
@@ -59,7 +59,7 @@ def _show_with_places(terminal: Terminal, display: Display, places: Display, opt
 
 
 def _show_coordinates(terminal: Terminal, display: Display) -> None:
-    """Those of the first few indexes of a result."""
+    """Show the coordinates of the first few indexes of a result."""
     from tensorcli.render.reports.results import IndexCoordinates
 
     *lead, rank = display.values.shape

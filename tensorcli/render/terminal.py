@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_NOTES = 20
 ColorMode = Literal["auto", "always", "never"]
-# The width of a file or a pipe for a report, which then keeps each item on one line for grep.
+# The width of a report that goes to a file or a pipe. Each item then stays on one line, for grep.
 UNLIMITED = 1 << 16
 _ASCII_DRAWING = str.maketrans(
     "│├└─━╸╺×·…⋮→←±░▒▓█▁▂▃▄▅▆▇▀▄≤≥▶◀▲◆▸▾✓↑↓", "||`-===x.~:><~:+%#_.,:-=+#_<>><^*+-.^v"
@@ -63,7 +63,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def encoded(text: str, encoding: str) -> bytes:
-    """Where the encoding lacks the characters that draw lines and shades, ASCII stands in for them."""
+    """Encode text for a stream. ASCII replaces the line and shade characters that its encoding lacks."""
     try:
         return text.encode(encoding)
     except UnicodeEncodeError:
@@ -77,7 +77,7 @@ def _send(data: str | bytes, stream: TextIO) -> None:
 
 
 def terminal_width(stream: TextIO, default: int) -> int:
-    """`default` is for files and pipes, unless COLUMNS is set."""
+    """The terminal's width. Files and pipes get `default`, unless COLUMNS is set."""
     with suppress(KeyError, ValueError):
         if (columns := int(os.environ["COLUMNS"])) > 0:
             return columns
@@ -108,14 +108,14 @@ class Terminal:
         return make_console(width, color=self.has_color(stream), true_color=true_color)
 
     def write(self, data: str | bytes) -> None:
-        """Results, to stdout."""
+        """Write results to stdout."""
         with self._lock:
             if self.shows_status and self.out.isatty():
                 self.retire_status()
             _send(data, self.out)
 
     def show(self, report: "RenderableType", piped_width: int = UNLIMITED) -> None:
-        """A report for people, to stdout."""
+        """Write a report for people to stdout."""
         from rich.segment import Segments
 
         console, held = self.console(self.out, piped_width), []
@@ -130,7 +130,7 @@ class Terminal:
         self._message("error:", "bold red", text)
 
     def note(self, text: str) -> None:
-        """Says each thing once, and stops before notes about thousands of tensors bury the result."""
+        """Print a note once. Past a limit no more are printed, so that they cannot bury the result."""
         if text not in self.notes:
             self.notes[text] = None
             if (count := len(self.notes)) <= _MOST_NOTES + 1:

@@ -91,7 +91,7 @@ def diff_text(report: DiffReport, *, table: bool) -> str:
 def show_changes(
     terminal: Terminal, title: str, comparisons: list[Comparison], *, json: bool, error: str | None = None
 ) -> None:
-    """`error` is why the versions could not be compared at all."""
+    """Show what `git-diff` found. `error` is why the versions could not be compared at all."""
     if json:
         failure = {} if error is None else {"error": {"message": error}}
         write_json(

@@ -11,7 +11,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, component, is_complex, is_float, is_long_double, is_number, is_opaque
 
 Precision = int | Literal["full", "shortest"] | None
-# Gives a word for each value of a flat array.
+# Turns each value of a flat array into text.
 Speller = Callable[[HostArray], list[str]]
 
 DEFAULT_DIGITS = 6
@@ -21,14 +21,14 @@ _LONG_DOUBLE_DIGITS = math.ceil((np.finfo(np.longdouble).nmant + 1) * math.log10
 
 
 def escape(text: str) -> str:
-    """Foreign text with its control characters and lone surrogates spelt out."""
+    """Text from a file or a user, with its control characters and lone surrogates escaped."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def significant_digits(precision: Precision, dtype: DType) -> int:
-    """For "shortest", the most that it takes."""
+    """How many significant digits to show. For "shortest", it is the most that the type can need."""
     if precision is None:
         return DEFAULT_DIGITS
     if isinstance(precision, int):

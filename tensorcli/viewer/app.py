@@ -78,7 +78,8 @@ class Viewer(App[None], inherit_bindings=False):
         super().__init__(ansi_color=True)
         self.shown, self.browser, self.is_stopped = shown, shown.browser, is_stopped
         self.encoding = encoding
-        # In the order of drawing: the status and the footer tell of what the main pane has just drawn.
+        # In the order of drawing, since the status line and the footer describe what the main pane has just
+        # drawn.
         draws = (shown.title, shown.tree, shown.main, shown.status, shown.footer)
         self.panes = {draw.__name__: Pane(draw.__name__, draw) for draw in draws}
         self.is_stale = False

@@ -1,4 +1,4 @@
-"""What is open and what is known: the state of the viewer, and the jobs that keep it up with the cursor."""
+"""The viewer's state: what is open and what is known of it. Background jobs update it as the cursor moves."""
 
 import time
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ from tensorcli.viewer.jobs import BRIEFLY, Jobs, announce
 from tensorcli.viewer.names import NameTree
 from tensorcli.viewer.pane import Looks, TensorPane
 
-# Tensors of up to so many values get their marks as soon as their names are on the screen.
+# Tensors of up to this many values are checked for NaN as soon as their names are on the screen.
 _SMALL = 1 << 16
-# A larger one is measured only once the cursor has rested on it for so many seconds.
+# A larger tensor is measured only once the cursor has stayed on it for this many seconds.
 _RESTING = 0.1
 _LANES_OF_A_ROW = ("open", "values", "cursor", "coordinates", "figures", "facts", "search")
 
@@ -38,7 +38,7 @@ class Browser:
         self.looks = Looks(request.starts_as_map, request.precision, request.heat)
         # None while the files are being listed, or if that failed.
         self.tree: NameTree | None = None
-        # The branch that is open, and what it has: a pane, else an error, else the entries of a group.
+        # The branch that is open. It has a pane, or else an error, or else the entries of a group.
         self.branch: Branch | None = None
         self.pane: TensorPane | None = None
         self.error: TensorError | None = None
@@ -46,7 +46,7 @@ class Browser:
         self.findings: dict[Branch, Finding] = {}
         # The groups that hold a tensor with something wrong, and the word for it.
         self.troubled: dict[Branch, str] = {}
-        # What the last key led to, or else the notes on what is open.
+        # The message from the last key, or else the notes on what is open.
         self.message: Line = []
         self.listing_notes: dict[str, None] = {}
         self.is_in_tree = self.shows_tree = False
@@ -54,7 +54,7 @@ class Browser:
         self.caught: Branch | None = None
         self.has_listed = False
         self._last_pane: TensorPane | None = None
-        # The name and the filter to come back to.
+        # The name and the filter to restore after the files are read again.
         self._left_at: tuple[object, str] = None, ""
         self._marking: list[Branch] = []
 
@@ -93,14 +93,14 @@ class Browser:
         self.jobs.start("list", work, listed, wait=wait, on_note=self.listing_notes.setdefault)
 
     def reopen(self) -> None:
-        """After a change in how the files are read."""
+        """Open the current tensor again, after a change in how the files are read."""
         self.jobs.cancel("marks", "all")
         self.findings, self.troubled, self._marking = {}, {}, []
         self.branch = None
         self.follow_cursor()
 
     def follow_cursor(self, at: Index | None = None) -> None:
-        """Open what the cursor of the tree is on, and stop the work on what it has left."""
+        """Open the row under the tree's cursor, and cancel the work on the row that it has left."""
         branch = self.tree.selected if self.tree else None
         if branch is self.branch and self.pane and at is not None:
             self.pane.place.go(at)
@@ -160,7 +160,7 @@ class Browser:
             troubled.update(dict.fromkeys(self.tree.ancestors(branch), word))
 
     def _measure(self, lane: str, branches: Sequence[Branch], pause: float = 0) -> None:
-        # A job that is cancelled by `reopen` must not write into what takes the place of these.
+        # `reopen` replaces these. A job that it cancels must keep writing to the old ones.
         findings, troubled = self.findings, self.troubled
 
         def measure() -> None:

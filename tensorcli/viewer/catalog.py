@@ -1,4 +1,4 @@
-"""The tensors that the addresses name, and the operations on each. All of it may be slow, so jobs call it."""
+"""The tensors that the addresses name, and the operations on each. These are slow, so call them in jobs."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -58,12 +58,12 @@ class Request(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """A row, opened."""
+    """One row of the tree with its tensors opened: one tensor, or the two that are compared."""
 
     row: Row
     # By the name of the side: "values"; or "actual" and "expected", either of which may be absent.
     sides: dict[str, Variable]
-    # The same, and "error" if there is a pair.
+    # A display for each side, and one called "error" if there is a pair.
     displays: dict[str, Display]
     # Set if there are two sides of one shape.
     pair: Pair | None = None
@@ -76,7 +76,7 @@ class Subject(NamedTuple):
 
 
 def _entry(row: Row) -> Entry:
-    """Only what is at hand, since a file may list a hundred thousand."""
+    """A listing entry, made only of what needs no reading, since a file may list 100,000 tensors."""
     node = next((side.node for side in row.present if isinstance(side.node, TensorNode)), row.first.node)
     if isinstance(node, LinkNode):
         return LinkInfo("", row.name, node.kind, node.target)
@@ -96,7 +96,8 @@ class Catalog:
         files = (split_address(text).file for text in request.addresses if not is_url(text))
         # The inputs that can be read only once.
         self.streams = list(filter(is_stream, files))
-        # What keys have changed in the description of every input: its region, and whether it is dequantized.
+        # The changes that keys have made to how every input is read: its region, and whether it is
+        # dequantized.
         self.changes: dict[str, Any] = {}
         self._work: Workspace | None = None
         self._rows: dict[int, Row] = {}
@@ -154,11 +155,13 @@ class Catalog:
         return roots
 
     def row_of(self, branch: Branch) -> Row | None:
-        """None for a branch that is only the start that some names share."""
+        """The row for a branch, or None if the branch is only a prefix that some names share."""
         return self._rows.get(id(branch.entry))
 
     def address_of(self, branch: Branch) -> str | None:
-        """From any row at or below it, since a branch that only some names share has none of its own."""
+        """A branch's address. It comes from a row at or below it, since a shared prefix has no row of its
+        own.
+        """
         for below, _ in branch.descend():
             if (row := self.row_of(below)) is not None:
                 node = row.first.node
@@ -170,7 +173,7 @@ class Catalog:
         return Row(row.name, tuple(side and _followed(side) for side in row.sides))
 
     def open(self, row: Row) -> Subject:
-        """Reads no values. It has no sides if the row leads to no tensor."""
+        """Open a row without reading values. The result has no sides if the row is no tensor."""
         work, options = self.work, self.request.comparing.for_name(row.name)
         names = ("actual", "expected") if self.request.compares else ("values",)
         with self._opening:
@@ -206,7 +209,7 @@ class Catalog:
 
     def measure(self, row: Row) -> Finding:
         """Reads every value: what `inspect --stats --histogram` or `diff` says of the row."""
-        # With the row opened once in turn, opening it again changes nothing that threads share.
+        # Open it under the lock first. After that, opening it again changes nothing that threads share.
         self.open(row)
         row = self._through_links(row)
         if self.request.compares:

@@ -1,4 +1,4 @@
-"""What is said of a row: a mark in the tree, a few lines above its values, and a page of details."""
+"""The text about a row: a mark in the tree, a few lines above its values, and a page of details."""
 
 import time
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _MOST_MEMBERS = 200
 
 
 def trouble(finding: Finding | None) -> str:
-    """A word for what is wrong, or none."""
+    """A word for what is wrong with a tensor, if anything is."""
     if isinstance(finding, Comparison):
         return "" if finding.ok else _FAILURE_WORDS.get(finding.status, finding.status)
     if isinstance(finding, TensorInfo) and (stats := finding.stats):
@@ -35,7 +35,7 @@ def trouble(finding: Finding | None) -> str:
 
 
 def mark(finding: Finding | None) -> Line:
-    """Nothing until the values have been read, so that no mark promises too much."""
+    """The mark beside a name in the tree. There is none until the values have been read."""
     if word := trouble(finding):
         return styled(word, BAD)
     is_sound = isinstance(finding, Comparison) or (isinstance(finding, TensorInfo) and finding.stats)

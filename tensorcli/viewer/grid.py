@@ -1,4 +1,4 @@
-"""The values round the cursor, in the grid that `print` has."""
+"""The values around the cursor, in the same grid that `print` shows."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
@@ -45,7 +45,7 @@ def _rounded_out(span: range, length: int) -> range:
 
 
 def _telling_digits(window: Window, names: Sequence[str]) -> Precision:
-    """As many as make each value that fails look unlike the one that is expected."""
+    """Enough digits to show how each failing value differs from the expected one."""
     if window.failing is None or len(names) < 2 or not window.failing.any():
         return None
     sides = [window.sides[name][window.failing] for name in names]
@@ -56,7 +56,10 @@ def _telling_digits(window: Window, names: Sequence[str]) -> Precision:
 
 
 class GridView(View[Window]):
-    """A vector is folded into rows. With both sides, each row has a line for ACTUAL and one for EXPECTED."""
+    """The grid of values. A vector is wrapped into rows.
+
+    In a comparison, each row has a line for each side.
+    """
 
     def __init__(self, subject: Subject, side: str, place: Place) -> None:
         super().__init__(subject, side, place)
@@ -64,7 +67,7 @@ class GridView(View[Window]):
         self.has_focus = True
         self._names = ["actual", "expected"] if side == "both" else [side]
         self._is_vector = len(place.plane) == 1
-        # A coordinate cannot be told from an offset, so each of its values has a row.
+        # A vector with a coordinate gets a row for each value, so that each can have its label.
         self._is_listed = self._is_vector and place.plane[0] in self.display.coordinates
         self._fold = 1
         # The rows and columns that are read. Only drawing tells how many of those columns fit.
@@ -113,7 +116,7 @@ class GridView(View[Window]):
         return region, partial(read_window, self.displays, region, self.subject.judge)
 
     def _cells(self, window: Window, region: Region, longest: int) -> HostArray:
-        """By line and channel."""
+        """The cells, indexed by line and channel."""
         part, sides = window.part(region), []
         options = PrintOptions(precision=self.precision or _telling_digits(part, self._names))
         for name in self._names:
@@ -145,7 +148,7 @@ class GridView(View[Window]):
             yield from (f"{label} actual  ".lstrip(), "expected") if len(self._names) > 1 else (label,)
 
     def _fitting(self, window: Window, frame: Frame, width: int) -> list[Column]:
-        """The columns that fit, the cursor's among them, and a mark if more follow."""
+        """The columns that fit, including the cursor's, and a mark if more follow."""
         columns: list[Column] = []
         first, last, gap = self._columns.start, self._lengths[1] - 1, gap_column(len(frame.labels))
         column_at = partial(self._column, window, longest=max(8, (width - 14) // min(2, last + 1)))

@@ -25,19 +25,19 @@ from tensorcli.viewer.view import View
 _OTHER_LINES = 4
 # The most characters across one cell.
 _WIDEST_CELL = 8
-# Cells that are nearly square are made square, so that a picture keeps its proportions.
+# Cells that are nearly square are made square, so that an image keeps its proportions.
 _NEARLY_SQUARE = 2
-# Fewer rows or columns than this are a list, whose members are better kept apart.
+# With fewer rows or columns than this, it is a list and not an image, so they are not merged into cells.
 _SMALLEST_PICTURE = 16
 _ZERO_MEANS = {"both": "passes", "error": "equal"}
 
 
 class HeatView(View[Pooled]):
-    """Pairs of numbers here are for rows and columns. A vector is one row."""
+    """The heat map of one slice. Pairs of numbers here are (rows, columns). A vector is one row."""
 
     def __init__(self, subject: Subject, side: str, place: Place, console: Console) -> None:
         super().__init__(subject, side, place)
-        # Of both sides, the errors of the values that fail are drawn.
+        # When both sides are shown, the map is of the errors of the values that fail.
         pair = subject.pair if side == "both" else None
         self._drawn = error_display(self.display.engine, pair) if pair else subject.displays[side]
         self.console, self.options = console, HeatOptions()
@@ -53,7 +53,7 @@ class HeatView(View[Pooled]):
 
     @property
     def _cursor(self) -> tuple[int, ...]:
-        """Its cell."""
+        """The cell that the cursor is in."""
         at = (0, 0, *(self.place.at[axis] for axis in self.place.plane))[-2:]
         return at[0] // self.cell[0], at[1] // self.cell[1]
 

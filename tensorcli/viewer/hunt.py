@@ -24,7 +24,7 @@ class Leg(NamedTuple):
     branch: Branch
     # What is known of it already.
     finding: Finding | None
-    # Whether only what follows `after` is wanted. Then the tensor's failing as a whole is no news.
+    # Whether to search only after the index `after`. A failure of the tensor as a whole then does not count.
     resumes: bool = False
     after: Index | None = None
     # Whether the search has passed the end of the list, and started again.
@@ -32,6 +32,8 @@ class Leg(NamedTuple):
 
 
 class Catch(NamedTuple):
+    """Where a search stopped, and how many tensors it could not read."""
+
     # None if nothing was found.
     leg: Leg | None
     # None for a tensor that fails as a whole, such as by its shape.
@@ -46,6 +48,8 @@ def _is_known_to_lack(finding: Finding | None, quarry: Quarry) -> bool:
 
 
 class Hunt(NamedTuple):
+    """A search through tensors, forwards or backwards."""
+
     catalog: Catalog
     quarry: Quarry
     backwards: bool
@@ -53,7 +57,7 @@ class Hunt(NamedTuple):
     side: str
 
     def _search(self, leg: Leg) -> tuple[bool, Index | None]:
-        """Whether it is there, and where."""
+        """Whether this tensor has what is sought, and at which index."""
         row = self.catalog.row_of(leg.branch)
         assert row is not None
         subject, engine, found = self.catalog.open(row), self.catalog.work.engine, None

@@ -1,4 +1,4 @@
-"""Work in the background. Each lane has one job, and starting the next one cancels it."""
+"""Background jobs. Each kind of work has a named lane, and starting a job cancels the one in its lane."""
 
 import threading
 import time
@@ -17,9 +17,9 @@ from tensorcli.engines.base import Progress
 from tensorcli.ops.context import RunContext
 
 Result = TypeVar("Result")
-# Most reads are done by then, and showing them at once spares the screen a flicker.
+# Seconds to wait for a job before drawing. Most reads finish by then, which saves a flicker.
 BRIEFLY = 0.025
-# A cancelled job may be stuck in a read. This many of a lane run at once, which bounds the memory.
+# The most jobs of one lane that run at once, to bound memory. A cancelled job may be stuck in a read.
 _AT_ONCE = 3
 
 
@@ -32,7 +32,7 @@ class Job:
         self.started = self.pass_started = time.monotonic()
         # The pass under way: what it does, and how many of its bytes are done.
         self.label, self.done, self.total = "", 0.0, 0
-        # What the job as a whole has got to, if it is one over many tensors.
+        # The progress of the whole job, if it goes over many tensors.
         self.stage = ""
 
     @property
@@ -48,7 +48,7 @@ def announce(stage: str) -> None:
 
 
 class JobProgress(Progress):
-    """Credits each pass to the job that runs it."""
+    """Reports the progress of each pass to the job that runs it."""
 
     @contextmanager
     def track(self, label: str, total_bytes: int) -> Iterator[Callable[[float], None]]:
@@ -65,7 +65,7 @@ class JobProgress(Progress):
 
 
 class Jobs:
-    """Only the thread of the screen calls this, and outcomes are handed over in that thread."""
+    """The running jobs. Only the screen's thread calls this, and results are delivered in that thread."""
 
     def __init__(self, run: RunContext) -> None:
         self.run = run
@@ -108,7 +108,7 @@ class Jobs:
             self.wake()
 
     def attempt(self, work: Callable[[], Result]) -> Result | TensorError:
-        """No fault of one tensor may end the viewer."""
+        """Run the work and catch its errors, so that one bad tensor cannot end the viewer."""
         try:
             return work()
         except Exception as error:
@@ -125,7 +125,7 @@ class Jobs:
                 self._hand_over(lane)
 
     def cancel(self, *lanes: str) -> bool:
-        """Whether any of them had a job."""
+        """Cancel the jobs of these lanes. Returns whether there were any."""
         jobs = [self.running.pop(lane) for lane in lanes if lane in self.running]
         for job in jobs:
             job.cancellation.cancel()

@@ -22,7 +22,7 @@ _NAMED = re.compile(r"[\s,]*([^\s,=]+)\s*=")
 
 
 def _by_index(pane: TensorPane, text: str) -> Index:
-    """By the numbers of the positions. An axis that is left out, or is `:`, stays where it is."""
+    """Go to an index. The cursor stays where it is on an axis that is left out or is `:`."""
     labels, place = pane.view.display.labels, pane.place
     items = parse_index(",".join(text.strip(" []()").replace(",", " ").split()))
     if None in items:
@@ -42,7 +42,10 @@ def _by_index(pane: TensorPane, text: str) -> Index:
 
 
 def _by_names(display: Display, start: Index, text: str) -> Index:
-    """`lat=40, time=2020-03`, read as `--sel` reads them. An axis without a coordinate takes a position."""
+    """Go to `lat=40, time=2020-03`, read as `--sel` reads it.
+
+    An axis without a coordinate takes a position.
+    """
     index = list(start)
     before, *parts = _NAMED.split(text)
     if before.strip():
@@ -85,7 +88,7 @@ def _arrive(browser: Browser, pane: TensorPane, what: str, found: Index | Tensor
 
 
 def to_extreme(browser: Browser, pane: TensorPane, *, largest: bool) -> None:
-    """With both sides on show, the largest is the largest error."""
+    """Go to the smallest or largest value. When both sides are shown, the largest means the worst error."""
     if largest and pane.side == "both":
         finding = browser.finding
         if worst := getattr(finding, "worst", ()):
@@ -111,7 +114,7 @@ def into_cell(browser: Browser, pane: TensorPane) -> None:
 
 
 def _legs(browser: Browser, backwards: bool) -> list[Leg]:
-    """From the cursor to the end of the list, and round to the cursor again. Links would repeat tensors."""
+    """The tensors to search: from the cursor to the end, then from the start. Links are skipped."""
     tree, current, pane = browser.tree, browser.branch, browser.pane
     if tree is None or current is None:
         return []

@@ -25,7 +25,7 @@ class Key(NamedTuple):
     help: str
     # Its words in the footer. They are empty where it does not apply, or is too rare to be listed.
     offer: Callable[[Browser], str]
-    # Takes whether the second key was pressed. None if the screen answers it.
+    # Its action, which is told whether the second key was pressed. None if the window handles the key itself.
     act: Callable[[Browser, bool], None] | None = None
     # What the footer calls the keys, if not all of the characters.
     listed: str = ""
@@ -96,7 +96,7 @@ def _switch_region(browser: Browser, _: bool) -> None:
 
 
 def _encoding_words(pane: TensorPane) -> str:
-    """What the key switches to, if the stored numbers stand for others."""
+    """The footer's words for the key that switches between stored and real values."""
     origin = pane.source_side.origin
     if origin.description.stored:
         return "real values"
@@ -262,7 +262,7 @@ def _move_in_values(browser: Browser, pane: TensorPane, key: str) -> None:
 
 
 def move(browser: Browser, key: str) -> None:
-    """Answer a key that is not in the table."""
+    """Handle the keys that move the cursor, which are not in the table."""
     key = _AS_IN_VI.get(key, key)
     if browser.is_in_tree or (browser.pane is None and browser.shows_tree):
         browser.is_in_tree = True

@@ -1,4 +1,4 @@
-"""The coordinates of positions on the screen. They come from the file, so jobs read them."""
+"""The coordinate labels of the positions on the screen. They come from the file, so jobs read them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,9 +14,9 @@ Labels = dict[int, dict[int, str]]
 
 
 def label_widths(display: Display) -> list[int]:
-    """For each axis. One whose coordinate cannot be read goes by its numbers from here on."""
+    """The width of each axis's labels. An axis whose coordinate cannot be read shows numbers from now on."""
     for name, coordinate in list(display.fixed.items()):
-        # The heading shows these, and a coordinate keeps what it has read.
+        # Read these now, for the heading. The coordinate caches them.
         try:
             coordinate.labels([0])
         except (TensorError, OSError) as error:
@@ -42,7 +42,10 @@ def read_labels(display: Display, positions: Mapping[int, Sequence[int]]) -> Lab
 
 
 def labels_at(display: Display, index: Index) -> dict[int, str]:
-    """Each is spelt along with its neighbours, and so has the digits or the hour that tell it from them."""
+    """The labels of some positions.
+
+    Each has enough digits, or a time of day, to differ from its neighbours.
+    """
     around = {
         axis: range(display.values.shape[axis])[max(0, at - 1) : at + 2] for axis, at in enumerate(index)
     }

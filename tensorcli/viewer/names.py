@@ -20,7 +20,7 @@ _NARROWEST, _ROOM_FOR_MARK = 20, 7
 
 
 class Twig(NamedTuple):
-    """One line. A group with one member shares the line of that member."""
+    """One line of the tree. A group with a single member shares that member's line."""
 
     branch: Branch
     level: int
@@ -32,7 +32,7 @@ def _is_leaf(branch: Branch) -> bool:
 
 
 def _shortened(name: str, width: int) -> str:
-    """It loses its middle, since neighbours often differ only at the end, as numbered files do."""
+    """Cut out the middle of a name. The end is kept, since names often differ only there."""
     if text_width(name) <= width or width < 2:
         return name
     start = set_cell_size(name, (width - 1) // 2)
@@ -40,7 +40,10 @@ def _shortened(name: str, width: int) -> str:
 
 
 def _matcher(text: str) -> Callable[[str], bool]:
-    """Each word must be somewhere in the name, in any case. `*` and `?` are wildcards."""
+    """A test for the filter: each word must be somewhere in the name, in any case.
+
+    `*` and `?` are wildcards.
+    """
     words = [re.compile(fnmatch.translate(f"*{word.replace('[', '[[]')}*"), re.I) for word in text.split()]
     return lambda name: all(word.match(name) for word in words)
 
@@ -54,7 +57,7 @@ class NameTree:
             self.parents.update(dict.fromkeys(branch.children.values(), branch))
             if _is_leaf(branch):
                 self.all_leaves.append(branch)
-        # The tensors and links that the filter leaves, and those with the groups above them.
+        # The tensors and links that pass the filter; and the same with the groups above them.
         self.leaves, self._kept = self.all_leaves, set[Branch]()
         self.filter = ""
         self._unfolded: set[Branch] = set()

@@ -1,4 +1,4 @@
-"""The pane of one opened tensor, or of two that are compared: its heading, its figures and its values."""
+"""The pane of one opened tensor, or of two that are compared: its heading, statistics and values."""
 
 from collections.abc import Hashable
 from copy import copy
@@ -34,7 +34,7 @@ from tensorcli.viewer.view import View
 SIDES = ("both", "error", "actual", "expected")
 # While a read takes less than this, the last values stay on the screen.
 _STALE_SECONDS = 0.15
-# So many lines are kept for the figures, so that the values do not jump when those arrive.
+# Lines are reserved for the statistics, so that the values do not jump when those arrive.
 _FIGURE_LINES, _WIDE = 3, 100
 
 
@@ -53,14 +53,14 @@ class TensorPane:
         self.subject, self.looks, self.jobs, self.console = subject, looks, jobs, console
         self._places: dict[tuple[int, ...], Place] = {}
         self._views: dict[tuple[bool, str], View[Any]] = {}
-        # What was asked for, what has come, and what was drawn of the read before.
+        # The read that was asked for, the one that has arrived, and the drawing of the one before.
         self._wanted: tuple[View[Any], Hashable] | None = None
         self.data: Any = None
         self._drawn: list[Line] = []
-        # Likewise for the value at the cursor, which a heat map does not hold.
+        # The same for the value at the cursor, which a heat map does not hold.
         self._probed: Hashable = None
         self._probe: dict[str, HostArray] = {}
-        # And for the cursor's coordinates, by axis.
+        # The same for the cursor's coordinates, by axis.
         self._located: Hashable = None
         self._coordinates: dict[int, str] = {}
         # The line of the pane on which the values start.
@@ -68,7 +68,7 @@ class TensorPane:
 
     @property
     def sides(self) -> list[str]:
-        """What can be shown."""
+        """The names of the sides that can be shown."""
         names = list(self.subject.displays)
         if self.subject.pair is not None:
             names.append("both")
@@ -80,7 +80,7 @@ class TensorPane:
 
     @property
     def source_side(self) -> Variable:
-        """The one whose address is that of what is shown."""
+        """The side that gives the address of what is shown."""
         return self.subject.sides.get(self.side) or self.subject.sides["actual"]
 
     @property
@@ -128,17 +128,17 @@ class TensorPane:
             place.plane = before.plane if before.plane in place.planes else place.plane
 
     def index_text(self, index: Index) -> str:
-        """By the numbers that the grid shows."""
+        """The cursor's index, in the numbers that the grid shows."""
         labels = self.view.display.labels
         return f"[{', '.join(str(span[at]) for span, at in zip(labels, index, strict=True))}]"
 
     def address(self) -> str:
-        """Of the values in view."""
+        """The address of the values in view."""
         side = self.source_side
         if not side.values.size:
             return side.origin.address
         if side.unmove is not None:
-            # What is in view need be no box of the stored tensor.
+            # The values in view may not be a simple slice of the stored tensor.
             return address_of_part(side.origin, side.unmove(self.place.at))
         selection = self.place.selection(*self.view.spans)
         return address_of_part(
@@ -183,7 +183,7 @@ class TensorPane:
         self._coordinates = {} if isinstance(found, TensorError) else found
 
     def coordinates(self, *, of_plane: bool) -> list[Line]:
-        """Those of the cursor: along the axes that lie across the screen, or along the others."""
+        """The cursor's coordinates, either on the axes that are drawn or on the others."""
         display, place = self._display, self.place
         if display.coordinates and self._located != (display, place.at):
             self._located, self._coordinates = (display, place.at), {}
@@ -196,7 +196,7 @@ class TensorPane:
         ]
 
     def _bearings(self, width: int) -> list[Line]:
-        """Where the slice lies by its coordinates, and the names of the axes that run down and across it."""
+        """A line with the slice's coordinates, and the names of the axes that run down and across."""
         names, plane = self._display.names, self.place.plane
         arrows = zip(plane, "↓→", strict=True) if len(plane) == 2 else ()
         across = [styled(f"{escape(name)} {arrow}", FAINT) for axis, arrow in arrows if (name := names[axis])]
@@ -244,12 +244,12 @@ class TensorPane:
         self.first_line = len(above) + 1 + len(bearings)
         values = self._values(width, max(3, height - self.first_line), has_focus)
         if isinstance(self.data, TensorError):
-            # The figures would say the same again, and a small pane would lose the remedy.
+            # The statistics would repeat the error, and in a small pane would push out its hint.
             above = title
         return [*above, self._whereabouts(width), *bearings, *values]
 
     def _cursor_values(self) -> dict[str, HostArray]:
-        """From the grid's window, or else read on their own."""
+        """The values at the cursor, from what the grid has read, or else from a read of their own."""
         region = tuple(range(at, at + 1) for at in self.place.at)
         if not self.is_map:
             is_current = self._wanted is not None and self._wanted[0] is self.view
@@ -264,7 +264,7 @@ class TensorPane:
         self._probe = window.sides if isinstance(window, Window) else {}
 
     def at_cursor(self) -> Line:
-        """Its index, and its value in full."""
+        """The cursor's index, and its value in full."""
         if not self.source_side.values.size:
             return []
         line = styled(self.index_text(self.place.at), ACCENT)

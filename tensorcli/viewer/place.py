@@ -1,4 +1,4 @@
-"""Where the cursor is in a tensor, and which of its axes lie across the screen."""
+"""The cursor: its index in a tensor, and which two axes are drawn as rows and columns."""
 
 import itertools
 import math
@@ -30,12 +30,12 @@ class Place:
         self.go((*self.at[:axis], self.at[axis] + by, *self.at[axis + 1 :]))
 
     def turn(self) -> None:
-        """Lay the next pair of axes across the screen."""
+        """Draw the next pair of axes as rows and columns."""
         self.plane = self.planes[(self.planes.index(self.plane) + 1) % len(self.planes)]
 
     @property
     def others(self) -> list[int]:
-        """The axes that slices are stepped through."""
+        """The axes that are not drawn. Stepping along them changes the slice."""
         return [axis for axis, length in enumerate(self.shape) if length > 1 and axis not in self.plane]
 
     @property
@@ -53,14 +53,14 @@ class Place:
         )
 
     def step(self, by: int, *, outer: bool = False) -> None:
-        """To a neighbouring slice in C order. `outer` leaves the last of their axes where it is."""
+        """Move to the next or previous slice. With `outer`, the last undrawn axis stays where it is."""
         number = self.slice_number + by * (self._stack[-1] if outer and len(self._stack) > 1 else 1)
         if 0 <= number < self.slices:
             moved = dict(zip(self.others, unravel(number, self._stack), strict=True))
             self.go(tuple(moved.get(axis, at) for axis, at in enumerate(self.at)))
 
     def selection(self, *spans: range) -> Selection:
-        """These spans of the plane's axes, in the cursor's slice."""
+        """A selection of these rows and columns, in the cursor's slice."""
         across = dict(zip(self.plane, spans, strict=True))
         return tuple(across.get(axis, at) for axis, at in enumerate(self.at))
 
@@ -72,7 +72,7 @@ class Place:
 
 
 def scrolled(first: int, cursor: int, room: int, length: int) -> range:
-    """The positions on show, moved as little as keeps the cursor among them. A jump puts it in the middle."""
+    """The positions to show, scrolled just enough to include the cursor. After a jump it is in the middle."""
     if not first - room // 2 - 1 <= cursor <= first + room + room // 2:
         first = cursor - room // 2
     first = max(0, cursor - room + 1, min(first, cursor, length - room))

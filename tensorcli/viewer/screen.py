@@ -1,4 +1,4 @@
-"""The lines of each part of the screen, and what is in front of the browser: a prompt or a page of text."""
+"""The viewer's window: the lines of each of its parts, and any prompt or page of text in front of them."""
 
 from typing import Literal
 
@@ -20,7 +20,7 @@ from tensorcli.viewer.browser import Browser
 
 # Progress is shown only for a job that has taken this many seconds, so that quick ones do not flash.
 _QUIET = 0.15
-# On a narrower screen, the tree makes way while the keys move in the values.
+# On a narrower screen, the tree is hidden while the keys move in the values.
 _ROOM_FOR_BOTH = 100
 _KEY_GAP = "  "
 _HELP_MARGIN = 9
@@ -54,7 +54,7 @@ class Screen:
         self.wants_to_quit = False
 
     def press(self, key: str, character: str) -> None:
-        """`character` is empty for a key that types nothing."""
+        """Handle a key. `character` is empty for a key that types nothing."""
         browser = self.browser
         browser.message = []
         if key == "ctrl+c" or (character == "q" and not self.prompt):
@@ -138,7 +138,7 @@ class Screen:
                 self.press(key, "")
 
     def tree_width(self, width: int) -> int:
-        """0 where it is hidden."""
+        """The width of the tree, or 0 if it is hidden."""
         tree = self.browser.tree
         if tree is None or not self.browser.shows_tree or self.page:
             return 0
@@ -216,7 +216,7 @@ class Screen:
         return [clipped(browser.message, width)]
 
     def _hints(self) -> tuple[list[Line], list[Line]]:
-        """Those that are listed as far as there is room, and those that always are."""
+        """The footer's key hints: those that are shown if there is room, and those that always are."""
         browser = self.browser
         if self.prompt == "/":
             return [], [_hint("↑↓", "choose"), _hint("Enter", "done"), _hint("Esc", "drop the filter")]

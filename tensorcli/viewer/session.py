@@ -22,7 +22,7 @@ from tensorcli.viewer.screen import Screen
 
 # Each thread holds blocks of its own, and more would take the processor from the screen.
 _MOST_THREADS = 4
-# A file that is listed, or found to be wrong, within so many seconds never shows an empty screen.
+# Seconds to wait for the listing before the screen opens, so that quick files never show it empty.
 _LISTING_WAIT = 0.3
 _STDIN = {"-", "/dev/stdin"}
 
@@ -82,7 +82,7 @@ def view(request: Request, settings: RunSettings, terminal: Terminal, cancellati
     with browsing(request, settings, terminal.console(terminal.err, 80), cancellation) as browser:
         _require_terminal(browser.catalog.streams, terminal)
         browser.list(wait=_LISTING_WAIT)
-        # A pipe may be stdin, from which keys come next.
+        # Finish reading a pipe first. It may be stdin, where the keys will come from.
         while browser.catalog.streams and (job := browser.jobs.running.get("list")):
             job.finished.wait()
             browser.jobs.collect()

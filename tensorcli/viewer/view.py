@@ -1,4 +1,4 @@
-"""What the grid and the heat map have in common: each plans a read, has it done, and draws the result."""
+"""The base class of the grid and the heat map. Each plans a read, has a job do it, and draws the result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -16,7 +16,7 @@ Data = TypeVar("Data")
 class View(ABC, Generic[Data]):
     def __init__(self, subject: Subject, side: str, place: Place) -> None:
         self.subject, self.side, self.place = subject, side, place
-        # What is on show of each axis of the plane.
+        # The visible range of each axis that is drawn.
         self.spans: tuple[range, ...] = tuple(range(1) for _ in place.plane)
         # How many steps of the cursor make a page.
         self.page = 1
@@ -26,7 +26,7 @@ class View(ABC, Generic[Data]):
 
     @property
     def display(self) -> Display:
-        """The one that gives the shape and the labels."""
+        """The display that gives the shape and the labels."""
         return self.subject.displays[self.labelling_side]
 
     @property
@@ -35,7 +35,7 @@ class View(ABC, Generic[Data]):
 
     @property
     def displays(self) -> dict[str, Display]:
-        """All that have a value at the cursor."""
+        """All the displays that have a value at the cursor."""
         return self.subject.displays if self.subject.pair else {self.side: self.display}
 
     def label(self, axis: int, at: int) -> str:
@@ -43,11 +43,11 @@ class View(ABC, Generic[Data]):
 
     @abstractmethod
     def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Data]]:
-        """Scroll to the cursor. Gives what must be read, as a key, and the function that reads it."""
+        """Scroll to the cursor. Returns a key for what must be read, and the function that reads it."""
 
     @abstractmethod
     def draw(self, data: Data, width: int) -> list[Line]:
-        """Follows `plan`, and reads nothing."""
+        """Draw what was read. It comes after `plan`, and reads nothing."""
 
     @abstractmethod
     def move(self, down: int, right: int) -> None:

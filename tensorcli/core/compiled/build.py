@@ -59,7 +59,7 @@ def _flags(level: int) -> list[str]:
 
 
 def compile_text(command: list[str], text: str, path: str, flags: list[str]) -> None:
-    """The library appears whole, even if several processes build it at once."""
+    """Compile to a temporary file and rename it, so that several processes can build at once."""
     import subprocess
     import tempfile
 

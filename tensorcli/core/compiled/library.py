@@ -52,7 +52,7 @@ def struct(name: str) -> Any:
 
 
 def fits_double(dtype: DType) -> bool:
-    """Whether the kernels compute on this type exactly. NumPy has the others."""
+    """Whether a double holds this type exactly. Only then can the compiled kernels take it."""
     return not is_long_double(dtype) if is_float(dtype) else dtype.kind in "biu" and dtype.itemsize < 8
 
 
@@ -70,7 +70,7 @@ def element_type(dtype: DType) -> Struct:
 
 
 def load(path: str) -> ctypes.CDLL:
-    """Its functions run without the GIL."""
+    """Load a build of the library. Its functions run without the GIL."""
     if not os.path.exists(path):
         raise TensorError(
             "the compiled kernels are not built for this copy of tensorcli",
@@ -92,7 +92,7 @@ def library() -> ctypes.CDLL:
 
 
 def merged(kernel: str, records: HostArray) -> Struct:
-    """The one record that stands for all those of a launch, which are overwritten."""
+    """Merge the records of one launch into one. This overwrites them."""
     if len(records) > 1:
         getattr(library(), f"{kernel}_merge")(records.ctypes.data, len(records))
     return record_type(kernel).from_buffer(records)

@@ -39,7 +39,7 @@ _COUNTS = {
 
 
 def _objects(match: Match) -> list[Node]:
-    """What the address names itself, and not what a group holds."""
+    """The objects that the address itself names. The contents of a group are not included."""
     if match.index_text is not None:
         raise TensorError(f"attributes belong to all of {match.address}", "Leave the index out.")
     if match.kind == "group" and match.separator == "/":
@@ -80,7 +80,7 @@ def _is_real(dtype: DType) -> bool:
 
 
 def _typed(node: Node, key: str, text: str, old: Any) -> Any:
-    """`old` is None for an attribute that is new."""
+    """Parse an attribute's new value in the right type. `old` is None for a new attribute."""
     if key in _TEXT_ATTRS or as_text(old) is not None:
         return text
     if old is not None and _is_real(dtype := np.asarray(old).dtype):
@@ -91,7 +91,7 @@ def _typed(node: Node, key: str, text: str, old: Any) -> Any:
                 f"'{text}' is not of the type that {key} has", "To replace it, add --delete for it too."
             )
         return value
-    # The actual range is of real values, which packed ones are not.
+    # `actual_range` is in real values, so for packed data it does not take the stored type.
     is_packed = not node.attrs().keys().isdisjoint({"scale_factor", "add_offset"})
     is_stored = key in (*MARK_ATTRS, *LIMIT_ATTRS) or (key == "actual_range" and not is_packed)
     if is_stored and isinstance(node, TensorNode) and node.dtype is not None:
@@ -116,7 +116,7 @@ def _require_editable(path: str) -> None:
 def edit(
     work: Workspace, text: str, settings: Mapping[str, str], deleted: Sequence[str], writing: Writing
 ) -> list[str]:
-    """Gives the addresses of the objects. A key that is deleted and set again takes a new type."""
+    """Set and delete attributes, and return the objects' addresses. Deleting a key also forgets its type."""
     refuse_url(text)
     changed, unseen, known = [], set(deleted), set[str]()
     # In one order for every run, so that two runs never wait for each other's locks.

@@ -91,7 +91,10 @@ def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Breach | None
 
 
 def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[str, str], Breach | None]:
-    """By the rule's name, and the words for a value that breaks it. Missing ones break only their own."""
+    """The values that break each rule, by the rule's name and its words.
+
+    Missing values break only their own.
+    """
     values = variable.values
     are_numbers = is_number(values.dtype)
     # In the order of `Bounds`, with None for a rule that does not apply.
@@ -107,7 +110,7 @@ def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[st
         found = fold(engine, variable.origin.node.name, [values], reducer, computes=are_numbers)
         breaches = {key: breach for key, breach in zip(keys, found or (), strict=False) if key}
     if rules.sorted and are_numbers:
-        # Codes can be told apart where their real values cannot.
+        # Use the stored codes, since two different codes may decode to the same real value.
         ordered = variable.stored if variable.encoding.keeps_order else values
         breaches["sorted", "out of order"] = _out_of_order(engine, ordered, rules)
     return breaches
@@ -181,7 +184,7 @@ class _Checker(Walk[Checked]):
         return None if rules.finite and holds_floats(dtype) else "of records or sequences"
 
     def _check(self, selected: Selected) -> Checked | str:
-        """A reason instead, if no rule applies to the tensor."""
+        """Check one tensor. If no rule applies to it, return the reason instead."""
         node, rules = selected.tensor, self.rules
         if node.is_null:
             failures = _form_failures(rules, None, node.type_name)

@@ -30,16 +30,16 @@ from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.storage.locations import is_stream
 
-# So many failing tensors get their hints and their grid.
+# How many of the failing tensors get hints and a grid of values.
 EXPLAINED = 5
 # So many pairs are opened and measured at once.
 _AHEAD = 32
-# Told of each pair of tensors once their values are compared.
+# Called for each pair of tensors once their values are compared.
 Watch = Callable[[Comparison, Pair], None]
 
 
 def _kind(side: Selected) -> str:
-    """What it is, in words that are equal only for the same kind, and for links the same target."""
+    """An object's kind in words. For a link they include its target, so the words can be compared."""
     node = side.node
     if not isinstance(node, LinkNode):
         return "a group" if isinstance(node, GroupNode) else "a tensor"
@@ -70,7 +70,10 @@ def _through_links(operand: Operand, other: Operand) -> Operand:
 
 
 def _without_lone_scales(operand: Operand, other: Operand) -> Operand:
-    """Only a quantized model has scales for its activations, so they do not count against its original."""
+    """Leave out activation scales that only one side has.
+
+    A quantized model has them, and its original not.
+    """
     scales = [node for match in operand.matches for node in match.tensors() if node.scales_activations]
     if not scales or any(each.tensor.storage().parts for each in other.tensors()):
         return operand
@@ -107,7 +110,7 @@ def _counted_attrs(node: Node, patterns: Sequence[str]) -> dict[str, Any]:
 def _with_attributes(result: Comparison, actual: Node, expected: Node, patterns: Sequence[str]) -> Comparison:
     attrs = [_counted_attrs(node, patterns) for node in (actual, expected)]
     for own in attrs:
-        # Other formats have to state the fill value that goes without saying in netCDF.
+        # netCDF has a default fill value, which other formats must state as an attribute.
         if isinstance(fill := own.get("_FillValue"), np.number) and fill == NETCDF_FILLS.get(fill.dtype.name):
             del own["_FillValue"]
     unreadable = [
@@ -167,7 +170,7 @@ class Differ(Walk[Comparison]):
     def _look_ahead(self, rows: list[Row]) -> None:
         for name, (actual, expected) in (row for row in rows if not self._passed(row)):
             if actual and expected and all(isinstance(side.node, TensorNode) for side in (actual, expected)):
-                # The error comes again in the row's own turn.
+                # The error is raised again, and reported, when this row is compared.
                 with suppress(TensorError):
                     self._opened_ahead[name] = self._pair(name, actual, expected)
         self.comparer.measure_ahead(self._opened_ahead)
@@ -250,7 +253,7 @@ class Differ(Walk[Comparison]):
         return self.tensor(row)
 
     def group(self, row: Row) -> Comparison | None:
-        """Groups count by their contents, so only their attributes can get them reported."""
+        """Compare two groups' attributes. Their contents are compared in rows of their own."""
         patterns = self.options.exclude_attrs
         if not (self.options.attrs and any(_counted_attrs(side.node, patterns) for side in row.present)):
             return None
@@ -270,7 +273,7 @@ def _name_hints(rows: list[Row]) -> tuple[Hint, ...]:
 
 
 def _require_values(report: DiffReport) -> None:
-    """A verdict of OK must rest on something that was read."""
+    """Refuse to pass a comparison in which no value was read."""
     void = [each for each in report.comparisons if each.is_void]
     if report.ok and void and not any(each.count_all for each in report.comparisons):
         raise TensorError(

@@ -181,7 +181,10 @@ class Inspector(Walk[Entry]):
             return (info or self._as_stored(row))._replace(error=str(error))
 
     def _is_fatal(self, match: Match, node: TensorNode) -> bool:
-        """A tensor's own fault is only listed, unless its numbers were asked for or the options are wrong."""
+        """Whether an error fails the command.
+
+        A damaged tensor is only listed, unless its values were asked for.
+        """
         if self.reads:
             return True
         try:

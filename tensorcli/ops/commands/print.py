@@ -10,7 +10,10 @@ from tensorcli.ops.workspace import Workspace
 
 
 def display_input(work: Workspace, text: str, *, as_grid: bool, bits: bool) -> Display:
-    """`as_grid` shows the padding where it lies, not as a flat list; `bits` shows what is stored."""
+    """Open an input to show. `as_grid` shows padding in place, not as a list.
+
+    `bits` shows the stored values.
+    """
     asked = work.reading.describe(0)
     region = asked.region or "valid"
     variable = work.one(text, asked._replace(region="full") if region == "padding" and as_grid else asked)

@@ -44,13 +44,13 @@ def _lacks_name(files: Files, address: Address) -> bool:
     try:
         match_in(files.open(address.file).as_stored(), address)
     except TensorError as error:
-        # Any other is met again under the lock. A link that leads nowhere is one, and can be removed.
+        # Any other error comes up again under the lock. A broken link raises one, and can still be removed.
         return isinstance(error, NoSuchNameError)
     return False
 
 
 def _still_to_do(work: Workspace, text: str) -> list[Address]:
-    """Of many files, those that have the name. So a run that was killed among its renames can be repeated."""
+    """Of many files, those that still have the name. So a run that was killed halfway can be repeated."""
     refuse_url(text)
     addresses = addresses_of(text)
     for address in addresses:
@@ -92,7 +92,7 @@ def _doomed_names(everything: Match, address: Address) -> set[str]:
 
 
 def _doomed_parts(file: Container, everything: Match, addresses: Sequence[Address]) -> set[str]:
-    """A quantized weight goes with all its parts, and none of them goes while its codes stay."""
+    """The parts to remove with a quantized weight. A part cannot be removed while the weight's codes stay."""
     tensors = match_in(file, Address(file.path)).tensors()
     weights = {node: parts for node in tensors if (parts := node.storage().parts)}
     both = everything._replace(container=file, nodes=[*everything.nodes, *weights])
@@ -136,7 +136,7 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
 
 
 def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
-    """Gives the addresses of the tensors, links and empty groups that are gone."""
+    """Remove objects, and return the addresses of the tensors, links and empty groups that are gone."""
     writing = writing._replace(options=writing.options._replace(overwrite=True, is_removing=True))
     removed = []
     with ExitStack() as cleanup:

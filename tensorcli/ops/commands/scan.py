@@ -30,7 +30,9 @@ class ScanOptions(NamedTuple):
 
 
 class _ScanPass(NamedTuple):
-    """The grid counts fastest along the axis, so each strip of whole lines is a stretch of blocks."""
+    """One pass of a scan. Blocks are numbered along the axis first, so a strip of lines is consecutive
+    blocks.
+    """
 
     tensor: Tensor
     grid: Grid
@@ -42,20 +44,20 @@ class _ScanPass(NamedTuple):
 
     @property
     def shows_order(self) -> bool:
-        """Whether working ahead would show: a product can overflow alone, and a float64 total step back."""
+        """Whether scanning blocks out of turn could change the result, by overflow or by float64 rounding."""
         total = self.total
         is_rounded = is_inexact(self.dtype) and not total.ordered
         return is_rounded and (total.op == "prod" or self.dtype == total.dtype)
 
     @property
     def _may_be_missing(self) -> bool:
-        """A total is, until the first value. One that has a start of its own never is."""
+        """Whether a total can be missing. It is until the first value, unless it has an initial value."""
         return self.tensor.has_missing and self.total.init is None and not self.exclusive
 
     def _read(self, backend: Backend, number: int) -> list[Array]:
-        """The values, among which a missing one adds nothing.
+        """Read the values, with missing ones replaced so that they add nothing.
 
-        If a total may be missing, also numbers whose own total leaves the identity with the first value.
+        If a total can be missing, this also gives numbers whose running total shows where the first value is.
         """
         values, xp = (
             backend.widen(self.tensor.read(self.grid[number], backend), self.tensor.dtype),
@@ -78,7 +80,7 @@ class _ScanPass(NamedTuple):
         return tuple(array[(slice(None),) * self.axis + (part,)] for array in partial)
 
     def totals(self, backend: Backend, numbers: range) -> Partial:
-        """What a stretch of one strip adds to each of its lines."""
+        """The total that some blocks of one strip add to each of its lines."""
         others = tuple(axis for axis in range(self.tensor.ndim) if axis != self.axis)
         merged: Partial = ()
         for number in numbers:
@@ -90,7 +92,7 @@ class _ScanPass(NamedTuple):
         return tuple(array.reshape(shape) for array in merged)
 
     def scan(self, backend: Backend, item: tuple[range, Partial]) -> tuple[list[Any], Partial]:
-        """Scan a stretch of blocks, given the total before it in its strip. Gives the total after it too."""
+        """Scan some blocks, given the total before them in their strip. Also returns the total after them."""
         xp, total, (numbers, carry), payloads = backend.xp, self.total, item, []
         for number in numbers:
             region = self.grid[number]
@@ -115,7 +117,7 @@ class _ScanPass(NamedTuple):
 
 
 def _with_carries(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[tuple[range, Partial]]:
-    """Stretches of the strips, each with the total before it, from a pass that runs a little ahead."""
+    """Runs of blocks, each with the total before it. A second pass, a little ahead, works out the totals."""
     grid, total = sweep.grid, sweep.total
     per_strip = grid.counts[sweep.axis]
 
@@ -136,7 +138,7 @@ def _with_carries(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[tupl
 
 
 def _in_turn(engine: Engine, sweep: _ScanPass, batch: int) -> Iterator[list[Any]]:
-    """Each stretch starts from the very value that the last one ended on."""
+    """Scan the blocks one after another, so that each starts from exactly where the last one ended."""
     grid = sweep.grid
     plan = read_pass("scanning", [sweep.tensor], 1, grid.block_elements)
     carry: Partial = ()

@@ -10,11 +10,11 @@ from tensorcli.kernels.differences import same_values
 
 
 def same_attribute(first: Any, second: Any) -> bool:
-    """Equal in value: text is text however it is stored, and a lone value equals an array of one."""
+    """Whether two attributes are equal. How text is stored is ignored, and a value equals an array of one."""
     if isinstance(first, Unreadable) or isinstance(second, Unreadable):
         return False
     if isinstance(first, str) and isinstance(second, str):
-        # Without NumPy, since a model's vocabulary is a list of 150,000 of them.
+        # Not through NumPy, since a model's vocabulary is a list of 150,000 strings.
         return first == second
     if isinstance(first, dict) or isinstance(second, dict):
         return isinstance(first, dict) and isinstance(second, dict) and not differing([first, second])
@@ -29,7 +29,7 @@ def same_attribute(first: Any, second: Any) -> bool:
 
 
 def differing(attrs: Sequence[Attrs]) -> list[str]:
-    """The keys that are not set to one value in all."""
+    """The keys whose values are not the same in all the sets of attributes."""
     keys = dict.fromkeys(key for each in attrs for key in each)
     return [
         key
@@ -40,7 +40,7 @@ def differing(attrs: Sequence[Attrs]) -> list[str]:
 
 
 def attribute_text(value: Any) -> str:
-    """For a message: text reads as text, however it is stored."""
+    """An attribute's value for a message. Text is shown as text, however it is stored."""
     if isinstance(value, np.ndarray) and (value.size == 1 or value.dtype.kind in "SUO"):
         value = value.reshape(-1)[0] if value.size == 1 else value.tolist()
     if isinstance(value, list):

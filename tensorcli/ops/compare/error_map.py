@@ -21,7 +21,10 @@ _MOST_MAPS = 5
 
 
 class _Errors(NamedTuple):
-    """ACTUAL - EXPECTED where a value fails, and zero where it passes. The host judges, as in the verdict."""
+    """ACTUAL - EXPECTED where a value fails, and zero where it passes.
+
+    It is judged on the CPU, as in `diff`.
+    """
 
     judge: Differences
 
@@ -39,7 +42,7 @@ class _Errors(NamedTuple):
 
 
 def error_display(engine: Engine, pair: Pair, *, only_failures: bool = True) -> Display:
-    """Of two tensors of one shape. Without `only_failures`, errors within the tolerance are kept."""
+    """The errors between two tensors of one shape. `only_failures` hides those within the tolerance."""
     actual, expected = (side.values for side in pair.sides)
     tolerance = pair.options.tolerance
     if not (only_failures and tolerance.judges_values):

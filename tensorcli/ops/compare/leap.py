@@ -1,4 +1,4 @@
-"""Where, in a dump of layers, the error first leaps."""
+"""Finding the layer at which the error first jumps, in a dump of a model's activations."""
 
 import math
 from collections.abc import Sequence

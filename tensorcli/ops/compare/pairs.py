@@ -1,4 +1,4 @@
-"""Two variables made ready to compare: in the types that count, and with their axes lined up."""
+"""Preparing two variables for comparison: choosing the types to compare in, and lining up their axes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -136,7 +136,9 @@ class Pair(NamedTuple):
 
     @property
     def types_differ(self) -> bool:
-        """Text states no type, and a time's does not matter. Packed values have their real type too."""
+        """Whether the types differ. The type of text or of times is ignored; packed values count in their
+        real type.
+        """
         if self.unmasked:
             return self.unmasked.types_differ
         origins = [side.origin for side in self.sides]
@@ -152,7 +154,10 @@ class Pair(NamedTuple):
 
 
 def rearranged(engine: Engine, variable: Variable, how: Rearranging) -> tuple[Variable, Rearranging]:
-    """And what was done. Among many tensors, the options are for those that they fit."""
+    """The rearranged variable, and what was done.
+
+    Among many tensors, the options apply only where they fit.
+    """
     if not how.is_asked:
         return variable, how
     try:
@@ -169,7 +174,7 @@ def squeezed(shape: Shape) -> Shape:
 
 
 def _require_one_heading(sides: list[Variable]) -> None:
-    """A table of one column has no axis for that column's name. A column that is asked for may have any."""
+    """Refuse two one-column tables with different headings. A column that was picked by name may have any."""
     nodes = [side.origin.node for side in sides]
     headings = [
         node.table.heading if node.table and node.address == node.container.path else None for node in nodes

@@ -34,7 +34,7 @@ from tensorcli.ops.variables.variable import Variable
 
 
 def differences(pair: Pair) -> Differences:
-    """Rows are measured where they are reported, judged, or needed to find the leap."""
+    """The reducer that measures a pair. It measures rows too if the report or a tolerance needs them."""
     actual, expected = (side.values for side in pair.sides)
     has_rows = _needs_figures(pair.options) or pair.actual.origin.selected.is_one_of_many
     return Differences(
@@ -61,7 +61,7 @@ def _rounding(*dtypes: DType) -> float | None:
 
 
 def _needs_figures(options: DiffOptions) -> bool:
-    """Then only a proof of equality can spare the measuring."""
+    """Whether error metrics are needed. If so, only equal tensors can skip being measured."""
     return options.measure or options.table or options.logits or options.tolerance.judges_whole
 
 
@@ -70,7 +70,7 @@ class Comparer:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        # The tensors of a file tend to be alike in this, and a quick test that fails is wasted.
+        # The tensors of a file tend to pass or fail alike, and a quick test that fails is wasted time.
         self._last_needed_measuring = False
         self._measured_ahead: dict[str, Findings | TensorError | None] = {}
 
@@ -79,7 +79,7 @@ class Comparer:
         return self._last_needed_measuring and _needs_figures(options)
 
     def measure_ahead(self, pairs: Mapping[str, Pair]) -> None:
-        """The coming pairs, by name, in one sweep: then no worker waits at the end of each."""
+        """Measure the coming pairs in one pass, so that workers do not sit idle at the end of each pair."""
         folds = {
             name: ([side.values for side in pair.sides], differences(pair))
             for name, pair in pairs.items()
@@ -92,7 +92,7 @@ class Comparer:
         self._measured_ahead = dict(zip(folds, found, strict=True))
 
     def _prove(self, label: str, pair: Pair) -> Proof:
-        """The quick test, which gives up at the first block that it cannot vouch for."""
+        """The quick test. It gives up at the first block that it cannot prove to pass."""
         tensors, tolerance = [side.values for side in pair.sides], pair.options.tolerance
         actual, expected = (tensor.dtype for tensor in tensors)
         if not tensors[0].size:

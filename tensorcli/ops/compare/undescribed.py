@@ -1,4 +1,4 @@
-"""A side that does not say what it holds takes that from the other: text, raw bytes and hex words."""
+"""Text, raw bytes and hex files state no type or shape. In a comparison they take those of the other side."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def _lacks_description(work: Workspace, number: int, text: str) -> bool:
 
 
 def _fits(work: Workspace, path: str, raw: RawOptions, is_hex: bool) -> bool:
-    """Raw bytes that do not fit are an error with both sizes. Hex words have a reading of their own."""
+    """Whether the other side's shape and type fit. Raw bytes that do not fit are an error with both sizes."""
     try:
         work.files.open(path, raw)
     except TensorError as error:
@@ -47,7 +47,7 @@ def _fits(work: Workspace, path: str, raw: RawOptions, is_hex: bool) -> bool:
 
 
 def described_by_each_other(work: Workspace, texts: Sequence[str]) -> Workspace:
-    """With raw options for a raw or hex file that lacks them, if the other side's fit it exactly."""
+    """Give a raw or hex file the other side's shape and type, if it has no options for them and they fit."""
     lacking = [_lacks_description(work, number, text) for number, text in enumerate(texts)]
     if lacking.count(True) != 1:
         return work

@@ -1,1 +1,1 @@
-"""What `reduce`, `sort`, `scan` and `transform` compute, for one tensor or many: written, or shown."""
+"""Writing or showing what `reduce`, `sort`, `scan` and `transform` compute, for one tensor or many."""

@@ -1,4 +1,4 @@
-"""Which inputs of a computation go together, and the result of each such row."""
+"""Pairing the inputs of a computation into rows, and planning the result of each row."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +24,8 @@ COORDINATES, NO_NUMBERS, NOT_CHOSEN = "are coordinates", "hold no numbers", "--o
 
 
 class Computation(NamedTuple):
+    """What a command computes, and from which addresses."""
+
     addresses: Sequence[str]
     # Plans a result from inputs that go together, in the order of the command line. It computes nothing.
     operation: Callable[[Sequence[Variable]], Variable]
@@ -34,18 +36,18 @@ class Computation(NamedTuple):
     keep_dtypes: bool = False
     # Whether each file of a pattern is an input of its own.
     across: bool = False
-    # Those that it works along, where the user gives them. Tensors that have none of the names are passed.
+    # The axes that it works along, if the user gave any. Tensors with none of these names are skipped.
     axes: Sequence[Axis | None] = ()
     # Changes a row's inputs before they are lined up.
     prepare: Callable[[Sequence[Variable]], list[Variable]] = list
     # Inputs after `addresses`, which give no result its name. These may be templates.
     further: Sequence[str] = ()
-    # If there are any patterns, the tensors that match none of them are passed.
+    # If there are any patterns, the tensors that match none of them are skipped.
     only: Sequence[str] = ()
 
 
 def _inputs_across(operands: Sequence[Operand], is_excluding: bool) -> list[Operand]:
-    """Each file is an input. So is each tensor, if all that there is is one pattern for names."""
+    """The inputs of `--across`: each file, or each tensor if the only address is a pattern of names."""
     files = [file for operand in operands for file in operand.by_file()]
     if is_excluding:
         # --exclude may name whole files.
@@ -106,7 +108,7 @@ class Plan:
         self._coordinates = {
             key for each in operands for match in each.matches for key in coordinates_among(match.nodes)
         }
-        # By its place among the inputs: each lone tensor, which goes with every row.
+        # The inputs that are a single tensor, by their position. Each goes with every row.
         self._lone: dict[int, Selected] = {}
         for at, own in enumerate(tensors):
             # After an input of many tensors, a data set of one variable counts as that tensor.
@@ -130,7 +132,7 @@ class Plan:
         return not only or any(_matches(pattern, selected) for pattern in only)
 
     def _require_matches(self) -> None:
-        """A misspelt pattern must not end in a plain copy."""
+        """Refuse a pattern that matches nothing. Otherwise a misspelling would silently give a plain copy."""
         if not (self.computation.only or self._templates):
             return
         tensors = [row.first for row in self.rows if isinstance(row.first.node, TensorNode)]
@@ -186,11 +188,11 @@ class Plan:
         return [row for row in rows if row.name in names or self._is_coordinate(row.first)]
 
     def is_spared(self, row: Row) -> bool:
-        """Whether `--only` or a template leaves it out."""
+        """Whether `--only` or a template leaves this tensor out."""
         return not (self._is_chosen(row.first) and all(each.find(row.first) for each in self._templates))
 
     def reason_to_pass(self, row: Row) -> str | None:
-        """Why this one of many tensors is not computed on, if it is not."""
+        """Why this tensor, as one of many, is skipped, if it is."""
         if self._is_coordinate(row.first):
             return COORDINATES
         if not self._is_chosen(row.first):
@@ -228,7 +230,7 @@ class Plan:
         return self.conversion._replace(dtype=dtype) if is_rounded else Conversion()
 
     def result(self, row: Row) -> tuple[Variable, Conversion]:
-        """The result, and what gives it the type to deliver."""
+        """The result of a row, and the conversion to apply before it is written or shown."""
         sides = dict(zip(self._places, row.present, strict=True)) | self._lone
         known, opened = self._opened or (None, None)
         inputs = [
@@ -251,7 +253,7 @@ class Plan:
 
     @contextmanager
     def naming(self, row: Row) -> Iterator[None]:
-        """Errors name the row's tensor and, among many, the way round it."""
+        """Make errors name the row's tensor and, among many tensors, say how to leave it out."""
         try:
             with concerning(row.first.node.address):
                 yield
@@ -268,7 +270,7 @@ class Plan:
 
 
 def note_passed(passed: dict[str, list[str]], fate: str) -> None:
-    """`passed` has the names for each reason."""
+    """Note which tensors were skipped. `passed` has their names for each reason."""
     for reason, names in passed.items():
         if reason in (COORDINATES, NOT_CHOSEN):
             continue

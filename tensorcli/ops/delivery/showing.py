@@ -45,7 +45,7 @@ def _in_turn(plan: Plan, rows: list[Row], bits: bool) -> Iterator[Display]:
 
 
 class _Shown(Walk[tuple[Row, Shape]]):
-    """Finds every fault in the plan before anything is computed."""
+    """Plans every result first, so that errors come before anything is computed."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

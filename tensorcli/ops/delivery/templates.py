@@ -24,7 +24,7 @@ def _starts_a_word(part: str, name: str) -> bool:
 
 
 class Template:
-    """With no file before them, the fields name a tensor beside the one that is computed."""
+    """An address with fields. With no file before them, it names a tensor in the computed tensor's file."""
 
     def __init__(self, work: Workspace, text: str, number: int) -> None:
         self.work, self.text, self.number = work, conceal(text), number
@@ -44,7 +44,7 @@ class Template:
 
     def _listed(self, file: str) -> dict[str, list[Selected]]:
         if file not in self._tensors:
-            # --exclude says what is not computed, and that may be just what the others need.
+            # Ignore --exclude here. It says what not to compute, which may be just what the template names.
             work = self.work._replace(reading=self.work.reading._replace(exclude=()))
             operand = work.select(file, self.number).with_links_followed()
             listed = self._tensors[file] = {}

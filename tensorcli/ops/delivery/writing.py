@@ -23,11 +23,11 @@ class _Results(Walk[PlannedItem]):
         self.plan, self.target = plan, target
         self.copier = Copier(target, plan.leading)
         self._reasons: dict[str, str] = {}
-        # The axes that some result has lost, those that one has in another order or length, and all others.
+        # The axes that some result has lost; those that some result has reordered or resized; and the rest.
         self._reduced: set[str] = set()
         self._reordered: set[str] = set()
         self._intact: set[str | None] = set()
-        # For each axis of the tensors that the user has chosen not to compute, one that has it.
+        # For each axis of the tensors that the user left out, the name of one tensor that has it.
         self._spared: dict[str | None, str] = {}
         # The results' coordinates, by their group and name. They may come from any of the inputs.
         self._coordinates: dict[tuple[str, str], Variable] = {}
@@ -112,7 +112,7 @@ class _Results(Walk[PlannedItem]):
 
 
 def _refuse_old_output(plan: Plan, target: Destination, names: set[str]) -> None:
-    """A pattern, quoted or not, takes in the output of the last run."""
+    """Refuse an output that is among the inputs, as happens when a pattern matches the last run's output."""
     for each in (each for operand in plan.operands for each in operand.tensors()):
         is_meant = target.writing.options.overwrite and not each.match.has_file_pattern
         if not is_meant and target.is_among(each.node, names):

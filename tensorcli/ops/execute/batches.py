@@ -1,4 +1,4 @@
-"""Folding many tensors at once, so that no worker waits at the end of each, and small ones share a task."""
+"""Reducing many tensors in one pass. No worker then waits at the end of each, and small ones share a task."""
 
 from collections.abc import Iterator, Sequence
 from typing import Generic, NamedTuple
@@ -16,7 +16,7 @@ from tensorcli.ops.execute.passes import fold_batch, fold_blocks, fold_grid, fol
 # Below this many elements, a tensor's time goes to Python, where threads only hinder each other.
 SMALL_TENSOR = 1 << 14
 
-# Tensors of one shape, and what is to be made of them together.
+# Tensors of one shape, and the reducer to run over them together.
 Fold = tuple[Sequence[Tensor], Reducer[State]]
 
 
@@ -53,7 +53,7 @@ def _fold_stretches(backend: Backend, stretches: Sequence[_Stretch[State]]) -> l
 
 
 def _tasks(engine: Engine, stretches: Sequence[_Stretch[State]]) -> list[list[_Stretch[State]]]:
-    """Short stretches share a task, since every task wakes the thread that waits for it."""
+    """Group short runs of blocks into tasks, since each task has the cost of waking the main thread."""
     largest = max((stretch.grid for stretch in stretches), key=lambda grid: grid.block_elements)
     most = fold_batch(engine, largest, sum(len(stretch.numbers) for stretch in stretches) // engine.workers)
     tasks: list[list[_Stretch[State]]] = []
@@ -84,7 +84,7 @@ def _fold_bundles(backend: Backend, bundles: Sequence[_Bundle[State]]) -> list[O
 
 
 def _sweep(engine: Engine, label: str, folds: Sequence[Fold[State]], tasks: int, elements: int) -> Pass:
-    """A task holds `elements` of the tensors of one fold at a time, not of each."""
+    """Describe the pass. A task holds `elements` values of only one fold at a time."""
     work_bytes = max(fold_work_bytes(engine, *fold) for fold in folds)
     sweep = read_pass(label, [tensor for group, _ in folds for tensor in group], tasks, elements, work_bytes)
     sizes = [sum(tensor.element_bytes for tensor in group) for group, _ in folds]
@@ -117,7 +117,7 @@ def _outcomes(
         for outcomes in engine.map(_fold_bundles, [bundles], sweep):
             yield from outcomes
     if stretches:
-        # Distant files are fetched ahead in the order of their tensors.
+        # Remote files are prefetched in the order of their tensors, so keep to that order.
         stretches.sort(key=lambda stretch: stretch.owner)
         groups = [folds[owner] for owner in dict.fromkeys(stretch.owner for stretch in stretches)]
         tasks, elements = _tasks(engine, stretches), max(each.grid.block_elements for each in stretches)
@@ -129,9 +129,9 @@ def _outcomes(
 def fold_each(
     engine: Engine, label: str, folds: Sequence[Fold[State]], *, computes: bool = True
 ) -> list[State | TensorError | None]:
-    """For each, what `fold` gives to the bit, or the error that reading it met.
+    """For each fold, exactly what `fold` would give, or the error from reading it.
 
-    Small tensors that have the very same reducer are computed together.
+    Small tensors that share one reducer object are computed together.
     """
     states: list[State | TensorError | None] = [None] * len(folds)
     for owner, state in _outcomes(engine, label, folds, computes):

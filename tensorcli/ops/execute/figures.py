@@ -22,7 +22,10 @@ _OVER_THE_DATA = Spread()
 
 
 class Figures(NamedTuple):
-    """All but `summary` are None unless they were asked for and there are finite values."""
+    """What was measured of a tensor.
+
+    All but `summary` are None if not asked for, or if no value is finite.
+    """
 
     summary: Summary
     edges: HostArray | None = None
@@ -35,7 +38,7 @@ class Figures(NamedTuple):
 def _edges(
     engine: Engine, tensors: Sequence[Tensor], found: list[Figures | TensorError], bins: int, spread: Spread
 ) -> dict[int, tuple[Figures, Moments, HostArray]]:
-    """For each tensor that has finite values."""
+    """The histogram's bin edges for each tensor that has finite values."""
     wanted = {
         at: (figures, moments)
         for at, figures in enumerate(found)
@@ -115,7 +118,7 @@ def measure(
     *,
     binning: Spread = _OVER_THE_DATA,
 ) -> list[Figures | TensorError]:
-    """A tensor that cannot be read gives its error, and does not stop the others."""
+    """Measure several tensors. One that cannot be read gives its error, and does not stop the others."""
     reducer_of = cache(Statistics)
     folds = [([tensor], reducer_of(tensor.dtype)) for tensor in tensors]
     summaries = fold_each(engine, "measuring", folds)

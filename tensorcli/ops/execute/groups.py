@@ -1,4 +1,4 @@
-"""Reducing groups of positions on an axis: any groups through a view, and running windows by sliding."""
+"""Reducing groups of positions on an axis, and running windows along it."""
 
 import math
 from functools import partial
@@ -16,7 +16,7 @@ from tensorcli.kernels.reducers import AxisReducer, State
 from tensorcli.ops.execute.passes import Computed, Emitter, Target, block_elements, read_pass, require_memory
 from tensorcli.ops.execute.staging import staged
 
-# A stretch of windows spans so many widths at least, so that little is read twice.
+# Each task covers at least this many window widths, so that little is read twice.
 _WIDTHS_IN_A_STRETCH = 4
 
 

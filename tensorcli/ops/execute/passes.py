@@ -1,4 +1,4 @@
-"""The sweeps that operations are made of: folding blocks, streaming them, and writing them to a slot."""
+"""The kinds of pass that operations are built from: reducing blocks, streaming them, and writing them."""
 
 import math
 from abc import abstractmethod
@@ -24,7 +24,7 @@ from tensorcli.kernels.fold import Reducer, State
 _WORK_BYTES = 40
 # Those of a compiled fold: at most a packed copy of its input, or the keys that it gathers.
 _COMPILED_WORK_BYTES = 8
-# The blocks of a compiled fold together take so many bytes for each element of a usual block.
+# The blocks of a compiled fold are sized to take this many bytes for each element of a usual block.
 _COMPILED_BLOCK_BYTES = 8
 
 
@@ -53,7 +53,7 @@ def read_pass(
 
 
 def batch_size(engine: Engine, blocks: int) -> int:
-    """How many blocks make a task: enough to be worth one, yet leaving several tasks."""
+    """How many blocks go in one task: enough to be worth a task, but few enough to leave several tasks."""
     return max(1, min(engine.blocks_per_task, blocks // 8))
 
 
@@ -163,10 +163,10 @@ class Target(NamedTuple):
 
 
 class Computed(View):
-    """A tensor whose values take passes over its bases, such as a sort's or a reduction's.
+    """A tensor that takes whole passes to compute, such as the result of a sort or a reduction.
 
-    Any view or computation can be built on it. `fill` emits its blocks, in any order, with all workers;
-    `staging.readable` uses that to hold it, so that what is built on it can be read by region.
+    `fill` computes all its blocks, in any order, with all workers. To build a view on it, pass it to
+    `staging.readable`, which stores the values so that they can be read by region.
     """
 
     def __init__(
@@ -178,7 +178,7 @@ class Computed(View):
 
     @abstractmethod
     def fill(self, engine: Engine, target: Target) -> None:
-        """Called only if it has values, and its bases can be read."""
+        """Compute all values into the target. Called only if there are values, and the bases are readable."""
 
     def read(self, region: Region, backend: Backend = HOST) -> Array:
         raise AssertionError(f"a {type(self).__name__} is read through staging.readable")
@@ -190,7 +190,7 @@ def _emit_indexes(emit: Emitter, shape: Shape, region: Region, positions: HostAr
 
 
 class Unravelled(Computed):
-    """Each position in the C order of `within` as an index, along a new last axis."""
+    """Turns flat positions in the shape `within` into indexes, along a new last axis."""
 
     def __init__(self, positions: Computed, within: Shape) -> None:
         block = positions.block and (*positions.block, len(within))
@@ -228,7 +228,7 @@ def emit_tensor(engine: Engine, tensor: Tensor, target: Target, box: Region | No
         grid = plan_c_order(tensor.shape, elements)
     else:
         grid = plan_transfer(tensor.shape, (slot.grain, tensor.grain), elements)
-    # What workers do not write themselves waits in memory, so those tasks stay small.
+    # Results that workers cannot write themselves wait in memory, so keep those tasks small.
     batch = batch_size(engine, len(grid)) if slot.any_region and grid.block_elements <= elements else 1
     sweep = read_pass("writing", [tensor], -(-len(grid) // batch), grid.block_elements)
     task = partial(_copy_blocks, tensor, grid, target.emit, box)

@@ -22,7 +22,7 @@ from tensorcli.kernels.exact import Exact
 from tensorcli.ops.execute.passes import Computed, Emitter, Target, block_elements, read_pass
 from tensorcli.ops.execute.staging import Held
 
-# What einsum's letters are: one for each axis of a tensor, and the same for axes that go together.
+# A label for each axis of a tensor, like einsum's letters. Axes that go together have the same label.
 Labels = tuple[Hashable, ...]
 Spans = Mapping[Hashable, range]
 # BLAS needs larger blocks than other kernels do. A tile of the result has this many times the usual size.
@@ -39,7 +39,7 @@ class _Sum(NamedTuple):
     missing: Array | None
 
     def plus(self, backend: Backend, more: "_Sum") -> "_Sum":
-        """This may overwrite it."""
+        """Add another partial sum. This one may be overwritten."""
         total = self.total
         if isinstance(total, Exact):
             total = exact.compute(backend, "add", total, more.total)
@@ -49,7 +49,10 @@ class _Sum(NamedTuple):
 
 
 class Contraction:
-    """What a product does, apart from its operands. Each label is on at least two of its three sides."""
+    """The labels and lengths of a product.
+
+    Each label is on at least two of the two operands and the result.
+    """
 
     def __init__(
         self, labels: Sequence[Labels], lengths: Mapping[Hashable, int], dtype: DType, elements: int
@@ -83,7 +86,9 @@ class Contraction:
         return plan_c_order(self.shape(self.summed), max(1, self.elements // self._line(block)))
 
     def tile(self) -> Shape:
-        """Wide, because files are read and written by rows, yet tall enough to use each value many times."""
+        """The shape of a result tile: wide, since files go by rows, yet tall enough to reuse each value
+        often.
+        """
         groups = self.batch, self.rows, self.columns, self.summed
         _, rows, columns, terms = (math.prod(self.shape(group)) for group in groups)
         columns = min(columns, math.isqrt(2 * self.elements))
@@ -213,7 +218,9 @@ def product(engine: Engine, operands: Sequence[Tensor], labels: Sequence[Labels]
     )
 
     def suited(tensor: Tensor, own: Labels) -> Tensor:
-        """A chunk that blocks cut into many pieces would be decoded for each of them."""
+        """Copy an operand to scratch if blocks would cut its chunks into many pieces, and decode them for
+        each.
+        """
         block = tuple(sizes[each] for each in own)
         is_cut = math.prod(tensor.grain.chunks) > 1 and not suits(block, tensor.shape, tensor.grain, elements)
         return Held(tensor) if is_cut else tensor

@@ -29,14 +29,14 @@ from tensorcli.ops.execute.passes import (
 from tensorcli.ops.execute.selection import Ranking
 from tensorcli.ops.execute.staging import staged
 
-# In blocks. A longer row is never held, but ranked in passes of its own.
+# Counted in blocks. A longer row is never held in memory, but ranked in passes of its own.
 _LONGEST_HELD_ROW = 4
-# In blocks. A tile is large so that rows which lie across storage still make long reads.
+# Counted in blocks. Tiles are large so that reads stay long even if rows are not contiguous in storage.
 _LARGEST_TILE = 32
 
 
 class _Rows(NamedTuple):
-    """What is asked, apart from where the values are stored."""
+    """The quantiles that are wanted, and along which axes."""
 
     shape: Shape
     reduced: tuple[int, ...]
@@ -68,7 +68,7 @@ class _Rows(NamedTuple):
         return (range(count), *spans) if count > 1 else tuple(spans)
 
     def tiles(self, grain: Grain, most_rows: int) -> Grid:
-        """Boxes of whole rows: of a block's size, or as much larger as this storage wants."""
+        """Boxes of whole rows, as large as a block, or larger if the storage needs that."""
         across = tuple(1 if axis in self.reduced else n for axis, n in enumerate(self.shape))
         chunk_rows = math.prod(map(min, grain.chunks, across))
         planned = grain if chunk_rows <= most_rows else Grain.of(len(across), order=grain.order)
@@ -143,13 +143,13 @@ def _fill_by_ranking(engine: Engine, tensor: Tensor, rows: _Rows, tiles: Grid, t
 
 
 def _reads_well(tiles: Grid, grain: Grain, elements: int) -> bool:
-    # `suits` forgives cutting a huge chunk, which readers keep. A tile may cross too many for that.
+    # `suits` allows cutting a huge chunk, since readers cache one. A tile may cross too many to cache.
     chunk = math.prod(grain.chunks)
     return suits(tiles.block, tiles.shape, grain, elements if chunk == 1 else max(elements, chunk))
 
 
 class QuantilesAlong(Computed):
-    """For a tensor with values. Storage that lies across the rows is first copied in a better order."""
+    """The quantiles of a tensor that is not empty. If its rows are costly to read, it is first copied."""
 
     def __init__(
         self, engine: Engine, tensor: Tensor, reduced: tuple[int, ...], keepdims: bool, wanted: Quantiles

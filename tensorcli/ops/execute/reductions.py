@@ -43,7 +43,7 @@ def _boxes(grid: Grid, numbers: range) -> Iterator[Region]:
 
 
 def _stretches(tensor: Tensor, grid: Grid, numbers: range, batch: int) -> Iterator[_Stretch]:
-    """The blocks in order: `batch` at a time where there are values, and any number where there are none."""
+    """Runs of blocks, in order: `batch` blocks where there is data, and any number where none was written."""
     is_unwritten = all(map(tensor.is_unwritten, _boxes(grid, numbers)))
     if is_unwritten or len(numbers) <= batch:
         yield _Stretch(numbers, is_unwritten)
@@ -56,7 +56,7 @@ def _stretches(tensor: Tensor, grid: Grid, numbers: range, batch: int) -> Iterat
 def _fold_unwritten(
     tensor: Tensor, grid: Grid, reducer: AxisReducer, backend: Backend, numbers: range
 ) -> State:
-    """Every value is the same, so the state of the first is doubled until it stands for all of them."""
+    """Reduce an unwritten part. All its values are equal, so one value's state is merged with itself."""
 
     def repeated(state: State, count: int) -> State:
         if count == 1:
@@ -87,7 +87,7 @@ class Reduced(Computed):
         self.blocks_per_tile = math.prod(grid.counts[axis] for axis in reducer.reduced)
 
     def read(self, region: Region, backend: Backend = HOST) -> Array:
-        """Folds, in this one task, all the values behind the region."""
+        """Compute a region of the result in this one task, by reducing all the values behind it."""
         axes = [axis for axis in range(self.base.ndim) if self.keepdims or axis not in self.reducer.reduced]
         kept = {
             axis: span for axis, span in zip(axes, region, strict=True) if axis not in self.reducer.reduced

@@ -31,7 +31,7 @@ def _as_real(dtype: DType, backend: Backend, region: Region, block: Array) -> Ar
 
 
 def rankable(tensor: Tensor) -> Tensor:
-    """Numbers that have keys: long doubles become float64, and complex values their magnitudes."""
+    """The tensor in a type that has sort keys: long doubles become float64, and complex values magnitudes."""
     if is_complex(tensor.dtype) or is_long_double(tensor.dtype):
         return Mapped(partial(_as_real, tensor.dtype), [tensor], FLOAT64)
     return tensor
@@ -113,7 +113,7 @@ class Ranking:
         return np.array([target.prefix for target in targets], self._order.key_dtype)
 
     def quantiles(self, wanted: Quantiles, ranks: range) -> HostArray:
-        """Those of the values that have these ranks; NaN if there is none."""
+        """The quantiles of the values that have these ranks, or NaN if there are no such values."""
         if not ranks:
             return np.full(len(wanted.fractions), np.nan)
         places = [Neighbours.among(len(ranks), fraction) for fraction in wanted.fractions]

@@ -1,4 +1,4 @@
-"""Holding a tensor in scratch space, for work that cannot go straight from input to output."""
+"""Copying a tensor to memory or scratch space, for work that cannot go straight from input to output."""
 
 import math
 import os
@@ -45,7 +45,7 @@ def discard(array: WritableArray) -> None:
 
 @contextmanager
 def releasing_scratch() -> Iterator[None]:
-    """What is staged inside is removed at the end, so that many results need only the space of one."""
+    """Remove what was staged inside the block at its end, so that many results need only the space of one."""
     files: list[WritableArray] = []
     token = _staged_files.set(files)
     try:
@@ -87,7 +87,7 @@ def _staged_for(engine: Engine, tensor: Tensor, block: Shape) -> Tensor:
 
 
 class Held(Computed):
-    """A tensor that is worked out once and kept, since what is built on it would read it wastefully."""
+    """A tensor that is computed once and stored, because its users would otherwise compute it many times."""
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__([tensor], tensor.shape, tensor.dtype)
@@ -97,7 +97,7 @@ class Held(Computed):
 
 
 def _with_readable_bases(engine: Engine, view: AnyView, done: dict[Tensor, Tensor]) -> AnyView:
-    """`done` has what has become of each tensor so far, so that one which views share is computed once."""
+    """Make the bases readable. `done` remembers each result, so that a shared base is computed once."""
     for base in view.bases:
         if isinstance(base, View) and base not in done:
             part = _with_readable_bases(engine, base, done)
@@ -107,7 +107,7 @@ def _with_readable_bases(engine: Engine, view: AnyView, done: dict[Tensor, Tenso
 
 
 def readable(engine: Engine, tensor: Tensor) -> Tensor:
-    """The tensor, with all in it that is `Computed` worked out now."""
+    """Compute and store every `Computed` tensor inside this one, so that it can be read by region."""
     if _computed_core(tensor)[0] is not None:
         return staged(engine, tensor)
     return _with_readable_bases(engine, tensor, {}) if isinstance(tensor, View) else tensor
@@ -132,14 +132,14 @@ def flattened(engine: Engine, tensor: Tensor, shape: Shape | None = None) -> Ten
 
 
 def line_of(shape: Shape, axis: int | None) -> tuple[Shape, int]:
-    """The shape to work in, and the axis to work along. None flattens, and a 0-d tensor is a line of one."""
+    """The shape to work in, and the axis to work along. An axis of None flattens; a scalar becomes a line."""
     if axis is None or (not shape and axis in (0, -1)):
         return (math.prod(shape),), 0
     return shape, normal_axis(axis, len(shape))
 
 
 def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
-    """The tensor, or a copy of it if its chunks and those of `grain` lie across the other's storage."""
+    """The tensor, or a copy of it if reading it in blocks that suit `grain` would be wasteful."""
     shape, elements = tensor.shape, block_elements(engine, [tensor], computes=False)
     for chunks in (tensor.grain.chunks, grain.chunks):
         if 1 < math.prod(chunks) <= LARGE_BLOCK * elements < tensor.size and not tensor.dtype.hasobject:
@@ -151,7 +151,7 @@ def _suited(engine: Engine, tensor: Tensor, grain: Grain) -> Tensor:
 
 
 def _computed_core(tensor: Tensor) -> tuple[Computed | None, tuple[Kernel, ...]]:
-    """What it is computed by, if that is followed only by steps on each value, which its tasks can take."""
+    """The `Computed` tensor under this one, if only element-wise steps follow it. Its tasks can run those."""
     steps: list[Kernel] = []
     while isinstance(tensor, Mapped) and len(tensor.bases) == 1:
         steps.insert(0, tensor.kernel)

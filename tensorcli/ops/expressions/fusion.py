@@ -37,7 +37,10 @@ class _Evaluated(Mapped):
         self.evaluate, self.element_bytes = evaluate, max(self.element_bytes, element_bytes)
 
     def cast_at_once(self, dtype: DType, saturate: bool) -> Tensor:
-        """That lets an exact integer which 64 bits cannot hold become a float."""
+        """Compute directly in another type.
+
+        An exact integer too large for 64 bits can then become a float.
+        """
         evaluate = self.evaluate._replace(dtype=dtype, saturates_result=saturate)
         return _Evaluated(evaluate, self.bases, self.element_bytes)
 
@@ -50,7 +53,10 @@ def _in_whole_rows(grain: Grain, shape: Shape, axes: Set[int]) -> Grain:
 
 
 class RowWise(View):
-    """Steps that need all of some axes at once. Its chunks say so, and blocks are planned to suit."""
+    """Steps that need whole rows along some axes.
+
+    It reports those rows as its chunks, so blocks hold them.
+    """
 
     def __init__(self, steps: _Evaluated, axes: Set[int], elements: int) -> None:
         super().__init__(
@@ -107,7 +113,9 @@ class Fusion(NamedTuple):
         return suits(plan_grid(self.shape, grain, elements).block, self.shape, stored, elements)
 
     def absorbing(self, number: int, other: "Fusion", elements: int) -> "Fusion":
-        """With a given step computed here, as `other` does it, if that can be."""
+        """This fusion with one of its inputs computed in it too, by the steps of `other`, if that is
+        possible.
+        """
         given = {at: tensor for at, tensor in self.given.items() if at != number}
         ours, theirs = ({*each.elementwise, *each.reducers} for each in (self, other))
         agrees = (

@@ -41,7 +41,7 @@ def _several(given: Any) -> Any:
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    """NumPy's own function refuses a shape that is too large, in words of its own."""
+    """Broadcast shapes. NumPy's own function would refuse a very large shape with a confusing message."""
     rank = max(map(len, shapes), default=0)
     columns = [
         {*column} - {1} or {1} for column in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
@@ -201,7 +201,7 @@ class _Graph:
 
 
 def _in_one_order(engine: Engine, inputs: Sequence[Variable]) -> list[Variable]:
-    """So that `y[0]` and `argmax(y)` speak of the same places as `x[0]` and `argmax(x)`."""
+    """Put the inputs' coordinates in one order, so that `y[0]` is the same place as `x[0]`."""
     found: list[Variable] = []
     for variable in inputs:
         for dim in filter(None, variable.dims):

@@ -88,7 +88,7 @@ class _Parser:
         raise self.source.error(self.place(node), "this is not allowed", _ALLOWED)
 
     def expression(self, root: ast.expr, is_last: bool) -> int:
-        """With a stack of its own, since a long sum is a tree as deep as it has terms."""
+        """Parse a syntax tree without recursion, since a long sum is a tree as deep as it has terms."""
         results: list[int] = []
         pending: list[tuple[ast.expr, _Call | None]] = [(root, None)]
         while pending:

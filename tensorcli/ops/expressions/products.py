@@ -117,7 +117,7 @@ class Products(NamedTuple):
         return product(self.engine, list(map(_held_if_costly, tensors)), [*labels, result], self.integers)
 
     def _summed(self, tensor: Tensor, labels: Labels, kept: Labels) -> tuple[Tensor, Labels]:
-        """Without the axes that nothing else has: a product with ones sums over them."""
+        """Sum over the axes that no other operand has, by multiplying with ones."""
         if not (gone := tuple(label for label in labels if label not in kept)):
             return tensor, labels
         ones = broadcast(InMemory(np.array(True)), tuple(tensor.shape[labels.index(each)] for each in gone))
@@ -139,7 +139,7 @@ class Products(NamedTuple):
         return transposed(tensor, [labels.index(label) for label in result])
 
     def _diagonal(self, factor: _Factor) -> _Factor:
-        """With one axis for each label."""
+        """Take the diagonal of axes that have the same label, so that each label has one axis."""
         variable, labels = factor
         for label in (label for label, count in Counter(labels).items() for _ in range(count - 1)):
             both = [axis for axis, each in enumerate(labels) if each == label][:2]
@@ -221,7 +221,10 @@ class Products(NamedTuple):
         return self._of_factors(list(map(_Factor, operands, labels)), tuple(result))
 
     def conv(self, image: Variable, kernel: Variable, options: Mapping[str, Any]) -> Variable:
-        """A product of the kernel with the windows of the image, of which only blocks are ever made."""
+        """A convolution, as a product of the kernel with the image's windows.
+
+        Those are made a block at a time.
+        """
         slides, groups = _slides(image.shape, kernel.shape, options), options["groups"]
         *batch, channels = image.shape[: -len(slides)]
         x, w = _held_if_costly(image.values), kernel.values

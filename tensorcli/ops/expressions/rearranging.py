@@ -14,7 +14,7 @@ from tensorcli.ops.execute.staging import Held, suits_c_order
 from tensorcli.ops.variables.conventions import Kinship
 from tensorcli.ops.variables.variable import Lazy, Variable
 
-# A terabyte of float32. More comes of broadcasting by mistake, unless an input is that large itself.
+# A terabyte of float32. A larger result is a mistake in broadcasting, unless an input is that large too.
 _MOST_VALUES = 1 << 38
 
 
@@ -61,7 +61,7 @@ def transpose(variable: Variable, axes: Sequence[Axis] | None) -> Variable:
 
 
 def index(variable: Variable, items: tuple[IndexItem, ...]) -> Variable:
-    """The coordinates are cut too, so that what is left still pairs rightly."""
+    """Index a variable. Its coordinates are cut too, so that it still lines up with others."""
     selection, dims = select(items, variable.shape), variable.dims
     picks = zip(dims, (item for item in selection if item is not None), strict=True)
     by_name = {dim: pick for dim, pick in picks if dim}

@@ -11,7 +11,7 @@ from tensorcli.core.regions import Index, Shape
 
 
 class Stats(NamedTuple):
-    """Over the finite values, so `min` to `std` are None where there is none."""
+    """Statistics of the finite values. `min` to `std` are None if there are no finite values."""
 
     count_all: int
     min: int | float | None
@@ -23,12 +23,12 @@ class Stats(NamedTuple):
     posinf: int
     neginf: int
     first_nonfinite: Index | None
-    # Those of the NaNs that the file declares missing.
+    # How many of the NaNs the file declares as missing.
     missing: int = 0
 
 
 def pooled(parts: Sequence[Stats]) -> Stats:
-    """Those of several tensors' values together, which have no index."""
+    """The statistics of several tensors taken together. They have no indexes."""
     size, zeros, nan, posinf, neginf, missing = (
         sum(getattr(part, name) for part in parts)
         for name in ("count_all", "zeros", "nan", "posinf", "neginf", "missing")
@@ -57,7 +57,7 @@ class Histogram(NamedTuple):
 class TensorInfo(NamedTuple):
     address: str
     name: str
-    # Of what the command reads; None for a null dataspace, or where it cannot be told.
+    # The shape that the command reads. None for a null dataspace, or if it is unknown.
     shape: Shape | None
     nbytes: int | None
     # The stored type and shape.

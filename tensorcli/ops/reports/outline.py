@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorcli.ops.reports.inspection import Entry, FileListing, GroupInfo, Inspection, TensorInfo
 
-# Up to the last separator. A dot parts a name only where it has a part on each side.
+# Matches up to the last separator. A dot only separates if it has text on both sides.
 _PARENT = re.compile(r".*(?:/|(?<=[^./])\.(?=[^./]))", re.S)
 
 
@@ -29,7 +29,7 @@ class Totals(NamedTuple):
 
 
 class Branch:
-    """A tensor, a link, a group, or the start that some names share."""
+    """A node of the tree: a tensor, a link, a group, or a prefix that some names share."""
 
     __slots__ = ("children", "entry", "label", "name", "separator", "totals")
 
@@ -48,7 +48,7 @@ class Branch:
         return child
 
     def descend(self, depth: int | None = None) -> Iterator[tuple["Branch", int]]:
-        """Itself and what is below it, each with its level, and before its own contents."""
+        """Yield this branch and all below it, each with its level, parents before their contents."""
         waiting = [(self, 0)]
         while waiting:
             branch, level = waiting.pop()
@@ -61,12 +61,12 @@ class Branch:
 
 
 def _parent_of(name: str) -> str:
-    """With its separator."""
+    """The parent's name, with its separator at the end."""
     return found[0] if ("." in name or "/" in name) and (found := _PARENT.match(name)) else ""
 
 
 def outline(listing: FileListing) -> Branch:
-    """The root stands for the group that the address names, or else for the file."""
+    """Build the tree. Its root is the group that the address names, or else the file."""
     root_name = listing.group
     inside = (f"{root_name}/", f"{root_name}.")
     if not all(entry.name == root_name or entry.name.startswith(inside) for entry in listing.entries):

@@ -31,7 +31,7 @@ class Hint(NamedTuple):
 
 
 class Spot(NamedTuple):
-    """The few values round a failing one."""
+    """A few values around one that fails."""
 
     at: Index
     region: Region
@@ -43,6 +43,8 @@ class Spot(NamedTuple):
 
 
 class Form(NamedTuple):
+    """The shape and type of one side."""
+
     # None for a null dataspace.
     shape: Shape | None
     type_name: str
@@ -107,7 +109,7 @@ class DiffReport(NamedTuple):
     order: Order = "recorded"
     # About the names, not about one tensor.
     hints: tuple[Hint, ...] = ()
-    # How many failing tensors came too late to be searched for hints.
+    # How many failing tensors were not searched for hints, because earlier ones used up the limit.
     unexplained: int = 0
     # The position of the comparison at which the error first leaps.
     leap: int | None = None
@@ -155,7 +157,7 @@ class Checked(NamedTuple):
     failures: tuple[Failure, ...] = ()
     # Why it could not be read: exit 2.
     error: str | None = None
-    # Whether it has no values, and so keeps any rule about them.
+    # Whether it has no values, and so passes any rule about values.
     is_empty: bool = False
 
     @property

@@ -29,7 +29,10 @@ def in_each_file(address: Address) -> list[Address]:
 
 
 def refuse_repeated_models(paths: list[str]) -> None:
-    """A shell expands a pattern over the parts of a split model before tensorcli can keep just one."""
+    """Refuse several parts of one split model, which a shell pattern gives.
+
+    Each part opens the whole model.
+    """
     if repeats := later_parts(paths, locate):
         raise TensorError(
             f"each part of a split model opens the whole, so {min(repeats)} repeats an earlier input",

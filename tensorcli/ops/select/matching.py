@@ -23,7 +23,7 @@ from tensorcli.core.urls import hiding_name, plain_path
 from tensorcli.formats.base import RawOptions, UnopenedPart
 from tensorcli.formats.files import Files
 
-# Links to groups that hold links can name the same tensors more often than there is time for.
+# Links to groups that hold more links can multiply the names without end, so their depth is limited.
 _MOST_NESTED_LINKS = 5
 
 
@@ -36,9 +36,9 @@ class Match(NamedTuple):
     root: str
     nodes: list[Node]
     index_text: str | None
-    # A dot, if the group is only the start that some names share, as `layers.3` is of `layers.3.bias`.
+    # A dot if the group is only a prefix of names, as `layers.3` is of `layers.3.bias`.
     separator: str = "/"
-    # Whether a pattern of files found the file. Then names do not depend on how many it found.
+    # Whether a file pattern found the file. Names are then built the same way, however many files it found.
     has_file_pattern: bool = False
     # The patterns of `--exclude`, and those of them that left something out.
     exclude: Sequence[str] = ()
@@ -47,7 +47,10 @@ class Match(NamedTuple):
     companions: Mapping[str, Node] = {}
 
     def relative(self, name: str) -> str:
-        """A name within the group. One outside it, or that of a tensor that was named itself, stays whole."""
+        """A name relative to the group.
+
+        A name outside it, or of a tensor that was named directly, stays whole.
+        """
         if self.kind == "tensor" or not self.root:
             return name
         return "" if name == self.root else name.removeprefix(self.root + self.separator)
@@ -60,7 +63,7 @@ class Match(NamedTuple):
         return [node for node in self.nodes if isinstance(node, TensorNode)]
 
     def without_placeholders(self) -> "Match":
-        """Among other tensors, the placeholder of an axis is no data."""
+        """Drop netCDF's placeholders for axes, which hold no data, if there are other tensors."""
         kept = [node for node in self.nodes if not (isinstance(node, TensorNode) and node.is_placeholder)]
         return self._replace(nodes=kept) if kept or self.kind == "group" else self
 
@@ -73,7 +76,10 @@ class Match(NamedTuple):
         return is_within(f"/{target}", self.root)
 
     def is_alias(self, link: LinkNode) -> bool:
-        """Whether it is a soft link within the selection, which is as true of the results."""
+        """Whether it is a soft link to something else that is selected.
+
+        Such a link is valid in the output too.
+        """
         return link.kind == "soft" and self.holds_target(link)
 
     def with_links_followed(self, stays: "Callable[[Match, LinkNode], bool] | None" = None) -> "Match":
@@ -173,7 +179,7 @@ def _match_dotted(container: Container, name: str, index_text: str | None) -> Ma
 
 
 def dotted_pattern(pattern: str) -> str:
-    """The pattern for the names that go on from this one with a dot."""
+    """The pattern for names that start with this one and a dot."""
     return f"{pattern.removesuffix('.')}.*"
 
 
@@ -203,7 +209,7 @@ def excludes(pattern: str, match: Match, node: Node) -> bool:
 def without(match: Match, is_left_out: Callable[[Node], bool]) -> Match:
     kept = [node for node in match.nodes if not is_left_out(node)]
     names = {node.name for node in kept}
-    # A further name of an object whose first name is left out must stand for the object itself.
+    # If an object's first name is left out, its next hard link must stand for the object itself.
     orphaned = {
         id(node)
         for node in kept
@@ -245,7 +251,7 @@ def _may_match(files: Files, address: Address, raw: RawOptions) -> bool:
 
 
 def with_matches(files: Files, text: str, addresses: list[Address], raw: RawOptions) -> list[Address]:
-    """The addresses, less the files in which a pattern for names finds nothing, unless that is all."""
+    """The addresses, without the files in which a name pattern finds nothing, unless that is every file."""
     if len(addresses) == 1 or not is_pattern(addresses[0].name or ""):
         return addresses
     hits = [address for address in addresses if _may_match(files, address, raw)]

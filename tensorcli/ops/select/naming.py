@@ -21,7 +21,7 @@ class Renamed(NamedTuple):
 def _group_name(
     name: str, candidates: Sequence[str], old_groups: set[str], new_groups: set[str]
 ) -> str | None:
-    """A group goes where its contents went."""
+    """A group's new name, which follows from the new names of its contents."""
     if name not in old_groups:
         return candidates[-1] or None
     return next((each for each in (*candidates, name) if not each or each in new_groups), None)

@@ -19,7 +19,7 @@ class Selected(NamedTuple):
     match: Match
     # The address's place on the command line, from 0.
     number: int
-    # What the object is paired, written and reported as. Its `node` keeps the stored name.
+    # The name under which it is paired, written and reported. Its `node` keeps the stored name.
     name: str
     # The same, within the group that the address names. A tensor that was named itself keeps all of it.
     relative_name: str
@@ -36,7 +36,7 @@ class Selected(NamedTuple):
 
 
 def alone(node: TensorNode, number: int = 0) -> Selected:
-    """A tensor as if an address had named it."""
+    """This tensor as it would be if an address had named it directly."""
     return Selected(
         node, Match(node.container, "tensor", node.name, [node], None), number, node.name, node.name
     )
@@ -50,7 +50,7 @@ class Operand(NamedTuple):
     renames: Sequence[RenameRule] = ()
 
     def selected(self) -> list[Selected]:
-        """In the order of listing. This is the one place where objects get their names."""
+        """The selected objects, in listing order. This is the one place where they get their names."""
         found = []
         for match in self.matches:
             names = renamed(match, self.renames).names if self.renames else None
@@ -75,7 +75,7 @@ class Operand(NamedTuple):
         return [Operand(match.address, self.number, [match], self.renames) for match in self.matches]
 
     def with_links_followed(self, stays: Callable[[Match, LinkNode], bool] | None = None) -> "Operand":
-        """With each link standing for what it leads to, unless it `stays` or leads round in a circle."""
+        """Replace each link by its target, unless `stays` says to keep it or it leads round in a circle."""
         return self._replace(matches=[match.with_links_followed(stays) for match in self.matches])
 
     def require_tensors(self) -> None:
@@ -83,7 +83,7 @@ class Operand(NamedTuple):
             raise TensorError(f"{self.text} holds no tensor", "Look at it with: tensorcli inspect")
 
     def require_all_read(self) -> None:
-        """For a verdict, which would be taken to hold for all of a folder."""
+        """Refuse a folder with tensor files that were not read, since a verdict would seem to cover them."""
         for file in (match.container for match in self.matches if match.kind == "group" and not match.root):
             if file.unread:
                 raise TensorError(
@@ -127,7 +127,10 @@ class Operand(NamedTuple):
 
 
 def require_axes(operands: Sequence[Operand], names: Iterable[str]) -> None:
-    """Tensors that lack an axis are passed over, so a misspelt one has to be caught for all at once."""
+    """Refuse an axis name that no tensor has.
+
+    Tensors that lack an axis are skipped, which would hide a typo.
+    """
     for name in names:
         if not any(name in each.axes() for each in operands) and any(each.has_tensors for each in operands):
             raise unknown_axis(name, (axis for each in operands for axis in each.axes()), operands[0].text)

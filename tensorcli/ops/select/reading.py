@@ -29,19 +29,19 @@ class Description(NamedTuple):
     renames: tuple[RenameRule, ...] = ()
     # Set if a scale or a zero point is a tensor. Mere numbers are a part of `layout`.
     scaling: Scaling | None = None
-    # Only `--scale-axis` and `--scale-block`, which `copy --to-scale` follows too.
+    # `--scale-axis` and `--scale-block` on their own, since `copy --to-scale` uses them too.
     scale_coverage: Scaling = Scaling()
     # `--isel` and `--sel`, which apply after the index, to the tensors that have their axes.
     cuts: tuple[Cut, ...] = ()
 
     @property
     def reinterprets(self) -> bool:
-        """Whether it says more of the tensor's type or layout than the file does."""
+        """Whether the options override the type or the layout that the file gives."""
         return bool(self.layout) or (self.view, self.field, self.scaling) != (None, None, None)
 
     @property
     def names_parts(self) -> bool:
-        """Whether it asks for stored numbers, or says what they mean, in place of a quantized weight."""
+        """Whether the options are about stored numbers, so that names mean a quantized weight's parts."""
         return self.stored or bool(self.layout.quantization) or (self.view, self.scaling) != (None, None)
 
     def view_of(self, file: Container) -> Container:
@@ -50,7 +50,7 @@ class Description(NamedTuple):
 
 class Reading(NamedTuple):
     everywhere: Description = Description()
-    # For each address that has options of its own, counted from 0: those alone, and all that apply to it.
+    # For each address with options of its own, counted from 0: just those options, and all that apply to it.
     own: Mapping[int, Description] = MappingProxyType({})
     numbered: Mapping[int, Description] = MappingProxyType({})
     exclude: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""The one way over many tensors: line the operands up in rows, then plan or do something for each row."""
+"""Working on many tensors: pair the operands' objects into rows, then do something for each row."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -57,7 +57,8 @@ def paired_by_name(*operands: Operand) -> list[Row]:
     for row in rows:
         unopened = next((side.tensor for side in row.present if side.node.may_hold_others), None)
         if unopened and not all(side and isinstance(side.node, TensorNode) for side in row.sides):
-            # The names that it hides would pass for missing, so its own fault is raised.
+            # Raise the error of a part that could not be opened. Otherwise the names in it would look
+            # missing.
             with concerning(unopened.address):
                 unopened.open()
     return rows

@@ -68,14 +68,15 @@ class Display:
         # The layout of the buffer that the values come from, and which region of it they are.
         self.layout = Layout()
         self.region: RegionName = "valid"
-        # Whether attributes say that the stored integers stand for other values; and whether those are shown.
+        # Whether attributes give the stored integers another meaning; and whether the stored ones are shown.
         self.is_packed = self.is_stored = False
         # Whether the last axis holds interleaved channels.
         self.has_channels = False
         # For each axis, the number that each position has in the region: 10, 11, 12 for [10:13].
         self.labels: Sequence[range] = [range(length) for length in values.shape]
         self.names: AxisNames = (None,) * values.ndim
-        # By the number of each axis that has one; and by name, the one value of each axis that was dropped.
+        # The coordinates by axis number; and by name, the single coordinate value of each axis that was
+        # dropped.
         self.coordinates: dict[int, Coordinate] = {}
         self.fixed: dict[str, Coordinate] = {}
         # The axes that are latitudes from south to north.
@@ -95,7 +96,7 @@ class Display:
 
     @property
     def block_size(self) -> int:
-        """`blocks` does not cut the last axes if they hold at most so many values."""
+        """`blocks` keeps the last axes whole if together they hold at most this many values."""
         return block_elements(self.engine, [self.values], computes=False)
 
     def name_axes(self, variable: Variable) -> None:
@@ -119,7 +120,7 @@ class Display:
                     self.indexed[column] = dim, line
 
     def north_up(self) -> "Display":
-        """As a map is drawn: with latitudes as its rows, and the north first."""
+        """The display oriented as a map: latitudes are its rows, with the north first."""
         row, column, turned = self.axes.row, self.axes.column, copy(self)
         if row is None or column is None or self.zones is not None:
             return self
@@ -143,7 +144,9 @@ class Display:
         return [{name: texts[row] for name, texts in columns.items()} for row in range(len(indexes))]
 
     def label_texts(self, axis: int, positions: Sequence[int]) -> list[str]:
-        """Their coordinates, which are read a block at a time; or else their numbers."""
+        """The labels of positions on an axis: their coordinates, read a block at a time, or else their
+        numbers.
+        """
         if axis in self.coordinates:
             return self.coordinates[axis].labels(positions)
         return [str(self.labels[axis][at]) for at in positions]
@@ -155,7 +158,7 @@ class Display:
         return list(self.engine.map(partial(fetch, self.values), regions, sweep))
 
     def whole(self) -> HostArray:
-        """All values, of which there are few."""
+        """All the values, for a small tensor."""
         if not self.values.size:
             return np.empty(self.values.shape, self.values.dtype)
         return self.windows([whole(self.values.shape)])[0]
@@ -172,7 +175,7 @@ class Display:
 class NamedDisplays(NamedTuple):
     """The results for many tensors."""
 
-    # What they are: "absmax".
+    # What the results are, such as "absmax".
     title: str
     names: Sequence[str]
     # The same, or addresses if the names repeat.

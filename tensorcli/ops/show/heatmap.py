@@ -17,7 +17,7 @@ from tensorcli.kernels.pooling import Pooled, Pooler, Pools, Runs, drawn_values
 from tensorcli.ops.execute.passes import read_pass
 from tensorcli.ops.show.display import Display, SliceAxes
 
-# About so many values tell what is usual in a map.
+# About this many values are sampled to find what is typical in a map.
 _SAMPLE = 1000
 
 
@@ -30,7 +30,7 @@ class Cell(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Consecutive slices, counted in C order, and consecutive rows and columns of each. None is empty."""
+    """A range of slices in C order, and a range of rows and of columns in each. No range is empty."""
 
     slices: range
     rows: range
@@ -52,7 +52,7 @@ def _sample_steps(lengths: tuple[int, ...]) -> list[int]:
     steps = [1] * len(lengths)
     while math.prod(counts := list(map(divide_up, lengths, steps))) > 2 * _SAMPLE:
         axis = counts.index(max(counts))
-        # Odd steps do not fall into step with tiles.
+        # An odd step avoids sampling the same position in every tile of a tiled tensor.
         steps[axis] = 2 * steps[axis] + 1
     return steps
 
@@ -90,7 +90,7 @@ def _pool_block(job: _Pooling, backend: Backend, region: Region) -> tuple[Any, .
 
 
 def pool(display: Display, box: Box, cell: Cell, options: HeatOptions, within: Box | None = None) -> Pooled:
-    """Reads only the box. If it is one of several parts of a map, `within` is the whole."""
+    """Pool the values of a box into cells. If the box is a part of a larger map, `within` is that map."""
     values, axes, engine = display.values, display.axes, display.engine
     require_number(values.dtype, "a heat map")
     volume = math.prod(cell) * axes.lengths.channels

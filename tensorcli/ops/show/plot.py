@@ -20,7 +20,7 @@ def long_axes(display: Display) -> list[int]:
 
 
 def plane_of(display: Display, axes: Sequence[int]) -> Display:
-    """With only these axes, in this order. The others must have length 1."""
+    """The display with only these axes, in this order. The others must have length 1."""
     plane, shape = copy(display), display.values.shape
     selection = tuple(range(length) if axis in axes else 0 for axis, length in enumerate(shape))
     plane.values = transposed(sliced(display.values, selection), [sorted(axes).index(axis) for axis in axes])
@@ -44,7 +44,7 @@ class Lines(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """None for a lone line."""
+        """The name of each line, or None if there is only one line."""
         if not self.axis:
             return []
         labels = self.display.label_texts(0, range(self.display.values.shape[0]))
@@ -52,7 +52,7 @@ class Lines(NamedTuple):
 
 
 def lines_of(display: Display, points: int) -> Lines:
-    """Its rows are the lines, unless only its columns are few enough, or its rows are times."""
+    """The lines to plot: the rows, unless only the columns are few enough, or the rows are times."""
     require_number(display.values.dtype, "--plot")
     axes, shape = long_axes(display), display.values.shape
     if (

@@ -29,7 +29,7 @@ def _first_in(
 
 
 def _first_from(engine: Engine, tensors: Sequence[Tensor], test: Test, start: Index) -> Index | None:
-    """Blocks suit the storage, so they need not come in C order. Only those that may do better are read."""
+    """Find the first match. Blocks need not come in C order, so any that may hold an earlier one is read."""
     elements = block_elements(engine, tensors, computes=False) // (_PAIR_SHRINK if len(tensors) > 1 else 1)
     grid = plan_grid(tensors[0].shape, shared_grain(tensors), max(1, elements))
     best: Index | None = None

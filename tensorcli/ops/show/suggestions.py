@@ -1,4 +1,4 @@
-"""The command lines that a report suggests, which read a tensor as the report's own command did."""
+"""Command lines for reports to suggest. They read a tensor in the same way as the original command."""
 
 import os
 import shlex
@@ -34,7 +34,10 @@ def shell_words(words: Iterable[str]) -> str:
 
 
 def as_argument(address: str) -> str:
-    """A file whose name starts with a dash would pass for an option."""
+    """An address as a command's argument.
+
+    A file whose name starts with a dash must not look like an option.
+    """
     return f"./{address}" if address.startswith("-") else address
 
 
@@ -43,7 +46,10 @@ def number_list(numbers: Sequence[int | str]) -> str:
 
 
 def can_be_named(source: Origin) -> bool:
-    """Whether another command could read it. Not a pipe, an array, a URL that had secrets, or an arc."""
+    """Whether another command could name this input.
+
+    It cannot name a pipe, an array, a URL that had secrets, or positions that no slice selects.
+    """
     container = source.node.container
     return not (
         source.arcs or container.is_in_memory or is_stream(container.path) or is_redacted(container.path)
@@ -68,7 +74,8 @@ def own_options(source: Origin) -> dict[str, str]:
             for key, part in given
             if part is not None
         }
-    # Among many tensors these two pass over those that they do not suit, but for one they would be errors.
+    # Among many tensors these two options skip those that they do not fit, but for a single one they would
+    # fail.
     if described.view is not None and source.buffer is not source.source:
         texts["view"] = dtype_text(described.view)
     if described.field and source.source.dtype.names:
@@ -92,7 +99,7 @@ def describing_flags(source: Origin) -> list[str]:
 def address_of_part(source: Origin, parts: Sequence[int | slice]) -> str:
     """The address of a part of what is selected already, with an entry of `parts` for each of its axes."""
     if source.arcs:
-        # No index can say it.
+        # The selection cannot be written as an index.
         return source.address
     remaining = iter(parts)
     picked: list[int | range | None] = []

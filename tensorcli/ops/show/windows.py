@@ -44,7 +44,7 @@ def marked(index: Index, region: Region) -> HostArray:
 
 
 class Window(NamedTuple):
-    """Each array has the shape of `region`, whose steps are one."""
+    """The values to show in one region. Each array has the shape of `region`, whose steps are one."""
 
     region: Region
     # By the names of the displays.
@@ -64,7 +64,7 @@ class Window(NamedTuple):
 def read_window(
     displays: Mapping[str, Display], region: Region, judge: Callable[[HostArray, HostArray], HostArray] | None
 ) -> Window:
-    """`judge` marks the values of the first two displays that fail."""
+    """Read one region of the displays. `judge` marks where the first two differ too much."""
     # Copied, since a reader may reuse its buffer.
     sides = {
         name: read_windows(display.engine, display.values, [region])[0].reshape(shape_of(region)).copy()

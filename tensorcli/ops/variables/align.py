@@ -28,7 +28,7 @@ class Misaligned(TensorError):
 
 
 def in_one_time_unit(variables: Sequence[Variable], *, one_dtype: bool = False) -> list[Variable]:
-    """If all hold times: as the first counts them."""
+    """If all the variables hold times, convert them to the units of the first."""
     if (first := variables[0]).origin.times is None:
         return list(variables)
     units = [each.origin.times for each in variables if each.origin.times]
@@ -65,7 +65,7 @@ def in_one_time_unit(variables: Sequence[Variable], *, one_dtype: bool = False) 
 
 
 def require_same_units(variables: Sequence[Variable]) -> None:
-    """Of those that state any. Times are made to agree instead."""
+    """Refuse variables whose stated units differ. Times are converted instead."""
     stated: dict[str, Variable] = {}
     for each in variables:
         if (units := as_text(each.attrs.get("units"))) and not each.origin.times:
@@ -107,7 +107,7 @@ def _with_axes_of(leader: Variable, variable: Variable, broadcasts: bool) -> Var
 
 
 def _comparable(ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArray]:
-    """Floats in the narrower of their types."""
+    """Two coordinates in a form to compare. Floats are rounded to the narrower of their types."""
     floats = [block.dtype for block in (ours, theirs) if is_float(block.dtype)]
     if not floats or object in (ours.dtype, theirs.dtype):
         return ours, theirs
@@ -128,7 +128,7 @@ def _first_difference(ours: Coordinate, theirs: Coordinate) -> int | None:
 
 
 def _reordering(engine: Engine, ours: Coordinate, theirs: Coordinate) -> HostArray | None:
-    """Where each of our values is among theirs, if both have the same, and each only once."""
+    """Where each of our values is among theirs, if both have the same values, each only once."""
     if len(ours) != len(theirs) or ours.is_text != theirs.is_text:
         return None
     require_memory(engine, 48 * len(ours), f"putting {theirs.address} in order")
@@ -142,7 +142,7 @@ def _reordering(engine: Engine, ours: Coordinate, theirs: Coordinate) -> HostArr
 
 
 def _positions(engine: Engine | None, name: str, ours: Coordinate, theirs: Coordinate) -> HostArray | None:
-    """None if they are equal as they lie. Without an engine, nothing else will do."""
+    """The reordering that makes two coordinates equal, or None if they are. Reordering needs an engine."""
     if ours.times and theirs.times and not ours.times.is_comparable_to(theirs.times):
         raise Misaligned(
             f"the calendar is {theirs.times.calendar} in {theirs.address}, "
@@ -168,7 +168,7 @@ def _positions(engine: Engine | None, name: str, ours: Coordinate, theirs: Coord
 
 
 def _require_same_places(first: Variable, other: Variable, dims: Sequence[str]) -> None:
-    """Auxiliary coordinates, such as the latitudes of a curved grid, order nothing but must agree."""
+    """Refuse auxiliary coordinates that differ, such as the latitudes of a curved grid."""
     # Programs work out the areas of one grid in different ways.
     areas = stated_areas(first.origin.node) if first.coordinates else None
     for name, ours in first.coordinates.items():
@@ -190,7 +190,7 @@ def _reordered(variable: Variable, dim: str, positions: HostArray) -> Variable:
 
 
 def in_order_of(engine: Engine, leader: Variable, variable: Variable, dim: str) -> Variable:
-    """With one coordinate in the leader's order, if both have it. The axes stay where they are."""
+    """The variable with one coordinate in the leader's order, if both have it. No axis moves."""
     if not all(dim in true_names(each) for each in (leader, variable)):
         return variable
     ours, theirs = leader.coordinate(dim), variable.coordinate(dim)
@@ -201,7 +201,10 @@ def in_order_of(engine: Engine, leader: Variable, variable: Variable, dim: str) 
 
 
 def _with_edges_like(first: Variable, other: Variable) -> Variable:
-    """For bounds. CDO swaps the two edges of each cell when it turns an axis round, and NCO does not."""
+    """Put each cell's two bounds in the leader's order.
+
+    CDO swaps them when it flips an axis, and NCO does not.
+    """
     if (
         other.shape[1:] != (2,)
         or not other.dims[1]
@@ -215,9 +218,9 @@ def _with_edges_like(first: Variable, other: Variable) -> Variable:
 def align(
     engine: Engine, variables: Sequence[Variable], *, broadcasts: bool = True, but: str | None = None
 ) -> list[Variable]:
-    """Those that have named axes, with the axes in one order and each coordinate in the first one's order.
+    """Put the named axes of the variables in one order, and each coordinate in the first variable's order.
 
-    With `broadcasts`, one may lack axes that another has, and an axis of length 1 goes with any
+    With `broadcasts`, a variable may lack axes that another has, and an axis of length 1 goes with any
     coordinate. The coordinates of the axis `but` may differ.
     """
     found = list(variables)
@@ -262,7 +265,7 @@ def shared_dims(variables: Sequence[Variable], rank: int) -> AxisNames:
 def shared_coordinates(
     variables: Sequence[Variable], dims: AxisNames, shape: Shape
 ) -> Mapping[str, Variable]:
-    """Each is that of the first variable in which it is not broadcast."""
+    """The coordinates of a broadcast result. Each comes from the first variable that has the full axis."""
 
     def coordinates() -> dict[str, Variable]:
         lengths, found = dict(zip(dims, shape, strict=True)), dict[str, Variable]()

@@ -22,7 +22,7 @@ def geographic_axes(variable: Variable) -> dict[str, str]:
 
 
 def _edges(variable: Variable, dim: str) -> HostArray:
-    """Each cell's two, in degrees: its bounds, or else half way to its neighbours."""
+    """The two edges of each cell, in degrees: its bounds, or else halfway to its neighbours."""
     if (bounds := bounds_of(variable, dim)) is not None:
         return np.asarray(bounds.values.read(whole(bounds.shape)), np.float64)
     centres = np.unwrap(variable.coordinates[dim].line.whole().astype(np.float64), period=360)
@@ -49,7 +49,7 @@ def _factor(variable: Variable, dim: str, way: str) -> HostArray:
 
 
 def _require_latitudes(variable: Variable) -> None:
-    """Any axis that is not known to be something else might be theirs."""
+    """Refuse a grid whose latitudes may be on an axis that was not recognised."""
     if any(each.origin.is_latitude and not each.dims for each in variable.coordinates.values()):
         return
     for axis, (dim, length) in enumerate(zip(variable.dims, variable.shape, strict=True)):
@@ -63,9 +63,9 @@ def _require_latitudes(variable: Variable) -> None:
 
 
 def area_factors(variable: Variable, *, are_relative: bool) -> list[Variable]:
-    """One along the latitudes and one along the longitudes, whose product is the area.
+    """Two factors whose product is each cell's area: one along the latitudes, and one along the longitudes.
 
-    If they `are_relative`, as in a mean, the size of the cells on an axis of one position does not matter.
+    With `are_relative`, as in a mean, the cell size on an axis of length 1 does not matter.
     """
     axes = geographic_axes(variable)
     if not axes:

@@ -1,4 +1,4 @@
-"""The attributes of the CF conventions: those that state an encoding, and those that speak of the values."""
+"""The attributes of the CF conventions: those that give an encoding, and those that describe the values."""
 
 import math
 import re
@@ -20,7 +20,7 @@ from tensorcli.ops.variables.structure import BOUNDS_ATTRS
 
 
 def _numbers(attrs: Attrs, key: str, count: int | None = None) -> HostArray:
-    """None at all if it is not set. Some writers store numbers as text."""
+    """An attribute's numbers; empty if it is not set. Some writers store numbers as text."""
     values = np.ravel(attrs.get(key, ()))
     if (text := as_text(attrs.get(key))) is not None:
         with suppress(ValueError):
@@ -33,7 +33,7 @@ def _numbers(attrs: Attrs, key: str, count: int | None = None) -> HostArray:
 
 
 def _mark(value: Real, dtype: DType, unsigned: bool) -> Real | None:
-    """The value as it is compared, or None if no stored number can equal it."""
+    """A missing-value marker in the stored type, or None if no stored number can equal it."""
     if unsigned and float(value).is_integer() and np.iinfo(dtype).min <= value < 1 << 8 * dtype.itemsize:
         return int(value) % (1 << 8 * dtype.itemsize)
     held = held_as(value, dtype)
@@ -41,7 +41,10 @@ def _mark(value: Real, dtype: DType, unsigned: bool) -> Real | None:
 
 
 def _limits(attrs: Attrs, dtype: DType, unsigned: bool, affine: Affine | None) -> list[Real | None]:
-    """Of stored numbers. The file's are of real values if they have the type of the scale or the offset."""
+    """The valid range, in stored numbers.
+
+    The file gives it in real values if it has the scale's or offset's type.
+    """
     parts = [_numbers(attrs, key, 1) for key in ("valid_min", "valid_max")]
     parts = np.split(_numbers(attrs, "valid_range", 2), 2) if "valid_range" in attrs else parts
     real_types = {_numbers(attrs, key).dtype for key in ("scale_factor", "add_offset") if key in attrs}
@@ -85,7 +88,7 @@ def _encoding(attrs: Attrs, dtype: DType, has_default_fill: bool) -> Encoding:
 
 
 def encoding_of(attrs: Attrs, dtype: DType, *, has_default_fill: bool) -> Encoding:
-    """What these attributes, which are among `ENCODING_ATTRS`, say of integers or floats."""
+    """The encoding that these attributes, from `ENCODING_ATTRS`, give to integers or floats."""
     try:
         return _encoding(attrs, dtype, has_default_fill)
     except TensorError as error:
@@ -93,10 +96,10 @@ def encoding_of(attrs: Attrs, dtype: DType, *, has_default_fill: bool) -> Encodi
 
 
 def restated(encoding: Encoding, dtype: DType) -> Encoding:
-    """For the same stored numbers in another type."""
+    """The encoding, with its attributes rewritten for the same stored numbers in another type."""
     attrs = dict(encoding.attrs)
     if encoding.mask and encoding.mask.marks and attrs.keys().isdisjoint(MARK_ATTRS):
-        # The default fill of the new type is another.
+        # The new type has a different default fill value, so state the old one.
         attrs["_FillValue"] = encoding.mask.marks[0]
     for key in attrs.keys() & {*MARK_ATTRS, "_Unsigned"}:
         attrs[key] = held_as(attrs[key], dtype)
@@ -131,18 +134,18 @@ def direction_of(name: str, attrs: Attrs) -> str | None:
 
 
 class Kinship(IntEnum):
-    """How near a result is to its input, which decides the attributes that still hold for it."""
+    """What a result keeps of its input's meaning. This decides which attributes still hold for it."""
 
     NONE = 0
-    # A sum or a spread: an amount in the same units.
+    # The same units, as for a sum or a standard deviation.
     UNITS = 1
-    # An average: a value of the same quantity, between the least and the greatest.
+    # The same quantity, between the input's least and greatest values, as for an average.
     QUANTITY = 2
-    # Some of the very values.
+    # Some of the input's own values.
     VALUES = 3
 
 
-# How near the result of each operation is to its input, and what CF's `cell_methods` calls it.
+# What the result of each operation keeps, and the operation's name in CF's `cell_methods`.
 RESULTS: dict[str, tuple[Kinship, str | None]] = {
     "min": (Kinship.VALUES, "minimum"),
     "max": (Kinship.VALUES, "maximum"),
@@ -155,7 +158,7 @@ RESULTS: dict[str, tuple[Kinship, str | None]] = {
     "absmax": (Kinship.UNITS, "maximum_absolute_value"),
     "var": (Kinship.NONE, "variance"),
 }
-# The least kinship at which each attribute holds. Any other attribute always does.
+# What a result must keep for each of these attributes to hold. Other attributes always hold.
 _NEEDS = {
     "units": Kinship.UNITS,
     **dict.fromkeys(("standard_name", "calendar", "cell_methods", *BOUNDS_ATTRS), Kinship.QUANTITY),
@@ -165,7 +168,7 @@ _NEEDS = {
 
 
 def _cell_methods(stated: str, axes: Set[str], method: str) -> str:
-    """What it says of the other axes, and then what was done along these."""
+    """The new `cell_methods`: the old entries for the other axes, then what was done along these."""
     kept = []
     for entry in re.finditer(r"((?:[\w.-]+:\s*)+)((?:\([^)]*\)|(?![\w.-]+:)[^\s(]+|\s)*)", stated):
         if names := [name for name in entry[1].replace(":", " ").split() if name not in axes]:
@@ -174,7 +177,10 @@ def _cell_methods(stated: str, axes: Set[str], method: str) -> str:
 
 
 def attrs_that_hold(attrs: Attrs, kinship: Kinship, axes: Set[str], method: str | None) -> dict[str, Any]:
-    """For a result. `method` is CF's word for what was done along `axes`, if it has one."""
+    """The input's attributes that still hold for a result.
+
+    `method` is CF's word for the operation, if any.
+    """
     kept = {key: value for key, value in without_scale_attrs(attrs).items() if _NEEDS.get(key, 0) <= kinship}
     if axes and (stated := as_text(attrs.get("cell_methods"))) is not None:
         kept.pop("cell_methods", None)

@@ -1,4 +1,4 @@
-"""The values of an axis's coordinate: to search, and to spell as labels."""
+"""The values of an axis's coordinate, for searching and for labels."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -30,11 +30,11 @@ def rebased(tensors: Sequence[Tensor], units: Sequence[TimeUnits], wanted: TimeU
 
 
 class Trend(NamedTuple):
-    """How a coordinate of numbers runs."""
+    """The direction, range and spacing of a numeric coordinate."""
 
     # 1 if it never falls, -1 if it never rises, and 0 if it is out of order.
     direction: int
-    # Of the values that are not missing; None if there are none.
+    # The ends of the values that are not missing. None if all are missing.
     least: Any
     greatest: Any
     # The smallest distance between unequal neighbours.
@@ -58,7 +58,7 @@ class Coordinate:
         self._held: tuple[int, HostArray] | None = None
 
     def in_units(self, times: TimeUnits | None) -> "Coordinate":
-        """The same instants as those units count them, if both are times."""
+        """This coordinate converted to other time units, if it holds times."""
         if times is None or self.times is None or times == self.times:
             return self
         values = Mapped(SameBits(INT64), [self._values], INT64) if self.dtype.kind == "M" else self._values
@@ -89,7 +89,7 @@ class Coordinate:
         return block.astype(np.float32) if is_narrow_float(block.dtype) else block
 
     def blocks(self) -> Iterator[tuple[int, HostArray]]:
-        """Each with the position of its first value."""
+        """The values in blocks, each with the position of its first value."""
         for span in split_range(len(self), _BLOCK):
             if self._held is None or self._held[0] != span.start:
                 self._held = span.start, self._read(span)
@@ -120,7 +120,7 @@ class Coordinate:
         return Trend(direction, min(ends, default=None), max(ends, default=None), min(steps, default=None))
 
     def as_held(self, number: int | float) -> int | float:
-        """Rounded as the coordinate's own values are, so that 0.1 finds the float32 that was meant as 0.1."""
+        """Round a number to the coordinate's type, so that 0.1 finds the float32 that was meant as 0.1."""
         is_single = is_float(self.dtype) and self.dtype.itemsize < 8
         return float(np.array(number, np.float64).astype(self.dtype)) if is_single else number
 

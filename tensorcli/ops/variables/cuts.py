@@ -1,4 +1,4 @@
-"""`--isel` and `--sel`: from what the user asks of an axis to positions along it."""
+"""`--isel` and `--sel`: turning what the user asks for into positions along an axis."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -15,15 +15,15 @@ from tensorcli.core.notes import note
 from tensorcli.ops.variables.coordinates import Coordinate, Trend
 from tensorcli.ops.variables.times import Period
 
-# March is a tenth longer than February, and yet no coarser than the step of monthly data.
+# March is a tenth longer than February, but must still count as one step of monthly data.
 _COARSER = 1.15
 
 
 class Arc(NamedTuple):
-    """Positions that do not lie side by side, or longitudes that are to be counted from another meridian."""
+    """A selection that is no slice: scattered positions, or longitudes that wrap round."""
 
     positions: HostArray
-    # What each is to be increased by, in whole circles.
+    # The multiple of 360 degrees to add to each longitude.
     turns: HostArray
 
     def among(self, other: "Picked", cut: Cut) -> "Arc":
@@ -118,7 +118,7 @@ class _Search:
         )
 
     def _ranks(self, place: Period | int | float) -> range:
-        """Those of the values that lie in a period, or equal a number."""
+        """The ranks of the values that lie in a period, or equal a number."""
         if isinstance(place, Period):
             return range(*(bisect_left(self.positions, end, key=self._value) for end in place[:2]))
         return range(*(find(self.positions, place, key=self._value) for find in (bisect_left, bisect_right)))
@@ -136,7 +136,7 @@ class _Search:
         return period.is_longer_than_a_day if step is None else period.end - period.start > _COARSER * step
 
     def _nearest(self, place: Period | int | float, inside: range) -> int:
-        """Of two that are as near, the greater, as in xarray."""
+        """The nearest value. In a tie it is the greater one, as in xarray."""
         if not self.positions:
             raise TensorError(f"{self.cut} selects nothing: {self._extent()}")
         wanted = place.start if isinstance(place, Period) else place
@@ -152,7 +152,10 @@ class _Search:
         return position
 
     def _require_near(self, position: int, distance: float) -> None:
-        """Beyond the end at `position`, a value may lie one step away. A lone one has to be met."""
+        """Refuse a value more than one step beyond the end at `position`.
+
+        A single position must match exactly.
+        """
         neighbours = range(len(self.coordinate))[max(0, position - 1) : position + 2]
         steps = [abs(self._value(at) - self._value(position)) for at in neighbours if at != position]
         if distance > min(steps, default=0):

@@ -1,4 +1,4 @@
-"""Which positions of an axis go together, by the calendar, by count or by label; and their new coordinate."""
+"""Grouping the positions of an axis by calendar, count or label, and making the groups' coordinate."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -45,7 +45,7 @@ class Groups(NamedTuple):
 
     # What the axis is called afterwards.
     name: str | None
-    # A row of positions for each group, which -1 fills up. For windows it is a view that takes no memory.
+    # A row of positions for each group, padded with -1. For windows it is a view that takes no memory.
     members: HostArray
     coordinates: dict[str, Variable]
 
@@ -84,7 +84,7 @@ def _middles(edges: HostArray) -> HostArray:
 
 
 def _cells(variable: Variable, dim: str, line: Coordinate) -> tuple[HostArray, HostArray]:
-    """The centres, and each one's two edges. Longitudes go on counting where the file starts again."""
+    """The cells' centres and edges. Longitudes keep rising where the file's wrap round."""
     bounds, centres = bounds_of(variable, dim), line.whole()
     ends = np.stack([centres, centres], 1) if bounds is None else bounds.values.read(whole(bounds.shape))
     centres, ends = (
@@ -112,7 +112,10 @@ def _spanned(ends: HostArray, first: HostArray, last: HostArray) -> HostArray:
 def interval_coordinates(
     variable: Variable, dim: str | None, first: HostArray, last: HostArray
 ) -> dict[str, Variable]:
-    """For intervals from the positions `first` to `last`. Times get bounds even if they had none."""
+    """The coordinate and bounds of intervals from the positions `first` to `last`.
+
+    Times always get bounds.
+    """
     if dim is None or (line := variable.coordinate(dim)) is None or not line.is_number or not len(line):
         return {}
     old, bounds = variable.coordinates[dim], bounds_of(variable, dim)
@@ -148,7 +151,7 @@ def interval_coordinates(
 
 
 def _at_latest(times: HostArray) -> HostArray:
-    """float32 can miss the full hour by minutes, and so would put it in the hour before."""
+    """The latest times that the values can mean. float32 can fall minutes short of the hour that is meant."""
     return times.astype(FLOAT64) + np.abs(np.spacing(times)) / 2 if times.dtype == np.float32 else times
 
 
@@ -251,7 +254,7 @@ def _own_labels(
 
 
 def meeting_their_groups(engine: Engine, grouping: Grouping, inputs: Sequence[Variable]) -> list[Variable]:
-    """The later inputs, with their value for a group repeated at each of its places in the first input."""
+    """Expand the later inputs, which have a value for each group, to the positions of the first input."""
     first, *others = inputs
     dim: str | None
     if isinstance(grouping.axis, int) or grouping.axis in first.dims:

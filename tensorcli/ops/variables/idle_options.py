@@ -1,4 +1,4 @@
-"""Options that apply to nothing. A misspelt one must not pass in silence."""
+"""Catching options that apply to no tensor, so that a misspelling is not silently ignored."""
 
 from collections.abc import Iterator, Sequence
 
@@ -49,7 +49,7 @@ def _require_used_templates(files: Files, reading: Reading, operands: Sequence[O
 
 
 def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
-    """Among many tensors, `--view` is for those whose elements have its size."""
+    """Refuse a `--view` that fits no tensor. Among many, it applies to those with elements of its size."""
     for view in {
         reading.describe(each.number).view for each in operands if not reading.describe(each.number).field
     }:
@@ -64,7 +64,10 @@ def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
 
 
 def _cut_axes(operands: Sequence[Operand], description: Description) -> Iterator[str]:
-    """Without the names of a table's labels, which are no axes and can be selected by."""
+    """The axes that `--sel` and `--isel` name.
+
+    A table's label columns can be selected by, but are no axes.
+    """
     for cut in description.cuts:
         nodes = (node for operand in operands for match in operand.matches for node in match.tensors())
         if all(axis_meant(node, cut.axis) == cut.axis for node in nodes):

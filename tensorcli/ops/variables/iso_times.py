@@ -37,7 +37,7 @@ class IsoTimes(NamedTuple):
 
     @classmethod
     def suiting(cls, values: Tensor, times: TimeUnits, zone: str) -> "IsoTimes":
-        """As short as all the values allow."""
+        """The shortest format that shows all these times exactly."""
         is_fine = times.units.startswith(("nano", "ns"))
         unit, tick, length = ("nanoseconds", "ns", 1) if is_fine else ("microseconds", "us", 1000)
         ticks = TimeUnits(f"{unit} since 1970-01-01 00:00:00", times.calendar)

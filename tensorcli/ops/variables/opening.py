@@ -29,7 +29,7 @@ from tensorcli.ops.variables.variable import Lazy, Variable
 
 
 def _turned(variable: Variable, origin: Origin) -> Variable:
-    """If it holds the longitudes of an arc that `origin` picks, or their bounds: counted from its start."""
+    """Shift the longitudes, or their bounds, of a selection that wraps round, so that they keep rising."""
     arc = origin.arcs.get((variable.dims or [""])[0] or "")
     node = variable.origin.node
     if arc is None or not arc.turns.any() or not variable.origin.is_longitude:
@@ -43,7 +43,7 @@ def _turned(variable: Variable, origin: Origin) -> Variable:
 
 
 class Opener:
-    """Opens each coordinate, and works out each selection, once in a job, however many tensors share it."""
+    """Opens variables. It opens each coordinate and works out each selection only once in a job."""
 
     def __init__(self, exclude: Sequence[str]) -> None:
         self._exclude = exclude
@@ -65,7 +65,9 @@ class Opener:
         return self._found[key]
 
     def _coordinate(self, node: TensorNode, axis: str | None = None, decode: bool = False) -> Variable:
-        """Its values are the real ones whatever the options say, since people mean those by a place."""
+        """Open a coordinate. It always has real values, even with `--stored`, since places are given in
+        those.
+        """
         if (key := (key_of(node), decode)) not in self._coordinates:
             with concerning(node.address):
                 description = Description(region="full", decode=decode)
@@ -95,7 +97,8 @@ class Opener:
         if origin.description.stored:
             encoding = Encoding(attrs=encoding.attrs, quantization=encoding.quantization)
         elif encoding.operands:
-            # Scales that are tensors lie over the whole buffer, and no format can state them.
+            # Scales that are tensors cover the whole buffer, and no format can record them, so apply them
+            # now.
             buffer, encoding = encoding.decode(buffer), PLAIN
 
         def attrs() -> Attrs:

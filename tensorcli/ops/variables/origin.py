@@ -1,4 +1,4 @@
-"""Where in a file a variable's numbers come from, and what the file and the options say that they mean."""
+"""Where a variable's numbers are stored, and what they mean according to the file and the options."""
 
 import itertools
 from collections.abc import Callable
@@ -40,7 +40,7 @@ from tensorcli.ops.variables.scales import Scales
 from tensorcli.ops.variables.structure import axis_meant, bounded_by, is_axis_coordinate, refuse_rows_in_doubt
 from tensorcli.ops.variables.times import TimeUnits
 
-# Which of some positions on an axis of a tensor a cut selects, counted among those.
+# Given some positions on an axis of a tensor, finds which of them a `--sel` or `--isel` selects.
 Find = Callable[[TensorNode, Cut, range], Picked]
 # xarray marks a missing date in this way, and says so in no attribute.
 DATES = Encoding(mask=Mask((MISSING_DATE,)))
@@ -48,7 +48,7 @@ _UNIT_ATTRS = frozenset({"units", "calendar", "standard_name"})
 
 
 class Origin:
-    """Making one reads no data but the coordinates that `--sel` needs. Any fault is a TensorError."""
+    """The stored tensor behind a variable. Making one reads only the coordinates that `--sel` needs."""
 
     # As `encoding` found them.
     file_encoding_attrs: Attrs = {}  # noqa: RUF012
@@ -92,7 +92,7 @@ class Origin:
             )
 
     def _recast(self, source: Source) -> Source:
-        """Among many tensors, `--field` and `--view` are for those that they suit."""
+        """Apply `--field` and `--view`. Among many tensors, they apply only where they fit."""
         view, field, lenient = self.description.view, self.description.field, self.selected.is_one_of_many
         stored = source.dtype if self.node.dtype is None or field else self.node.dtype
         if field is not None and (source.dtype.names or not lenient):
@@ -144,7 +144,7 @@ class Origin:
         attrs = self.file_encoding_attrs = node.some_attrs(ENCODING_ATTRS)
         has_default_fill = node.has_default_fill
         if self.description.view is not None and dtype != stored and not stored.names:
-            # The bits are asked for, so the marks are only carried along, as other bits.
+            # The bits are reinterpreted, so reinterpret the missing-value markers too, and do not apply them.
             marks = {key: held_as(attrs.get(key), stored) for key in MARK_ATTRS}
             attrs = {**attrs, **{key: mark.view(dtype) for key, mark in marks.items() if mark is not None}}
             if not self.description.decode:
@@ -157,7 +157,7 @@ class Origin:
 
     @cached_property
     def encoding(self) -> Encoding:
-        """Of the buffer, whatever `--stored` says. Scales that the options give replace the file's."""
+        """The buffer's encoding, even with `--stored`. Scales that the options give replace the file's."""
         encoding, quantization = self._stated_in_attrs(), self.layout.quantization
         if not (self._scales or quantization):
             return encoding
@@ -231,7 +231,7 @@ class Origin:
         return range(item[0], item[0] + 1) if isinstance(item, range) and len(item) == 1 else item
 
     def _selection(self) -> Selection:
-        """The index and then the cuts, within the region."""
+        """The selection within the region: first the index, then `--sel` and `--isel`."""
         shape = self._crop(self.buffer).shape
         indexed = whole(shape) if self.index_text is None else select(parse_index(self.index_text), shape)
         if not self._cuts:
@@ -242,7 +242,7 @@ class Origin:
         return tuple(None if item is None else self._after_cuts(next(axes), item) for item in indexed)
 
     def pick(self, buffer: Tensor) -> Tensor:
-        """The region, index and cuts of any tensor that has the buffer's shape."""
+        """Apply the region, the index and the cuts to any tensor that has the buffer's shape."""
         picked = sliced(self._crop(buffer), self.selection) if self.is_cut else self._crop(buffer)
         for axis, name in enumerate(self.dims if self.arcs else ()):
             picked = Gathered(picked, axis, self.arcs[name].positions) if name in self.arcs else picked
@@ -260,7 +260,7 @@ class Origin:
         return picks
 
     def geometry(self) -> Geometry:
-        """What still holds of the buffer's for what is picked."""
+        """The part of the buffer's geometry that still holds for the selected values."""
         geometry, axes = self.layout.geometry, source_axes(self.selection)
         if self.is_cut or self.region in ("valid", "padding"):
             geometry = geometry.uncropped()
@@ -281,5 +281,5 @@ class Origin:
 
     @property
     def picks_nothing(self) -> bool:
-        """Whether the region and the index leave no value, though there are some."""
+        """Whether the region and the index select nothing from a tensor that is not empty."""
         return 0 in self.shape and self.buffer.size > 0

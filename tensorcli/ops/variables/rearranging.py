@@ -18,7 +18,7 @@ from tensorcli.ops.variables.variable import Variable
 
 
 class Rearranging(NamedTuple):
-    """What is done to the axes, in this order."""
+    """The changes to a tensor's axes. They apply in the order of these fields."""
 
     transpose: Sequence[Axis] | None = None
     reshape: Shape | None = None
@@ -31,7 +31,7 @@ class Rearranging(NamedTuple):
         return self != Rearranging()
 
     def fitted(self, variable: Variable) -> "Rearranging":
-        """With the number of every axis and every length, or an error if they do not suit the variable."""
+        """Resolve every axis number and length for this variable, or raise an error if they do not fit it."""
         shape, size, order, lengths = variable.shape, variable.stored.size, None, None
         if self.transpose is not None:
             order = axis_order(

@@ -1,4 +1,4 @@
-"""Finding the tensors that hold a tensor's scales and zero points, and laying them over its values."""
+"""Finding the tensors that hold a tensor's scales and zero points, and broadcasting them to its shape."""
 
 import os
 from collections.abc import Sequence
@@ -52,7 +52,10 @@ class Scales(NamedTuple):
     zero_point: ScaleTensor | float
 
     def over(self, shape: Shape, codes: DType) -> Affine:
-        """`codes` is the type that is scaled. Bytes that scale floats are exponents, as in the MX formats."""
+        """The scales for a tensor of the type `codes`.
+
+        Bytes that scale floats are exponents, as in MX formats.
+        """
         scale = self.scale
         if isinstance(scale, ScaleTensor) and scale.values.dtype == np.uint8 and is_float(codes):
             scale = scale._replace(values=Mapped(_as_exponents, [scale.values], FLOAT64))
@@ -75,7 +78,7 @@ class Scales(NamedTuple):
 
 
 def split_template(template: str) -> tuple[str | None, str]:
-    """The file that a template names, or None for each tensor's own; and the part that is the name."""
+    """Split a template into a file and a name. The file is None if it is each tensor's own."""
     if ":" not in template.partition(NAME_FIELD)[0]:
         return None, template
     address = split_address(template)
@@ -100,7 +103,7 @@ def _is_in(container: Container, file: str | None) -> bool:
 
 
 def _is_companion(match: Match, template: str, spellings: set[str], new_names: set[str]) -> bool:
-    """Whether a tensor that has these names is what the template gives for another."""
+    """Whether the tensor with these names is another tensor's scale or zero point."""
     file, name = split_template(template)
     before, _, after = name.partition(NAME_FIELD)
     for each in spellings:

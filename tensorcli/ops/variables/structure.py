@@ -84,7 +84,7 @@ def is_axis_coordinate(node: TensorNode) -> bool:
 
 
 def _along(node: TensorNode, axis: str) -> Iterator[TensorNode]:
-    """The coordinates of an axis, of which plain HDF5 may attach several."""
+    """The coordinates of an axis. Plain HDF5 may attach several."""
     length = dict(zip(node.axis_names() or (), node.shape or (), strict=False)).get(axis)
     attached = [f"/{name}" for name in node.attached_coordinates().get(axis, ())]
     for reference in attached or [axis]:
@@ -95,7 +95,7 @@ def _along(node: TensorNode, axis: str) -> Iterator[TensorNode]:
 
 
 def axis_meant(node: TensorNode, name: str) -> str:
-    """The name of any of a table's columns of labels stands for its rows."""
+    """The axis that a name means. The name of a table's label column means its rows."""
     attached = node.attached_coordinates() if node.table else {}
     return next((axis for axis, labels in attached.items() if name in labels), name)
 
@@ -110,8 +110,11 @@ def coordinate_to_search(node: TensorNode, name: str) -> TensorNode | None:
 
 
 def companions(node: TensorNode) -> dict[str, TensorNode]:
-    """Each axis's coordinate, by the axis's name. Then, by their own names, the auxiliary coordinates,
-    the bounds of both kinds, and the other parts of the grid."""
+    """The tensors that describe a variable's grid.
+
+    Each axis's coordinate goes by the axis's name. Auxiliary coordinates, bounds and the rest go by their
+    own.
+    """
     along = {axis: list(_along(node, axis)) for axis in filter(None, node.axis_names() or ())}
     found = [each for nodes in along.values() for each in nodes]
     found += filter(None, (find_near(node, word) for word in references(node)))
@@ -127,7 +130,7 @@ def companions(node: TensorNode) -> dict[str, TensorNode]:
 
 
 def bounded_by(node: TensorNode) -> TensorNode | None:
-    """The coordinate whose bounds it holds, if it holds any. Bounds have no units but those of that."""
+    """The coordinate whose bounds this tensor holds, if any. Bounds take that coordinate's units."""
     names, last = node.axis_names(), last_part(node.name)
     if not names or (node.shape or ())[-1:] != (2,):
         return None
@@ -138,11 +141,11 @@ def bounded_by(node: TensorNode) -> TensorNode | None:
 def refuse_rows_in_doubt(
     node: TensorNode, index_text: str | None, cuts: Sequence[Cut], selection: Selection
 ) -> None:
-    """A table's row that may be no data is taken only by an index or a cut that speaks of the rows."""
+    """Refuse a table whose first or last row may not be data, unless the user has selected rows."""
     if node.table is None or not node.table.doubts or not node.shape:
         return
     first, comma, _ = (index_text or "...").partition(",")
-    # In `[:, 0]` the colon only leads to the columns.
+    # In `[:, 0]` the colon selects no rows. It is only there to reach the columns.
     is_indexed = first.strip() != "..." and not (comma and first.strip() == ":")
     if is_indexed or any((axis_meant(node, cut.axis),) == (node.axis_names() or ())[:1] for cut in cuts):
         return
@@ -157,7 +160,7 @@ def has_named_axes(nodes: Iterable[Node]) -> bool:
 
 
 def coordinates_among(nodes: Iterable[Node]) -> set[Key]:
-    """Those that describe other tensors, and are no data. There are none unless some others are data."""
+    """The tensors that are coordinates of others, and so are not data. If all would be, none is."""
     nodes = list(nodes)
     if not has_named_axes(nodes):
         return set()

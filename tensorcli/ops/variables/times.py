@@ -65,7 +65,7 @@ _REAL_CALENDARS = {"standard", "proleptic_gregorian", "julian"}
 
 
 def _in_full(origin: str) -> str:
-    """With every field, since cftime passes over what it does not expect, such as an hour on its own."""
+    """A date with every field written out. cftime ignores what it does not expect, such as a lone hour."""
     if (match := re.fullmatch(_ORIGIN, origin)) is None:
         # cftime refuses this, if the dates are ever needed.
         return repr(origin)
@@ -79,7 +79,7 @@ def _in_full(origin: str) -> str:
 
 
 class Period(NamedTuple):
-    """The stretch that a date such as 2020-03 stands for, without its end."""
+    """The interval that a date such as 2020-03 stands for. Its end is excluded."""
 
     start: int | float
     end: int | float
@@ -112,13 +112,13 @@ class TimeUnits(NamedTuple):
 
     @property
     def _known(self) -> tuple[str, int]:
-        """Units that cftime knows, which nanoseconds are not, and how many of ours make one of them."""
+        """Units that cftime knows, and how many of ours make one of them. It does not know nanoseconds."""
         units, is_finer = re.subn(r"^(nanoseconds?|ns) ", "microseconds ", self.units)
         return units, 1000 if is_finer else 1
 
     @property
     def _months(self) -> int:
-        """In one unit, if it is a month or a year. cftime refuses those; CDO steps through the calendar."""
+        """The number of months in one unit, if it is a month or a year. cftime refuses those units."""
         return _MONTHS_IN.get(self.units.partition(" ")[0], 0)
 
     @property
@@ -170,13 +170,13 @@ class TimeUnits(NamedTuple):
         return number
 
     def period(self, text: str) -> Period | None:
-        """None if the text is no ISO date."""
+        """The period that an ISO date stands for, or None if the text is not one."""
         if (match := re.fullmatch(_ISO_DATE, text)) is None:
             return None
         fields = [
             int(part.ljust(6, "0") if at == 6 else part) for at, part in enumerate(match.groups()) if part
         ]
-        # Faults of the units must not pass for faults of the date.
+        # Check the units first, so that an error in them is not blamed on the date.
         self._date(0)
         with self._library(f"there is no date {text}") as cftime:
             start = cftime.datetime(*fields, *[1] * (3 - len(fields)), calendar=self.calendar)
@@ -211,7 +211,7 @@ class TimeUnits(NamedTuple):
         return [texts.get(number, str(number)) for number in numbers.tolist()]
 
     def parts(self, numbers: HostArray, part: str, *, in_turn: bool) -> HostArray:
-        """Each time's hour, month and so on; or `in_turn`, a number that is new for each such period."""
+        """Each time's hour, month and so on. With `in_turn`, a number that differs for each such period."""
         if not np.isfinite(numbers).all():
             raise TensorError("some of its times are missing", "Select the others with --isel.")
         units, finer = self._known
@@ -224,7 +224,7 @@ class TimeUnits(NamedTuple):
         return np.array(list(map((_PERIODS if in_turn else _PARTS)[part], dates + timedelta(seconds=0.5))))
 
     def _unit(self) -> "Fraction":
-        """In microseconds."""
+        """The length of one unit, in microseconds."""
         from fractions import Fraction
 
         finer = self._known[1]

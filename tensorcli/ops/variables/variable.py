@@ -47,7 +47,7 @@ class Lazy(Mapping[str, Value]):
 
 @dataclass(eq=False)
 class Variable:
-    """Lazy values, and all that is known of them. One is never changed, but replaced by another."""
+    """Lazy values with their axes, coordinates, attributes and encoding. It is immutable; see `replace`."""
 
     # The numbers that `encoding` turns into `values`. Only what moves or writes them needs these.
     stored: Tensor
@@ -63,12 +63,12 @@ class Variable:
     # An axis's coordinate goes by the name of the axis, and the others by their own.
     coordinates: Mapping[str, "Variable"] = field(default_factory=dict)
     geometry: Geometry = field(default_factory=Geometry)
-    # For each axis, that of the origin's buffer along which it runs in the same direction, if any.
+    # For each axis, the matching axis of the origin's buffer, or None if it is new or reversed.
     origin_axes: tuple[int | None, ...] = ()
-    # Turns an index into that of the same value as the origin picks it. None if the value has not moved.
+    # Maps an index here to the index of the same value in the origin. None if no value has moved.
     unmove: Callable[[Index], Index] | None = None
     is_computed: bool = False
-    # The axes of its input that it is computed along, and whose coordinates it has therefore lost.
+    # The input's axes that it was computed along. Their coordinates no longer apply.
     along: frozenset[str] = frozenset()
     # For a line of K values: the index of each in the input, as K rows of int64.
     places: Tensor | None = None
@@ -94,7 +94,9 @@ class Variable:
 
     @cached_property
     def _values(self) -> Tensor:
-        """Times in int64 need all their digits, so are floats only if one is missing."""
+        """The real values. Times in int64 need all their digits, so they become floats only if one is
+        missing.
+        """
         stored, (_, mask, affine, *_) = self.stored, self.encoding
         if mask and not affine and stored.dtype == INT64 and self.origin.times:
             blocks = map(stored.read, plan_grid(stored.shape, stored.grain, 1 << 16))
@@ -103,7 +105,7 @@ class Variable:
         return self.encoding.decode(stored)
 
     def holding(self, values: Tensor) -> "Variable":
-        """With other real values in the same places."""
+        """This variable with other real values in the same places."""
         return self.replace(stored=values, encoding=PLAIN)
 
     def decoded(self) -> "Variable":
@@ -122,19 +124,19 @@ class Variable:
         return line
 
     def coordinate(self, dim: str | None) -> Coordinate | None:
-        """That of an axis which it has, or of which it has been cut to one position."""
+        """The coordinate of an axis, even of one that was cut to a single position and dropped."""
         found = self.coordinates.get(dim or "")
         is_along = found is not None and found.dims[:1] == (dim,) if dim in self.dims else True
         return found.line if found and is_along and (found.line.is_number or found.line.is_text) else None
 
     @property
     def has_new_labels(self) -> bool:
-        """Whether it has an axis of groups, which only its coordinate tells apart."""
+        """Whether it has an axis of groups, which cannot be understood without its coordinate."""
         new = {*self.dims} - {None, *self.origin.stored_names} if self.is_computed else ()
         return any(dim in self.coordinates and self.coordinates[dim].is_computed for dim in new if dim)
 
     def coordinates_off(self, dims: Set[str | None]) -> Mapping[str, "Variable"]:
-        """Those that lie along none of these axes, or have been worked out anew for them."""
+        """The coordinates that do not lie along these axes, or that were computed anew for them."""
         if not any(dims):
             return self.coordinates
         return Lazy(
@@ -148,7 +150,10 @@ class Variable:
     def moved(
         self, stored: Tensor, axes: Sequence[int | None], unmove: Callable[[Index], Index]
     ) -> "Variable":
-        """With the same values in other places. `axes` has the old axis that each new one is, if any."""
+        """This variable with its values rearranged.
+
+        `axes` gives the old axis of each new one, if it has one.
+        """
         keeps_last = axes[-1:] in ([self.stored.ndim - 1], (self.stored.ndim - 1,))
         channels = self.geometry.channels if keeps_last and stored.shape[-1] == self.shape[-1] else None
         earlier = self.unmove
@@ -170,7 +175,7 @@ class Variable:
         return self.moved(stored, axes, lambda index: tuple(index[axes.index(at)] for at in sorted(order)))
 
     def reshaped(self, engine: Engine, shape: Shape) -> "Variable":
-        """This may copy the values to scratch now."""
+        """This variable in another shape. It may copy the values to scratch now."""
 
         def unmove(index: Index) -> Index:
             return unravel(
@@ -196,7 +201,7 @@ class Variable:
         return moved
 
     def taken(self, picks: Mapping[str, Pick]) -> "Variable":
-        """These positions of the axes that it has, with its coordinates likewise."""
+        """Select these positions on the axes that it has, in its values and in its coordinates."""
         result = self
         for axis, span in reversed(list(enumerate(whole(self.shape)))):
             pick = picks.get(self.dims[axis] or "", span)
@@ -217,7 +222,7 @@ class Variable:
         along: frozenset[str] = frozenset(),
         method: str | None = None,
     ) -> "Variable":
-        """A result that is computed from it, `along` some axes whose coordinates then do not hold."""
+        """A result that is computed from this variable. The coordinates of the axes `along` are dropped."""
 
         def attrs() -> Attrs:
             # An amount means nothing on a scale whose zero is arbitrary, and codes are in no units.

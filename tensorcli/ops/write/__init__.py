@@ -1,1 +1,1 @@
-"""Destinations, and what happens to values and attributes on their way to one."""
+"""Destinations, and the conversion of values and attributes before they are written."""

@@ -38,7 +38,7 @@ class Conversion(NamedTuple):
     saturate: bool = False
     # The encoding to quantize to, if any.
     quantization: Quantization = Quantization()
-    # In its place: scales and zero points that are tensors.
+    # Scales and zero points that are tensors, used instead of `quantization`.
     scales: Affine | None = None
     # None is to the nearest: away from zero for an integer type, and to even for a float.
     rounding: str | None = None
@@ -48,7 +48,7 @@ class Conversion(NamedTuple):
         return bool(self.quantization or self.scales)
 
     def among_many(self, variable: Variable) -> "Conversion":
-        """What applies to one tensor of a group: a float type or an encoding is only for real values."""
+        """The conversion for one tensor of many. Float types and quantization apply only to real values."""
         for_reals = self.dtype is not None and (is_float(self.dtype) or self.quantizes)
         dtype, encoding = variable.stored.dtype, variable.encoding
         is_real = is_float(dtype) or bool(encoding.affine or encoding.quantization)
@@ -86,13 +86,13 @@ class Conversion(NamedTuple):
         encoding = Encoding(
             affine=self.scales or Affine(*self.quantization.affine or ()), quantization=self.quantization
         )
-        # Scales that are tensors are written beside it, and not stated.
+        # Scales that are tensors are written as tensors of their own, and not as attributes.
         return variable.replace(
             stored=encoding.encode(variable.values, rounder), encoding=PLAIN if self.scales else encoding
         )
 
     def apply(self, variable: Variable, *, can_mark: bool = False) -> Variable:
-        """With `can_mark`, the destination can say which number stands for a missing value."""
+        """Convert a variable. `can_mark` says that the destination can record a marker for missing values."""
         if self.quantizes:
             return self._quantized(variable)
         if self.dtype is None:

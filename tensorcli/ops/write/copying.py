@@ -56,7 +56,7 @@ class Copier(Walk[PlannedItem]):
         )
 
     def _stays_a_link(self, match: Match, link: LinkNode) -> bool:
-        """A soft link whose target is not copied would lead nowhere in another file."""
+        """Whether to copy a link as a link. A soft link whose target is not copied would be broken."""
         is_at_home = self.target.path == match.container.path or self.target.writing.options.is_removing
         names = (node.name for node in match.nodes)
         return link.kind != "soft" or is_at_home or match.holds_target(link) or target_of(link) in names
@@ -69,7 +69,7 @@ class Copier(Walk[PlannedItem]):
         return self.many and key_of(selected.node) in self._coordinates
 
     def conversion_of(self, selected: Selected, variable: Variable) -> Conversion:
-        """A coordinate keeps its own type."""
+        """The conversion for a tensor. Coordinates keep their own type."""
         conversion = self.target.writing.conversion
         return Conversion() if conversion.dtype is not None and self.is_coordinate(selected) else conversion
 

@@ -37,14 +37,17 @@ def _group_of(name: str) -> str:
 
 
 def companion_name(companion: TensorNode, owner: TensorNode, owners_name: str) -> str:
-    """A coordinate keeps its place if its variable does, and otherwise goes beside that."""
+    """A coordinate's name in the output.
+
+    It stays if its variable stays, and otherwise moves along with it.
+    """
     if _group_of(owner.name) == _group_of(owners_name):
         return companion.name
     return join_name(_group_of(owners_name), last_part(companion.name))
 
 
 def _as_characters(labels: Variable) -> Variable:
-    """CDO cannot open a file in which the coordinate of an axis is of netCDF's type for strings."""
+    """Text as rows of characters. CDO cannot open a file whose axis coordinate has netCDF's string type."""
     encoded = np.char.encode(labels.stored.read(whole(labels.shape)), "utf-8")
     # Bytes of width 1 would be taken for one row of characters.
     encoded = encoded.astype(f"S{max(2, encoded.itemsize)}")
@@ -113,7 +116,7 @@ class _DataSet:
             self.items.append(passed_on(self.target, coordinate, candidate))
 
     def bring_coordinates(self, gone: frozenset[str], replaces: bool) -> None:
-        """Add those that were not selected themselves, unless they lie along an axis that is `gone`."""
+        """Add the coordinates that were not selected, except those along an axis that is `gone`."""
         variables = self._variables()
         met = {key_of(variable.origin.node) for _, variable in variables}
         names = {item.spec.name if isinstance(item, Planned) else item.name for item in self.items}
@@ -126,7 +129,7 @@ class _DataSet:
                     self._bring(coordinate, name, replaces)
 
     def bring_file_attrs(self) -> None:
-        """A new file that is made of some variables of another gets the attributes of that."""
+        """Give a new file the attributes of the file that its variables come from."""
         variables = self._variables()
         is_described = any(isinstance(item, GroupSpec) and not item.name for item in self.items)
         if variables and self.target.sink.existing is None and not is_described:
@@ -138,12 +141,15 @@ class _DataSet:
         return any(name in self._written or self.target.find(name) for name in names_near(beside, reference))
 
     def _mended(self, attrs: Attrs, origin: Node, name: str, added: Sequence[str] = ()) -> dict[str, Any]:
-        """The referring attributes that change, with None for those that are left with nothing to name."""
+        """The changes to the attributes that name other tensors.
+
+        None deletes one that has nothing left to name.
+        """
         changes: dict[str, Any] = {}
         for key in sorted({*REFERRING_ATTRS, "ancillary_variables", "cell_measures"}):
             old = (as_text(attrs.get(key)) or "").split()
             words = [self._renamed.get(word, word) for word in old]
-            # A name that led nowhere in the first place is not ours to judge.
+            # Leave a name alone if it was already broken in the input.
             words = [word for word in words if self._is_present(name, word) or not find_near(origin, word)]
             if key == "coordinates":
                 more = (self._renamed.get(word, word) for word in added)
@@ -157,7 +163,9 @@ class _DataSet:
         return changes
 
     def _further_coordinates(self, source: Variable, spec: TensorSpec) -> list[str]:
-        """What only `coordinates` can tie to it: a dropped axis's value, and plain HDF5's scales."""
+        """The coordinates that must be listed in `coordinates`: a dropped axis's value, and plain HDF5's
+        scales.
+        """
         if is_axis_coordinate(source.origin.node):
             return []
         dropped = [name for name, pick in source.origin.picks().items() if isinstance(pick, int)]
@@ -230,10 +238,10 @@ def completed(
     keeps_idle_axes: bool = False,
     replaces: bool = False,
 ) -> list[PlannedItem]:
-    """With their coordinates, if they are several, an axis is given by name, or the file is netCDF.
+    """Add the items' coordinates, if there are several items, an axis is given by name, or it is netCDF.
 
-    A table brings its labels to any format that has axes, and a .csv gets all as one table.
-    With `replaces`, those take the place of any that the destination has.
+    A table brings its labels to any format that has axes, and a .csv gets everything as one table. With
+    `replaces`, the coordinates replace any that the destination has.
     """
     tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
     if sink.cell_separator and any(each.variable for each in tensors):

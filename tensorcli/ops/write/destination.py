@@ -62,15 +62,17 @@ class Writing(NamedTuple):
 
 
 class Planned(NamedTuple):
+    """A tensor that is planned to be written: its values, and how to store them."""
+
     spec: TensorSpec
-    # The error in its place, if the tensor cannot be opened and can only be taken as it is stored. Or a
-    # function that gives it, so that a plan for many tensors does not hold them all.
+    # The values, or a function that gives them, so that a large plan need not hold them all. It is an error
+    # if the tensor cannot be opened, and can only be copied as it is stored.
     content: Tensor | TensorError | Callable[[], Tensor]
     # What it is made from, for messages.
     source: str
     # Whether the options say what to write to a format that holds no padding.
     region_given: bool = False
-    # What it is, if it has named axes or coordinates, which a data set must keep together.
+    # The variable, if it has named axes or coordinates that must be written with it.
     variable: Variable | None = None
 
 
@@ -79,13 +81,13 @@ PlannedItem = Planned | GroupSpec | LinkSpec
 
 
 def _has_unstated_fill(encoding: Encoding, dtype: DType) -> bool:
-    """Whether it relies on netCDF's default, which other formats lack."""
+    """Whether it relies on netCDF's default fill value, which other formats lack."""
     is_stated = not encoding.attrs.keys().isdisjoint(MARK_ATTRS)
     return encoding.mask is not None and NETCDF_FILLS.get(dtype.name) in encoding.mask.marks and not is_stated
 
 
 def _with_stored_origin(item: PlannedItem) -> PlannedItem:
-    """A sink carries over more from an origin of its own format, which it must be able to recognise."""
+    """Unwrap the origin, so that a sink can recognise one of its own format and keep more of its settings."""
     spec = item.spec if isinstance(item, Planned) else item
     stored: Any = spec.origin and spec.origin.as_stored()
     if isinstance(item, Planned):
@@ -99,11 +101,11 @@ class Destination(OutputNames):
         self.work, self.writing = work, writing
 
     def prepared(self, variable: Variable, conversion: Conversion, *, among_many: bool = False) -> Variable:
-        """Converted, and in an encoding that the format can state. If it cannot, that is real values."""
+        """The converted variable, in an encoding that the format can record, or else as real values."""
         encoding, holds = variable.encoding, self.sink.holds
         can_state = holds.axes or not (encoding.attrs or encoding.mask)
         if self.sink.is_data_set and encoding.mask and encoding.mask.marks_nan:
-            # NCO takes no NaN for a mark. What is in netCDF already loses nothing by staying so.
+            # NCO does not accept NaN as a fill value. Data from netCDF can keep its own fill value.
             can_state = variable.origin.node.has_default_fill
         if variable.origin.description.decode or not (
             can_state and (holds.layouts or not encoding.quantization)
@@ -114,7 +116,10 @@ class Destination(OutputNames):
         )
 
     def marked(self, variable: Variable) -> Variable:
-        """With a mark for its missing values. In netCDF that is a number, since NCO takes no NaN for one."""
+        """Give the variable a marker for missing values.
+
+        In netCDF it is a number, since NCO does not accept NaN.
+        """
         values = variable.stored
         if not (values.has_missing and self.sink.holds.axes) or is_axis_coordinate(variable.origin.node):
             return variable
@@ -126,7 +131,10 @@ class Destination(OutputNames):
         )
 
     def _attrs(self, variable: Variable) -> Attrs:
-        """Its own and its encoding's, in the order of its origin. What is unchanged is that very object."""
+        """The variable's and its encoding's attributes, in the origin's order.
+
+        Unchanged ones are not copied.
+        """
         origin, encoding = variable.origin, variable.encoding
         attrs = dict(variable.attrs)
         for key, value in encoding.attrs.items():
@@ -300,7 +308,7 @@ class Destination(OutputNames):
 
 @contextmanager
 def settling(work: Workspace) -> Iterator[None]:
-    """After a failure, waits for the tasks that may still be writing to what is about to be removed."""
+    """After a failure, wait for the tasks that may still be writing to the draft, before it is removed."""
     try:
         yield
     except BaseException:

@@ -32,7 +32,7 @@ class OutputNames:
             )
 
     def find(self, name: str) -> Node | None:
-        """What has this name now. A link that leads nowhere counts as the object that it is."""
+        """The object that has this name now. A broken link counts too."""
         existing = self.sink.existing
         try:
             return None if existing is None else existing.find(name)
@@ -52,7 +52,7 @@ class OutputNames:
         if match.kind == "tensor" and not match.has_file_pattern:
             return self.name_for(name)
         if not self.name:
-            # A dotted prefix is a part of each name, so only the group round it can be a wrapper.
+            # A dotted prefix is a part of each name, so only the group around it can be a wrapper.
             wrapper = match.root if match.separator == "/" else match.root.rpartition("/")[0]
             is_unwrapped = match.container.groups_are_wrappers and match.kind != "tensor"
             return f"{name}/".removeprefix(f"{wrapper}/").removesuffix("/") if is_unwrapped else name

@@ -1,4 +1,4 @@
-"""What a format of pictures is given in place of a tensor: its heat map, or the colours that it is."""
+"""Turning a tensor into pixels for a picture format: as a heat map, or directly if it holds colours."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def _cell_words(cell: Cell, channels: int) -> str:
 
 
 def _rare_ends(scale: ColorScale, entries: HostArray) -> list[str]:
-    """Where an outlier is: an end of the scale whose colour hardly any pixel has."""
+    """Where the outliers are: the pixels at an end of the colour scale, if hardly any have that colour."""
     parts = []
     for end in (scale.spacing.low, scale.spacing.high) if entries.size > _MANY_PIXELS else ():
         has_color = entries == scale.levels(np.array(end))
@@ -57,7 +57,7 @@ def _rare_ends(scale: ColorScale, entries: HostArray) -> list[str]:
 
 
 def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
-    """The picture holds nothing but the map, so this is said beside it."""
+    """The legend, as text for a note, since the picture holds only the map."""
     (low, high, floor), parts = scale.spacing, []
     if low < high:
         ends = f"{low:.6g} (blue) through 0 (white) to {high:.6g} (rust)"
@@ -78,7 +78,7 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
 
 
 class _Picture(Computed):
-    """Bytes by row, column and channel: a heat map of the box, or the colours that it is."""
+    """Pixels as bytes by row, column and channel: a heat map of the box, or the tensor's own colours."""
 
     def __init__(
         self, values: Tensor, geometry: Geometry, box: Region, sheet: Sheet, heat: HeatOptions
@@ -117,7 +117,7 @@ def _is_colors(values: Tensor) -> bool:
 
 
 def _require_room(engine: Engine, sheet: Sheet) -> None:
-    """A picture of the usual size is made under any budget."""
+    """Refuse a picture that exceeds the memory budget. One of the default size is always allowed."""
     needed, budget = math.prod(sheet.shape) * _PIXEL_BYTES, engine.resources.memory
     if needed > max(budget, PictureOptions().size ** 2 * _PIXEL_BYTES):
         raise TensorError(
@@ -130,7 +130,7 @@ def _require_room(engine: Engine, sheet: Sheet) -> None:
 def picture_of(
     engine: Engine, values: Tensor, geometry: Geometry, with_border: bool, options: PictureOptions
 ) -> Tensor:
-    """Of all the values, or only of their valid region."""
+    """The picture of all the values, or of their valid region only."""
     shape = shape_of(box := geometry.box("full" if with_border else "valid", values.shape))
     if not math.prod(shape):
         raise TensorError(f"the shape {shape} has no values to draw", "Check the index and the layout.")

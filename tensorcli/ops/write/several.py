@@ -15,7 +15,7 @@ _DESCRIPTORS_FOR_A_FILE = 8
 
 
 class SeveralFiles:
-    """Files stay locked as far as `ulimit -n` allows. Later ones are let go, and checked at the end."""
+    """Files that change together. They stay locked up to `ulimit -n`; the rest are checked at the end."""
 
     def __init__(self, work: Workspace, writing: Writing, cleanup: ExitStack) -> None:
         self._work, self._writing, self._cleanup = work, writing, cleanup

@@ -25,7 +25,7 @@ from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
 
 
 def _is_spelt_out(variable: Variable) -> bool:
-    """netCDF stores text as rows of characters."""
+    """Whether it is text that is stored as rows of characters, as in netCDF."""
     return variable.stored.dtype == "S1" and variable.origin.buffer.ndim > 1 and bool(variable.dims)
 
 
@@ -81,7 +81,10 @@ class _Layout:
         return self.columns(["" if is_index else name], coordinate)
 
     def labels(self, coordinates: dict[str, Variable]) -> list[Columns]:
-        """Those of the axes first. Where there are several axes, one with no coordinate is counted."""
+        """The label columns, those of the axes first.
+
+        Among several axes, one with no coordinate is numbered.
+        """
         found = []
         for at, (dim, length) in enumerate(zip(self.dims, self.shape, strict=True)):
             if dim and dim in coordinates:
@@ -96,7 +99,7 @@ class _Layout:
 
 
 def _coordinates(variables: Sequence[Variable], gone: frozenset[str]) -> dict[str, Variable]:
-    """Those that give each value one label, as bounds and a grid mapping do not."""
+    """The coordinates that give each value one label. Bounds and grid mappings do not."""
     found: dict[str, Variable] = {}
     for variable in variables:
         mappings = references(variable.origin.node, ["grid_mapping"])
@@ -137,7 +140,7 @@ def _names_across(variable: Variable, coordinates: dict[str, Variable]) -> list[
 
 
 def _order(names: list[str], labels: int, facts: TableFacts | None) -> list[int]:
-    """A table's labels stay among its values where they were, unless those have been put in another order."""
+    """The order of the columns. A table's labels keep their places, unless its columns were reordered."""
     places = {name: at for at, name in enumerate(facts.header if facts else ())}
     places |= dict(facts.label_places if facts else ())
     old = [places.get(name or ROW, places.get(name, -1)) for name in names[:labels]]
@@ -151,7 +154,7 @@ def _order(names: list[str], labels: int, facts: TableFacts | None) -> list[int]
 
 
 def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[str]) -> list[PlannedItem]:
-    """The one item that is their table, or the items as they are if they have no labels."""
+    """Combine the items into one table, or return them unchanged if they have no labels."""
     tensors = [item for item in items if isinstance(item, Planned)]
     pairs = [(each, each.variable) for each in tensors if each.variable is not None]
     # A scalar coordinate has no axis that makes it a variable, and comes with those that name it.
@@ -174,7 +177,7 @@ def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[
     labels = layout.labels(coordinates)
     names = [name for part in (*labels, *values) for name in part.names]
     separator, order = target.sink.cell_separator or "", _order(names, len(labels), layout.facts)
-    # A row of empty cells at the end would pass for no row, so without labels a gap is spelt out.
+    # A last row of empty cells would be read as no row, so without labels a missing value is written out.
     lines = TableLines([*labels, *values], order, separator, "" if labels else "NA")
     header = header_line([names[at] for at in order], separator) if any(names[len(labels) :]) else ""
     spec = TensorSpec(planned.spec.name, Facts(lines.shape, lines.dtype), table_header=header)

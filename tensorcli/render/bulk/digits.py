@@ -18,7 +18,7 @@ _MOST_DIGITS = 10
 _EXPONENTS = range(-99, 100)
 _SCALES = 10.0 ** np.arange(-110, 111)
 _POWERS = 10 ** np.arange(19)
-# Never a byte of UTF-8, so it can mark the places that are dropped.
+# This byte never occurs in UTF-8, so it can mark the bytes to drop.
 FILLER = 0xFF
 
 
@@ -72,7 +72,7 @@ class BlockFormat:
         self._known[form] = True
 
     def _split(self, values: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-        """Each value's form, its digits as an integer, and whether those cannot be relied on."""
+        """For each value: its form, its digits as an integer, and whether those may be rounded wrongly."""
         values = as_float64(values)
         with np.errstate(all="ignore"):
             size = np.abs(values)
@@ -99,7 +99,7 @@ class BlockFormat:
         return lengths
 
     def cells(self, values: HostArray) -> tuple[HostArray, HostArray]:
-        """A row of `width` bytes for each value, and how many at its end are the value's."""
+        """A row of `width` bytes for each value, and the length of the text at the end of each row."""
         forms, number, unsure = self._split(values)
         gaps = self._gaps.take(forms)
         number = (number + (number / gaps).astype(np.int64) * gaps * 9) * self._shifts.take(forms)

@@ -48,7 +48,7 @@ def to_json(value: Any) -> str:
 
 
 def error_part(message: str | None) -> dict[str, Any]:
-    """What an object gains when the command could not do all of its job."""
+    """The keys that are added to the JSON when the command could not do all of its job."""
     return {"error": {"message": message}} if message else {}
 
 

@@ -19,7 +19,7 @@ from tensorcli.render.options import PrintOptions
 from tensorcli.render.terminal import Terminal
 from tensorcli.render.words import Speller, hex_words, number_words, significant_digits, speller
 
-# So many values are spelt at a time: their text stays in the processor's cache.
+# This many values are formatted at a time, so that their text stays in the processor's cache.
 _RUN = 1 << 14
 # For fewer values, `BlockFormat` takes longer to set up than it saves.
 _FEW_VALUES = 1 << 10
@@ -198,7 +198,10 @@ def json_members(display: Display, bits: bool, name: str | None = None) -> Itera
 
 
 def complete_object(terminal: Terminal, members: Iterable[str], folder: str | None) -> Iterator[bytes]:
-    """Nothing goes out until all is read, so that a failure can still be reported as one JSON object."""
+    """Write one JSON object, but only once all is read.
+
+    A failure can then still be reported as valid JSON.
+    """
     import tempfile
 
     with tempfile.SpooledTemporaryFile(_JSON_IN_MEMORY, dir=folder) as spool:

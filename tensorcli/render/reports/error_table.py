@@ -30,7 +30,7 @@ _CHANGE_WORDS = {"extra": "added", "missing": "removed", "unreadable": "unreadab
 
 
 def cosine_text(cosine: float) -> str:
-    """With the digits that show how far it is from 1."""
+    """A cosine, with enough digits to show how far it is from 1."""
     return "1" if cosine == 1 else f"{cosine:.{min(15, max(3, 1 - math.floor(math.log10(1 - cosine))))}f}"
 
 
@@ -187,7 +187,7 @@ def _change_remark(comparison: Comparison) -> str:
 
 
 class Changes(Report):
-    """What changed between two versions of a file."""
+    """The report of what changed between two versions of a file."""
 
     def __init__(self, title: str, comparisons: Sequence[Comparison], error: str | None = None) -> None:
         self.title, self.comparisons, self.error = title, comparisons, error

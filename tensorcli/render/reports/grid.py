@@ -44,7 +44,7 @@ _ZONE_MARKS = {Zone.PADDING: _PADDING, Zone.INVALID: _INVALID}
 
 
 class Cell(NamedTuple):
-    """A value's text, on either side of the place that lines up."""
+    """A value's text, split at the decimal point or whatever else lines up in a column."""
 
     left: str
     right: str = ""
@@ -107,7 +107,7 @@ def _channel_lines(header: str, cells: Sequence[Cell]) -> list[Line]:
 
 
 def make_column(header: str, cells: HostArray) -> Column:
-    """From cells by row and channel."""
+    """Make a column from cells that are indexed by row and channel."""
     channels = [_channel_lines("" if at else header, cells[:, at].tolist()) for at in range(cells.shape[1])]
     head, *lines = (
         channels[0] if len(channels) == 1 else (joined(spaces(1), row) for row in zip(*channels, strict=True))

@@ -1,4 +1,4 @@
-"""What the pretty grid and the heatmap say above a tensor and above its slices."""
+"""The headings above a tensor and above each of its slices, in the grid and the heat map."""
 
 from collections.abc import Sequence
 

@@ -18,7 +18,7 @@ from tensorcli.render.reports.styles import ACCENT, FAINT
 from tensorcli.render.words import counted
 
 _PANEL_GAP = "   "
-# The most lines and characters of a panel. Many slices take the first of these with which all fit.
+# The most lines and characters of a panel. Many slices use the first size at which they all fit.
 _ONE_PANEL = (40, 200)
 _MANY_PANELS = ((32, 64), (16, 32), (8, 16), (4, 8))
 _LINES = 80
@@ -44,7 +44,7 @@ class _Panels:
             self.cell = self.cell._replace(slices=divide_up(slices, room))
 
     def _fit(self, lines: int, characters: int, titles: int = 1) -> int:
-        """Sets the cell for panels of at most this size. Gives how many of them there is room for."""
+        """Choose the cell size for panels of at most this size. Returns how many panels there is room for."""
         slices, rows, columns, _ = self.axes.lengths
         room = max(1, min(characters, self.width - self.margin))
         is_list = has_names(self.display, self.axes.row) and rows <= lines
@@ -116,7 +116,7 @@ class _Panels:
 
 
 class HeatMap(Report):
-    """Of a tensor that is not empty. It reads the values while it is rendered."""
+    """The heat map of a tensor that is not empty. It reads the values while it is rendered."""
 
     def __init__(
         self, display: Display, options: HeatOptions, *, every_slice: bool = False, zero_means: str = ""

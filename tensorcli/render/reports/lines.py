@@ -28,7 +28,7 @@ def spaces(count: int) -> Line:
 
 
 def text_width(text: str) -> int:
-    """How many cells of a terminal it takes."""
+    """The width of the text in terminal cells."""
     return len(text) if text.isascii() else cell_len(text)
 
 
@@ -51,7 +51,7 @@ def clipped(line: Line, width: int) -> Line:
 
 
 def folded(line: Line, width: int) -> list[Line]:
-    """Cut into lines of at most `width`, wherever that falls."""
+    """Cut a line into lines of at most `width`, even inside a word."""
     length, width = width_of(line), max(1, width)
     return [line] if length <= width else list(Segment.divide(line, [*range(width, length, width), length]))
 
@@ -61,7 +61,7 @@ def restyled(line: Line, style: Style) -> Line:
 
 
 def overlaid(line: Line, at: int, cover: Line) -> Line:
-    """With the characters from column `at` on replaced."""
+    """The line with its characters from column `at` on replaced."""
     before, _, *after = Segment.divide(line, [at, at + width_of(cover), width_of(line)])
     return before + cover + [segment for part in after for segment in part]
 
@@ -110,7 +110,7 @@ class Report(ABC):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for line in self.lines(console, options.max_width):
             if console.color_system is None:
-                # Rich's time goes by the number of segments.
+                # Join the segments, since Rich's time grows with their number.
                 yield Segment("".join([segment.text for segment in line]).rstrip(" ") + "\n")
             else:
                 yield from _without_trailing_spaces(line)

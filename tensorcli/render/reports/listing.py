@@ -102,7 +102,7 @@ def _alarms(tensors: Sequence[TensorInfo]) -> list[Line]:
 
 
 def _in_common(row: TreeRow, info: TensorInfo) -> TensorInfo:
-    """Without what is not true of every tensor that the row stands for."""
+    """Keep only the facts that are true of every tensor that the row stands for."""
     if len(row.fold.branches) == 1 or not (others := _tensors(row.fold)[1:]):
         return info
     if any(phrases.meaning_phrases(each) != phrases.meaning_phrases(info) for each in others):
@@ -151,7 +151,8 @@ class _Table:
         """The columns of each line. The statistics stay together where they can."""
         names = list(self.widths)
         has_figures = any(name not in _FACTS for name in names)
-        # One line for each tensor is worth more than what follows from the shape and the type.
+        # Drop the size and the count, which follow from the shape and type, if that keeps each tensor on one
+        # line.
         for without in [(), ("size",), *[("size", "count")] * has_figures]:
             if self.name_width <= self.room_for_names(*without):
                 return [[name for name in names if name not in without]]
@@ -167,7 +168,10 @@ class _Table:
         return bands
 
     def _runs(self, band: Sequence[str]) -> list[tuple[Style | None, list[str], str]]:
-        """Neighbouring columns of one style, with their format. A listing's time goes by its segments."""
+        """Group neighbouring columns of one style, with their format.
+
+        Fewer segments make a listing quicker.
+        """
         runs = [(style, list(names)) for style, names in itertools.groupby(band, _STYLES.get)]
         formats = {name: f"{GAP}%{'-' * (name in _LEFT_ALIGNED)}{self.widths[name]}s" for name in band}
         return [(style, names, "".join(map(formats.__getitem__, names))) for style, names in runs]
@@ -220,7 +224,7 @@ class _Table:
             ],
         )
         stored = phrases.storage_phrases(info, with_size=info.storage.encoding is None)
-        # Such asides as the shard that holds it are not worth a second line. Its card has them.
+        # Details such as the shard that holds it are not worth a second line. The tensor's card shows them.
         are_needed = bool(remarks) or len(stored) > len(info.storage.remarks)
         remarks += [styled(phrase, FAINT) for phrase in stored]
         yield from self._with_remarks(
@@ -267,7 +271,10 @@ class _Table:
 
 
 def _fitted_table(trees: Sequence[Tree], width: int, options: ListingOptions) -> _Table:
-    """Long names first cost the column of sizes, and are then parted at their dots."""
+    """Fit the table to the width.
+
+    For long names, first drop the sizes, then split the names at their dots.
+    """
     attrs = options.attrs
     table = _Table(trees, min(_WIDEST_NAMES, width), width, attrs)
     if table.widest_name <= table.room_for_names() or any(name not in _FACTS for name in table.widths):
@@ -288,7 +295,7 @@ def _totals_phrases(totals: Totals) -> list[str]:
 
 
 def _totals(files: int, tensors: list[TensorInfo], width: int) -> Iterator[Line]:
-    """Those of everything, and then of each type, the largest first."""
+    """The totals of everything, and then of each type, the largest first."""
     by_type: dict[str, list[TensorInfo]] = {}
     for info in tensors:
         by_type.setdefault(info.listed_type, []).append(info)

@@ -36,7 +36,7 @@ def shape_text(info: TensorInfo) -> str:
 
 
 def shared_shape_text(shapes: set[Shape]) -> str:
-    """With a star for each length that they do not share."""
+    """One shape for several tensors, with a star for each length that differs."""
     if len(set(map(len, shapes))) > 1:
         return "mixed"
     lengths = [str(each[0]) if len(set(each)) == 1 else "*" for each in zip(*shapes, strict=True)]
@@ -45,7 +45,7 @@ def shared_shape_text(shapes: set[Shape]) -> str:
 
 @lru_cache(256)
 def short_count(count: int) -> str:
-    """As the sizes of models are spoken: 576, 1.5K, 135M, 7.24B."""
+    """A count in the style of model sizes: 576, 1.5K, 135M, 7.24B."""
     rounded = float(f"{count:.3g}")
     for unit in ("", "K", "M", "B", "T"):
         if rounded < 1000:
@@ -73,7 +73,7 @@ def storage_phrases(info: TensorInfo, *, with_size: bool = True) -> list[str]:
 
 
 def meaning_phrases(info: TensorInfo) -> list[str]:
-    """What it is, in which units, and how far a coordinate runs. Dates need no units."""
+    """What the tensor is, its units, and the range of a coordinate. Dates need no units."""
     ends = " … ".join(dict.fromkeys(info.ends or ()))
     are_dates = bool(re.match(r"-?\d+-\d\d-", ends)) and " since " in (info.units or "")
     amount = " ".join(filter(None, [ends, None if are_dates else info.units]))
@@ -111,13 +111,13 @@ def nonfinite_text(stats: Stats) -> Line:
 
 
 def outside_text(histogram: Histogram) -> str:
-    """What `--range` leaves out."""
+    """How many values lie outside `--range`."""
     sides = zip(histogram.outside or (), ("below", "above"), strict=False)
     return ", ".join(f"{count:,} {side}" for count, side in sides if count)
 
 
 def sparkline(histogram: Histogram) -> str:
-    """A bin that is not empty always shows."""
+    """A histogram in one line. A bin that is not empty is always visible."""
     tallest = max(histogram.counts)
     return "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
 

@@ -39,7 +39,7 @@ def _dots(low: HostArray, high: HostArray, places: HostArray, shape: tuple[int, 
 
 
 def _figures(low: float, high: float, count: int) -> list[str]:
-    """From the top, with enough digits to tell them apart."""
+    """The labels of the vertical axis from the top, with enough digits to tell them apart."""
     values = [high * (1 - share) + low * share for share in np.linspace(0, 1, count)]
     texts = ([f"{value:.{digits}g}" for value in values] for digits in range(4, 18))
     return next(
@@ -65,7 +65,7 @@ class _Canvas:
         return np.asarray(shares * (4 * self.height - 1))
 
     def rows(self, numbers: Sequence[int]) -> Iterator[Line]:
-        """Those lines in one frame. Where they cross, a character has the later one's colour."""
+        """Draw these lines in one frame. Where they cross, a character has the later line's colour."""
         shape, pooled = (self.height, self.room), self.lines.pooled
         bits, owners = np.zeros(shape, int), np.zeros(shape, int)
         for number in numbers:
@@ -111,7 +111,10 @@ class _Canvas:
 
 
 class Plot(Report):
-    """It reads the values while it is rendered. Without colour, each line gets a frame of its own."""
+    """A line plot, which reads the values while it is rendered.
+
+    Without colour, each line has its own frame.
+    """
 
     def __init__(self, display: Display) -> None:
         self.display = display

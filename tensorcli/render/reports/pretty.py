@@ -30,7 +30,7 @@ from tensorcli.render.words import counted, significant_digits
 # How many lines the slices of a summary may take, and what each takes beyond its rows.
 _LINES = 64
 _LINES_ROUND_SLICE = 3
-# Each pair is: the most that are shown in full, and how many from the two ends are shown beyond that.
+# In each pair: the largest count that is shown in full, and how many are shown from the two ends otherwise.
 _ROWS_OF_ONE_SLICE = (40, 20)
 _ROWS_OF_MANY_SLICES = (16, 10)
 _VALUES_OF_VECTOR = (120, 80)
@@ -75,7 +75,7 @@ class _Grids:
         return channels * typical <= self.width - 8 and channels <= self.display.block_size
 
     def _cells(self, region: Region, values: HostArray) -> HostArray:
-        """By slice, row, column and channel."""
+        """The cells, indexed by slice, row, column and channel."""
         zones = None if self.display.zones is None else self.display.zones.read(region)
         return self.maker.cells(values, zones).reshape(self.axes.lengths_of(region))
 
@@ -104,14 +104,14 @@ class _Grids:
         return rows if self.axes.column is None else [frame.header(columns), *rows]
 
     def _folded(self, spans: Sequence[range], cells: HostArray) -> list[Line]:
-        """Stretches of a vector, from its cells by position and channel: on one line, or folded into rows."""
+        """Show parts of a vector on one line, or wrapped into rows. Its cells are by position and channel."""
         if len(spans) == 1 and len(cells) <= self.width:
             frame, columns = self._frame([0]), self._columns(spans[0], cells[None, None])
             if frame.fits(columns) or len(columns) == 1:
                 return self._grid(frame, columns)
         labels, channels = self.display.labels[0], cells.shape[1]
         if 0 in self.display.coordinates:
-            # A coordinate cannot be told from an offset, so each value has a row.
+            # A vector with a coordinate gets a row for each value, so that each can have its label.
             frame = Frame(self._labels(0, _positions(spans)), channels, self.width)
             return self._grid(
                 frame, [make_column("", cells)], gap_after=len(spans[0]) if spans[1:] else None

@@ -15,7 +15,7 @@ _LONGEST_BAR = 40
 
 
 class DownloadLine(Report):
-    """For bytes that arrive before any pass, such as a whole file or a long listing."""
+    """Progress for bytes that arrive before any pass starts, such as a whole file or a long listing."""
 
     def __init__(self, received: int, seconds: float) -> None:
         self.text = f"fetched {format_size(received)}  {format_size(received / max(seconds, 1e-3))}/s"

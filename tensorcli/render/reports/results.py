@@ -17,7 +17,7 @@ def _number(word: str, width: int) -> Line:
 
 
 class ResultTable(Report):
-    """Each row is a name, escaped already, and its values."""
+    """A table of results. Each row is a name, escaped already, and its values."""
 
     def __init__(self, title: str, rows: Sequence[Sequence[str]]) -> None:
         self.title, self.rows = escape(title), rows

@@ -7,7 +7,7 @@ from tensorcli.render.reports.heading import axis_labels
 from tensorcli.render.reports.lines import GAP, Line, clipped, pad_left, styled, text_width
 from tensorcli.render.reports.styles import FAINT
 
-# The width of labels is judged by so many, all near the start, since a coordinate may be very long.
+# The width of labels is estimated from this many near the start, since a coordinate may be very long.
 _JUDGED, _NEAR = 256, 1 << 16
 
 
@@ -20,7 +20,7 @@ def label_width(display: Display, axis: int) -> int:
 
 
 def has_names(display: Display, axis: int | None) -> bool:
-    """Whether its labels are words. One that is left out cannot be told from its neighbours."""
+    """Whether an axis's labels are words. Unlike a number, a word that is left out cannot be guessed."""
     return axis in display.coordinates and display.coordinates[axis].is_text
 
 
@@ -29,7 +29,7 @@ def margin(label: str, width: int) -> Line:
 
 
 def ruler(labels: Sequence[str], cell_width: int, room: int) -> Line:
-    """Of the labels of all cells, those at a round distance. Each starts over its cell."""
+    """A line of labels at round intervals, picked from the labels of all cells. Each starts over its cell."""
     needed, every = max(map(text_width, labels), default=0) + len(GAP), 2 if cell_width < 4 else 1
     while every * cell_width < needed:
         every *= 2

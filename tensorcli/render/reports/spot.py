@@ -24,7 +24,7 @@ class SpotGrid(Report):
         self.row_axis = spread[-2] if len(spread) > 1 else None
 
     def _cells(self) -> HostArray:
-        """By line, column and channel."""
+        """The cells, indexed by line, column and channel."""
         sides = [
             CellMaker(values.dtype, self.options, border_only=False, longest=0).cells(values, self.spot.zones)
             for values in self.spot.sides

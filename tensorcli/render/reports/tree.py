@@ -1,4 +1,4 @@
-"""The rows of a listing's tree: siblings of one structure folded, and chains of names joined."""
+"""The rows of a listing's tree. Alike siblings share a row, and chains of single children are joined."""
 
 import copy
 import itertools
@@ -13,9 +13,9 @@ from tensorcli.render.options import ListingOptions
 from tensorcli.render.reports.lines import text_width
 from tensorcli.render.words import escape
 
-# A tree of more rows than this is worth shortening in ways that make it less plain.
+# Beyond this many rows, the tree is shortened in ways that lose nothing but are harder to read.
 SCREEN_ROWS = 40
-# One of more rows than this is worth shortening in ways that leave something out.
+# Beyond this many rows, it is shortened in ways that leave something out.
 LONG_ROWS = 50
 _INDENT = 3
 _LONGEST_NUMBERS = 22
@@ -24,7 +24,7 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)", re.S)
 
 
 class _Folding(Enum):
-    """Which siblings share a row. Each takes in those before it."""
+    """Which siblings share a row. Each level includes the ones before it."""
 
     NUMBERED = auto()
     ANY_NAMES = auto()
@@ -33,7 +33,7 @@ class _Folding(Enum):
 
 
 class Fold(NamedTuple):
-    """One branch, or several under one label."""
+    """One branch, or several that share a row and a label."""
 
     label: str
     # How many of them one parent has; in a summary, how many there are.
@@ -118,7 +118,7 @@ def _own_structure(branch: Branch, attrs: bool) -> Hashable:
 
 
 def _structures(root: Branch, attrs: bool) -> dict[Branch, int]:
-    """A number for each branch, which those of one structure share."""
+    """A number for each branch. Branches with the same structure get the same number."""
     known: dict[Hashable, int] = {}
     numbers: dict[Branch, int] = {}
     for branch, _ in reversed(list(root.descend())):
@@ -177,7 +177,10 @@ class Tree:
         return kinds
 
     def _by_number(self, children: _Children, folding: _Folding) -> list[_Siblings]:
-        """Each series stands where its first member does."""
+        """Group siblings whose names differ only in a number.
+
+        Each group takes the place of its first member.
+        """
         siblings = {key: (branches[0].label, [key]) for key, branches in children.items()}
         # For each text before and after a number: the number of each key.
         numbered: dict[tuple[str, str], dict[str, str]] = {}
@@ -205,7 +208,9 @@ class Tree:
     def _by_structure(
         self, children: _Children, siblings: Iterable[_Siblings], room: int, is_summary: bool
     ) -> list[_Siblings]:
-        """Those of one structure whatever their names, as in `{key,query,value}`, as far as they fit."""
+        """Group siblings of one structure whatever their names, as in `{key,query,value}`, as far as they
+        fit.
+        """
         sets: list[tuple[list[str], list[str]]] = []
         latest: dict[Hashable, tuple[list[str], list[str]]] = {}
         for label, keys in siblings:
@@ -299,6 +304,6 @@ class Tree:
             and not self.options.attrs
         ):
             summary = self._rows(room, _Folding.SIMILAR)
-            # What it leaves out must buy a good deal of room.
+            # The summary leaves things out, so use it only if it is much shorter.
             rows = summary if len(summary) <= len(rows) * 3 // 4 else rows
         return rows

@@ -22,7 +22,7 @@ from tensorcli.render.reports.tables import table_lines
 from tensorcli.render.terminal import UNLIMITED
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape, index_text, word
 
-# So many failures are told in full, and so many in all get at least a line.
+# How many failures are reported in full, and how many get at least a line.
 _IN_FULL = 5
 _LISTED = 40
 _LONGEST_VALUE = 200
@@ -42,7 +42,7 @@ def _remark(text: str, width: int) -> list[Line]:
 
 
 def _failures(width: int, count: int, failures: Iterable[tuple[str, str, Iterable[Line]]]) -> Iterator[Line]:
-    """Each has a name, a cause, and details that are only worked out if they are shown."""
+    """The lines for a list of failures. Their details are only worked out if they are shown."""
     told, below = 0, []
     for name, cause, details in itertools.islice(failures, _LISTED):
         yield from _sentence(
@@ -157,7 +157,7 @@ class ComparisonDetails(Report):
 
 
 def _largest_of_all(comparisons: list[Comparison]) -> str:
-    """Only the figures that are known of every tensor, since a quick pass leaves some unmeasured."""
+    """The largest errors over all tensors. A metric is left out unless every tensor was measured for it."""
     close = [each for each in comparisons if each.status == "close"]
     columns = zip(
         *((each.max_abs, each.max_rel, each.max_ulp, each.figures.rel_l2) for each in close), strict=True
@@ -258,7 +258,7 @@ def _failure_text(failure: Failure) -> str:
 
 
 def _by_urgency(checked: Checked) -> list[Failure]:
-    """Those with a bad value come first."""
+    """A sort key that puts tensors with a bad value first."""
     return sorted(checked.failures, key=lambda failure: failure.first_index is None)
 
 

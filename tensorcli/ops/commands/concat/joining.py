@@ -1,4 +1,4 @@
-"""Joining the variables that become one: what must agree between them, and what they have in common."""
+"""Joining several variables into one: what must agree between them, and which metadata the result keeps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -41,7 +41,7 @@ class ConcatOptions(NamedTuple):
 
 
 def _with_one_width(parts: list[Variable], axis: Axis) -> list[Variable]:
-    """Text of a fixed width, padded to the longest. netCDF stores it as rows of characters."""
+    """Pad fixed-width text to the longest input's width. netCDF stores it as rows of characters."""
     dtypes = {part.stored.dtype for part in parts}
     if len(dtypes) > 1 and {dtype.kind for dtype in dtypes} in ({"S"}, {"U"}):
         dtype = np.result_type(*dtypes)
@@ -106,7 +106,7 @@ class Joiner:
     def _attrs(self, parts: Sequence[Variable]) -> Attrs:
         attrs = [part.attrs for part in parts]
         if all(part.origin.times for part in parts):
-            # They are counted in one way by now, which has many spellings.
+            # The times are all in one unit by now, but the inputs may spell that unit differently.
             spelt = {key: attrs[0][key] for key in ("units", "calendar") if key in attrs[0]}
             attrs = [
                 {k: v for k, v in each.items() if k in spelt or k not in ("units", "calendar")} | spelt
@@ -115,7 +115,7 @@ class Joiner:
         return self.common_attrs(attrs, [part.label for part in parts])
 
     def _geometry(self, parts: Sequence[Variable], axis: int) -> Geometry:
-        """Padding and a valid region hold for the whole if the parts share them, and are whole planes."""
+        """The result keeps padding and a valid region if all parts have the same, and are whole planes."""
         first, shape = parts[0].geometry, parts[0].shape
         is_shared = len({part.geometry.channels for part in parts}) == 1 and axis != len(shape) - 1
         channels = first.channels if is_shared else None
@@ -145,7 +145,7 @@ class Joiner:
         return Geometry(channels=channels)
 
     def _in_one_encoding(self, parts: list[Variable], conversion: Conversion, many: bool) -> list[Variable]:
-        """The stored numbers if they mean the same in all, and else the real values."""
+        """Use the stored numbers if all inputs have the same encoding, and otherwise the real values."""
         first = parts[0].encoding
         marks_differ = len({part.stored.has_missing for part in parts}) > 1
         if marks_differ or any(part.encoding.steps != first.steps for part in parts):
@@ -200,7 +200,7 @@ class Joiner:
         return role == "categories" and self._first_unequal(parts) is None
 
     def _first_unequal(self, parts: Sequence[Variable], *, any_dtype: bool = False) -> Comparison | None:
-        """Of the comparisons of the others with the first."""
+        """Compare each input with the first, and return the first comparison that fails."""
         options = DiffOptions(any_dtype=any_dtype, by_position=self.options.by_position)
         results = (compare(self.engine, each.origin.node.name, each, parts[0], options) for each in parts[1:])
         return next((result for result in results if not result.ok), None)
@@ -243,7 +243,9 @@ class Joiner:
         is_coordinate: bool = False,
         many: bool = False,
     ) -> Variable:
-        """With `stack` the axis is a new one: at that place, or the first and of that name."""
+        """Join the variables. With `stack` the axis is new: at that position, or first if it is given by
+        name.
+        """
         parts = _with_one_width(in_one_time_unit(parts, one_dtype=True), axis if not stack else "")
         first, rank = parts[0], len(parts[0].dims)
         with concerning(first.label):
@@ -285,7 +287,7 @@ class Joiner:
     def along(
         self, parts: Sequence[Variable], axis: Axis, *, stack: bool, is_coordinate: bool, many: bool = False
     ) -> Variable:
-        """One variable of data sets that are joined. What does not lie along the axis is kept once."""
+        """Join one variable of several data sets. If it lacks the axis, one copy of it is kept."""
         first, node = parts[0], parts[0].origin.node
         is_joined = not is_coordinate if stack else any(axis in part.dims for part in parts)
         if stack and is_coordinate:

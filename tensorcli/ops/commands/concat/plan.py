@@ -1,4 +1,4 @@
-"""Which tensors of the inputs become one, along which axis, and in what order."""
+"""Planning `concat`: which tensors of the inputs are joined, along which axis, and in what order."""
 
 import os
 import re
@@ -45,13 +45,16 @@ def _refuse_dictionary_order(texts: Sequence[str]) -> None:
 
 
 def _line_along(part: Variable, axis: str) -> Coordinate | None:
-    """A scalar of that name becomes the coordinate, even if no tensor refers to it."""
+    """An input's coordinate on the axis. A scalar of that name counts too, even if no tensor refers to it."""
     is_own = not part.dims and last_part(part.origin.node.name) == axis
     return part.line if is_own else part.coordinate(axis)
 
 
 def _refuse_repeats(parts: Sequence[Variable], lines: Sequence[Coordinate], axis: str) -> None:
-    """Values in no order, such as the numbers of stations, overlap only where two inputs have the same."""
+    """Refuse a label that is in two inputs.
+
+    This is the overlap test for unordered labels, such as stations.
+    """
     distinct = [np.unique(line.whole()) for line in lines]
     values, counts = np.unique(np.concatenate(distinct), return_counts=True, equal_nan=False)
     for value in values[counts > 1][:1]:
@@ -92,7 +95,7 @@ def _coordinate_order(parts: Sequence[Variable], axis: str) -> list[int] | None:
 
 
 class _Concat(Walk[PlannedItem]):
-    """Each row has the tensors that become one. Those of data sets are joined along one shared axis."""
+    """Plans the joining of each row of tensors. The variables of data sets all join along one shared axis."""
 
     def __init__(self, joiner: Joiner, rows: Sequence[Row], texts: Sequence[str], *, by_name: bool) -> None:
         self.joiner, self.target, self.options, self.by_name = joiner, joiner.target, joiner.options, by_name
@@ -120,7 +123,7 @@ class _Concat(Walk[PlannedItem]):
         return self.target.work.open(side, described._replace(cuts=cuts))
 
     def _name_axis(self, data: Sequence[Variable]) -> None:
-        """Where there are coordinates, an axis's number stands for its name, so that those go with it."""
+        """If there are coordinates, turn an axis's number into its name, so that they are joined too."""
         number, options = self.axis, self.options
         if isinstance(number, str) or self.stack or options.axes_by_name or not data:
             return
@@ -271,7 +274,7 @@ def concat(
             f"--append joins the destination in, but {path} is not among the inputs",
             f"Name it first: concat {output} ... -o {output} --append",
         )
-    # Being among the inputs is the better reason to refuse a file than that it exists.
+    # If the output is also an input, say that, and not just that it exists.
     with destination(work, output, writing, texts, is_input=among_inputs) as target:
         operands = work.listing_placeholders().select_all(texts)
         stays = Match.is_alias if target.sink.holds.links else None

@@ -64,7 +64,7 @@ def _open_destination(work: Workspace, target: Destination, source: Origin) -> V
     file = work.reading.describe(1).view_of(existing)
     found = match_in(file, split_address(format_address(target.path, name)))
     selected = Operand(found.address, 1, [found]).only_tensor()
-    # Options without `2=` describe the source alone.
+    # Options without `2=` describe only the source.
     description = work.reading.own.get(1, Description())
     if description.field is not None:
         raise TensorError("one field of records cannot be written on its own", "Leave out --field 2=.")
@@ -74,7 +74,7 @@ def _open_destination(work: Workspace, target: Destination, source: Origin) -> V
 
 
 def _takes_real_values(source: Variable, into: Variable) -> bool:
-    """Whether the destination's attributes say how to store the source's values, which is not as they are."""
+    """Whether the source's values must first be encoded, as the destination's attributes describe."""
     encoding = into.encoding
     is_packed = bool(encoding.affine or encoding.mask) and not encoding.quantization
     return (
@@ -106,7 +106,7 @@ def _require_same_kind(source: Variable, into: Variable, *, as_real: bool) -> No
 
 
 def _patch(into: Variable, place: Placement, saturate: bool, *, add: bool, as_real: bool) -> Tensor:
-    """The stored numbers for the place."""
+    """The numbers to store in the destination's region."""
     patch, old = place.patch, sliced(into.values if as_real else into.stored, place.region)
     if add:
         require_number(old.dtype, "--add")
@@ -161,7 +161,7 @@ def _placement(patch: Tensor, selection: Selection, inner: Region) -> Placement:
 
 
 def _box_to_write(region: Region, shape: Shape, grain: Grain) -> Region:
-    """The box round a region that is made of whole chunks, and of runs worth a write."""
+    """The region, widened to whole chunks and to runs that are long enough to be worth a write."""
     box = [
         range(span[0] // size * size, min(length, (span[-1] // size + 1) * size))
         for span, size, length in zip(region, grain.chunks, shape, strict=True)

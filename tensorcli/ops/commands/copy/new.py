@@ -81,7 +81,7 @@ class ScaledCopier(Copier):
 
 
 def _whole_file(copier: Copier) -> list[str] | None:
-    """Copy a file that nothing is to be changed in as it is, if the sink can."""
+    """Copy a whole file unchanged, if no option changes it and the sink can do that."""
     (match, *others), target, writing = copier.operand.matches, copier.target, copier.target.writing
     unchanged = (
         copier.takes_as_stored

@@ -40,7 +40,7 @@ class ReduceOptions(NamedTuple):
     coordinates: bool = False
 
     def check(self) -> None:
-        """Refuse what is wrong whatever the tensor is."""
+        """Refuse the options that are wrong for any tensor."""
         for option, is_given, ops in (
             ("--init", self.init is not None, tuple(UFUNCS)),
             ("--ddof", self.ddof, ("var", "std")),
@@ -85,7 +85,7 @@ def reduce_tensor(engine: Engine, options: ReduceOptions, tensor: Tensor, axes: 
 
 
 def result_dims(options: ReduceOptions, left: Iterable[str | None]) -> AxisNames:
-    """With the axes that the operation adds to those that are left."""
+    """The names of the result's axes: those that are left, and those that the operation adds."""
     before = ["quantile"] if len(options.q or ()) > 1 else []
     after = ["index"] if options.coordinates else []
     return (*before, *left, *after)
@@ -105,7 +105,7 @@ def _reduced(
 
 
 def reduce(engine: Engine, options: ReduceOptions, inputs: Sequence[Variable]) -> Variable:
-    """Among many tensors, each is reduced along those of the named axes that it has."""
+    """Reduce a variable. Among many tensors, each is reduced along those of the named axes that it has."""
     [variable] = inputs
     axes = reduced_axes(variable, range(variable.stored.ndim) if options.axes is None else options.axes)
     result = _reduced(engine, options, variable, axes, f"{options.op} of {variable.label}")
@@ -123,7 +123,7 @@ def reduced_axes(variable: Variable, axes: Sequence[Axis]) -> tuple[int, ...]:
 
 
 def with_coordinates(result: Variable, made: Mapping[str, Variable], op: str) -> Variable:
-    """With new coordinates for axes that it was computed along, and `cell_methods` that say how."""
+    """Give a result new coordinates for the reduced axes, and a `cell_methods` that says what was done."""
     attrs, method = dict(result.attrs), RESULTS.get(op, (None, None))[1]
     if method and result.along:
         attrs.setdefault("cell_methods", f"{': '.join(sorted(result.along))}: {method}")
@@ -131,7 +131,7 @@ def with_coordinates(result: Variable, made: Mapping[str, Variable], op: str) ->
 
 
 def with_kept_times(result: Variable, variable: Variable, axes: Sequence[int], op: str) -> Variable:
-    """An axis of time that `--keepdims` leaves stands for the whole interval."""
+    """Give a time axis that `--keepdims` keeps a coordinate for the whole interval."""
     made: dict[str, Variable] = {}
     for axis in axes:
         if (line := variable.coordinate(dim := variable.dims[axis])) is not None and line.times:
@@ -140,7 +140,7 @@ def with_kept_times(result: Variable, variable: Variable, axes: Sequence[int], o
 
 
 def reduce_across(engine: Engine, options: ReduceOptions, inputs: Sequence[Variable]) -> Variable:
-    """Element by element: a reduction along the new first axis of the inputs, stacked."""
+    """Reduce several inputs element by element, by stacking them and reducing the new axis."""
     first, largest, tensors = inputs[0], max(inputs, key=lambda each: each.stored.size), []
     for variable in inputs:
         with concerning(variable.label):

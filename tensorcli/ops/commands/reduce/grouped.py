@@ -34,13 +34,13 @@ from tensorcli.ops.variables.structure import coordinates_among, key_of, stated_
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 
-# What fills up a short group without changing the result. For the other operations it is a missing value.
+# The value that pads a short group without changing the result. Other operations pad with a missing value.
 _FILLERS: dict[str, float | None] = {
     **dict.fromkeys(("min", "max", "absmax", "any", "all", "argmin", "argmax")),
     **dict.fromkeys(("sum", "norm", "count-nonzero"), 0),
     "prod": 1,
 }
-# These need all of a window at once, where the others merge the states of its steps.
+# These need a whole window at once. The other operations merge the states of single steps.
 _NO_SLIDING = ("median", "quantile", "argmin", "argmax")
 
 
@@ -111,7 +111,7 @@ class GroupedReduction:
     def _with_weights(
         self, variable: Variable, axes: Sequence[int], whole_axes: Sequence[int]
     ) -> Tensor | None:
-        """None if there are none, or if it is one of many tensors and has none of their axes."""
+        """The weights for a variable. None if there are none, or it is one of many and lacks their axes."""
         if self.weights is None or (self.axes and not whole_axes and variable.origin.selected.is_one_of_many):
             return None
         require_number(variable.values.dtype, "--weights", ordered=True)
@@ -123,7 +123,7 @@ class GroupedReduction:
         return pairs
 
     def _groups_of(self, variable: Variable, axis: int, grouping: Grouping) -> Groups:
-        """The tensors of a data set share theirs, since dates take a while."""
+        """The groups of a variable. They are cached for a data set, since working with dates is slow."""
         if (coordinate := variable.coordinates.get(variable.dims[axis] or "")) is None:
             return groups_of(self.work.engine, variable, axis, grouping)
         if (
@@ -165,7 +165,7 @@ class GroupedReduction:
     def _folded(
         self, tensor: Tensor, groups: dict[int, Groups], axes: Sequence[int], is_weighted: bool
     ) -> Tensor:
-        """Each grouped axis becomes two, of which the second is reduced along with `axes`."""
+        """Split each grouped axis into groups and members, and reduce the members along with `axes`."""
         for axis in sorted(groups, reverse=True):
             tensor = self._grouped(tensor, axis, groups[axis], is_weighted)
         moved = {axis: axis + sum(each < axis for each in groups) for axis in (*axes, *groups)}
@@ -186,7 +186,7 @@ class GroupedReduction:
     def _values(
         self, variable: Variable, groups: dict[int, Groups], axes: Sequence[int]
     ) -> tuple[Tensor, bool]:
-        """And whether they are weighted."""
+        """The reduced values, and whether they are weighted."""
         pairs, options = self._with_weights(variable, axes or list(groups), axes), self.options
         tensor, is_weighted = variable.values if pairs is None else pairs, pairs is not None
         if (

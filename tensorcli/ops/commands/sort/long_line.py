@@ -17,7 +17,7 @@ class LongLine(NamedTuple):
     records: Records
     # Where the line lies in the result, whose last axis it runs along.
     place: Index
-    # How much of the order is wanted.
+    # How many of the sorted values are wanted.
     kept: int
     piece_elements: int
     emit: Emitter
@@ -45,7 +45,10 @@ class LongLine(NamedTuple):
         )
 
     def read_into(self, columns: Columns, origin: int, backend: Backend, span: range) -> bool:
-        """Fill the part `span` of columns that begin at `origin`. True if zeros or NaNs lost bits."""
+        """Read the part `span` into columns that begin at `origin`.
+
+        True if the keys lost bits of zeros or NaNs.
+        """
         lossy = False
         for piece in self.pieces(span):
             parts, lost = self.read(backend, piece)

@@ -92,7 +92,7 @@ def _fill(
 
 
 class _Sorted(Computed):
-    """The first of its bases has the keys, and the last the values."""
+    """A sorted tensor. Its first base has the keys, and its last has the values."""
 
     def __init__(
         self, tensors: Sequence[Tensor], order: Order, options: SortOptions, along: int | None
@@ -114,7 +114,7 @@ class _Sorted(Computed):
             self.ndim - 1,
         )
         if axis != last and _grid_of_lines(engine, tensors, axis) is None:
-            # Lines that run across the storage are sorted along the last axis of a transposed copy.
+            # If the lines are not contiguous in storage, sort a transposed copy along its last axis.
             swap = [{axis: last, last: axis}.get(at, at) for at in range(self.ndim)]
             turned = _Sorted([Transposed(tensor, swap) for tensor in tensors], self.order, self.options, last)
             emit_tensor(engine, Transposed(staged(engine, turned), swap), target)
@@ -125,7 +125,7 @@ class _Sorted(Computed):
 
 
 def sort(options: SortOptions, inputs: Sequence[Variable]) -> Variable:
-    """A second input holds the keys. Quantized values are sorted as their codes, which they keep."""
+    """Sort a variable, by a second input's keys if given. Quantized values are sorted and kept as codes."""
     if options.coordinates and options.axis is not None:
         raise TensorError(
             "--coordinates needs --flat", "Add --flat; along one axis, --indices gives the indexes already."

@@ -97,7 +97,7 @@ def _merge_bucket(
 
 
 def _buckets(keys: WritableArray, runs: Sequence[range], capacity: int) -> Iterator[_Bucket]:
-    """Buckets of at most `capacity`: three quarters by the samples, and a gap in each run beyond them."""
+    """Split the order into buckets of at most `capacity`. The samples fill three quarters, to leave slack."""
     stride = max(1, capacity // (4 * len(runs)))
     sampled = [run[stride - 1 :: stride] for run in runs]
     samples = np.concatenate([keys.load((places,)) for places in sampled])
@@ -119,7 +119,7 @@ def _buckets(keys: WritableArray, runs: Sequence[range], capacity: int) -> Itera
 
 
 def sort_through_scratch(engine: Engine, line: LongLine, target: Target) -> bool:
-    """True if zeros or NaNs lost bits."""
+    """Sort one line through scratch files. Returns True if the keys lost bits of zeros or NaNs."""
     # Carried values need the order, and a second copy of everything to gather into.
     cost = (
         line.record_bytes * engine.sort_overhead

@@ -38,14 +38,14 @@ from tensorcli.ops.show.windows import read_windows
 
 # A coincidence must be rarer than one in two to this power.
 EVIDENCE_BITS = 20
-# An explanation must account for so many failing values, and make their error so many times smaller.
+# An explanation must account for this many failing values, and divide their error by this factor.
 _LEAST_EXPLAINED = 4
 _LEAST_GAIN = 4
 # The values in one window of a sample, and the most that it takes along an axis while others have room.
 _WINDOW, _WINDOW_SIDE = 1 << 14, 128
 # Most candidates are ruled out on so few values.
 _PROBE, _PROBE_SIDE = 256, 16
-# Under a rule on the whole, one value counts as failing at so many times the error that it allows.
+# With a whole-tensor tolerance, a value counts as failing at this many times the allowed error.
 _GROSS = 4
 
 
@@ -88,7 +88,7 @@ def _tile(shape: Shape, order: Sequence[int], index: Index, count: int, side: in
 
 
 class Case:
-    """`found` is None if the shapes differ, so that no values were compared."""
+    """Two tensors that differ, with samples to test hints on. `found` is None if their shapes differ."""
 
     def __init__(self, engine: Engine, pair: Pair, found: Findings | None) -> None:
         self.pair, self.found, self.tolerance = pair, found, pair.options.tolerance
@@ -137,13 +137,13 @@ class Case:
         return [self.focus, *spread, *ends, *self._passing_places()]
 
     def _passing_places(self) -> Iterator[Index]:
-        """On each axis, an index at which nothing fails. That is where a hint about all values goes wrong."""
+        """For each axis, an index at which nothing fails. A wrong hint about all values would fail there."""
         for axis, hits in enumerate(self.found.hits if self.found else ()):
             if self.shape[axis] <= LONGEST_RECORDED_AXIS and (clear := ~hits & ((1 << self.shape[axis]) - 1)):
                 yield (*self.focus[:axis], clear.bit_length() - 1, *self.focus[axis + 1 :])
 
     def windows(self, shape: Shape) -> list[Region]:
-        """What is tested of ACTUAL, or of a part of it with this shape. No two overlap."""
+        """The regions to test, in ACTUAL or in a part of it with this shape. No two overlap."""
         if not self.is_sampled:
             return [whole(shape)]
         order = self._order(shape)
@@ -151,7 +151,10 @@ class Case:
         return list(dict.fromkeys(tiles))
 
     def fibres(self, axis: int) -> list[Region]:
-        """Windows that span an axis, the worst value's first. None are given if they cost much to read."""
+        """Regions that span a whole axis, the worst value's first.
+
+        There are none if they are costly to read.
+        """
         if not self.is_sampled:
             return [whole(self.shape)]
         length, across = self.shape[axis], shape_of(with_axis(whole(self.shape), axis, range(1)))
@@ -192,7 +195,7 @@ class Case:
 
     @property
     def fails_by_value(self) -> bool:
-        """Whether the rule for each value is what tells the wrong values from the right ones."""
+        """Whether the per-value tolerance is what separates wrong values from right ones."""
         return self.tolerance.judges_values and (self.found is None or self.found.mismatches > 0)
 
     @cached_property
@@ -220,7 +223,7 @@ class Case:
 
     @cached_property
     def _allowed(self) -> tuple[float, float]:
-        """The relative and the absolute error of a typical value, as the rules on the whole allow it."""
+        """The relative and absolute error that the whole-tensor tolerances allow a typical value."""
         share = self.tolerance.allowed_share
         if self.found is not None:
             return share, share * min(self.found.sums.expected_rms, self._median_row_rms())
@@ -257,7 +260,7 @@ class Case:
         return not (by_row and tolerance.broken_by_rows(by_row))
 
     def may_pass(self, actual: HostArray, expected: HostArray, tolerance: Tolerance | None = None) -> bool:
-        """A quick look at a few of the values."""
+        """A quick test on a few of the values, to rule a prediction out early."""
         step = -(-actual.size // _PROBE) | 1
         failing = self.failing(actual[::step], expected[::step], tolerance)
         return bool(failing.mean() <= (0 if self.fails_by_value else 0.1))
@@ -306,7 +309,7 @@ class Case:
         """As `explains`, for views of one shape."""
         shape = actual.shape
         probe = [self.probe(shape)]
-        # Under a rule on the whole, the worst place may be the one that has an outlier.
+        # With a whole-tensor tolerance, the worst place may just be one with an outlier.
         failing = self.failing(self.read_flat(actual, probe), self.read_flat(predicted, probe))
         if np.count_nonzero(failing) > (0 if self.fails_by_value else 1 + size_of(probe[0]) // 4):
             return False

@@ -1,4 +1,4 @@
-"""Hints that every value is in its place, and went through the same wrong step."""
+"""Hints for values that are in the right places, but were all changed in the same way."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -42,7 +42,7 @@ def _real_sample(case: Case) -> tuple[HostArray, HostArray] | None:
 
 
 def _loosened(tolerance: Tolerance, rtol: float, atol: float) -> Tolerance:
-    """With room for one more rounding, in short numbers that are no smaller than needed."""
+    """The tolerance, widened to allow one more rounding, and rounded up to short numbers."""
     if not tolerance.judges_values:
         return tolerance
     rtol, atol = (
@@ -141,7 +141,7 @@ def _fitted_lines(actual: HostArray, expected: HostArray) -> Iterator[tuple[floa
 
 
 def rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolerance:
-    """The tolerance, with what working out `factor * x + offset` in that type may cost."""
+    """The tolerance, widened by the rounding error of computing `factor * x + offset` in that type."""
     if case.pair.step is not None or not is_float(dtype):
         return _loosened(case.tolerance, 0, (0.6 + 0.05 * times) * (case.pair.step or 1))
     form = float_format(dtype)
@@ -151,7 +151,7 @@ def rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolera
 
 
 def _suits_all_values(case: Case, factor: float, offset: float, room: Tolerance) -> bool:
-    """The verdict's pass measured the error of every value, and a line predicts how large that is."""
+    """Whether the fitted line predicts the total error, which `diff` has measured over all values."""
     if not case.is_sampled or case.found is None or room.ulp or room.min_cosine is not None:
         return True
     size, measured = case.found.sums.expected_rms, case.found.sums.figures().rmse or 0.0

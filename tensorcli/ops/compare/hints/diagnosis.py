@@ -13,12 +13,12 @@ from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.select.operands import Selected
 from tensorcli.ops.workspace import Workspace
 
-# So few values agree by chance too often.
+# With fewer values than this, a hint would fit by chance too often.
 _LEAST_VALUES = 5
 
 
 def _reorderings(case: Case, earlier: list[Hint]) -> list[Hint]:
-    """A flip or a shift says more than a list of indexes does, unless they are three, as colours are."""
+    """Hints about order. A flip or shift beats a list of indexes, except for three, which may be colours."""
     moves = [hint for hint in earlier if hint.kind in ("transposed", "reversed", "shifted")]
     axes = [hint.facts["axis"] for hint in moves if "axis" in hint.facts]
     tried = [axis for axis in axes if case.shape[axis] == 3] if moves else range(len(case.shape))

@@ -1,4 +1,4 @@
-"""Hints that the values are right and their places wrong."""
+"""Hints for values that are right, but in the wrong places."""
 
 import itertools
 import math
@@ -165,7 +165,7 @@ def reversed_hints(case: Case) -> Iterator[Hint]:
 
 
 def shifted_hints(case: Case) -> Iterator[Hint]:
-    """What comes in at the edge may be anything: zeros, old memory, or the other end."""
+    """Hints that the values are shifted along an axis. Those that come in at the edge may be anything."""
     for distance, axis, sign in itertools.product(range(1, _FARTHEST_SHIFT + 1), _long_axes(case), (1, -1)):
         if 2 * distance >= case.shape[axis]:
             continue

@@ -1,4 +1,4 @@
-"""The `--rename` that pairs the names which only ACTUAL has with those which only EXPECTED has."""
+"""Suggesting a `--rename` that pairs the names which only ACTUAL has with those which only EXPECTED has."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ def _rule(old: str, new: str, *, at_start: bool) -> str:
 
 
 def _splits(name: str) -> list[tuple[str, str]]:
-    """Each way to part a name into a prefix that ends in a separator, and a rest."""
+    """Every way to split a name into a prefix that ends in a separator, and the rest."""
     ends = [0, *(found.end() for found in re.finditer(r"[/._-]+", name))]
     return [(name[:end], name[end:]) for end in ends if end < len(name)]
 

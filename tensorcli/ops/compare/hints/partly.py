@@ -14,14 +14,14 @@ from tensorcli.ops.compare.hints.moved import parts_along
 from tensorcli.ops.reports.verdicts import Hint
 
 _LONGEST_PERIOD = 512
-# The error where a tensor is wrong must stand so many times above that of the rest.
+# The error in the wrong part must be this many times that of the rest.
 _LEAST_CONTRAST = 8
 # And the rest, as a whole, must be so many times better than that part as a whole.
 _LEAST_RATIO = 4
 
 
 def _cause_of_constant(value: HostArray, actual: HostArray, expected: HostArray, failing: HostArray) -> str:
-    """Not only a missing store leaves one constant behind."""
+    """The likely reason why a part is one constant. It need not be that the part was never written."""
     if is_complex(actual.dtype) or is_complex(expected.dtype):
         return "as if those values were never written"
     if np.isnan(value):
@@ -99,7 +99,7 @@ def _runs(indexes: HostArray) -> list[range]:
 
 
 def _bits_of_confinement(hits: HostArray, count: int) -> float:
-    """How unlikely it is that so many failures, scattered at random, would keep to such indexes."""
+    """How unlikely it is, in bits, that this many random failures would all fall on such indexes."""
     indexes, length = np.flatnonzero(hits), hits.size
     if not 0 < indexes.size <= length // 2:
         return 0
