@@ -37,7 +37,7 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
     function, _, parameters = test.partition("[")
     words = [f"{test_file.stem}.{function}", parameters.removesuffix("]"), part or ""]
     clean = [re.sub(r"[^A-Za-z0-9_.-]+", "_", word) for word in words]
-    stem = clean[0] + f"-{clean[1]}" * bool(parameters) + f"+{clean[2]}" * bool(part)
+    stem = clean[0] + (f"-{clean[1]}" if parameters else "") + (f"+{clean[2]}" if part else "")
     # Some file systems ignore case, which is often all that parts two parameters.
     if clean != words or "".join(words[1:]) != "".join(words[1:]).lower() or len(stem) > _LONGEST_STEM:
         digest = hashlib.sha256(ascii(words).encode()).hexdigest()[:10]

@@ -63,7 +63,8 @@ def _selection(flag: str, wanted: Any) -> str:
 
 def _words(flag: str, value: Any) -> Iterator[str]:
     if isinstance(value, bool | np.bool_):
-        yield from [flag] * bool(value)
+        if value:
+            yield flag
     elif isinstance(value, Set):
         yield from _words(flag, sorted(value, key=str))
     elif isinstance(value, Mapping):

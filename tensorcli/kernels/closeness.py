@@ -110,13 +110,15 @@ class Tolerance(NamedTuple):
     def __str__(self) -> str:
         parts = [f"{name} {value:g}" for name, value in zip(("rtol", "atol"), self[:2], strict=True) if value]
         parts += [] if self.ulp is None else [f"{self.ulp} ulp"]
-        parts += ["exact"] * (self.judges_values and not parts)
+        if self.judges_values and not parts:
+            parts.append("exact")
         parts += [] if self.max_rel_l2 is None else [f"rel_l2 at most {self.max_rel_l2}"]
         parts += [] if self.min_cosine is None else [f"cosine at least {self.min_cosine}"]
         parts += ["in every row"] if self.per_row and self.judges_whole else []
         parts += [] if self.max_kl is None else [f"mean KL at most {self.max_kl}"]
         parts += [] if self.min_top1 is None else [f"top-1 at least {self.min_top1}"]
-        return ", ".join(parts + ["NaN equals nothing"] * (not self.equal_nan))
+        parts += [] if self.equal_nan else ["NaN equals nothing"]
+        return ", ".join(parts)
 
 
 class Offender(NamedTuple):

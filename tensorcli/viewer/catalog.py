@@ -131,7 +131,7 @@ class Catalog:
         return [
             (
                 FileListing(
-                    match.container.path, True, [], match.root * (match.kind == "group"), match.address
+                    match.container.path, True, [], match.root if match.kind == "group" else "", match.address
                 ),
                 one_by_one(file),
             )

@@ -149,7 +149,8 @@ class Screen:
     def title(self, width: int, height: int) -> list[Line]:
         request, tree = self.browser.catalog.request, self.browser.tree
         parts = [" against ".join(request.addresses)]
-        parts += [request.comparing.tolerance_text] * request.compares
+        if request.compares:
+            parts.append(request.comparing.tolerance_text)
         if tree is not None and len(tree.all_leaves) > 1:
             count = counted(sum(root.totals.tensors for root in tree.roots), "tensor")
             parts.append(f"{len(tree.leaves):,} match '{tree.filter}'" if tree.filter else count)
@@ -225,10 +226,10 @@ class Screen:
             example = "An index such as 0, 3, -1" + (f", or {escape(names[-1])}=VALUE" if names else "")
             return [], [_hint("Enter", "go"), _hint("Esc", "cancel"), styled(example, FAINT)]
         if self.page:
-            more = _hint("↓", "more" * self._page_goes_on)
+            more = _hint("↓", "more" if self._page_goes_on else "")
             return [], [
                 more,
-                _hint("↑", "up" * bool(self._page_top)),
+                _hint("↑", "up" if self._page_top else ""),
                 _hint("Esc", "back"),
                 _hint("q", "quit"),
             ]
@@ -239,11 +240,11 @@ class Screen:
             in_map = browser.pane is not None and browser.pane.is_map
             moving = [
                 _hint("←↑↓→", "move"),
-                _hint("Enter", "value" * in_map),
-                _hint("Tab", "tree" * browser.shows_tree),
+                _hint("Enter", "value" if in_map else ""),
+                _hint("Tab", "tree" if browser.shows_tree else ""),
             ]
         is_busy = bool(self._progress(80, "search", "all"))
-        hints = [_hint("Esc", "stop" * is_busy), *hints[:3], *moving, *hints[3:]]
+        hints = [_hint("Esc", "stop" if is_busy else ""), *hints[:3], *moving, *hints[3:]]
         return list(filter(None, hints)), [_hint("?", "help"), _hint("q", "quit")]
 
     def footer(self, width: int, height: int) -> list[Line]:

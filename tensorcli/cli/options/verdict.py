@@ -53,7 +53,8 @@ class Verdict(NamedTuple):
         """Print the result, which comes after the JUnit file."""
         errors = report.errors
         self.call.status, self.call.on_error = 2 if errors else int(not report.ok), None
-        message = f"{errors[0]}{f' (and {len(errors) - 1} more)' * (len(errors) > 1)}" if errors else None
+        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+        message = f"{errors[0]}{more}" if errors else None
         show_verdict(self.call.terminal, report, json=self.call.json, error=message, table=table)
         if message:
             self.call.terminal.error(message)

@@ -75,10 +75,11 @@ def require_paired(operands: Sequence[Operand], rows: Sequence[Row], hint: str) 
         if any(flags) and not all(flags)
     ]
     if odd:
-        (row, at), more = odd[0], ", ".join(f"'{row.name}'" for row, _ in odd[1:4]) + ", ..." * (len(odd) > 4)
+        row, at = odd[0]
+        more = ", ".join(f"'{row.name}'" for row, _ in odd[1:4]) + (", ..." if len(odd) > 4 else "")
         raise TensorError(
             f"{operands[at].text} has no tensor '{row.name}', which other inputs have"
-            + f"; {len(odd) - 1} more names do not pair ({more})" * (len(odd) > 1),
+            + (f"; {len(odd) - 1} more names do not pair ({more})" if len(odd) > 1 else ""),
             hint,
         )
 
@@ -100,7 +101,7 @@ def only_common(rows: Sequence[Row]) -> list[Row]:
         firsts = (next((row.name for row in counted if row.sides[at]), None) for at in (0, -1))
         examples = " and ".join(f"'{name}'" for name in firsts if name)
         raise TensorError(
-            "the inputs have no name in common" + f": they start with {examples}" * bool(examples),
+            "the inputs have no name in common" + (f": they start with {examples}" if examples else ""),
             "Make the names agree with --rename.",
         )
     if lacking:

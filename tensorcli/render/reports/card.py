@@ -34,7 +34,7 @@ def _histogram_lines(console: Console, histogram: Histogram, width: int) -> list
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [styled(GAP.join(map(str.rjust, row, widths))) for row in rows]
     longest, tallest = max(4, min(_LONGEST_BAR, width - width_of(lines[0]) - 2)), max(1, *histogram.counts)
-    bars = ("▇" * round(count * longest / tallest) or "·" * bool(count) for count in histogram.counts)
+    bars = ("▇" * round(count * longest / tallest) or ("·" if count else "") for count in histogram.counts)
     lines = [line + styled(GAP) + styled(bar, ACCENT) for line, bar in zip(lines, bars, strict=True)]
     return lines + [styled(text) for text in [phrases.outside_text(histogram)] if text]
 

@@ -102,7 +102,7 @@ class ErrorTable(Report):
         widths = [max(map(len, column)) for column in zip(headers, *filter(None, cells), strict=True)]
         status_width = max(len(status[0].text) for status in statuses)
         name_width = max(4, *map(text_width, names))
-        after = _BAR_CELLS + (len(_LEAP) + 1) * (self.leap is not None)
+        after = _BAR_CELLS if self.leap is None else _BAR_CELLS + len(_LEAP) + 1
         remarks = [escape(self.remark(each)) for each in self.comparisons]
         beside_figures = (
             len(GAP + remark) for remark, texts in zip(remarks, cells, strict=True) if remark and texts
@@ -118,7 +118,12 @@ class ErrorTable(Report):
 
         if any(cells):
             scale = f"{10.0**low:g}".ljust(_BAR_CELLS - len(top := f"{10.0**high:g}") - 1) + f" {top}"
-            header = [" " * status_width, "name".ljust(name_width), figures(headers), scale * any(errors)]
+            header = [
+                " " * status_width,
+                "name".ljust(name_width),
+                figures(headers),
+                scale if any(errors) else "",
+            ]
             yield styled(GAP.join(header), FAINT)
         for at, (comparison, texts) in enumerate(zip(self.comparisons, cells, strict=True)):
             is_leap, remark = at == self.leap, remarks[at]
@@ -130,9 +135,9 @@ class ErrorTable(Report):
                 bar = styled(_bar(errors[at], low, high), ACCENT if comparison.ok else WARN)
                 parts += [
                     styled(figures(texts)),
-                    pad_right(bar, _BAR_CELLS) + styled(f" {_LEAP}" * is_leap, BAD),
+                    pad_right(bar, _BAR_CELLS) + styled(f" {_LEAP}" if is_leap else "", BAD),
                 ]
-            parts += [styled(remark), styled(_LEAP * (is_leap and not texts), BAD)]
+            parts += [styled(remark), styled(_LEAP if is_leap and not texts else "", BAD)]
             yield joined(spaces(len(GAP)), filter(None, parts))
 
 
@@ -178,7 +183,7 @@ def _change_remark(comparison: Comparison) -> str:
     new, old = map(_form_text, comparison.forms)
     if (first := comparison.forms[0]) and (second := comparison.forms[1]) and first.shape == second.shape:
         new, old = first.type_name, second.type_name
-    remarks = [" → ".join(filter(None, (old, new))) * (old != new), _not_finite(comparison)]
+    remarks = [" → ".join(filter(None, (old, new))) if old != new else "", _not_finite(comparison)]
     if comparison.mismatches and comparison.max_abs is None and not remarks[1]:
         remarks.append(f"{comparison.mismatches:,} of {counted(comparison.count_all or 0, 'value')}")
     if comparison.detail and comparison.status != "shape":

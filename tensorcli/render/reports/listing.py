@@ -153,7 +153,10 @@ class _Table:
         has_figures = any(name not in _FACTS for name in names)
         # Drop the size and the count, which follow from the shape and type, if that keeps each tensor on one
         # line.
-        for without in [(), ("size",), *[("size", "count")] * has_figures]:
+        choices: list[tuple[str, ...]] = [(), ("size",)]
+        if has_figures:
+            choices.append(("size", "count"))
+        for without in choices:
             if self.name_width <= self.room_for_names(*without):
                 return [[name for name in names if name not in without]]
         if self.name_width + self._span([name for name in names if name in _FACTS]) > self.width:
@@ -173,7 +176,7 @@ class _Table:
         Fewer segments make a listing quicker.
         """
         runs = [(style, list(names)) for style, names in itertools.groupby(band, _STYLES.get)]
-        formats = {name: f"{GAP}%{'-' * (name in _LEFT_ALIGNED)}{self.widths[name]}s" for name in band}
+        formats = {name: f"{GAP}%{'-' if name in _LEFT_ALIGNED else ''}{self.widths[name]}s" for name in band}
         return [(style, names, "".join(map(formats.__getitem__, names))) for style, names in runs]
 
     def _columns(self, band: int, cells: Cells, is_heading: bool) -> Line:
@@ -304,7 +307,10 @@ def _totals(files: int, tensors: list[TensorInfo], width: int) -> Iterator[Line]
         label = phrases.cut(escape(name), _LONGEST_TYPE)
         totals[label] = Totals.added([totals.get(label, Totals()), Totals.of(infos)])
     count, *amounts = _totals_phrases(Totals.added(totals.values()))
-    parts = [styled(count + f" in {files:,} files" * (files > 1)), *map(styled, amounts if tensors else [])]
+    parts = [
+        styled(count + (f" in {files:,} files" if files > 1 else "")),
+        *map(styled, amounts if tensors else []),
+    ]
     if len(totals) == 1:
         parts[-1] += styled(" of ") + styled(next(iter(totals)), ACCENT)
     yield from flow([*parts, *_alarms(tensors)], width, ", ")
@@ -312,7 +318,7 @@ def _totals(files: int, tensors: list[TensorInfo], width: int) -> Iterator[Line]
         labels = sorted(totals, key=lambda label: -totals[label].listed_bytes)
         rows = [_totals_phrases(totals[label]) for label in labels]
         # A noun in the singular gets a space for its "s", so that the numbers line up.
-        rows = [[text + " " * text.endswith(("tensor", "value")) for text in row] for row in rows]
+        rows = [[text + (" " if text.endswith(("tensor", "value")) else "") for text in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for label, row in zip(labels, rows, strict=True):
             figures = "".join(GAP + text.rjust(size) for text, size in zip(row, widths, strict=True))

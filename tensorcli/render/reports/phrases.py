@@ -40,7 +40,7 @@ def shared_shape_text(shapes: set[Shape]) -> str:
     if len(set(map(len, shapes))) > 1:
         return "mixed"
     lengths = [str(each[0]) if len(set(each)) == 1 else "*" for each in zip(*shapes, strict=True)]
-    return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
+    return f"({', '.join(lengths)}{',' if len(lengths) == 1 else ''})"
 
 
 @lru_cache(256)

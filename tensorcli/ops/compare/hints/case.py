@@ -113,9 +113,9 @@ class Case:
         return np.concatenate([block.reshape(-1) for block in self.read(tensor, regions)])
 
     def hint(self, kind: str, detail: str, command: str | None = None, **facts: object) -> Hint:
-        return Hint(
-            kind, detail + " This was tested on a sample." * self.is_sampled, facts, command, self.is_sampled
-        )
+        if self.is_sampled:
+            detail += " This was tested on a sample."
+        return Hint(kind, detail, facts, command, self.is_sampled)
 
     def _inside(self, index: Index, shape: Shape) -> Index:
         """The nearest index in a part. In a view with other axes, it is the same place in C order."""

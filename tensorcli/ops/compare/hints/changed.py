@@ -208,9 +208,10 @@ def scaled_hints(case: Case) -> Iterator[Hint]:
             continue
         predicted = np.where(left_out, real[1], factor * real[1] + offset)
         if case.explains(case.sample[0], predicted, case.sample, choices, room):
-            words = [f"times {factor:.7g}"] * (factor != 1)
-            words += [f"{'plus' if offset > 0 else 'minus'} {abs(offset):.7g}"] * (offset != 0)
-            expression = f"x * {factor!r}" + f" + {offset!r}" * (offset != 0)
+            words = [f"times {factor:.7g}"] if factor != 1 else []
+            if offset != 0:
+                words.append(f"{'plus' if offset > 0 else 'minus'} {abs(offset):.7g}")
+            expression = f"x * {factor!r}" + (f" + {offset!r}" if offset != 0 else "")
             command = diff_command(
                 case.pair, tolerance=rounding_room(case, dtype, offset, 4), transform=["--expr", expression]
             )

@@ -29,7 +29,8 @@ def _tolerance_flags(tolerance: Tolerance) -> list[str]:
     }
     words = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
     words += ["--per-row"] if tolerance.per_row and tolerance.judges_whole else []
-    return words + ["--no-equal-nan"] * (not tolerance.equal_nan)
+    words += [] if tolerance.equal_nan else ["--no-equal-nan"]
+    return words
 
 
 def _describing(actual: Mapping[str, str], expected: Mapping[str, str]) -> list[str]:
@@ -78,8 +79,10 @@ def diff_command(
     for prefix, how in zip(("", "2="), moves or pair.moves, strict=True):
         for flag, numbers in zip(("--transpose", "--reshape"), how[:2], strict=True):
             words += [] if numbers is None else [flag, prefix + number_list(numbers)]
-    words += ["--by-position"] * (is_by_position and all(any(side.dims) for side in pair.sides))
-    words += ["--any-dtype"] * (pair.types_differ or bool(transform or copy))
+    if is_by_position and all(any(side.dims) for side in pair.sides):
+        words.append("--by-position")
+    if pair.types_differ or transform or copy:
+        words.append("--any-dtype")
     words += ["--mask", mask.address] if mask and mask.address else []
     return (
         f"{start}tensorcli diff {shell_words(words + _tolerance_flags(tolerance or pair.options.tolerance))}"

@@ -173,7 +173,7 @@ def shifted_hints(case: Case) -> Iterator[Hint]:
         cuts = (case.actual, here), (case.expected, there), (case.expected, here)
         actual, predicted, unmoved = (_cut(case, tensor, axis, part) for tensor, part in cuts)
         if case.explains_by_moving(actual, predicted, unmoved, 6):
-            places = f"{distance} place{'s' * (distance > 1)} {'later' if sign > 0 else 'earlier'}"
+            places = f"{distance} place{'s' if distance > 1 else ''} {'later' if sign > 0 else 'earlier'}"
             command = diff_command(case.pair, parts=[parts_along(case, axis, part) for part in (here, there)])
             detail = f"It is EXPECTED shifted along axis {axis}: each value comes {places}."
             yield case.hint("shifted", detail, command, axis=axis, by=sign * distance)
@@ -219,7 +219,7 @@ def _order_text(order: HostArray) -> str:
     if moved.size == 2:
         return f"indexes {moved[0]} and {moved[1]} are swapped"
     start = int(moved[0]) if moved[0] > 4 else 0
-    listed = ", ".join(map(str, order[start : start + 8])) + ", …" * (order.size > start + 8)
+    listed = ", ".join(map(str, order[start : start + 8])) + (", …" if order.size > start + 8 else "")
     return f"from index {start} on it has {listed}" if start else f"it has {listed}"
 
 

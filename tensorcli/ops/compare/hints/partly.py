@@ -138,7 +138,9 @@ def _stands_out(case: Case, inside: HostArray) -> bool:
 def _listed(indexes: HostArray) -> str:
     runs = _runs(indexes[:4096])
     words = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs[:6]]
-    return ", ".join(words) + f", … ({indexes.size:,} in all)" * (len(runs) > 6 or indexes.size > 4096)
+    if len(runs) > 6 or indexes.size > 4096:
+        words.append(f"… ({indexes.size:,} in all)")
+    return ", ".join(words)
 
 
 def confined_hints(case: Case) -> Iterator[Hint]:
