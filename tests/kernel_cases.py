@@ -15,7 +15,7 @@ from tensorcli.kernels.closeness import Screen, Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.histogram import CountsBelow
 from tensorcli.kernels.ordering import Order
-from tensorcli.kernels.primitives import compiled_sums
+from tensorcli.kernels.primitives import column_sums, compiled_sums
 from tensorcli.kernels.rules import Bounds
 from tensorcli.kernels.selection import Buckets, DigitCounts, LeadingCounts, Members
 from tensorcli.kernels.statistics import Statistics
@@ -85,6 +85,7 @@ def results_of_rows(random, length, target):
         chain = chain.then(action, random.normal(size=[(3, 1), (length,)][random.integers(2)]))
     values, is_beyond = chain.computed(target)
     arrays = (values.astype("f8"), *compiled_sums(rows), *compiled_sums(rows, rows[:, 0]))
+    yield column_sums(rows)
     yield [is_beyond, *(np.where(np.isnan(each), np.nan, each) for each in arrays)]
 
 

@@ -220,3 +220,13 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(cli, name):
     words = "--stats", "--histogram", "--quantiles", "0.5,0.999", "--memory", "2M", *saved("x.npz", [values])
     one, two, five = (cli.json("inspect", "x.npz", *words, "--threads", count) for count in (1, 2, 5))
     assert one == two == five
+
+
+@pytest.mark.parametrize("length", [128, 1024, 1025, 2077])
+def test_sums_across_rows_are_numpys(cli, length):
+    values = awkward(seeded(length), named("float32"), 5 * length).reshape(5, length)
+    values[:, 0], values[:2, 1], values[3, 2] = -0.0, (np.inf, -np.inf), np.nan
+    np.save("x.npy", values)
+    cli("reduce", "x.npy", "--op", "mean", "--axis", 0, "-o", "y.npy")
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(np.load("y.npy"), values.mean(0, np.float64))

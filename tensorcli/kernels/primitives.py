@@ -70,9 +70,18 @@ def compiled_sums(rows: Array, centers: Array | None = None) -> tuple[Array, Arr
     return sums.reshape(rows.shape[:-1]), squares.reshape(rows.shape[:-1])
 
 
+def column_sums(matrix: Array) -> Array:
+    """Of long rows of float32, in float64."""
+    sums = np.empty(matrix.shape[1])
+    run_rows("sum_columns", struct("ColumnJob")(*matrix.shape), matrix, None, sums, 1)
+    return sums
+
+
 def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
     if dtype == np.float64 and are_long_float32_rows(rows):
         return compiled_sums(rows)[0]
+    if dtype == np.float64 and rows.ndim == 2 and are_long_float32_rows(rows.T):
+        return column_sums(rows.T)
     if (
         xp is np
         and dtype == np.float64

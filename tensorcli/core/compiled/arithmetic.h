@@ -7,7 +7,7 @@ FUNCTION void merge_sums(Sums *into, const Sums *more) {
 }
 
 FUNCTION void
-sum_span(const SumJob *job, const void *data, const void *centers, void *out, Span span, Sums *found) {
+sum_span(const SumJob *job, const void *data, const void *centers, void *out UNUSED, Span span, Sums *found) {
     double center = centers ? ((const double *)centers)[span.first / job->length] : 0;
     double sum[LANES] = {0}, squares[LANES] = {0};
     Span whole = {span.first, span.count - span.count % LANES, span.stride};
@@ -22,6 +22,23 @@ sum_span(const SumJob *job, const void *data, const void *centers, void *out, Sp
     }
 }
 KERNEL(sum, SumJob, Sums, merge_sums)
+
+/* Adds the rows in turn. Which of two NaNs a sum gives is the compiler's choice, so they all become one. */
+FUNCTION void sum_columns_span(
+    const ColumnJob *job, const void *data, const void *second UNUSED, void *out, Span span,
+    Tally *record UNUSED) {
+    double sums[TILE] ALIGNED;
+    const i64 rows = job->rows, length = job->length;
+    Span tile, columns = {span.first, (length - span.first + span.stride - 1) / span.stride, span.stride};
+    EACH_TILE(tile, columns) {
+        EACH_VALUE(i, tile) sums[i] = 0;
+        for (i64 row = 0; row < rows; row++)
+            EACH_VALUE(i, tile) sums[i] += float32_at(data, row * length + POSITION(tile, i));
+        EACH_VALUE(i, tile)
+            ((double *)out)[POSITION(tile, i)] = sums[i] == sums[i] ? sums[i] : widened(0x7FC00000);
+    }
+}
+KERNEL(sum_columns, ColumnJob, Tally, merge_tallies)
 
 #define APPLY(action, operand) \
     switch (action) { \

@@ -26,6 +26,7 @@ KERNELS = {
     "screen": ("CompareJob", "Screening"),
     "compare": ("CompareJob", "Comparison"),
     "sum": ("SumJob", "Sums"),
+    "sum_columns": ("ColumnJob", "Tally"),
     "chain": ("ChainJob", "Tally"),
     "bin": ("BinJob", "Tally"),
     "count_leading": ("KeyJob", "Tally"),

@@ -128,6 +128,10 @@ typedef struct {
     double sum, squares;
 } Sums;
 
+typedef struct {
+    i64 rows, length;
+} ColumnJob;
+
 /* For rows of `length` values. Each step's operand lies from its start on, with a number for each row or for
  * each column. The actions are numbered as in kernels/chains.py. */
 typedef struct {
