@@ -120,6 +120,14 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever runs on Dask waits seconds for its workers to start."""
+    for item in items:
+        if "cluster" in item.fixturenames or "dask" in item.name:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     """Every test runs in a folder of its own, and sees no settings from outside."""

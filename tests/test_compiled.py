@@ -58,12 +58,14 @@ def plainest_digest():
 
 
 @pytest.mark.parametrize("level", build.LEVELS[1:])
+@pytest.mark.slow
 def test_every_level_of_x86_gives_the_same_bits(level, plainest_digest):
     if level > library.library().x86_level():
         pytest.skip("this processor is of a lower level")
     assert kernel_cases.digest(build.library_path(level)) == plainest_digest
 
 
+@pytest.mark.slow
 def test_the_sanitizers_and_the_warnings_find_nothing(tmp_path, plainest_digest):
     command = build.system_compiler()
     runtime = (

@@ -194,6 +194,7 @@ class Shell:
 
 
 @pytest.mark.parametrize("name", SHELLS)
+@pytest.mark.slow
 def test_pressing_tab(name, tmp_path):
     if shutil.which(name) is None:
         pytest.skip(f"{name} is not installed")

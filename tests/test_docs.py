@@ -50,7 +50,9 @@ def test_replaying_corrects_output_and_exit_codes():
     assert replayed(f"Text\n```console\n{shown}```\n") == f"Text\n```console\n{true}```\n"
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "engines" else name for name in COMMANDS]
+)
 def test_the_examples_in_help_run(name):
     assert_all_run(import_module(f"tensorcli.cli.commands.{name.replace('-', '_')}").EXAMPLES)
 

@@ -88,6 +88,7 @@ _MOVES = {
 }
 
 
+@pytest.mark.slow
 def test_self_test_passes(engine, monkeypatch):
     if engine.name == "dask":
         # Every task is a round trip, and the workers compute as the CPU engine does.

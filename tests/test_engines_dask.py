@@ -27,6 +27,8 @@ from tests.conftest import spawn
 from tests.cpu_descriptions import describe_cpu
 from tests.engine_rigs import Cluster, wait_until
 
+pytestmark = pytest.mark.slow
+
 pytest_plugins = ["tests.engine_rigs"]
 pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")

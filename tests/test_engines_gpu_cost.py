@@ -132,6 +132,7 @@ def test_a_sort_that_silently_lacks_its_workspace_is_an_error(device, method):
         getattr(backend, method)(keys)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_with_nvrtc():
     nvrtc = pytest.importorskip("cupy").cuda.nvrtc
     try:

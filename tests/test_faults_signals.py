@@ -22,6 +22,8 @@ from tests.forked import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 HANDLED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

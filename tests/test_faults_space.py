@@ -15,6 +15,8 @@ import pytest
 from tests.destinations import CHANGES, CONTAINERS, NEW, Change, load, tree
 from tests.forked import forked, limit, memory_cap, redirect, small_disk
 
+pytestmark = pytest.mark.slow
+
 NO_ROOM = ("No space left", "free", "too large")
 
 

@@ -14,6 +14,8 @@ from tests.conftest import COMMAND, spawn
 from tests.destinations import NEW, OLD, load, save
 from tests.forked import closed_pipe, forked, limit, redirect
 
+pytestmark = pytest.mark.slow
+
 # With the exit code of each.
 TALKERS = {
     "--help": 0,

@@ -112,6 +112,8 @@ def open_elsewhere(path, *, swmr=False):
     """Another program has the file open for writing, and adds `late` when the body ends."""
     program = f"""
 import h5py, sys
+
+pytestmark = pytest.mark.slow
 with h5py.File({path!r}, "a", libver="latest") as file:
     late = file.create_dataset("late", (1,), "u1")
     file.flush()

@@ -75,6 +75,7 @@ def assert_same(path, expected, atol=1e-8):
         ("--op std --weights area", "fldstd"),
     ],
 )
+@pytest.mark.slow
 def test_it_agrees_with_cdo(cli, number, options, operator):
     data = series(CALENDARS[number], with_bounds=number > 0)
     cdo(f"{operator} {saved(data, 'plain')} cdo.nc")

@@ -167,6 +167,7 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_one_damaged_source_gives_the_right_answer_or_an_error(seed):
     cli = Cli("--memory", "64K")
     random, expected = save_random(seed)

@@ -166,6 +166,7 @@ class TestModel:
 """
 
 
+@pytest.mark.slow
 def test_the_fixture_in_a_real_run(monkeypatch):
     def run(nudge, *words):
         monkeypatch.setenv("NUDGE", str(nudge))

@@ -196,6 +196,7 @@ def fuzz(count):
     return read
 
 
+@pytest.mark.slow
 def test_fuzzed_files_under_caps_on_time_and_memory():
     def cap():
         resource.setrlimit(resource.RLIMIT_CPU, (60, 60))

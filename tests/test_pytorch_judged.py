@@ -201,6 +201,7 @@ def test_a_masked_array_is_not_passed_over(cli):
     assert "masked: it is a masked array" in cli.fails("check", "x.pt")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_two_ranks_equals_the_state_that_was_spread_over_them(cli, small_blocks):
     from tests.distributed_ranks import RANKS, state
 

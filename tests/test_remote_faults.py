@@ -22,7 +22,7 @@ from tests.remote_rigs import use_hub, use_s3
 from tests.servers import Reply
 
 pytest_plugins = ["tests.remote_rigs"]
-pytestmark = pytest.mark.usefixtures("isolated")
+pytestmark = [pytest.mark.usefixtures("isolated"), pytest.mark.slow]
 zarr = pytest.importorskip("zarr")
 
 VALUES = np.random.default_rng(2).integers(1, 1000, (64, 1024), np.int32)

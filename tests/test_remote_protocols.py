@@ -306,6 +306,7 @@ def test_a_bucket_is_asked_at_the_host_of_its_region(monkeypatch, region, name, 
         (301, "<Code>PermanentRedirect</Code><Endpoint>lab.s3.af-south-1.amazonaws.com</Endpoint>"),
     ],
 )
+@pytest.mark.slow
 def test_a_region_that_only_the_error_names(cli, bucket, code, body):
     refusal = Reply(code, body=f"<Error>{body}</Error>".encode())
     bucket.fault = lambda request, respond: "/af-south-1/" not in request.headers["Authorization"] and refusal

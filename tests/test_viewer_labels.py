@@ -55,6 +55,7 @@ async def test_the_grid_and_the_map_are_labelled_with_coordinates(weather):
 
 
 @driven
+@pytest.mark.slow
 async def test_going_to_coordinates(weather):
     value = weather.temp.sel(time="2020-01-02T12", lat=-30, lon=180.5).item()
     async with viewing("w.nc:temp", "--isel", "lat=1:") as viewer:
