@@ -191,12 +191,12 @@ def test_links(cli):
 
 
 def test_attributes_only_when_asked(cli):
-    for path, units in (("a.h5", "m"), ("e.h5", "km")):
+    for path, author in (("a.h5", "me"), ("e.h5", "you")):
         save_h5(path, t=[1])
-        set_attrs(path, "t", units=units, same=[1.0, NAN])
+        set_attrs(path, "t", author=author, same=[1.0, NAN])
     cli("diff", "a.h5", "e.h5")
-    assert "units" in cli("diff", "a.h5", "e.h5", "--attrs", code=1).out
-    set_attrs("a.h5", "t", units="km")
+    assert "author" in cli("diff", "a.h5", "e.h5", "--attrs", code=1).out
+    set_attrs("a.h5", "t", author="you")
     cli("diff", "a.h5", "e.h5", "--attrs")
     set_attrs("a.h5", "/", extra=1)
     cli("diff", "a.h5", "e.h5", "--attrs", code=1)

@@ -157,6 +157,8 @@ def test_hex_faults(cli, text, options, said):
 def test_integers_with_gaps_are_written_in_their_own_width(cli):
     cli("copy", save("01 xx ff", "a.hex"), "b.hex", "--raw-dtype", "int8")
     assert Path("b.hex").read_text().splitlines()[1:] == ["01", "xx", "ff"]
+    cli("copy", "a.hex", "wide.hex", "--dtype", "float64")
+    assert Path("wide.hex").read_text().splitlines()[1:3] == ["3ff0000000000000", "x" * 16]
     assert "--dtype" in cli.fails("concat", "a.hex", save("1234 xxxx", "c.hex"), "-o", "d.hex")
 
 

@@ -102,6 +102,18 @@ def test_one_update_does_not_go_to_two_modules(cli, base, lora):
     assert "for both 'head' and 'model.head'" in " ".join(cli.fails(*words).split())
 
 
+def test_an_update_that_goes_with_no_module_is_refused(cli, base, lora):
+    words = *LORA, "--only", "*.weight", "-e", "x + B @ A"
+    cli("transform", "base.safetensors", *words, "--exclude", "head.*")
+    cli("transform", "base.safetensors:11.*", *words)
+    cli("transform", "base.safetensors", *LORA, "--only", "11.weight", "-e", "x + B @ A")
+    base["lm_head.weight"] = base.pop("head.weight")
+    save_file(base, "other.safetensors")
+    assert "'model.head.lora_A.weight'" in cli.fails("transform", "other.safetensors", *words)
+    cli("transform", "other.safetensors", *words, "--rename", "1=s/lm_//")
+    cli("transform", "other.safetensors", *words, "--exclude", "model.head.*")
+
+
 def test_several_tensors_are_no_input_for_one(cli, base, lora):
     words = (
         "transform",

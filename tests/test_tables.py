@@ -353,3 +353,60 @@ def test_labels_wait_in_scratch(cli, monkeypatch):
         "S,2020-03-02,4.0",
         "N,2020-03-01,1.5",
     ]
+
+
+@pytest.mark.parametrize(("ending", "index"), [("", "[1:]"), ("Mean,2\n", "[1:-1]")])
+def test_a_total_in_the_first_row(cli, ending, index):
+    assert index in cli.fails("reduce", save(f"item,a\nTotal,4\nx,1\ny,3\n{ending}"))
+    same(values(cli, f"a.csv{index}"), [1, 3])
+
+
+def test_subtotals_are_not_counted_unless_asked_for(cli):
+    text = "site,item,a\nN,x,1\nN,y,2\n{0}N,Subtotal,3\nS,sum,8\nS,x,4\n{0}S,Subtotal,12\n{0}Total,,15\n"
+    save(text.format(""))
+    for words in (["a.csv"], ["a.csv[:-1]"], ["a.csv", "--sel", "site=N"]):
+        assert "with # and a space" in " ".join(cli.fails("reduce", *words).split())
+    same(values(cli, "a.csv", "--sel", "item=Subtotal"), [3, 12])
+    same(values(cli, "a.csv", "--sel", "item=x"), [1, 4])
+    assert cli.json("reduce", "a.csv[0:]")["values"] == 45
+    same(values(cli, save(text.format("# "))), [1, 2, 8, 4])
+
+
+def test_a_reduction_of_dates_is_a_date(cli):
+    words = "reduce", save(STATION) + ":date", "--op", "max"
+    cli(*words, "-o", "b.csv")
+    assert Path("b.csv").read_text() == "date\n2020-04-01\n"
+    assert cli(*words).out == "2020-04-01\n"
+    assert cli("reduce", "a.csv:date", "--op", "median").out == "2020-03-14\n"
+    assert cli.json("print", "a.csv:date")["values"] == ["2020-03-01", "2020-03-14", "2020-04-01"]
+    assert cli.json("reduce", "a.csv:date", "--op", "argmax")["values"] == 2
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_the_levels_of_a_header_with_no_index(cli, has_labels):
+    for name in "ab":
+        frame = pd.DataFrame({"site": list("NNS"), name: [1.5, 2, 3]}).groupby("site").agg(["min", "max"])
+        frame.reset_index(drop=not has_labels).to_csv(f"{name}.csv", index=False)
+    same(values(cli, "a.csv:a max"), [2, 3])
+    cli("diff", "a.csv", "b.csv", code=1)
+
+
+def test_a_lower_level_of_years_is_not_taken_for_values(cli):
+    assert "[1:]" in cli.fails("reduce", save("v,v\n2019,2020\n1.5,2.5\n"))
+
+
+def test_the_header_of_savetxt(cli):
+    for name, header in {"a": "a,b", "b": "b,a", "c": "first run, in volts", "d": "a,b,c"}.items():
+        np.savetxt(f"{name}.csv", [[1, 2], [3, 4]], delimiter=",", header=header)
+    same(values(cli, "b.csv:a"), [2, 4])
+    cli("diff", "a.csv", "b.csv", code=1)
+    for words in (["b.csv", "--no-header"], ["c.csv"], ["d.csv"]):
+        cli("diff", "a.csv", *words)
+
+
+def test_diff_fails_other_units(cli):
+    for name, attrs in {"k": {"units": "K"}, "c": {"units": "degC"}, "none": {}}.items():
+        xr.Dataset({"t": ("x", [1.0, 2.0], attrs)}).to_netcdf(f"{name}.nc")
+    assert "units is degC" in " ".join(cli("diff", "k.nc", "c.nc", code=1).out.split())
+    for words in (["k.nc"], ["none.nc"], ["c.nc", "--stored"], ["c.nc", "--by-position"]):
+        cli("diff", "k.nc", *words)

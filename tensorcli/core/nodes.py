@@ -61,9 +61,9 @@ ROW, COLUMN = "row", "column"
 
 
 class RowInDoubt(NamedTuple):
-    """A table's first (0) or last (-1) row that may be a header or a total, and the error for using it."""
+    """Rows that may be no data, and the error for a command that would take them."""
 
-    position: int
+    positions: Sequence[int]
     cause: str
     hint: str
 

@@ -55,6 +55,8 @@ class TensorSpec(NamedTuple):
     part_of: str | None = None
     # Whether its NaNs with no sign are missing values.
     has_missing: bool = False
+    # Whether the user named its dtype.
+    is_dtype_asked: bool = False
     # If its values are the lines of a table: the text above them, which may be empty.
     table_header: str | None = None
 

@@ -257,7 +257,7 @@ class Writer(TextSink):
     def write(self, spec: TensorSpec) -> Iterator[Slot]:
         assert spec.shape is not None and spec.dtype is not None
         dtype = native(spec.dtype)
-        if isinstance(spec.origin, _IntegersWithGaps) and dtype == FLOAT64:
+        if isinstance(spec.origin, _IntegersWithGaps) and dtype == FLOAT64 and not spec.is_dtype_asked:
             dtype = spec.origin.word_type
         self.append([f"// {dtype_name(dtype)}, shape {spec.shape}\n".encode()])
         yield self.slot(spec.shape, partial(_spell_words, dtype, spec.has_missing))

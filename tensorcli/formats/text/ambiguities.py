@@ -1,6 +1,7 @@
 """What can be read in two ways: commas and points within numbers, and rows that may be headers or totals."""
 
 import re
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -135,19 +136,21 @@ def may_be_header(rows: list[Row], labels: tuple[int, ...], is_bare_dump: bool =
 
 def header_or_values(row: Row) -> RowInDoubt:
     return RowInDoubt(
-        0,
+        [0],
         f"line {row.number} may name the columns or be values: {quoted(row.text.strip())}",
         "Add --header or --no-header.",
     )
 
 
-def total_or_values(label: str, from_end: int) -> RowInDoubt:
+def total_or_values(label: str, rows: int, from_end: int, earlier: Sequence[int] = ()) -> RowInDoubt:
+    """For the last `from_end` rows, and those at the rising positions `earlier`."""
     row = f"the row {quoted(label)}" if label else "a row with no label"
-    return RowInDoubt(
-        -from_end,
-        f"{row}, at its end, may sum up the others or be values",
-        f"Leave it out with the index [:-{from_end}], or keep it with [0:].",
-    )
+    place = "at its end" if not earlier else "among its rows" if earlier[0] else "at its start"
+    hint = f"Leave it out with the index [{len(earlier) or ''}:{-from_end or ''}], or keep it with [0:]."
+    if earlier and earlier[-1] >= len(earlier):
+        hint = "Start each such line with # and a space to leave it out, or keep them with the index [0:]."
+    cause = f"{row}, {place}, may sum up the others or be values"
+    return RowInDoubt([*earlier, *range(rows - from_end, rows)], cause, hint)
 
 
 def _sums_up(values: Source, at: int) -> bool:
@@ -159,9 +162,10 @@ def _sums_up(values: Source, at: int) -> bool:
     return at > 1 and bool(np.all(np.isclose(row, sums, rtol=1e-3) | np.isnan(row)))
 
 
-def closing_total(values: Source, labels: list[Texts]) -> RowInDoubt | None:
-    """The first of the totals that end a table. Rows with no values, such as a footnote, may follow."""
-    rows, found = values.shape[0], None
+def _closing_total(values: Source, labels: list[Texts]) -> tuple[int, str]:
+    """Where the totals that end a table start. Rows with no values, such as a footnote, may follow."""
+    rows = values.shape[0]
+    found = rows, ""
     for at in reversed(range(max(1, rows - _MOST_CLOSING_ROWS), rows)):
         span = range(at, at + 1)
         if np.isnan(values.load((span, *whole(values.shape[1:])))).all():
@@ -170,5 +174,25 @@ def closing_total(values: Source, labels: list[Texts]) -> RowInDoubt | None:
         totals = list(filter(is_total, words))
         if not totals and (any(words) or not _sums_up(values, at)):
             break
-        found = total_or_values(totals[0] if totals else "", rows - at)
+        found = at, totals[0] if totals else ""
     return found
+
+
+def _named_totals(column: Texts) -> Iterator[tuple[int, str]]:
+    """Below the first row, `sum`, `mean` and `all` are as likely to be names like any other."""
+    start = 0
+    for cells in column.runs():
+        if not start and is_total(cells[0]):
+            yield 0, cells[0]
+        if "total" in "".join(cells).lower():
+            numbered = enumerate(cells, start)
+            yield from ((at, cell) for at, cell in numbered if "total" in cell.lower() and is_total(cell))
+        start += len(cells)
+
+
+def totals_among(values: Source, labels: list[Texts]) -> RowInDoubt | None:
+    rows, (end, label) = values.shape[0], _closing_total(values, labels)
+    named = {at: cell for column in labels for at, cell in _named_totals(column) if at < end}
+    if not named and end == rows:
+        return None
+    return total_or_values(named[min(named)] if named else label, rows, rows - end, sorted(named))

@@ -27,7 +27,8 @@ _GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "null"})
 MISSING = " nan"
 _WORDS = {"true": "1", "false": "0", **dict.fromkeys(_GAPS, MISSING)}
 is_total = re.compile(
-    r"(?:grand |sub)?totals?\b.*|.* total:?|(?:sum|mean|average|all|overall|summe|gesamt):?", _FLAGS
+    r"(?:grand |sub-?)?totals?\b.*|.* (?:sub-?)?total:?|(?:sum|mean|average|all|overall|summe|gesamt):?",
+    _FLAGS,
 ).fullmatch
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[-+=@]|'*[\t\r]")

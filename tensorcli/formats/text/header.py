@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from tensorcli.core.errors import TensorError
@@ -281,7 +281,18 @@ class _Finder:
                 "If it is a title, add --no-header. If a comma splits a number, save it with semicolons.",
             )
 
-    def _names(self, header: Row) -> list[str]:
+    def _upper_levels(self, at: int) -> list[Row]:
+        """The lines above a header that name every column too, as pandas writes them with no index."""
+        header, levels = self.rows[at], self.rows[:at]
+        if self.separator == " " or not 0 < at < _MOST_LEVELS or not header.width == len(header.cells) > 1:
+            return []
+        are_names = all(row.words and not row.numbers and row.width == header.width for row in levels)
+        are_names &= all(levels[0].cells) and levels[0].number + at == header.number
+        # Two different words are as likely a key and its value, such as `Station,Oslo`.
+        is_level = header.width > 2 or any(len({*row.cells} - {""}) < 2 for row in (*levels, header))
+        return levels if are_names and is_level else []
+
+    def _names(self, header: Row, levels: list[Row]) -> list[str]:
         cells, values = split(header.text, self.separator, self.is_tabular), self.values
         if _has_index(header, values, self.labels):
             cells.insert(0, "")
@@ -290,6 +301,9 @@ class _Finder:
         if not cells[0] and len(cells) > 1:
             # An empty corner is how pandas, R and spreadsheets mark a column of labels, which may be numbers.
             self.labels.add(0)
+        if levels:
+            stacks = zip_longest(*(row.cells for row in levels), cells)
+            cells = [" ".join(filter(None, stack)) for stack in stacks]
         for at, name in enumerate(cells[: len(values[0].cells)]):
             days = (row.cells[at] for row in values if at < len(row.cells))
             if (
@@ -326,9 +340,14 @@ class _Finder:
         at = self._header_of_numbers() if at is None else at
         header = None if at is None else self.rows[at]
         self._check_above(header)
-        names, labels = self._names(header) if header else [], tuple(sorted(self.labels))
-        titles = [row for row in self.rows[: self.start] if row.filled and row is not header]
+        levels = self._upper_levels(at or 0)
+        names, labels = self._names(header, levels) if header else [], tuple(sorted(self.labels))
+        titles = [row for row in self.rows[len(levels) : self.start] if row.filled and row is not header]
         doubt = self._doubt(labels, titles) if header is None else None
+        if header and len({*header.words}) < len(header.words) and may_be_header(self.values, labels):
+            # Under names that repeat, as in a pivot table, it may be the header's lower level.
+            hint = "Leave it out with the index [1:], or keep it with [0:]."
+            doubt = header_or_values(self.values[0])._replace(hint=hint)
         return Table(self.separator, self.rows[self.start :], labels, self.form, names, header, titles, doubt)
 
 

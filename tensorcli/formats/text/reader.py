@@ -12,8 +12,8 @@ from tensorcli.core.notes import note
 from tensorcli.core.urls import plain_path
 from tensorcli.formats.base import FlatContainer, ReadContext, file_stem
 from tensorcli.formats.text.batches import Parser
-from tensorcli.formats.text.dialect import first_lines
-from tensorcli.formats.text.header import find_table
+from tensorcli.formats.text.dialect import Row, first_lines
+from tensorcli.formats.text.header import Table, find_table
 from tensorcli.formats.text.lines import Line, PagedText, left_out, line_limit
 from tensorcli.formats.text.literals import LiteralParser, literal_start
 from tensorcli.formats.text.nodes import TableFile, TextFile, TextTensor
@@ -39,7 +39,22 @@ class _Reader(NamedTuple):
         pages, is_tabular, options = self.text.pages, self.text.is_tabular, self.context.raw
         if (at := literal_start(lines)) is not None:
             return LiteralParser(pages, lines[at], lines[:at])
-        return RowParser(pages, find_table(lines, is_tabular, options), is_tabular, options)
+        table = find_table(lines, is_tabular, options)
+        if options.header is not False and (header := self._header_in_comment(table)):
+            table = find_table([header, *lines], is_tabular, options)
+        return RowParser(pages, table, is_tabular, options)
+
+    def _header_in_comment(self, table: Table) -> Line | None:
+        """NumPy's `savetxt` writes `# a,b`. Between blanks, any remark would pass for such names."""
+        first = table.rows[0]
+        if table.header or table.titles or table.separator == " " or 1 in (first.number, first.width):
+            return None
+        text = "".join(page.text for page in self.text.pages(first.number - 1, first.number))
+        line = Line(first.number - 1, text[2:])
+        row = Row(line, table.separator, self.text.is_tabular)
+        is_prose = f"{table.separator} " in text and any(" " in cell for cell in row.cells)
+        are_names = row.width == row.filled == first.filled and not row.numbers and not is_prose
+        return line if text.startswith("# ") and are_names else None
 
     def _block_parser(self, block: "Block") -> Parser:
         pages, options = partial(self.text.pages, block.start, block.stop), self.context.raw

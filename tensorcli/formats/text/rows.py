@@ -11,7 +11,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import RowInDoubt
 from tensorcli.core.regions import Shape
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.text.ambiguities import Marks, closing_total, total_or_values
+from tensorcli.formats.text.ambiguities import Marks, total_or_values, totals_among
 from tensorcli.formats.text.batches import Batch, has_only_integers
 from tensorcli.formats.text.cells import (
     MISSING,
@@ -350,8 +350,8 @@ class RowParser:
     def doubts(self, parsed: Parsed) -> tuple[RowInDoubt, ...]:
         found = [self.table.doubt] if self.table.doubt else []
         if self._total:
-            found.append(total_or_values(self._total[1], 1))
-        elif self.labels and self.is_labelled and (total := closing_total(parsed.values, parsed.labels)):
+            found.append(total_or_values(self._total[1], parsed.values.shape[0], 1))
+        elif self.labels and self.is_labelled and (total := totals_among(parsed.values, parsed.labels)):
             found.append(total)
         return tuple(found)
 

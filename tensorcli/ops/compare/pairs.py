@@ -1,6 +1,7 @@
 """Preparing two variables for comparison: choosing the types to compare in, and lining up their axes."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tensorcli.core.dtypes import dtype_name, is_integer
@@ -11,11 +12,12 @@ from tensorcli.kernels.closeness import Tolerance
 from tensorcli.ops.compare.masking import Mask
 from tensorcli.ops.reports.verdicts import Comparison, Matched
 from tensorcli.ops.select.walk import Row, names_matching
-from tensorcli.ops.variables.align import Misaligned, align, in_one_time_unit
+from tensorcli.ops.variables.align import Misaligned, align, in_one_time_unit, require_same_units
 from tensorcli.ops.variables.rearranging import Rearranging
 from tensorcli.ops.variables.variable import Variable
 
 _MOVES = ("transpose", "reshape")
+_UNITS = frozenset({"units"})
 
 
 class Setting(NamedTuple):
@@ -201,6 +203,13 @@ def _aligned(engine: Engine, sides: list[Variable], options: DiffOptions) -> lis
     return align(engine, sides, broadcasts=False) if len(sides[0].dims) == len(sides[1].dims) else sides
 
 
+def _units_count(sides: list[Variable], options: DiffOptions) -> bool:
+    if options.by_position or any(fnmatchcase("units", pattern) for pattern in options.exclude_attrs):
+        return False
+    # Asking for one attribute spares most tensors the reading of all.
+    return all(not side.origin.description.stored and side.origin.node.some_attrs(_UNITS) for side in sides)
+
+
 def paired(engine: Engine, actual: Variable, expected: Variable, options: DiffOptions) -> Pair:
     tolerance, misalignment = options.tolerance, None
     if tolerance.ulp is not None and actual.origin.encoding.operands:
@@ -213,6 +222,8 @@ def paired(engine: Engine, actual: Variable, expected: Variable, options: DiffOp
     try:
         sides = sides if actual.origin.description.stored else in_one_time_unit(sides)
         sides = _aligned(engine, sides, options)
+        if _units_count(sides, options):
+            require_same_units(sides)
     except Misaligned as error:
         misalignment = str(error).removesuffix(".")
     (left, right), is_realigned = (

@@ -146,6 +146,7 @@ class Plan:
         for template in self._templates:
             if not (matched := list(filter(template.find, chosen))):
                 raise template.matches_nothing(chosen[0])
+            template.require_all_placed(self.leading)
             chosen = matched
 
     @property

@@ -2,13 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 
 from tensorcli.core.address import is_pattern, name_matcher, normal_name, split_index
 from tensorcli.core.errors import TensorError
 from tensorcli.core.urls import conceal
 from tensorcli.formats import table
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.operands import Selected
+from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.workspace import Workspace
 
 _FIELD = re.compile(r"\{(name|module)\}")
@@ -93,6 +94,27 @@ class Template:
                 )
             self._found[key] = found[0] if found else None
         return self._found[key]
+
+    def require_all_placed(self, leading: Operand) -> None:
+        """A tensor that fits the address and no name of the files in `leading` would make a merge partial."""
+        # A bare `{name}` fits every tensor, and so does not say which were meant.
+        if self._file not in self._tensors or _FIELD.fullmatch(self._name) or leading.names_one_tensor:
+            return
+        fits, unwanted = name_matcher(_FIELD.sub("**", self._name)), self.work.reading.exclude
+        left = set(filter(fits, self._tensors[self._file]))
+        left -= {name for pattern in unwanted for name in filter(name_matcher(pattern), left)}
+        left -= {each.name for each in self._found.values() if each}
+        work = self.work._replace(reading=self.work.reading._replace(exclude=()))
+        for match in leading.matches if left else ():
+            for owner in work.select(match.container.path, leading.number).with_links_followed().tensors():
+                # A tensor that is not computed may have several matches.
+                with suppress(TensorError):
+                    left -= {each.name for each in self._matches(owner)}
+        if left:
+            raise TensorError(
+                f"'{min(left)}' fits {self.text}, but goes with no tensor of {leading.text}",
+                "Make the names agree with --rename, or leave it out with --exclude.",
+            )
 
     def matches_nothing(self, example: Selected) -> TensorError:
         names = [name for listed in self._tensors.values() for name in listed]

@@ -46,8 +46,10 @@ class _Results(Walk[PlannedItem]):
         is_variable = sink.is_data_set or (sink.holds.axes and (plan.is_by_name or is_among_variables))
         if is_variable and (lost := result.origin.attrs.keys() & _WORTH_A_NOTE - result.attrs.keys()):
             note(f"these attributes do not hold for the result, and are left out: {', '.join(sorted(lost))}")
+        # A table spells times as dates, for which it needs their units.
+        keeps_attrs = is_variable or (sink.cell_separator and result.origin.times)
         planned = self.target.plan(
-            name, result if is_variable else result.replace(attrs={}), like_origin=is_variable
+            name, result if keeps_attrs else result.replace(attrs={}), like_origin=is_variable
         )
         self._reduced |= result.along
         self._reordered |= result.along.intersection(result.dims)

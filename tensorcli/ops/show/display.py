@@ -20,6 +20,7 @@ from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass, stream_blocks
 from tensorcli.ops.execute.staging import in_c_order
 from tensorcli.ops.variables.coordinates import Coordinate
+from tensorcli.ops.variables.iso_times import table_dates
 from tensorcli.ops.variables.variable import Variable
 
 
@@ -100,7 +101,9 @@ class Display:
         return block_elements(self.engine, [self.values], computes=False)
 
     def name_axes(self, variable: Variable) -> None:
-        """Take the names and coordinates of the variable whose values it shows."""
+        """Take the names and coordinates of the variable whose values it shows, and a table's dates."""
+        if (dates := table_dates(variable, self.values)) is not None:
+            self.values, self.type_name = dates, "date"
         self.names, picks = (
             variable.dims,
             variable.origin.picks() if any(variable.origin.stored_names) else {},

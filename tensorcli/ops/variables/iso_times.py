@@ -1,15 +1,20 @@
 """Many times as ISO dates, all in one form, for a table's column."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorcli.core.backend import HostArray
+from tensorcli.core.axes import as_text
+from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.blocks import plan_grid
 from tensorcli.core.dtypes import INT64, is_float
+from tensorcli.core.regions import Region
 from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import View
 from tensorcli.kernels.convert import MISSING_DATE
 from tensorcli.ops.variables.times import TimeUnits
+from tensorcli.ops.variables.variable import Variable
 
 # NumPy's name for each precision, its length in nanoseconds, and how many letters a date then has.
 _PRECISIONS = (
@@ -79,3 +84,32 @@ class IsoTimes(NamedTuple):
             texts[is_date] = np.array(full, object)[places]
         texts[is_date] += self.zone
         return list(texts)
+
+
+def times_of(variable: Variable) -> TimeUnits | None:
+    if variable.origin.description.stored:
+        return None
+    return TimeUnits.of(variable.attrs) if variable.is_computed else variable.origin.times
+
+
+def time_speller(variable: Variable, values: Tensor) -> Callable[[HostArray], list[str]] | None:
+    times = TimeUnits.of_datetime64(values.dtype) if values.dtype.kind == "M" else times_of(variable)
+    has_zone = (as_text(variable.attrs.get("units")) or "").endswith("+00:00")
+    return None if times is None else IsoTimes.suiting(values, times, "Z" if has_zone else "").spell
+
+
+class _Dates(View):
+    def __init__(self, values: Tensor, spell: Callable[[HostArray], list[str]]) -> None:
+        super().__init__([values], values.shape, np.dtype(f"U{len(_MIDNIGHT) + 1}"), values.grain)
+        self._spell, self.computes = spell, False
+
+    def read(self, region: Region, backend: Backend = HOST) -> Array:
+        block = self.bases[0].read(region)
+        return np.array(self._spell(block.reshape(-1)), self.dtype).reshape(block.shape)
+
+
+def table_dates(variable: Variable, values: Tensor) -> Tensor | None:
+    """As text, if it holds dates from a table, whose reader has never seen the numbers behind them."""
+    is_dates = variable.origin.times and variable.origin.node.storage().format == "text"
+    spell = time_speller(variable, values) if is_dates else None
+    return spell and _Dates(values, spell)

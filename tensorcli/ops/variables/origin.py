@@ -82,7 +82,7 @@ class Origin:
         # By the name of the axis. `selection` has the range that the positions are counted in.
         self.arcs: dict[str, Arc] = {}
         self.selection = self._selection()
-        refuse_rows_in_doubt(node, self.index_text, self._cuts, self.selection)
+        refuse_rows_in_doubt(node, self.index_text, self._cuts, self.selection, self.arcs)
         # One for each axis of what is picked.
         self.dims = names = self.stored_names
         if self.is_cut or self.region == "padding":

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from tensorcli.core.address import ancestors, join_name, normal_name
@@ -10,6 +10,7 @@ from tensorcli.core.axes import Cut, as_text
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import Selection
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
+from tensorcli.ops.variables.cuts import Arc
 
 BOUNDS_ATTRS = ("bounds", "climatology")
 # The attributes that name the tensors which say where a variable's values lie.
@@ -139,19 +140,28 @@ def bounded_by(node: TensorNode) -> TensorNode | None:
 
 
 def refuse_rows_in_doubt(
-    node: TensorNode, index_text: str | None, cuts: Sequence[Cut], selection: Selection
+    node: TensorNode,
+    index_text: str | None,
+    cuts: Sequence[Cut],
+    selection: Selection,
+    arcs: Mapping[str, Arc],
 ) -> None:
-    """Refuse a table whose first or last row may not be data, unless the user has selected rows."""
+    """A table's rows that may be no data are taken along with others only by their positions."""
     if node.table is None or not node.table.doubts or not node.shape:
         return
-    first, comma, _ = (index_text or "...").partition(",")
-    # In `[:, 0]` the colon selects no rows. It is only there to reach the columns.
-    is_indexed = first.strip() != "..." and not (comma and first.strip() == ":")
-    if is_indexed or any((axis_meant(node, cut.axis),) == (node.axis_names() or ())[:1] for cut in cuts):
+    axis, rows = (node.axis_names() or (None,))[0], next(item for item in selection if item is not None)
+    first, comma, _ = (index_text or "...").replace(" ", "").partition(",")
+    # In `[:, 0]` the colon only leads to the columns.
+    indexes = [] if first == "..." or (comma and first == ":") else [first]
+    indexes += [cut.text for cut in cuts if not cut.is_by_coordinate and axis_meant(node, cut.axis) == axis]
+    if isinstance(rows, int) or any(index.startswith("0:") or index == ":" for index in indexes):
         return
-    rows = next(item for item in selection if item is not None)
-    for position, cause, hint in node.table.doubts:
-        if not isinstance(rows, int) and position % node.shape[0] in rows:
+    taken = {rows[at] for at in arcs[axis].positions} if axis and axis in arcs else rows
+    for positions, cause, hint in node.table.doubts:
+        count = sum(at in taken for at in positions)
+        # Whoever drops just some of them, as `[:-1]` does, has overlooked the rest.
+        drops_some = 0 < len(positions) - count == node.shape[0] - len(taken)
+        if 0 < count < len(taken) and (drops_some or not indexes):
             raise TensorError(cause, hint)
 
 

@@ -177,6 +177,7 @@ class Destination(OutputNames):
             attrs=attrs,
             origin=node if like_origin else None,
             has_missing=stored.has_missing,
+            is_dtype_asked=self.writing.conversion.dtype is not None,
             axes=variable.origin_axes if like_origin else spec.axes,
             verbatim=stored is origin.source and spec.dtype == node.dtype and like_origin and not unpacks,
             changed_attrs=frozenset(

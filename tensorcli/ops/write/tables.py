@@ -1,11 +1,10 @@
 """Variables and their coordinates as one table: a column for each coordinate, then the values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from tensorcli.core.axes import AxisNames, as_text
-from tensorcli.core.backend import HostArray
+from tensorcli.core.axes import AxisNames
 from tensorcli.core.dtypes import dtype_name, is_number
 from tensorcli.core.errors import TensorError, concerning
 from tensorcli.core.facts import Facts
@@ -17,9 +16,8 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast, reshaped, sliced
 from tensorcli.formats.text.table_lines import Columns, TableLines, header_line
 from tensorcli.ops.execute.staging import in_c_order, readable
-from tensorcli.ops.variables.iso_times import IsoTimes
+from tensorcli.ops.variables.iso_times import time_speller, times_of
 from tensorcli.ops.variables.structure import coordinates_among, key_of, last_part, references
-from tensorcli.ops.variables.times import TimeUnits
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
 
@@ -31,17 +29,6 @@ def _is_spelt_out(variable: Variable) -> bool:
 
 def _dims(variable: Variable) -> AxisNames:
     return variable.dims[:-1] if _is_spelt_out(variable) else variable.dims
-
-
-def _iso_times(variable: Variable, values: Tensor) -> Callable[[HostArray], list[str]] | None:
-    if values.dtype.kind == "M":
-        times = TimeUnits.of_datetime64(values.dtype)
-    elif variable.origin.description.stored:
-        return None
-    else:
-        times = TimeUnits.of(variable.attrs) if variable.is_computed else variable.origin.times
-    has_zone = (as_text(variable.attrs.get("units")) or "").endswith("+00:00")
-    return None if times is None else IsoTimes.suiting(values, times, "Z" if has_zone else "").spell
 
 
 class _Layout:
@@ -73,7 +60,7 @@ class _Layout:
         with concerning(variable.label):
             values = in_c_order(self._engine, readable(self._engine, variable.values))
             facts = self.facts if self.facts and not variable.is_computed else TableFacts()
-            return Columns(names, self._down(values), _iso_times(variable, values), facts)
+            return Columns(names, self._down(values), time_speller(variable, values), facts)
 
     def _label(self, name: str, coordinate: Variable) -> Columns:
         # As pandas writes an index that has no name.
@@ -168,7 +155,8 @@ def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[
         return [each for each, _ in data]
     _require_shared_axes(target, variables)
     layout, coordinates = _Layout(target, first, len(data) == 1), _coordinates(variables, gone)
-    if len(data) == 1 and not (coordinates or (layout.facts and layout.facts.heading)):
+    has_heading = (layout.facts and layout.facts.heading) or (first.stored.ndim < 2 and times_of(first))
+    if len(data) == 1 and not (coordinates or has_heading):
         return [planned]
     if layout.is_wide:
         values = [layout.columns(_names_across(first, coordinates), first)]
