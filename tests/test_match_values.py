@@ -166,6 +166,7 @@ def test_few_rules_rename_a_whole_model(cli):
     }
     assert len(saved_rules(cli, partners | {"lm_head.weight": "output.weight"}, ["model.layers.norm"])) <= 5
     assert len(saved_rules(cli, {f"module.{name}": name for name in partners})) == 1
+    assert len(saved_rules(cli, {f"net.{name}.kernel": f"{name}.weight" for name in "abcdef"})) == 2
     assert "tensor file" in cli.fails(*MATCH[:3], "--save-rules", "e.safetensors")
 
 

@@ -87,7 +87,8 @@ def test_an_onnx_export_of_minilm(cli):
         if each["matched"]["how"] == "transposed"
     }
     users = {each["name"]: each["used_by"] for each in cli.json("inspect", export)["tensors"]}
-    assert len(turned) == 36
+    listing = cli("inspect", export).out
+    assert len(turned) == 36 and all(f"used by {users[name][0]}" in listing for name in turned)
     for name, partner in turned.items():
         assert [user.strip("/").replace("/", ".") for user in users[name]] == [
             partner.replace("weight", "MatMul")

@@ -171,7 +171,8 @@ class Proposer:
                 if each in theirs
             ]
         )
-        rest = list(groups.values())
+        is_exact = self.options.tolerance.is_exact and not (self.options.settings or self.reads_all)
+        rest = [] if is_exact else list(groups.values())
         while near := [(group, found) for group in rest if (found := self._near(*group))]:
             matches = sorted((match for _, found in near for match in found), key=lambda match: match[0])
             self._take_alike([match[1:] for match in matches])
@@ -179,8 +180,11 @@ class Proposer:
 
     def propose_whole(self, sides: Sequence[list[Unpaired]]) -> None:
         """The simplest way first."""
+        kinds = 0
         for key in (_form, _shape, _size):
-            self._try((Guess(each, key(each)) for each in _free(sides[0])), _free(sides[1]), key)
+            # A looser key is worth a try only if it brings more tensors together.
+            if kinds != (kinds := len({key(each) for side in sides for each in side})):
+                self._try((Guess(each, key(each)) for each in _free(sides[0])), _free(sides[1]), key)
         others = _free(sides[1])
         self._try(transposings(_free(sides[0]), dict.fromkeys(map(_shape, others))), others, _shape)
         # A matrix may be transposed and then split into heads.

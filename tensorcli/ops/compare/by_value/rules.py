@@ -17,8 +17,8 @@ from tensorcli.ops.reports.verdicts import Comparison
 # A word, or one character between words.
 _TOKENS = re.compile(r"[^\W_]+|.", re.S)
 _NUMBERS = re.compile("([0-9]+)")
-# A rule's gain is estimated from so many names, and only the best is tried on all.
-_ESTIMATED_FROM = 64
+# A rule's gain is estimated from so many names, and only the best few rules are tried on all.
+_ESTIMATED_FROM, _FINALISTS = 64, 12
 _MOST_ANCHORS = 6
 
 
@@ -85,11 +85,14 @@ def _suggested(name: str, goal: str) -> Iterator[_Rule]:
     old, new = _TOKENS.findall(name), _TOKENS.findall(goal)
     for start, stop, replacement in _changes(old, new):
         # With more or less around it. A rule begins and ends between words, or where the name does.
-        firsts = [at for at in range(start) if not old[at].isalnum()][-2:]
-        lasts = [at + 1 for at in range(stop, len(old)) if not old[at].isalnum()][:2]
+        marks = [at for at, token in enumerate(old) if not token.isalnum()]
+        firsts = [at for at in marks if at <= start][-2:]
+        lasts = [at + 1 for at in marks if at + 1 >= stop][:2]
         for first, last, any_numbers in itertools.product(
             [*firsts, -1], [*lasts, len(old) + 1], (False, True)
         ):
+            if first == last:
+                continue
             left, right = old[max(0, first) : start], old[stop:last]
             yield _rule(
                 "".join([*left, *old[start:stop], *right]),
@@ -151,9 +154,15 @@ class _Renaming:
                 parsed = parse_rule(rule.text)
                 if gain := self._tried(parsed, {name, *some})[0]:
                     ranked.append((-gain * len(names) / len(some), len(rule.text), rule, parsed))
-        for *_, rule, parsed in sorted(ranked, key=lambda each: each[:3]):
-            if len(changes := self._tried(parsed, self._may_match(rule))[1]) > 1:
-                self._apply(rule.text, changes)
+        ranked.sort(key=lambda each: each[:3])
+        for start in range(0, len(ranked), _FINALISTS):
+            finalists = ranked[start : start + _FINALISTS]
+            tried = [
+                (*self._tried(parsed, self._may_match(rule)), rule.text) for *_, rule, parsed in finalists
+            ]
+            if general := [each for each in tried if len(each[1]) > 1]:
+                _, changes, text = max(general, key=lambda each: (each[0], -len(each[2])))
+                self._apply(text, changes)
                 return changes[name]
         return None
 
