@@ -7,18 +7,18 @@ import warnings
 from contextlib import suppress
 
 from tensorcli.cli import process
-from tensorcli.core import interrupts, processor
+from tensorcli.core import cpu_features, interrupts
 
 
 def _suit_numpy_to_the_processor() -> None:
-    if not (settings := processor.numpy_settings()):
+    if not (settings := cpu_features.numpy_settings()):
         return
     os.environ.update(settings)
     try:
         import numpy  # noqa: F401
     except RuntimeError:
         # A NumPy that was compiled for this very processor cannot do without its features, nor load twice.
-        os.execve(sys.executable, sys.orig_argv, {**os.environ, processor.DISABLED_FEATURES: ""})
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, cpu_features.DISABLED_FEATURES: ""})
 
 
 def run() -> None:

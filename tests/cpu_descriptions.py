@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tensorcli.core import processor
+from tensorcli.core import cpu_features
 
 _AVX2 = "fpu sse2 ssse3 fma sse4_2 avx f16c avx2 bmi2"
 _AVX512 = f"{_AVX2} avx512f avx512dq avx512cd avx512bw avx512vl avx512vbmi avx512_vbmi2"
@@ -29,7 +29,7 @@ def describe_cpu(monkeypatch, name):
     Path(path).write_text(
         "".join(f"processor\t: {n}\n{DESCRIPTIONS[name]}power management:\n\n" for n in (0, 1))
     )
-    monkeypatch.setattr(processor, "_CPU_INFO", path)
-    for variable in (processor.DISABLED_FEATURES, "NPY_ENABLE_CPU_FEATURES"):
+    monkeypatch.setattr(cpu_features, "_CPU_INFO", path)
+    for variable in (cpu_features.DISABLED_FEATURES, "NPY_ENABLE_CPU_FEATURES"):
         monkeypatch.delenv(variable, raising=False)
     return path

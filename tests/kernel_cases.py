@@ -10,15 +10,15 @@ from tensorcli.core.backend import HOST
 from tensorcli.core.compiled import library
 from tensorcli.core.dtypes import FLOAT_NAMES, INTEGER_NAMES, is_float, named
 from tensorcli.core.regions import whole
-from tensorcli.kernels.chains import ACTIONS, Chain
-from tensorcli.kernels.closeness import Screen, Tolerance
+from tensorcli.kernels.check_rules import Bounds
+from tensorcli.kernels.deferred_arithmetic import ACTIONS, Chain
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.histogram import CountsBelow
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import column_sums, compiled_sums
-from tensorcli.kernels.rules import Bounds
-from tensorcli.kernels.selection import Buckets, DigitCounts, LeadingCounts, Members
+from tensorcli.kernels.radix_select import Buckets, DigitCounts, LeadingCounts, Members
+from tensorcli.kernels.sort_keys import Order
 from tensorcli.kernels.statistics import Statistics
+from tensorcli.kernels.tolerance import QuickCheck, Tolerance
 
 NAMES = ("bool", *INTEGER_NAMES, *FLOAT_NAMES)
 # As TILE in lanes.h. The lengths give every tail of the 16 lanes, both alone and after a whole tile.
@@ -71,7 +71,7 @@ def results_of_two(random, actual, expected):
         by_rows = Differences(*dtypes, tolerance, shape=shape).lift(HOST, whole(shape), actual, expected)
         yield by_rows.rows.figures()
         if all(map(is_float, dtypes)):
-            yield Screen(*dtypes, tolerance).lift(HOST, region, actual, expected)
+            yield QuickCheck(*dtypes, tolerance).lift(HOST, region, actual, expected)
     if is_float(expected.dtype):
         for saturates in (False, True):
             yield [part.tobytes() for part in HOST.convert(actual, *dtypes, saturates)]

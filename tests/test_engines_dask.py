@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tensorcli.core import processor
+from tensorcli.core import cpu_features
 from tensorcli.core.disk import Scratch
 from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
@@ -328,7 +328,7 @@ def test_a_signal_stops_a_job_whose_cluster_is_stuck(cluster, x, stuck, stop_sig
 
 def disabled_features(backend, item):
     """As the process had them when it started, which is before it imported NumPy."""
-    return psutil.Process().environ().get(processor.DISABLED_FEATURES, "")
+    return psutil.Process().environ().get(cpu_features.DISABLED_FEATURES, "")
 
 
 def test_local_workers_avoid_avx512_on_zen_4_and_the_caller_is_left_alone(monkeypatch):

@@ -355,8 +355,10 @@ def test_limits(cli, monkeypatch):
 def test_a_long_message_is_counted_before_it_is_parsed(cli, monkeypatch, one, count, limit):
     for name, value in {"MAX_FIELDS": 200_000, "MAX_ENTRIES": 100_000, "_USUAL_FIELDS": 100}.items():
         monkeypatch.setattr(wire, name, value)
-    parsed, parse = [], wire.Wire._field_at
-    monkeypatch.setattr(wire.Wire, "_field_at", lambda *arguments: parsed.append(1) or parse(*arguments))
+    parsed, parse = [], wire.ProtobufReader._field_at
+    monkeypatch.setattr(
+        wire.ProtobufReader, "_field_at", lambda *arguments: parsed.append(1) or parse(*arguments)
+    )
     weight = field(5, from_array(np.ones(99), "w").SerializeToString())
     Path("m.onnx").write_bytes(field(7, one * 999 + weight + one * count))
     assert limit in cli.fails("inspect", "m.onnx") and len(parsed) < count // 10

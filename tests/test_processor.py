@@ -7,15 +7,15 @@ import sys
 import numpy as np
 import pytest
 
-from tensorcli.core import processor
+from tensorcli.core import cpu_features
 from tests.cpu_descriptions import DESCRIPTIONS, describe_cpu
 
 # The command line, which says in place of running a command what NumPy has found.
 PROGRAM = """
 import sys
-from tensorcli.core import processor
-processor._CPU_INFO = sys.argv[1]
-processor._AVX512 += " " + sys.argv[2]
+from tensorcli.core import cpu_features
+cpu_features._CPU_INFO = sys.argv[1]
+cpu_features._AVX512 += " " + sys.argv[2]
 
 def main(*arguments):
     import numpy
@@ -38,19 +38,19 @@ def features_in_use(description, also_disabled=""):
 @pytest.mark.parametrize("name", DESCRIPTIONS)
 def test_only_zen_4_is_singled_out(monkeypatch, name):
     describe_cpu(monkeypatch, name)
-    assert bool(processor.numpy_settings()) == name.startswith("Zen 4")
+    assert bool(cpu_features.numpy_settings()) == name.startswith("Zen 4")
 
 
 def test_a_system_with_no_description(monkeypatch):
     os.remove(describe_cpu(monkeypatch, "Zen 4"))
-    assert processor.numpy_settings() == {}
+    assert cpu_features.numpy_settings() == {}
 
 
-@pytest.mark.parametrize("variable", [processor.DISABLED_FEATURES, "NPY_ENABLE_CPU_FEATURES"])
+@pytest.mark.parametrize("variable", [cpu_features.DISABLED_FEATURES, "NPY_ENABLE_CPU_FEATURES"])
 def test_the_users_own_choice_stands(monkeypatch, variable):
     describe_cpu(monkeypatch, "Zen 4")
     monkeypatch.setenv(variable, "")
-    assert processor.numpy_settings() == {}
+    assert cpu_features.numpy_settings() == {}
 
 
 @pytest.mark.skipif("AVX512_ICL" not in SIMD.get("found", ()), reason="this processor has no AVX-512")
@@ -68,4 +68,4 @@ def test_a_program_that_calls_tensorcli_is_left_alone(cli, monkeypatch):
     describe_cpu(monkeypatch, "Zen 4")
     np.save("x.npy", np.arange(3))
     cli("sort", "x.npy")
-    assert processor.DISABLED_FEATURES not in os.environ
+    assert cpu_features.DISABLED_FEATURES not in os.environ

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tensorcli.ops.write import several
-from tensorcli.storage.postponed import Postponed
+from tensorcli.storage.postponed import PostponedCommits
 from tests.conftest import snapshot
 from tests.forked import CHANGES, forked, kill_at_change, limit, listing_calls, signal_at_call
 from tests.models import assert_holds, metadata_of, model, saved
@@ -131,9 +131,11 @@ def test_attr_too_changes_all_or_none_of_more_files_than_may_be_open(cli, suffix
 
 
 def test_a_file_that_is_written_while_its_draft_waits_stops_all(cli, monkeypatch):
-    pattern, commit = save_many(cli, "npz", 3), Postponed.commit
+    pattern, commit = save_many(cli, "npz", 3), PostponedCommits.commit
     monkeypatch.setattr(several, "_DESCRIPTORS_FOR_A_FILE", 1 << 62)
-    monkeypatch.setattr(Postponed, "commit", lambda self: np.savez("many/2.npz", new=[2]) or commit(self))
+    monkeypatch.setattr(
+        PostponedCommits, "commit", lambda self: np.savez("many/2.npz", new=[2]) or commit(self)
+    )
     assert "another program wrote to many/2.npz" in cli("remove", f"{pattern}:drop", code=2).err
     assert names_in(cli, pattern) == {"keep": 2, "drop": 2, "new": 1} and len(os.listdir("many")) == 3
 

@@ -17,7 +17,7 @@ from tensorcli.engines.base import Pass
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.ops.context import RunContext, RunSettings
-from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.reading import InputOptions, ReadSettings
 
 
 def stats(work, address):
@@ -36,7 +36,9 @@ def test_two_contexts_on_two_threads():
         notes, found = [], []
         with RunContext(settings, on_note=notes.append) as run:
             for _ in range(5):
-                with run.workspace(Reading(Description(stored=not decode)), ReadOptions(lock=lock)) as work:
+                with run.workspace(
+                    ReadSettings(InputOptions(stored=not decode)), ReadOptions(lock=lock)
+                ) as work:
                     work.files.open("x.h5")
                     both.wait()
                     found.append(stats(work, "x.h5:t").max)

@@ -11,7 +11,7 @@ from tensorcli.ops.context import RunContext, RunSettings
 from tensorcli.ops.show.search import find_extreme, find_next
 from tensorcli.render.reports.lines import width_of
 from tensorcli.storage.file_array import FileArray
-from tensorcli.viewer.screen import Screen
+from tensorcli.viewer.screen import ScreenLayout
 from tools.headless_viewer import browser_for
 
 MOVES = ["up", "down", "left", "right", "pageup", "pagedown", "home", "end", *"[]{}x<>"]
@@ -88,7 +88,7 @@ def test_the_grid_the_cursor_and_the_address_agree_with_numpy(cli, shape, index)
     values = np.asarray(random.integers(0, 10**9, shape) // 10 ** random.integers(0, 9, shape))
     np.save("x.npy", values)
     with browser_for(f"x.npy{index}") as browser:
-        screen = Screen(browser)
+        screen = ScreenLayout(browser)
         for key in random.choice(MOVES, 25):
             size = (int(random.integers(30, 120)), int(random.integers(12, 30)))
             parts = shown(screen, str(key), size=size)
@@ -113,7 +113,7 @@ def test_the_grid_reads_a_screenful(monkeypatch):
     read, load = [], FileArray.load
     monkeypatch.setattr(FileArray, "load", lambda self, region: read.append(region) or load(self, region))
     with browser_for("x.npy") as browser:
-        assert text(shown(Screen(browser), "end", "up")["status"]) == ["[32766, 32767] = 0"]
+        assert text(shown(ScreenLayout(browser), "end", "up")["status"]) == ["[32766, 32767] = 0"]
     assert len(read) == 2 and all(len(rows) * len(columns) <= 1024 for rows, columns in read)
 
 
@@ -132,7 +132,7 @@ def test_the_grid_reads_a_screenful(monkeypatch):
 def test_going_to_an_index(typed, status):
     np.save("x.npy", np.arange(240).reshape(2, 20, 6))
     with browser_for("x.npy[:, 10:]") as browser:
-        assert status in text(shown(Screen(browser), "g", *typed, "enter")["status"])[0]
+        assert status in text(shown(ScreenLayout(browser), "g", *typed, "enter")["status"])[0]
 
 
 def odd_tensors(path, random):
@@ -158,9 +158,9 @@ def test_no_key_breaks_it(addresses):
     odd_tensors("b.h5", random)
     np.save("narrow.npy", np.ones((70, 300), np.float16))
     with browser_for(*addresses.split()) as browser:
-        screen = Screen(browser)
+        screen = ScreenLayout(browser)
         shown(screen)
-        count = len(browser.tree.twigs)
+        count = len(browser.tree.visible_lines)
         for at in range(0, count, len(browser.tree.roots)):
             shown(screen, "escape", "escape", "escape")
             browser.tree.reveal(list(browser.tree.parents)[at % len(browser.tree.parents)])

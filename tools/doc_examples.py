@@ -64,7 +64,7 @@ def _transcript(block):
     lines = []
     for command in re.findall(r"^\$ (.*)", block[0], re.M):
         code, output = run(command)
-        lines += [f"$ {command}", *output.splitlines(), *[f"[exit {code}]"] * bool(code)]
+        lines += [f"$ {command}", *output.splitlines(), *([f"[exit {code}]"] if code else [])]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 

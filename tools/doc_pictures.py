@@ -45,8 +45,9 @@ def _shapes(row, segments):
             yield _box(row, column, len(text), (0, 8), paper)
         if style.underline and text:
             yield _box(row, column, len(text), (7.5, 8), ink)
-        looks = f' fill="{ink}"' * (ink != _INK) + ' font-weight="bold"' * bool(style.bold)
-        looks += ' opacity="0.6"' * bool(style.dim)
+        looks = (f' fill="{ink}"' if ink != _INK else "") + (' font-weight="bold"' if style.bold else "")
+        if style.dim:
+            looks += ' opacity="0.6"'
         for piece in _PIECE.finditer(text):
             start, length = column + piece.start(), len(piece[0])
             if piece[1]:

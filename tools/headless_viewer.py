@@ -9,7 +9,7 @@ from textual.geometry import Region
 from tensorcli.cli.app import main
 from tensorcli.render.terminal import make_console
 from tensorcli.viewer.app import Viewer
-from tensorcli.viewer.screen import Screen
+from tensorcli.viewer.screen import ScreenLayout
 from tensorcli.viewer.session import browsing
 
 
@@ -62,7 +62,7 @@ class Driven:
 @asynccontextmanager
 async def viewing(*words, size=(80, 24), color=True):
     with browser_for(*words, color=color) as browser:
-        async with Viewer(Screen(browser)).run_test(size=size) as pilot:
+        async with Viewer(ScreenLayout(browser)).run_test(size=size) as pilot:
             driven = Driven(pilot)
             await driven.settle()
             await driven.resize(*size)

@@ -16,7 +16,7 @@ from tensorcli.ops.commands.diff import diff
 from tensorcli.ops.compare.pairs import DiffOptions
 from tensorcli.ops.execute.passes import block_elements, fetch, read_pass
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 from tensorcli.ops.workspace import Workspace
 from tensorcli.render.verdicts import diff_text
 from tensorcli.render.words import escape
@@ -111,7 +111,7 @@ def assert_as_set(
         sides = address_for(work, 0, "<actual>", actual), address_for(work, 1, "<expected>", expected)
         if mask is not None:
             comparing = comparing._replace(
-                mask_address=address_for(work._replace(reading=Reading()), 0, "<mask>", mask)
+                mask_address=address_for(work._replace(reading=ReadSettings()), 0, "<mask>", mask)
             )
         report = diff(work, *sides, comparing)
     if report.errors:

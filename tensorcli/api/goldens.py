@@ -19,10 +19,10 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.compare.pairs import DiffOptions, rearranged
 from tensorcli.ops.execute.passes import stream_blocks
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.select.walk import Row
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Planned, Writing, destination
+from tensorcli.ops.write.destination import PlannedTensor, WriteSettings, destination
 from tensorcli.render.words import escape
 
 _LONGEST_STEM = 120
@@ -54,7 +54,7 @@ def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOpti
         or any(each.side for each in comparing.settings)
     ):
         raise TensorError("an option with 2= would describe the golden file", "Describe ACTUAL instead.")
-    numbered = {0: settings.reading.describe(0), 1: Description()}
+    numbered = {0: settings.reading.describe(0), 1: InputOptions()}
     return settings._replace(reading=settings.reading._replace(numbered=numbered)), comparing, mask
 
 
@@ -81,7 +81,7 @@ def _write(
     path: Path, actual: Tensors, settings: JobSettings, comparing: DiffOptions, *, allow_nonfinite: bool
 ) -> None:
     """The values as they are compared."""
-    writing = Writing(WriteOptions(overwrite=True))
+    writing = WriteSettings(WriteOptions(overwrite=True))
     with job(settings, 2) as work:
         address = address_for(work, 0, "<actual>", actual)
         with destination(work, str(path), writing, [address]) as target:
@@ -96,7 +96,7 @@ def _write(
                 if not allow_nonfinite:
                     _require_finite(work, values, variable.label)
                 planned.append(
-                    Planned(writing.spec(each.relative_name, values, Layout()), values, variable.label)
+                    PlannedTensor(writing.spec(each.relative_name, values, Layout()), values, variable.label)
                 )
             target.write(planned)
 

@@ -36,7 +36,7 @@ class _Guess(Exception):
 
 
 def _offer_what_was_meant(words: Sequence[str], error: Exception, *, is_parsed: bool) -> None:
-    from tensorcli.cli.guesses.mending import meant_by
+    from tensorcli.cli.guesses.correcting import meant_by
     from tensorcli.ops.show.suggestions import shell_words
 
     if meant := meant_by(words, is_parsed=is_parsed):

@@ -18,12 +18,12 @@ from tensorcli.core.dtypes import dtype_text
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.compare.pairs import DiffOptions
 from tensorcli.ops.context import RunSettings
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 
 
 class JobSettings(NamedTuple):
     run: RunSettings
-    reading: Reading
+    reading: ReadSettings
 
 
 def _job(

@@ -7,12 +7,14 @@ from tensorcli.core.urls import refuse_url
 from tensorcli.ops.commands.print import display_of
 from tensorcli.ops.variables.rearranging import Rearranging
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 from tensorcli.render.figure import figure_bytes
 from tensorcli.storage.transaction import Transaction
 
 
-def write_plot(work: Workspace, source: str, path: str, how: Rearranging, writing: Writing) -> list[str]:
+def write_plot(
+    work: Workspace, source: str, path: str, how: Rearranging, writing: WriteSettings
+) -> list[str]:
     refuse_url(path)
     if (kind := path.rpartition(".")[2].lower()) not in ("png", "svg"):
         raise TensorError(

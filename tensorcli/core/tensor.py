@@ -35,7 +35,7 @@ class Tensor(ABC):
         self.grain = grain or Grain.of(len(shape))
         # The bytes of memory that reading one element takes, for sizing blocks. Objects take more than a
         # pointer.
-        self.element_bytes = dtype.itemsize + 120 * dtype.hasobject
+        self.element_bytes = dtype.itemsize + (120 if dtype.hasobject else 0)
 
     @property
     def ndim(self) -> int:

@@ -14,7 +14,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.resources import Resources
 from tensorcli.engines import dask_cluster
 from tensorcli.engines.base import Engine, Item, Pass, Progress, Result, Task
-from tensorcli.engines.dask_worker import Parcel, open_reply
+from tensorcli.engines.dask_worker import PickledTask, open_reply
 from tensorcli.engines.registry import EngineOptions
 
 _POLL_SECONDS = 0.2
@@ -53,7 +53,7 @@ class DaskEngine(Engine):
     def _map(
         self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass
     ) -> Generator[Result, None, None]:
-        parcel = Parcel(task, sweep.paths)
+        parcel = PickledTask(task, sweep.paths)
         window = max(1, min(2 * self.workers, self.work_memory // max(1, sweep.task_bytes)))
         pending: deque[Any] = deque()
         for item in items:

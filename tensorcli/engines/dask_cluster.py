@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorcli import __version__
-from tensorcli.core import interrupts, processor
+from tensorcli.core import cpu_features, interrupts
 from tensorcli.core.errors import TensorError, missing_extra
 from tensorcli.core.resources import Resources
 from tensorcli.engines.dask_worker import version_error
@@ -54,7 +54,7 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _deaf_to_terminal() -> Iterator[None]:
+def _ignoring_ctrl_c() -> Iterator[None]:
     """Threads and processes started here never see Ctrl-C, so that this process stops them in order."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
@@ -67,9 +67,9 @@ def _deaf_to_terminal() -> Iterator[None]:
 
 
 def _worker_settings() -> dict[str, str]:
-    settings = processor.numpy_settings()
+    settings = cpu_features.numpy_settings()
     required = np.show_config(mode="dicts")["SIMD Extensions"]["baseline"]
-    return {} if set(settings.get(processor.DISABLED_FEATURES, "").split()) & set(required) else settings
+    return {} if set(settings.get(cpu_features.DISABLED_FEATURES, "").split()) & set(required) else settings
 
 
 def _restore_environment(before: dict[str, str | None]) -> None:
@@ -120,7 +120,7 @@ def start_local(resources: Resources, cleanup: ExitStack) -> Any:
     # A process costs a second of start-up and 100 MiB, and NumPy lets a few threads share one well.
     sizes = (4, 3, 2, 1) if resources.threads > 4 else (1,)
     threads = next(size for size in sizes if resources.threads % size == 0)
-    with interrupts.deferred(), _deaf_to_terminal():
+    with interrupts.deferred(), _ignoring_ctrl_c():
         cluster = distributed.LocalCluster(
             n_workers=resources.threads // threads,
             threads_per_worker=threads,

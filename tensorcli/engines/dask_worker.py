@@ -84,7 +84,7 @@ class _Call:
         return _run, self.arguments
 
 
-class Parcel:
+class PickledTask:
     """The task of one pass, pickled once. It is sent with every item, so it survives a worker's death."""
 
     def __init__(self, task: Task[Any, Any], paths: Sequence[str]) -> None:

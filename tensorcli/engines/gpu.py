@@ -41,7 +41,7 @@ class Device(NamedTuple):
     free_bytes: int
 
 
-class Lane(NamedTuple):
+class WorkerStream(NamedTuple):
     stream: Any
     backend: GpuBackend
 
@@ -67,21 +67,21 @@ class GpuEngine(ThreadedEngine):
         fitting = 1 << max(2, self.work_memory // _ROOM_PER_ELEMENT).bit_length() - 1
         self.block_elements = min(DEVICE_ELEMENTS, fitting)
         self.backend = self._new_backend()
-        self._idle: list[Lane] = []
+        self._idle: list[WorkerStream] = []
 
     def _new_backend(self) -> GpuBackend:
         return GpuBackend(self._device.cupy, self._device.cupyx, 8 * self.block_elements)
 
-    def _borrow_lane(self) -> Lane:
+    def _borrow_lane(self) -> WorkerStream:
         try:
             return self._idle.pop()
         except IndexError:
-            return Lane(self._device.cupy.cuda.Stream(non_blocking=False), self._new_backend())
+            return WorkerStream(self._device.cupy.cuda.Stream(non_blocking=False), self._new_backend())
 
     def _map(
         self, task: Task[Item, Result], items: Iterable[Item], sweep: Pass
     ) -> Generator[Result, None, None]:
-        extra = _WIDENING_BYTES * self.block_elements * sweep.computes
+        extra = _WIDENING_BYTES * self.block_elements if sweep.computes else 0
         return super()._map(task, items, sweep._replace(task_bytes=sweep.task_bytes + extra))
 
     def _run(self, task: Task[Item, Result], item: Item, sweep: Pass) -> Result:

@@ -32,7 +32,7 @@ _THREADS_PER_GROUP = 128
 NVRTC_OPTIONS = ("--fmad=false",)
 
 
-class Staging:
+class PinnedBuffer:
     """A pinned buffer that grows as needed, and the CUDA event of the last copy out of it."""
 
     def __init__(self, cupy: Any, cupyx: Any) -> None:
@@ -62,7 +62,7 @@ class GpuBackend(Backend):
         self._cupyx = cupyx
         self._pinned_bytes = pinned_bytes
         # One is being read into while the other is on its way to the device.
-        self._staging = deque(Staging(cupy, cupyx) for _ in range(2))
+        self._staging = deque(PinnedBuffer(cupy, cupyx) for _ in range(2))
         self._module = cupy.RawModule(code=build.source(), options=NVRTC_OPTIONS)
         # Before 14.1, CuPy silently gives a wrong sort when it cannot allocate its workspace.
         self._checks_sorts = cupy.__version__.startswith("14.0")

@@ -24,11 +24,11 @@ from tensorcli.formats.base import (
 from tensorcli.formats.npy_header import check_array, header_bytes, header_of, npy_refusal
 from tensorcli.storage.file_array import FileArray, FileSlot, WritableArray
 from tensorcli.storage.local import WritableFile, allocate
-from tensorcli.storage.source import ByteSource, Window, has_more
+from tensorcli.storage.source import ByteSource, SubSource, has_more
 
 
 def _array_at(source: ByteSource, start: int) -> tuple[FileArray, Storage]:
-    header = header_of(Window(source, start, source.size - start) if start else source)
+    header = header_of(SubSource(source, start, source.size - start) if start else source)
     check_array(header, source.size - start)
     array = FileArray(source, start + header.size, header.shape, header.dtype, header.order)
     return array, Storage(

@@ -27,7 +27,7 @@ from tensorcli.core.regions import complete_shape
 from tensorcli.core.sink import Slot, TensorSpec
 from tensorcli.formats.base import OneTensorFile, PlainTensorNode, RawOptions, ReadContext
 from tensorcli.formats.text.lines import PagedText, line_limit, quoted
-from tensorcli.formats.text.store import Store, scratch_for
+from tensorcli.formats.text.store import ValueStore, scratch_for
 from tensorcli.formats.text.writer import TextSink
 from tensorcli.storage.source import ByteSource
 
@@ -87,7 +87,7 @@ class _Words:
     """A file's words in its own order, and the addresses that they go to."""
 
     def __init__(self, text: PagedText, scratch: Scratch | None) -> None:
-        self._bits, self._unknown = Store(UINT64, scratch), Store(np.dtype(bool), scratch)
+        self._bits, self._unknown = ValueStore(UINT64, scratch), ValueStore(np.dtype(bool), scratch)
         self.runs: list[_Run] = []
         self.digits = self.greatest = self._address = 0
         self.has_unknown = False
@@ -214,7 +214,7 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
         )
     has_missing = any(missing.any() for _, missing in words.blocks(span))
     keeps_type = not has_missing or dtype.kind == "c" or (is_float(dtype) and dtype.itemsize > 1)
-    store = Store(dtype if keeps_type else FLOAT64, scratch_for(8 * len(span), context.scratch))
+    store = ValueStore(dtype if keeps_type else FLOAT64, scratch_for(8 * len(span), context.scratch))
     for bits, missing in words.blocks(span):
         values = bits.astype(f"u{dtype.itemsize}").view(dtype)
         store.append(_with_gaps(values, missing, store.dtype) if has_missing else values)

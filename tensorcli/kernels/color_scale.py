@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.kernels import palettes
 from tensorcli.kernels.palettes import LEVELS
-from tensorcli.kernels.pooling import Mark, Pooled, Survey
+from tensorcli.kernels.pooling import CellFlag, MapSummary, PooledCells
 from tensorcli.kernels.spacing import Spacing
 
 MARK_COLORS = {
-    Mark.NAN: palettes.NAN,
-    Mark.POSINF: palettes.POSINF,
-    Mark.NEGINF: palettes.NEGINF,
-    Mark.INVALID: palettes.INVALID,
-    Mark.PADDING: palettes.PADDING,
+    CellFlag.NAN: palettes.NAN,
+    CellFlag.POSINF: palettes.POSINF,
+    CellFlag.NEGINF: palettes.NEGINF,
+    CellFlag.INVALID: palettes.INVALID,
+    CellFlag.PADDING: palettes.PADDING,
 }
 # Where zero is kept apart, the least other value lies this far along its side of the scale.
 _CLEAR_OF_ZERO = 0.3
@@ -35,15 +35,15 @@ class ColorScale(NamedTuple):
     usual: float = 0.5
 
     @classmethod
-    def of(cls, survey: Survey, options: HeatOptions) -> "ColorScale":
-        ends = (survey.low, survey.high) if survey.low <= survey.high else (0.0, 0.0)
-        spacing = Spacing.of(options.spread, *ends, survey.tiniest)
+    def of(cls, map_summary: MapSummary, options: HeatOptions) -> "ColorScale":
+        ends = (map_summary.low, map_summary.high) if map_summary.low <= map_summary.high else (0.0, 0.0)
+        spacing = Spacing.of(options.value_range, *ends, map_summary.tiniest)
         scale = cls(spacing, options.zero_apart or spacing.low < 0 < spacing.high, options.zero_apart)
-        if options.zero_apart or not survey.sample:
+        if options.zero_apart or not map_summary.sample:
             return scale
         # Where most values lie at one end, as after a ReLU, that end is the farthest from the middle in
         # every cell, and would hide all but the largest outlier.
-        median = sorted(survey.sample)[len(survey.sample) // 2]
+        median = sorted(map_summary.sample)[len(map_summary.sample) // 2]
         usual = float(np.clip(scale._places(np.array(median)), 0, 1))
         return scale if abs(usual - 0.5) <= _NEAR_THE_MIDDLE else scale._replace(usual=usual)
 
@@ -66,30 +66,32 @@ class ColorScale(NamedTuple):
             clipped = np.where((values == 0) | (clipped == 0), np.sign(values) * math.ulp(0.0), clipped)
         return np.asarray(np.rint(np.clip(self._places(clipped), 0, 1) * (LEVELS - 1)), np.uint8)
 
-    def shown(self, pooled: Pooled) -> HostArray:
+    def shown(self, pooled: PooledCells) -> HostArray:
         """The value that stands for each cell; NaN where it has no finite one."""
         takes_high = self._places(pooled.high) - self.usual >= self.usual - self._places(pooled.low) - 1e-12
         return np.where(takes_high, pooled.high, pooled.low)
 
-    def colors(self, pooled: Pooled) -> HostArray:
+    def colors(self, pooled: PooledCells) -> HostArray:
         """Each cell's entry of the palette. NaN and Inf take a cell over; padding only fills an empty one."""
         flat = [part.reshape(-1) for part in (pooled.low, pooled.high, pooled.marks)]
         colors = np.empty(pooled.marks.size, np.uint8)
         for start in range(0, colors.size, _CELLS_AT_A_TIME):
             low, high, marks = (part[start : start + _CELLS_AT_A_TIME] for part in flat)
-            colors[start : start + _CELLS_AT_A_TIME] = self._colors(Pooled(low, high, marks, pooled.survey))
+            colors[start : start + _CELLS_AT_A_TIME] = self._colors(
+                PooledCells(low, high, marks, pooled.map_summary)
+            )
         return colors.reshape(pooled.marks.shape)
 
-    def _colors(self, pooled: Pooled) -> HostArray:
+    def _colors(self, pooled: PooledCells) -> HostArray:
         values, marks = self.shown(pooled), pooled.marks
         is_empty = np.isnan(values)
         colors = self.levels(np.where(is_empty, 0, values))
         colors[is_empty] = palettes.BLANK
         if marks.any():
-            for mark in (Mark.PADDING, Mark.INVALID):
+            for mark in (CellFlag.PADDING, CellFlag.INVALID):
                 colors[is_empty & (marks & mark > 0)] = MARK_COLORS[mark]
-            for mark in (Mark.POSINF, Mark.NEGINF):
+            for mark in (CellFlag.POSINF, CellFlag.NEGINF):
                 colors[marks & mark > 0] = MARK_COLORS[mark]
-            colors[(marks & Mark.POSINF > 0) & (marks & Mark.NEGINF > 0)] = palettes.BOTH_INFINITIES
-            colors[marks & Mark.NAN > 0] = palettes.NAN
+            colors[(marks & CellFlag.POSINF > 0) & (marks & CellFlag.NEGINF > 0)] = palettes.BOTH_INFINITIES
+            colors[marks & CellFlag.NAN > 0] = palettes.NAN
         return colors

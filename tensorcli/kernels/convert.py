@@ -137,7 +137,7 @@ class SameBits(NamedTuple):
         return backend.xp.ascontiguousarray(block).view(backend.carrier(self.target))
 
 
-class Lengthen(NamedTuple):
+class PadStrings(NamedTuple):
     """For fixed-width strings."""
 
     target: DType
@@ -174,7 +174,7 @@ class Rounder(NamedTuple):
         return _to_integer(backend, region, self._whole(xp, steps) + zero_point, self.target, self.clamps)
 
 
-class Rebase(NamedTuple):
+class ConvertTimes(NamedTuple):
     """Times in other units: `value * factor + offset`, with one rounding where the values are whole."""
 
     source: DType

@@ -12,12 +12,12 @@ from tensorcli.core.backend import HOST, Array, Backend, HostArray
 from tensorcli.core.compiled.library import Struct, fits_double, merged, record_type
 from tensorcli.core.dtypes import FLOAT64, DType, bits_dtype, is_complex, is_float, is_inexact, is_number
 from tensorcli.core.regions import Index, Region, Shape, index_in, shape_of
-from tensorcli.kernels.closeness import Offender, Tolerance, compare_job
-from tensorcli.kernels.figures import ErrorSums, careful_sums, recorded_sums
+from tensorcli.kernels.error_metrics import ErrorSums, careful_sums, recorded_sums
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import difference
-from tensorcli.kernels.rows import RowErrors, Rows, careful_row_sums, row_axes
-from tensorcli.kernels.steps import NEVER, Ladder, count_steps
+from tensorcli.kernels.row_errors import RowErrors, RowLayout, careful_row_sums, row_axes
+from tensorcli.kernels.tolerance import Mismatch, Tolerance, compare_job
+from tensorcli.kernels.ulps import NEVER, UlpScale, count_steps
 
 # As KEPT in comparisons.h.
 WORST_KEPT = 5
@@ -36,7 +36,7 @@ class Findings(NamedTuple):
     is_unequal: bool = False
     mismatches: int = 0
     # The worst first. Without a rule for each value, only the first is certain, and it need not fail.
-    worst: tuple[Offender, ...] = ()
+    worst: tuple[Mismatch, ...] = ()
     box: Region | None = None
     # For each axis, a bit for every index that has a mismatch.
     hits: tuple[int, ...] = ()
@@ -112,7 +112,7 @@ def same_values(actual: HostArray, expected: HostArray, equal_nan: bool = True) 
     return equal | ((actual != actual) & (expected != expected)) if equal_nan else equal
 
 
-def _rank(offender: Offender) -> tuple[bool, int | float, Index]:
+def _rank(offender: Mismatch) -> tuple[bool, int | float, Index]:
     return offender.error is not None, -(offender.error or 0), offender.at
 
 
@@ -167,7 +167,7 @@ class Differences(Reducer[Findings]):
         self.is_compiled = fits_double(actual) and fits_double(expected)
         self.shrink = 1 if self.is_compiled else 2
         shape = shape if self.numbers else ()
-        self.rows = Rows.of(shape, needs_median_cosine=tolerance.min_cosine is not None)
+        self.rows = RowLayout.of(shape, needs_median_cosine=tolerance.min_cosine is not None)
         self.along = row_axes(shape)
 
     def _compare(
@@ -186,7 +186,7 @@ class Differences(Reducer[Findings]):
             sums = _with_heads(sums, records)
         return merged("compare", records), out[:count].view(bool), sums
 
-    def _offenders(self, region: Region, found: Struct) -> tuple[Offender, ...]:
+    def _offenders(self, region: Region, found: Struct) -> tuple[Mismatch, ...]:
         worst = found.worst[: min(found.offenders, max(1, found.mismatches))]
         actual, expected = (
             np.array(bits, bits_dtype(dtype)).view(dtype)
@@ -196,7 +196,7 @@ class Differences(Reducer[Findings]):
         )
         number = int if self.integers else float
         return tuple(
-            Offender(
+            Mismatch(
                 index_in(region, each.position),
                 a,
                 e,
@@ -235,7 +235,7 @@ class Differences(Reducer[Findings]):
             findings = findings._replace(
                 max_abs=int(found.max_abs) if self.integers else found.max_abs,
                 max_rel=found.max_rel,
-                max_ulp=Ladder.of(self.dtypes[0], self.step).steps(found.max_distance)
+                max_ulp=UlpScale.of(self.dtypes[0], self.step).steps(found.max_distance)
                 if is_counted
                 else None,
                 sums=recorded_sums(found) or self._extreme_sums(backend, *blocks),
@@ -266,7 +266,7 @@ class Differences(Reducer[Findings]):
             at, error = _take_worst(errors)
             pair = actual[at], expected[at]
             exact = abs(int(pair[0]) - int(pair[1])) if self.integers else error
-            worst.append(Offender(index_in(region, at), *pair, exact))
+            worst.append(Mismatch(index_in(region, at), *pair, exact))
         return findings._replace(worst=tuple(worst))
 
     def failing(self, actual: HostArray, expected: HostArray) -> HostArray:

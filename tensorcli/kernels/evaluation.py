@@ -11,10 +11,10 @@ from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import BOOL, FLOAT64, DType, is_complex, is_float, is_inexact, is_long_double
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, index_in, shape_of
-from tensorcli.kernels import chains, exact
-from tensorcli.kernels.chains import Chain
+from tensorcli.kernels import deferred_arithmetic, exact_integers
 from tensorcli.kernels.convert import fit
-from tensorcli.kernels.exact import Exact
+from tensorcli.kernels.deferred_arithmetic import Chain
+from tensorcli.kernels.exact_integers import Exact
 from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
 from tensorcli.kernels.primitives import first_true
 from tensorcli.kernels.promotion import COMPARISONS, SHIFTS
@@ -43,7 +43,7 @@ class TypedStep(NamedTuple):
     reducer: AxisReducer | None = None
 
 
-class Fault(NamedTuple):
+class InvalidElements(NamedTuple):
     """Elements with no integer result. They are an error only if no `where` leaves them out."""
 
     mask: Array
@@ -51,9 +51,9 @@ class Fault(NamedTuple):
     cause: str
 
 
-def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:
+def _merged(faults: Sequence[InvalidElements]) -> tuple[InvalidElements, ...]:
     """One for each step and cause, however many ways lead from it."""
-    found: dict[tuple[range, str], Fault] = {}
+    found: dict[tuple[range, str], InvalidElements] = {}
     for fault in faults:
         earlier = found.get(key := (fault.step.place, fault.cause))
         found[key] = fault if earlier is None else fault._replace(mask=earlier.mask | fault.mask)
@@ -64,7 +64,7 @@ class Value(NamedTuple):
     # Integers are Exact; the rest are widened arrays, or a Chain that has yet to be computed.
     data: Array
     dtype: DType
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[InvalidElements, ...] = ()
 
 
 def _settled(value: Value) -> Value:
@@ -116,13 +116,15 @@ class _Evaluator:
         if isinstance(value.data, Exact):
             if dtype == BOOL:
                 return self.differs(value.data, 0)
-            return self.rounded(exact.as_floats(self.backend, value.data), dtype)
+            return self.rounded(exact_integers.as_floats(self.backend, value.data), dtype)
         if dtype == value.dtype:
             return value.data
         return value.data != 0 if dtype == BOOL else self.rounded(value.data, dtype)
 
     def differs(self, integers: Exact, number: int) -> Array:
-        return exact.compare(self.backend, "not_equal", integers, exact.constant(self.backend, number))
+        return exact_integers.compare(
+            self.backend, "not_equal", integers, exact_integers.constant(self.backend, number)
+        )
 
     def of_block(self, typed: TypedStep, block: Array) -> Value:
         values = self.backend.widen(block, typed.working)
@@ -130,7 +132,7 @@ class _Evaluator:
 
     def constant(self, typed: TypedStep) -> Value:
         if typed.result.kind == "i":
-            return Value(exact.constant(self.backend, typed.step.value), typed.result)
+            return Value(exact_integers.constant(self.backend, typed.step.value), typed.result)
         return Value(self.backend.upload(np.array([typed.step.value])), typed.result)
 
     def fitted(self, value: Value, dtype: DType, saturate: bool | None) -> Array:
@@ -144,8 +146,8 @@ class _Evaluator:
         region = tuple(span[:n] for span, n in zip(self.region[::-1], lengths[::-1], strict=False))[::-1]
         if isinstance(data, Exact):
             if saturate is None:
-                return exact.fit_operand(self.backend, region, data, dtype)
-            return exact.fit_exact(self.backend, region, data, dtype, saturate)
+                return exact_integers.fit_operand(self.backend, region, data, dtype)
+            return exact_integers.fit_exact(self.backend, region, data, dtype, saturate)
         if is_inexact(dtype) and dtype == value.dtype:
             return self.backend.narrow(data, dtype)
         return fit(self.backend, region, data, dtype, bool(saturate))
@@ -177,7 +179,9 @@ class _Evaluator:
         condition, chosen, other = operands
         mask = self.cast(condition, BOOL)
         if typed.working.kind == "i":
-            data: Array = exact.choose(self.backend, mask, self.integers(chosen), self.integers(other))
+            data: Array = exact_integers.choose(
+                self.backend, mask, self.integers(chosen), self.integers(other)
+            )
         else:
             data = self.xp.where(mask, self.cast(chosen, typed.working), self.cast(other, typed.working))
         live = [fault._replace(mask=fault.mask & mask) for fault in chosen.faults]
@@ -243,14 +247,16 @@ class _Evaluator:
 
     def undefined(self, action: str, left: Exact, right: Exact) -> list[tuple[Array, str]]:
         if action in SHIFTS:
-            count = exact.as_floats(self.backend, right).astype(FLOAT64)
-            huge = count > exact.MAX_POWER_BITS
+            count = exact_integers.as_floats(self.backend, right).astype(FLOAT64)
+            huge = count > exact_integers.MAX_POWER_BITS
             return [(count < 0, "a shift by a negative count"), (huge, "a shift far beyond 64 bits")]
         if action != "power":
             divides = action in _DIVISIONS and right.bounds[0] <= 0 <= right.bounds[1]
             return [(~self.differs(right, 0), "integer division by zero")] if divides else []
-        base, exponent = (exact.as_floats(self.backend, side).astype(FLOAT64) for side in (left, right))
-        huge = self.xp.log2(self.xp.abs(base)) * exponent > exact.MAX_POWER_BITS
+        base, exponent = (
+            exact_integers.as_floats(self.backend, side).astype(FLOAT64) for side in (left, right)
+        )
+        huge = self.xp.log2(self.xp.abs(base)) * exponent > exact_integers.MAX_POWER_BITS
         return [(exponent < 0, "an integer to a negative power"), (huge, "a power far beyond 64 bits")]
 
     def on_integers(self, typed: TypedStep, operands: Sequence[Value]) -> Value:
@@ -259,24 +265,28 @@ class _Evaluator:
         if action in _NO_CHANGE_TO_INTEGERS:
             return Value(sides[0], typed.result)
         if action == "imag":
-            return Value(exact.constant(backend, 0), typed.result)
+            return Value(exact_integers.constant(backend, 0), typed.result)
         if action in COMPARISONS:
-            return Value(exact.compare(backend, action, *sides), BOOL)
+            return Value(exact_integers.compare(backend, action, *sides), BOOL)
         if action == "clip":
-            action, sides = "minimum", [exact.compute(backend, "maximum", *sides[:2]), sides[2]]
+            action, sides = "minimum", [exact_integers.compute(backend, "maximum", *sides[:2]), sides[2]]
         found = self.undefined(action, *sides) if len(sides) == 2 else []
-        faults = tuple(Fault(mask, typed.step, cause) for mask, cause in found if bool(mask.any()))
+        faults = tuple(InvalidElements(mask, typed.step, cause) for mask, cause in found if bool(mask.any()))
         for fault in faults:
-            sides[1] = exact.choose(backend, fault.mask, exact.constant(backend, 1), sides[1]).tightened()
+            sides[1] = exact_integers.choose(
+                backend, fault.mask, exact_integers.constant(backend, 1), sides[1]
+            ).tightened()
         if action in SHIFTS:
-            sides[1] = exact.compute(backend, "power", exact.constant(backend, 2), sides[1].tightened())
+            sides[1] = exact_integers.compute(
+                backend, "power", exact_integers.constant(backend, 2), sides[1].tightened()
+            )
             action = "multiply" if action == "left_shift" else "floor_divide"
-        return Value(exact.compute(backend, action, *sides), typed.result, faults)
+        return Value(exact_integers.compute(backend, action, *sides), typed.result, faults)
 
     def chained(self, typed: TypedStep, operands: Sequence[Value]) -> Value | None:
         """The step as one more link of a chain, if it can be."""
         action = typed.step.action
-        if self.backend.is_device or typed.working != FLOAT64 or action not in chains.ACTIONS:
+        if self.backend.is_device or typed.working != FLOAT64 or action not in deferred_arithmetic.ACTIONS:
             return None
         for left, right in (operands, operands[::-1])[: 2 if action in ("add", "multiply") else 1]:
             chain = left.data if isinstance(left.data, Chain) else Chain.of(left.data)

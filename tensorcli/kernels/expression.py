@@ -103,7 +103,7 @@ class Expression(NamedTuple):
             raise self.error(place, error.cause, error.hint) from error
 
 
-class Graph:
+class StepBuilder:
     """The steps so far. Functions that are compositions of others are spelt out here."""
 
     def __init__(self, source: Expression) -> None:

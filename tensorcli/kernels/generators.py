@@ -14,7 +14,7 @@ from tensorcli.core.blocks import Grain
 from tensorcli.core.dtypes import FLOAT32, FLOAT64, INT64, DType, component, is_complex
 from tensorcli.core.regions import Region, shifted, to_slice
 from tensorcli.core.tensor import Source
-from tensorcli.kernels.ordering import Order
+from tensorcli.kernels.sort_keys import Order
 
 # Changing this would change what every seed gives.
 _CELL = 1 << 16

@@ -26,14 +26,14 @@ def bin_edges(low: int | float, high: int | float, bins: int) -> HostArray:
     return 2 * np.linspace(low / 2, high / 2, bins + 1)
 
 
-def spread_edges(spacing: Spacing, bins: int) -> HostArray:
+def range_edges(spacing: Spacing, bins: int) -> HostArray:
     """The bins of `--range` and `--log`."""
     if spacing.low == spacing.high:
         return np.array([spacing.low, spacing.high])
     return bin_edges(spacing.low, spacing.high, bins) if spacing.floor is None else spacing.log_edges(bins)
 
 
-class Tiniest(Reducer[Array]):
+class SmallestMagnitude(Reducer[Array]):
     """The least magnitude above zero, where a log scale through zero starts; infinite if there is none."""
 
     def __init__(self, dtype: DType) -> None:

@@ -8,10 +8,10 @@ from tensorcli.core.backend import Array, Backend, HostArray
 from tensorcli.core.dtypes import FLOAT64, DType
 from tensorcli.core.regions import Index, Region, Shape, index_in
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.rows import NOTHING_UNFINISHED, Part, Unfinished, join_parts
+from tensorcli.kernels.row_errors import NOTHING_UNFINISHED, PartialRows, Unfinished, join_parts
 
 
-class LogitFigures(NamedTuple):
+class LogitMetrics(NamedTuple):
     # Of ACTUAL's probabilities from EXPECTED's, in nats.
     mean_kl: float
     max_kl: float
@@ -39,11 +39,11 @@ class Agreement(NamedTuple):
             min(firsts, default=None),
         )
 
-    def figures(self) -> LogitFigures | None:
+    def figures(self) -> LogitMetrics | None:
         if not self.rows:
             return None
         mean, top1 = self.total_kl / self.rows, self.agreeing / self.rows
-        return LogitFigures(mean, self.max_kl, top1, self.first_disagreement)
+        return LogitMetrics(mean, self.max_kl, top1, self.first_disagreement)
 
 
 # What is kept of a row, or of a part of one. The first three are pairs, for ACTUAL and EXPECTED:
@@ -105,7 +105,7 @@ class Logits(Reducer[Agreement]):
             totals = np.array(backend.fetch(*tops, *places, *sums, gap, nonzero), FLOAT64)
             if len(span) == self.length:
                 return _finished(region[:-1], totals)
-        return Agreement(unfinished={region[:-1]: Part(len(span), totals)})
+        return Agreement(unfinished={region[:-1]: PartialRows(len(span), totals)})
 
     def merge(self, backend: Backend, first: Agreement, second: Agreement) -> Agreement:
         both = first.plus(second)

@@ -16,7 +16,7 @@ from tensorcli.kernels.statistics import real_values
 _SHORT_RUN = 16
 
 
-class Mark(IntEnum):
+class CellFlag(IntEnum):
     """What a cell holds apart from finite values. Each is one bit."""
 
     NAN = 1
@@ -26,10 +26,10 @@ class Mark(IntEnum):
     PADDING = 16
 
 
-NONFINITE = (Mark.NAN, Mark.POSINF, Mark.NEGINF)
+NONFINITE = (CellFlag.NAN, CellFlag.POSINF, CellFlag.NEGINF)
 
 
-class Survey(NamedTuple):
+class MapSummary(NamedTuple):
     """What a scale and its legend need to know. The figures are those of the finite values on show."""
 
     low: float = math.inf
@@ -38,11 +38,11 @@ class Survey(NamedTuple):
     tiniest: float = math.inf
     # Values from evenly spaced places, to tell what is usual.
     sample: tuple[float, ...] = ()
-    # How many values have each `Mark`, in its order.
-    counts: tuple[int, ...] = (0,) * len(Mark)
+    # How many values have each `CellFlag`, in its order.
+    counts: tuple[int, ...] = (0,) * len(CellFlag)
 
-    def plus(self, other: "Survey") -> "Survey":
-        return Survey(
+    def plus(self, other: "MapSummary") -> "MapSummary":
+        return MapSummary(
             min(self.low, other.low),
             max(self.high, other.high),
             min(self.tiniest, other.tiniest),
@@ -51,22 +51,22 @@ class Survey(NamedTuple):
         )
 
     @property
-    def marks(self) -> dict[Mark, int]:
-        return {mark: count for mark, count in zip(Mark, self.counts, strict=True) if count}
+    def marks(self) -> dict[CellFlag, int]:
+        return {mark: count for mark, count in zip(CellFlag, self.counts, strict=True) if count}
 
 
-class Pooled(NamedTuple):
+class PooledCells(NamedTuple):
     """Cells by panel, row and column."""
 
     # The extremes of each cell's finite values, or its mean twice. NaN where it has none.
     low: HostArray
     high: HostArray
-    # The bits of `Mark`.
+    # The bits of `CellFlag`.
     marks: HostArray
-    survey: Survey
+    map_summary: MapSummary
 
 
-class Runs(NamedTuple):
+class CellRuns(NamedTuple):
     """How one axis of a block falls into cells."""
 
     # The number of each cell that it touches, and where in the block that cell starts.
@@ -74,7 +74,7 @@ class Runs(NamedTuple):
     starts: HostArray
 
     @classmethod
-    def of(cls, places: HostArray, size: int) -> "Runs":
+    def of(cls, places: HostArray, size: int) -> "CellRuns":
         numbers = places // size
         starts = np.flatnonzero(np.diff(numbers, prepend=-1))
         return cls(numbers[starts], starts)
@@ -131,26 +131,28 @@ class Pooler(NamedTuple):
         """A power of two that keeps totals from overflowing."""
         return 2.0 ** (self.volume - 1).bit_length()
 
-    def _marked(self, values: HostArray, zones: HostArray | None) -> tuple[HostArray, dict[Mark, HostArray]]:
+    def _marked(
+        self, values: HostArray, zones: HostArray | None
+    ) -> tuple[HostArray, dict[CellFlag, HostArray]]:
         """Which values set a colour, and which have each mark."""
         shown, found = np.isfinite(values), {}
         if not shown.all():
             found = {
-                Mark.NAN: np.isnan(values),
-                Mark.POSINF: values == np.inf,
-                Mark.NEGINF: values == -np.inf,
+                CellFlag.NAN: np.isnan(values),
+                CellFlag.POSINF: values == np.inf,
+                CellFlag.NEGINF: values == -np.inf,
             }
         if zones is None:
             return shown, found
         padding = zones == Zone.PADDING
         if self.border_only:
             return shown & padding, {mark: where & padding for mark, where in found.items()}
-        found |= {Mark.INVALID: zones == Zone.INVALID, Mark.PADDING: padding}
+        found |= {CellFlag.INVALID: zones == Zone.INVALID, CellFlag.PADDING: padding}
         return shown & (zones == Zone.VALID), found
 
     def pool(
         self, values: HostArray, zones: HostArray | None, starts: list[HostArray], sampled: list[HostArray]
-    ) -> tuple[HostArray, HostArray, HostArray | int, Survey]:
+    ) -> tuple[HostArray, HostArray, HostArray | int, MapSummary]:
         """The two figures and the marks of a block of three axes. The survey lacks the ends."""
         shown, found = self._marked(values, zones)
         marks: HostArray | int = 0
@@ -165,21 +167,21 @@ class Pooler(NamedTuple):
         else:
             first, second = _reduce(np.fmin, values, starts), _reduce(np.fmax, values, starts)
         sample = values[np.ix_(*sampled)]
-        survey = Survey(
+        map_summary = MapSummary(
             tiniest=float(tiniest_magnitude(np, values))
             if self.wants_tiniest and not self.averages
             else math.inf,
             sample=tuple(sample[~np.isnan(sample)].tolist()),
-            counts=tuple(int(np.count_nonzero(found.get(mark, 0))) for mark in Mark),
+            counts=tuple(int(np.count_nonzero(found.get(mark, 0))) for mark in CellFlag),
         )
-        return first, second, marks, survey
+        return first, second, marks, map_summary
 
 
-class Pools:
+class MapCells:
     """The cells of a whole map, which blocks are added to."""
 
     def __init__(self, pooler: Pooler, shape: tuple[int, ...]) -> None:
-        self.pooler, self.survey = pooler, Survey()
+        self.pooler, self.map_summary = pooler, MapSummary()
         self.first, self.second = (np.full(shape, 0.0 if pooler.averages else np.nan) for _ in range(2))
         self.marks = np.zeros(shape, np.uint8)
 
@@ -189,23 +191,23 @@ class Pools:
         first: HostArray,
         second: HostArray,
         marks: HostArray | int,
-        survey: Survey,
+        map_summary: MapSummary,
     ) -> None:
         # Of the three axes only that of the panels can have gaps.
         at: tuple[Any, ...] = (cells[0], *(slice(numbers[0], numbers[-1] + 1) for numbers in cells[1:]))
         lower, upper = (np.add, np.add) if self.pooler.averages else (np.fmin, np.fmax)
         self.first[at], self.second[at] = lower(self.first[at], first), upper(self.second[at], second)
         self.marks[at] |= marks
-        self.survey = self.survey.plus(survey)
+        self.map_summary = self.map_summary.plus(map_summary)
 
-    def finished(self) -> Pooled:
-        low, high, survey = self.first, self.second, self.survey
+    def finished(self) -> PooledCells:
+        low, high, map_summary = self.first, self.second, self.map_summary
         if self.pooler.averages:
             with np.errstate(all="ignore"):
                 low = high = low / high * self.pooler.divisor
-            survey = survey._replace(tiniest=float(tiniest_magnitude(np, low)))
-        survey = survey._replace(
+            map_summary = map_summary._replace(tiniest=float(tiniest_magnitude(np, low)))
+        map_summary = map_summary._replace(
             low=float(np.fmin.reduce(low, None, initial=np.inf)),
             high=float(np.fmax.reduce(high, None, initial=-np.inf)),
         )
-        return Pooled(low, high, self.marks, survey)
+        return PooledCells(low, high, self.marks, map_summary)

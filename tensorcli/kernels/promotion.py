@@ -18,7 +18,7 @@ from tensorcli.core.dtypes import (
     is_narrow_float,
 )
 from tensorcli.core.errors import TensorError
-from tensorcli.kernels.exact import MAX_POWER_BITS
+from tensorcli.kernels.exact_integers import MAX_POWER_BITS
 from tensorcli.kernels.expression import MATH_FUNCTIONS, Expression, Step
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")

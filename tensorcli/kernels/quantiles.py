@@ -10,7 +10,7 @@ from tensorcli.core.backend import Array, Backend
 from tensorcli.core.dtypes import FLOAT64, INT64
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.encoding import is_missing, with_missing
-from tensorcli.kernels.ordering import Order
+from tensorcli.kernels.sort_keys import Order
 
 # NumPy's sort pays a price for each row. Up to this length, exchanging whole columns costs less.
 _SHORT_ROW = 12

@@ -24,6 +24,7 @@ from tensorcli.core.dtypes import (
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Region, Shape, c_strides, index_in
 from tensorcli.kernels.encoding import with_missing
+from tensorcli.kernels.float_products import join_float, multiplied, row_products, split_float
 from tensorcli.kernels.fold import Reducer
 from tensorcli.kernels.primitives import (
     along_rows,
@@ -35,7 +36,6 @@ from tensorcli.kernels.primitives import (
     row_squares,
     row_sums,
 )
-from tensorcli.kernels.scaled import multiplied, row_products, scaled, unscaled
 from tensorcli.kernels.totals import UFUNCS, Number, Total
 
 OPS = (
@@ -131,7 +131,7 @@ class AxisReducer(Reducer[State]):
         return tuple(at for _, at in sorted(zip(self.job.kept, index, strict=True)))
 
 
-class Totals(AxisReducer):
+class TotalReducer(AxisReducer):
     def __init__(self, job: Reduction) -> None:
         super().__init__(job)
         self.total = Total(job.op, job.source, job.length, job.init)
@@ -161,7 +161,7 @@ class Totals(AxisReducer):
         return np.array([self.total.identity], self.dtype) if self.total.init is None else self.total.init
 
 
-class FloatProduct(Totals):
+class FloatProduct(TotalReducer):
     """One block may overflow on its own, where the whole product is zero or of an ordinary size."""
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
@@ -172,8 +172,8 @@ class FloatProduct(Totals):
         return first[0] + second[0], multiplied(backend.xp, first[1], second[1])
 
     def results(self, backend: Backend, state: State, region: Region) -> Array:
-        start = scaled(backend.xp, self.total.start(backend)[0])
-        return unscaled(backend.xp, *multiplied(backend.xp, start, state[1]))
+        start = split_float(backend.xp, self.total.start(backend)[0])
+        return join_float(backend.xp, *multiplied(backend.xp, start, state[1]))
 
 
 class LargestMagnitude(AxisReducer):
@@ -204,12 +204,12 @@ class LargestMagnitude(AxisReducer):
         return np.zeros(1, self.dtype)
 
 
-class Additive(AxisReducer):
+class SumReducer(AxisReducer):
     def merge(self, backend: Backend, first: State, second: State) -> State:
         return tuple(a + b for a, b in zip(first, second, strict=True))
 
 
-class Mean(Additive):
+class Mean(SumReducer):
     def __init__(self, job: Reduction) -> None:
         super().__init__(job)
         self.dtype = self.wide
@@ -225,7 +225,7 @@ class Mean(Additive):
         return np.array([np.nan], self.dtype)
 
 
-class Norm(Additive):
+class Norm(SumReducer):
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         rows, count = self.without_nan(xp, rows, 0)
         return count, row_squares(xp, rows.astype(self.wide, copy=False))
@@ -237,7 +237,7 @@ class Norm(Additive):
         return np.zeros(1)
 
 
-class Truth(Additive):
+class NonzeroCount(SumReducer):
     """`any`, `all` and `count-nonzero`; `all` looks for zeros, and the others for the rest."""
 
     def __init__(self, job: Reduction) -> None:
@@ -259,7 +259,7 @@ class Truth(Additive):
         return np.array([self.job.op == "all"], self.dtype)
 
 
-class Spread(AxisReducer):
+class Variance(AxisReducer):
     """Chan's merge of (count, pivot, mean less pivot, sum of squared deviations).
 
     The pivot is one of the values. Taking it off first is what keeps a large mean from cancelling.
@@ -310,7 +310,7 @@ class Spread(AxisReducer):
         return np.array([np.nan])
 
 
-class Position(AxisReducer):
+class ArgExtreme(AxisReducer):
     """`argmin` and `argmax`, as (count, best value, its first position). A NaN that counts is best."""
 
     dtype = INT64
@@ -363,10 +363,10 @@ class Position(AxisReducer):
 
 
 _REDUCERS: dict[str, type[AxisReducer]] = {
-    **dict.fromkeys(UFUNCS, Totals),
-    **dict.fromkeys(("var", "std"), Spread),
-    **dict.fromkeys(("argmin", "argmax"), Position),
-    **dict.fromkeys(("any", "all", "count-nonzero"), Truth),
+    **dict.fromkeys(UFUNCS, TotalReducer),
+    **dict.fromkeys(("var", "std"), Variance),
+    **dict.fromkeys(("argmin", "argmax"), ArgExtreme),
+    **dict.fromkeys(("any", "all", "count-nonzero"), NonzeroCount),
     "absmax": LargestMagnitude,
     "mean": Mean,
     "norm": Norm,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import Array, HostArray
-from tensorcli.core.picturing import Spread
+from tensorcli.core.picture_options import ValueRange
 
 
 class Spacing(NamedTuple):
@@ -16,12 +16,15 @@ class Spacing(NamedTuple):
     floor: float | None = None
 
     @classmethod
-    def of(cls, spread: Spread, low: float, high: float, tiniest: float) -> "Spacing":
+    def of(cls, value_range: ValueRange, low: float, high: float, tiniest: float) -> "Spacing":
         """For data with these ends, whose least magnitude above zero is `tiniest`."""
-        low, high = low if spread.low is None else spread.low, high if spread.high is None else spread.high
+        low, high = (
+            low if value_range.low is None else value_range.low,
+            high if value_range.high is None else value_range.high,
+        )
         if low > high:
-            low = high = high if spread.low is None else low
-        if not spread.log or low == high:
+            low = high = high if value_range.low is None else low
+        if not value_range.log or low == high:
             return cls(low, high)
         if low > 0 or high < 0:
             return cls(low, high, min(abs(low), abs(high)))

@@ -17,7 +17,7 @@ from tensorcli.engines.base import Engine, Progress
 from tensorcli.engines.registry import EngineOptions, start_engine
 from tensorcli.formats.base import ReadOptions
 from tensorcli.formats.files import Files
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 from tensorcli.ops.variables.opening import Opener
 from tensorcli.ops.workspace import Workspace
 
@@ -82,13 +82,13 @@ class RunContext:
 
     @contextmanager
     def workspace(
-        self, reading: Reading | None = None, files: ReadOptions | None = None
+        self, reading: ReadSettings | None = None, files: ReadOptions | None = None
     ) -> Iterator[Workspace]:
         """A workspace for one job, in the calling thread.
 
         Its files close at the end, so the next job reopens them.
         """
-        reading = reading or Reading()
+        reading = reading or ReadSettings()
         opened = Files(
             files or ReadOptions(), self.resources.memory, self.resources.scratch, self._progress.received
         )

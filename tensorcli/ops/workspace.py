@@ -18,8 +18,7 @@ from tensorcli.ops.execute.passes import require_memory
 from tensorcli.ops.select.addresses import in_each_file, refuse_repeated_models, split_address
 from tensorcli.ops.select.matching import Match, match_in, with_matches
 from tensorcli.ops.select.operands import Operand, Selected
-from tensorcli.ops.select.reading import Description, Reading
-from tensorcli.ops.variables.idle_options import check_options
+from tensorcli.ops.select.reading import InputOptions, ReadSettings
 from tensorcli.ops.variables.opening import Opener
 from tensorcli.ops.variables.origin import Origin
 from tensorcli.ops.variables.scales import (
@@ -29,6 +28,7 @@ from tensorcli.ops.variables.scales import (
     lacks_companions,
     without_companions,
 )
+from tensorcli.ops.variables.unused_options import check_options
 from tensorcli.ops.variables.variable import Variable
 
 
@@ -58,7 +58,7 @@ class Workspace(NamedTuple):
 
     engine: Engine
     files: Files
-    reading: Reading
+    reading: ReadSettings
     opener: Opener
 
     def select(
@@ -115,10 +115,10 @@ class Workspace(NamedTuple):
         if is_template(given):
             found = companion(self.files, given, owner)
         else:
-            found = self._replace(reading=Reading()).select(given).only_tensor()
+            found = self._replace(reading=ReadSettings()).select(given).only_tensor()
         if found is None:
             return None
-        opened = self.open(found, Description())
+        opened = self.open(found, InputOptions())
         return ScaleTensor(opened.label, opened.values)
 
     def scales(self, owner: Selected, scaling: Scaling) -> Scales | None:
@@ -130,7 +130,7 @@ class Workspace(NamedTuple):
             scaling = scaling._replace(axis=axis_number(scaling.axis, owner.tensor.axis_names() or ()))
         return Scales(scaling, 1.0 if scale is None else scale, zero_point or 0)
 
-    def origin(self, selected: Selected, description: Description | None = None) -> Origin:
+    def origin(self, selected: Selected, description: InputOptions | None = None) -> Origin:
         """A tensor's origin, which is all that a listing needs. Its errors do not name the tensor."""
         described, dtype = description or self.reading.describe(selected.number), selected.tensor.dtype
         scales = described.scaling and self.scales(selected, described.scaling)
@@ -152,14 +152,18 @@ class Workspace(NamedTuple):
         if max(source.dtype.itemsize, source.decode_bytes) > self.engine.resources.memory:
             require_memory(self.engine, source.dtype.itemsize, f"one element of {node.address}")
             require_memory(self.engine, source.decode_bytes, f"decoding a chunk of {node.address}")
-        if origin.description.cuts and is_url(node.container.path) and not (origin.layout or origin.arcs):
+        if (
+            origin.description.cuts
+            and is_url(node.container.path)
+            and not (origin.layout or origin.scattered_axes)
+        ):
             _expect(source, origin.selection)
         return self.opener.variable(origin)
 
-    def open(self, selected: Selected, description: Description | None = None) -> Variable:
+    def open(self, selected: Selected, description: InputOptions | None = None) -> Variable:
         """Open a tensor as a variable, with the options for its address unless a description is given."""
         with concerning(selected.node.address):
             return self.variable(self.origin(selected, description))
 
-    def one(self, text: str, description: Description | None = None) -> Variable:
+    def one(self, text: str, description: InputOptions | None = None) -> Variable:
         return self.open(self.select_all([text])[0].only_tensor(), description)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorcli.core.errors import concerning
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.ops.compare.error_map import ErrorMap
 from tensorcli.render.reports.heatmap import HeatMap
 from tensorcli.render.tensor import GRID_WIDTH

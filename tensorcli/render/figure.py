@@ -8,10 +8,10 @@ import numpy as np
 from tensorcli.core.axes import as_text
 from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError, missing_extra
-from tensorcli.core.picturing import PictureOptions
+from tensorcli.core.picture_options import PictureOptions
 from tensorcli.kernels.color_scale import ColorScale
 from tensorcli.ops.show.display import Display
-from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.heatmap import Box, CellSize, divide_up, pool
 from tensorcli.ops.show.plot import MOST_LINES, lines_of, long_axes, plane_of
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.render.words import escape
@@ -74,11 +74,11 @@ def _draw_lines(axes: Any, display: Display, variable: Variable, caption: str) -
 def _draw_map(axes: Any, plane: Display, variable: Variable, caption: str, options: PictureOptions) -> None:
     from matplotlib.colors import Normalize, SymLogNorm
 
-    cell = Cell(1, *map(divide_up, plane.values.shape, _CELLS))
+    cell = CellSize(1, *map(divide_up, plane.values.shape, _CELLS))
     pooled = pool(plane, Box.all_of(plane), cell, options.heat)
-    scale = ColorScale.of(pooled.survey, options.heat)
+    scale = ColorScale.of(pooled.map_summary, options.heat)
     low, high, floor = scale.spacing
-    if scale.diverges and options.heat.spread[:2] == (None, None):
+    if scale.diverges and options.heat.value_range[:2] == (None, None):
         # White is zero.
         low, high = -max(-low, high), max(-low, high)
     rows = _laid_out(axes.yaxis, plane, 0, cell.rows, variable)

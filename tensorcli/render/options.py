@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.render.words import Precision
 
 

@@ -39,7 +39,7 @@ class _Waiting(NamedTuple):
             yield
 
 
-class Postponed:
+class PostponedCommits:
     """Each draft waits in its transaction's folder, which the next writer of that file clears away."""
 
     def __init__(self) -> None:

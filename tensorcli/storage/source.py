@@ -34,7 +34,7 @@ class ByteSource(ABC):
     # The file on disk that reading needs, and that a worker must therefore see.
     path: str | None = None
     # Whether each request takes a round trip over a network.
-    is_distant = False
+    is_remote = False
     stream_buffer_bytes = io.DEFAULT_BUFFER_SIZE
 
     @abstractmethod
@@ -91,7 +91,7 @@ class Folder(ABC):
     # Equal for two ways to one folder, which is how a cycle of links shows.
     identity: Hashable
     path: str | None = None
-    is_distant = False
+    is_remote = False
     # Without a listing `names` is an error, and what is in it can only be found by name.
     can_list = True
 
@@ -128,9 +128,9 @@ def has_more(source: ByteSource, end: int) -> bool:
     return rest > _MOST_PADDING or (rest > 0 and bool(source.read(end, rest).strip(b"\0\x1a \t\r\n")))
 
 
-def together(is_distant: bool, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def together(is_remote: bool, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, for opening many files. Distant ones are opened at once, so their round trips overlap."""
-    if not is_distant:
+    if not is_remote:
         yield from map(work, items)
         return
     from concurrent.futures import ThreadPoolExecutor
@@ -172,13 +172,13 @@ class _Cursor(io.RawIOBase):
         return len(memory)
 
 
-class Window(ByteSource):
+class SubSource(ByteSource):
     """A stretch of another source."""
 
     def __init__(self, base: ByteSource, start: int, size: int) -> None:
         self.label, self.path, self.size = base.label, base.path, size
         self.identity = (base.identity, start, size)
-        self.is_distant, self.stream_buffer_bytes = base.is_distant, base.stream_buffer_bytes
+        self.is_remote, self.stream_buffer_bytes = base.is_remote, base.stream_buffer_bytes
         self._base, self._start = base, start
 
     def expect(self, start: int, stop: int) -> None:

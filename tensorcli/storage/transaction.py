@@ -17,7 +17,7 @@ from tensorcli.core import interrupts
 from tensorcli.core.disk import require_space
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.local import LocalFile, WritableFile
-from tensorcli.storage.postponed import Postponed
+from tensorcli.storage.postponed import PostponedCommits
 from tensorcli.storage.source import ByteSource
 
 _FICLONE = 0x40049409
@@ -128,7 +128,7 @@ class Transaction:
         self._companions: dict[str, str] = {}
         self._made_folders: list[str] = []
         # If set, `commit` hands it the finished draft of a file that exists, in place of renaming that.
-        self.postponed: Postponed | None = None
+        self.postponed: PostponedCommits | None = None
 
     @property
     def _folder(self) -> str:

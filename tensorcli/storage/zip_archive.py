@@ -8,7 +8,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource, Window, has_more
+from tensorcli.storage.source import ByteSource, SubSource, has_more
 from tensorcli.storage.zip_members import DeflatedMember, StoredMember, ZipMember, damaged_member
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -110,7 +110,7 @@ def zip_archives(source: ByteSource, caches: RunCaches) -> list[ZipArchive]:
     while start := found[-1].start:
         interrupts.checkpoint()
         try:
-            earlier = ZipArchive(Window(source, 0, start), caches)
+            earlier = ZipArchive(SubSource(source, 0, start), caches)
         except TensorError:
             earlier = None
         if earlier is None or earlier.start >= start or has_more(earlier.source, earlier.end):

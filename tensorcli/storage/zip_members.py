@@ -62,7 +62,7 @@ class ZipMember(ByteSource):
 
     def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str) -> None:
         self.path, self.label, self.size = archive.path, label, info.file_size
-        self.identity, self.is_distant = (archive.identity, start), archive.is_distant
+        self.identity, self.is_remote = (archive.identity, start), archive.is_remote
         self.archive, self.info, self.start = archive, info, start
         # The bytes that readers want. Reading all of them checks the whole member.
         self.payload = range(info.file_size)

@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from tensorcli.render.reports.lines import Line
 from tensorcli.render.terminal import encoded
-from tensorcli.viewer.screen import Screen
+from tensorcli.viewer.screen import ScreenLayout
 
 _TICK_SECONDS = 0.1
 # From this width on, one line holds the keys.
@@ -72,7 +72,7 @@ class Viewer(App[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [("ctrl+z", "suspend_process")]
 
     def __init__(
-        self, shown: Screen, is_stopped: Callable[[], bool] = bool, encoding: str = _UNICODE
+        self, shown: ScreenLayout, is_stopped: Callable[[], bool] = bool, encoding: str = _UNICODE
     ) -> None:
         """`is_stopped` tells whether a signal has come."""
         super().__init__(ansi_color=True)

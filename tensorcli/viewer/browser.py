@@ -15,10 +15,10 @@ from tensorcli.render.reports.lines import Line, styled
 from tensorcli.render.reports.styles import BAD, WARN
 from tensorcli.render.words import counted, escape
 from tensorcli.viewer import facts
-from tensorcli.viewer.catalog import Catalog, Finding, Subject
-from tensorcli.viewer.jobs import BRIEFLY, Jobs, announce
-from tensorcli.viewer.names import NameTree
-from tensorcli.viewer.pane import Looks, TensorPane
+from tensorcli.viewer.catalog import Catalog, Measurement, OpenedRow
+from tensorcli.viewer.jobs import BRIEFLY, BackgroundJobs, announce
+from tensorcli.viewer.name_tree import NameTree
+from tensorcli.viewer.pane import TensorPane, ViewSettings
 
 # Tensors of up to this many values are checked for NaN as soon as their names are on the screen.
 _SMALL = 1 << 16
@@ -32,10 +32,10 @@ def _is_small(branch: Branch) -> bool:
 
 
 class Browser:
-    def __init__(self, catalog: Catalog, jobs: Jobs, console: Console) -> None:
+    def __init__(self, catalog: Catalog, jobs: BackgroundJobs, console: Console) -> None:
         self.catalog, self.jobs, self.console = catalog, jobs, console
         request = catalog.request
-        self.looks = Looks(request.starts_as_map, request.precision, request.heat)
+        self.settings = ViewSettings(request.starts_as_map, request.precision, request.heat)
         # None while the files are being listed, or if that failed.
         self.tree: NameTree | None = None
         # The branch that is open. It has a pane, or else an error, or else the entries of a group.
@@ -43,15 +43,15 @@ class Browser:
         self.pane: TensorPane | None = None
         self.error: TensorError | None = None
         self.entries: Sequence[Entry] = ()
-        self.findings: dict[Branch, Finding] = {}
+        self.findings: dict[Branch, Measurement] = {}
         # The groups that hold a tensor with something wrong, and the word for it.
-        self.troubled: dict[Branch, str] = {}
+        self.with_problems: dict[Branch, str] = {}
         # The message from the last key, or else the notes on what is open.
         self.message: Line = []
         self.listing_notes: dict[str, None] = {}
         self.is_in_tree = self.shows_tree = False
         # Where a search stopped last, so that the next goes on from there.
-        self.caught: Branch | None = None
+        self.found_in: Branch | None = None
         self.has_listed = False
         self._last_pane: TensorPane | None = None
         # The name and the filter to restore after the files are read again.
@@ -59,7 +59,7 @@ class Browser:
         self._marking: list[Branch] = []
 
     @property
-    def finding(self) -> Finding | None:
+    def finding(self) -> Measurement | None:
         return self.findings.get(self.branch) if self.branch else None
 
     def say(self, text: str, *, is_bad: bool = False) -> None:
@@ -95,7 +95,7 @@ class Browser:
     def reopen(self) -> None:
         """Open the current tensor again, after a change in how the files are read."""
         self.jobs.cancel("marks", "all")
-        self.findings, self.troubled, self._marking = {}, {}, []
+        self.findings, self.with_problems, self._marking = {}, {}, []
         self.branch = None
         self.follow_cursor()
 
@@ -108,7 +108,7 @@ class Browser:
             return
         self.jobs.cancel(*_LANES_OF_A_ROW)
         self._last_pane = self.pane or self._last_pane
-        self.branch, self.pane, self.error, self.entries, self.caught = branch, None, None, (), None
+        self.branch, self.pane, self.error, self.entries, self.found_in = branch, None, None, (), None
         if branch is None or (row := self.catalog.row_of(branch)) is None:
             return
         if isinstance(branch.entry, GroupInfo):
@@ -121,23 +121,23 @@ class Browser:
         )
 
     def _opened(
-        self, branch: Branch, at: Index | None, notes: Sequence[str], subject: Subject | TensorError
+        self, branch: Branch, at: Index | None, notes: Sequence[str], opened: OpenedRow | TensorError
     ) -> None:
-        if isinstance(subject, TensorError):
-            self.error = subject
-            self._record(self.findings, self.troubled, branch, subject)
+        if isinstance(opened, TensorError):
+            self.error = opened
+            self._record(self.findings, self.with_problems, branch, opened)
             return
-        if not subject.sides:
+        if not opened.sides:
             self.describe()
             return
-        self.pane = TensorPane(subject, self.looks, self.jobs, self.console)
+        self.pane = TensorPane(opened, self.settings, self.jobs, self.console)
         if self._last_pane is not None:
             self.pane.continue_from(self._last_pane)
         if at is not None:
             self.pane.place.go(at)
         if notes and not self.message:
             self.say(f"note: {notes[0]}")
-        if branch not in self.findings or facts.trouble(self.findings[branch]) == "error":
+        if branch not in self.findings or facts.problem_word(self.findings[branch]) == "error":
             self._measure("figures", [branch], pause=0 if _is_small(branch) else _RESTING)
 
     def describe(self) -> None:
@@ -153,15 +153,19 @@ class Browser:
             self.jobs.start("facts", partial(self.catalog.describe, row), described, wait=BRIEFLY)
 
     def _record(
-        self, findings: dict[Branch, Finding], troubled: dict[Branch, str], branch: Branch, finding: Finding
+        self,
+        findings: dict[Branch, Measurement],
+        with_problems: dict[Branch, str],
+        branch: Branch,
+        finding: Measurement,
     ) -> None:
         findings[branch] = finding
-        if self.tree is not None and (word := facts.trouble(finding)):
-            troubled.update(dict.fromkeys(self.tree.ancestors(branch), word))
+        if self.tree is not None and (word := facts.problem_word(finding)):
+            with_problems.update(dict.fromkeys(self.tree.ancestors(branch), word))
 
     def _measure(self, lane: str, branches: Sequence[Branch], pause: float = 0) -> None:
         # `reopen` replaces these. A job that it cancels must keep writing to the old ones.
-        findings, troubled = self.findings, self.troubled
+        findings, with_problems = self.findings, self.with_problems
 
         def measure() -> None:
             time.sleep(pause)
@@ -171,11 +175,11 @@ class Browser:
                 if (lane == "figures" or branch not in findings) and (row := self.catalog.row_of(branch)):
                     finding = self.jobs.attempt(partial(self.catalog.measure, row))
                     interrupts.checkpoint()
-                    self._record(findings, troubled, branch, finding)
+                    self._record(findings, with_problems, branch, finding)
 
         def measured(_: object) -> None:
             if lane == "all":
-                bad = sum(bool(facts.trouble(findings.get(branch))) for branch in branches)
+                bad = sum(bool(facts.problem_word(findings.get(branch))) for branch in branches)
                 verdict = (
                     f"{bad:,} of them {'is' if bad == 1 else 'are'} marked in red" if bad else "all is well"
                 )
@@ -189,7 +193,9 @@ class Browser:
             self._measure("all", [leaf for leaf in self.tree.leaves if isinstance(leaf.entry, TensorInfo)])
 
     def mark_what_is_visible(self) -> None:
-        visible = [twig.branch for twig in self.tree.visible] if self.tree and self.shows_tree else []
+        visible = (
+            [tree_line.branch for tree_line in self.tree.visible] if self.tree and self.shows_tree else []
+        )
         if (small := list(filter(_is_small, visible))) != self._marking:
             self._marking = small
             if unknown := [branch for branch in small if branch not in self.findings]:
@@ -197,5 +203,5 @@ class Browser:
 
     def mark_of(self, branch: Branch) -> Line:
         if self.tree is not None and self.tree.is_folded(branch):
-            return styled(self.troubled.get(branch, ""), BAD)
+            return styled(self.with_problems.get(branch, ""), BAD)
         return facts.mark(self.findings.get(branch))

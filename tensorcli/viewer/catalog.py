@@ -10,7 +10,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import LinkNode, Storage, TensorNode
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.urls import is_url
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.commands.diff import Differ, paired_rows
@@ -25,7 +25,7 @@ from tensorcli.ops.reports.outline import Branch, outline
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 from tensorcli.ops.select.walk import Row, one_by_one, only_common
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.variables.variable import Variable
@@ -35,7 +35,7 @@ from tensorcli.storage.locations import is_stream
 from tensorcli.viewer.labels import label_widths
 
 # What is known of a row once its values have been read.
-Finding = Entry | Comparison | TensorError
+Measurement = Entry | Comparison | TensorError
 _BINS = 20
 _UNKNOWN_STORAGE = Storage("")
 
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
     # One, or ACTUAL and EXPECTED.
     addresses: Sequence[str]
-    reading: Reading = Reading()
+    reading: ReadSettings = ReadSettings()
     files: ReadOptions = ReadOptions()
     comparing: DiffOptions = DiffOptions()
     heat: HeatOptions = HeatOptions()
@@ -57,7 +57,7 @@ class Request(NamedTuple):
         return len(self.addresses) > 1
 
 
-class Subject(NamedTuple):
+class OpenedRow(NamedTuple):
     """One row of the tree with its tensors opened: one tensor, or the two that are compared."""
 
     row: Row
@@ -172,7 +172,7 @@ class Catalog:
     def _through_links(self, row: Row) -> Row:
         return Row(row.name, tuple(side and _followed(side) for side in row.sides))
 
-    def open(self, row: Row) -> Subject:
+    def open(self, row: Row) -> OpenedRow:
         """Open a row without reading values. The result has no sides if the row is no tensor."""
         work, options = self.work, self.request.comparing.for_name(row.name)
         names = ("actual", "expected") if self.request.compares else ("values",)
@@ -190,15 +190,15 @@ class Catalog:
             sides = dict(zip(tensors, pair.sides if pair else inputs, strict=True))
             displays = {name: display_of(work, side) for name, side in sides.items()}
         if pair is None or pair.actual.values.shape != pair.expected.values.shape:
-            return Subject(row, sides, displays)
+            return OpenedRow(row, sides, displays)
         displays["error"] = error_display(work.engine, pair, only_failures=False)
-        return Subject(row, sides, displays, pair)
+        return OpenedRow(row, sides, displays, pair)
 
-    def open_to_show(self, row: Row) -> Subject:
+    def open_to_show(self, row: Row) -> OpenedRow:
         """As `open`, and reads the start of each coordinate."""
-        subject = self.open(row)
-        return subject._replace(
-            label_widths={name: label_widths(subject.displays[name]) for name in subject.sides}
+        opened = self.open(row)
+        return opened._replace(
+            label_widths={name: label_widths(opened.displays[name]) for name in opened.sides}
         )
 
     def describe(self, row: Row) -> Sequence[Entry]:
@@ -207,7 +207,7 @@ class Catalog:
             sides = [Row(row.name, (side,)) for side in self._through_links(row).present]
             return list(Inspector(self.work, InspectOptions(attrs=True)).entries(sides))
 
-    def measure(self, row: Row) -> Finding:
+    def measure(self, row: Row) -> Measurement:
         """Reads every value: what `inspect --stats --histogram` or `diff` says of the row."""
         # Open it under the lock first. After that, opening it again changes nothing that threads share.
         self.open(row)

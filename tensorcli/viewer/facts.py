@@ -17,14 +17,14 @@ from tensorcli.render.reports.progress_bar import ProgressLine
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.verdicts import ComparisonDetails, comparison_cause
 from tensorcli.render.words import DEFAULT_DIGITS, counted, escape
-from tensorcli.viewer.catalog import Finding
-from tensorcli.viewer.jobs import Job
+from tensorcli.viewer.catalog import Measurement
+from tensorcli.viewer.jobs import BackgroundJob
 
 _FAILURE_WORDS = {"different": "differs", "unreadable": "error"}
 _MOST_MEMBERS = 200
 
 
-def trouble(finding: Finding | None) -> str:
+def problem_word(finding: Measurement | None) -> str:
     """A word for what is wrong with a tensor, if anything is."""
     if isinstance(finding, Comparison):
         return "" if finding.ok else _FAILURE_WORDS.get(finding.status, finding.status)
@@ -34,9 +34,9 @@ def trouble(finding: Finding | None) -> str:
     return "error" if is_unreadable else ""
 
 
-def mark(finding: Finding | None) -> Line:
+def mark(finding: Measurement | None) -> Line:
     """The mark beside a name in the tree. There is none until the values have been read."""
-    if word := trouble(finding):
+    if word := problem_word(finding):
         return styled(word, BAD)
     is_sound = isinstance(finding, Comparison) or (isinstance(finding, TensorInfo) and finding.stats)
     return styled("✓", GOOD) if is_sound else []
@@ -52,7 +52,7 @@ def paragraph(text: Line, width: int) -> list[Line]:
     return [part for line in wrap(text, width) for part in folded(line, width)]
 
 
-def progress_line(console: Console, job: Job, width: int) -> Line:
+def progress_line(console: Console, job: BackgroundJob, width: int) -> Line:
     label = job.stage or job.label or "reading"
     if not job.total:
         return styled(f"{escape(label)}…", FAINT)
@@ -81,7 +81,7 @@ def _verdict(comparison: Comparison) -> Line:
     return styled("OK ", GOOD) + styled(comparison.status + error)
 
 
-def summary(finding: Finding, width: int) -> list[Line]:
+def summary(finding: Measurement, width: int) -> list[Line]:
     if isinstance(finding, Comparison):
         hints = (wrap(styled(escape(hint.detail), WARN), width) for hint in finding.hints or ())
         return wrap(_verdict(finding), width) + [line for lines in hints for line in lines]
@@ -99,7 +99,9 @@ def _entry_lines(console: Console, entry: Entry, width: int) -> list[Line]:
     return list(phrases.attr_lines(entry.attrs, width, []))
 
 
-def details(console: Console, entries: Sequence[Entry], finding: Finding | None, width: int) -> list[Line]:
+def details(
+    console: Console, entries: Sequence[Entry], finding: Measurement | None, width: int
+) -> list[Line]:
     lines = []
     if isinstance(finding, Comparison):
         lines = [*wrap(_verdict(finding), width), *ComparisonDetails(finding).lines(console, width), []]

@@ -24,9 +24,9 @@ from tensorcli.render.reports.grid import (
 from tensorcli.render.reports.lines import GAP, Line, flow, restyled
 from tensorcli.render.reports.styles import CURSOR, RESTING_CURSOR
 from tensorcli.render.words import DEFAULT_DIGITS, Precision, speller
-from tensorcli.viewer.catalog import Subject
-from tensorcli.viewer.place import Place, scrolled
-from tensorcli.viewer.view import View
+from tensorcli.viewer.catalog import OpenedRow
+from tensorcli.viewer.cursor import Cursor, scrolled
+from tensorcli.viewer.values_view import ValuesView
 
 # Reads start and end at multiples of this, so that most steps of the cursor need none.
 _READ_STEP = 16
@@ -55,14 +55,14 @@ def _telling_digits(window: Window, names: Sequence[str]) -> Precision:
     return "full"
 
 
-class GridView(View[Window]):
+class GridView(ValuesView[Window]):
     """The grid of values. A vector is wrapped into rows.
 
     In a comparison, each row has a line for each side.
     """
 
-    def __init__(self, subject: Subject, side: str, place: Place) -> None:
-        super().__init__(subject, side, place)
+    def __init__(self, opened: OpenedRow, side: str, place: Cursor) -> None:
+        super().__init__(opened, side, place)
         self.precision: Precision = None
         self.has_focus = True
         self._names = ["actual", "expected"] if side == "both" else [side]
@@ -113,7 +113,7 @@ class GridView(View[Window]):
         across = range(self._leftmost, self._columns.stop)
         self.labelled = self._spans(_rounded_out(self._rows, rows), _rounded_out(across, columns))
         region = self.place.region(*self.labelled)
-        return region, partial(read_window, self.displays, region, self.subject.judge)
+        return region, partial(read_window, self.displays, region, self.opened.judge)
 
     def _cells(self, window: Window, region: Region, longest: int) -> HostArray:
         """The cells, indexed by line and channel."""

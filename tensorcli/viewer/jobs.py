@@ -23,7 +23,7 @@ BRIEFLY = 0.025
 _AT_ONCE = 3
 
 
-class Job:
+class BackgroundJob:
     def __init__(self, then: Callable[[Any], None], on_note: Callable[[str], None] | None) -> None:
         self.then, self.on_note = then, on_note
         self.cancellation = Cancellation()
@@ -40,7 +40,7 @@ class Job:
         return time.monotonic() - self.started
 
 
-_current: ContextVar[Job] = ContextVar("job")
+_current: ContextVar[BackgroundJob] = ContextVar("job")
 
 
 def announce(stage: str) -> None:
@@ -64,12 +64,12 @@ class JobProgress(Progress):
         yield advance
 
 
-class Jobs:
+class BackgroundJobs:
     """The running jobs. Only the screen's thread calls this, and results are delivered in that thread."""
 
     def __init__(self, run: RunContext) -> None:
         self.run = run
-        self.running: dict[str, Job] = {}
+        self.running: dict[str, BackgroundJob] = {}
         # Called from a job's own thread when it ends, to have `collect` called.
         self.wake: Callable[[], object] = lambda: None
         self._room: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_AT_ONCE))
@@ -86,14 +86,14 @@ class Jobs:
     ) -> None:
         """`then` is called at once if the job ends within `wait` seconds, and never if it is cancelled."""
         self.cancel(lane)
-        job = self.running[lane] = Job(then, on_note)
+        job = self.running[lane] = BackgroundJob(then, on_note)
         thread = threading.Thread(target=self._work, args=(job, work, self._room[lane]), daemon=True)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
         if wait and job.finished.wait(wait):
             self._hand_over(lane)
 
-    def _work(self, job: Job, work: Callable[[], Any], room: threading.Semaphore) -> None:
+    def _work(self, job: BackgroundJob, work: Callable[[], Any], room: threading.Semaphore) -> None:
         _current.set(job)
         with (
             suppress(Interrupted),

@@ -10,13 +10,13 @@ from tensorcli.core.regions import Index
 from tensorcli.ops.reports.inspection import TensorInfo
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.search import find_extreme
-from tensorcli.ops.variables.cuts import Arc, by_coordinate
+from tensorcli.ops.variables.cuts import ScatteredPositions, by_coordinate
 from tensorcli.render.words import counted
 from tensorcli.viewer.browser import Browser
-from tensorcli.viewer.heat import HeatView
-from tensorcli.viewer.hunt import Catch, Hunt, Leg, Quarry
+from tensorcli.viewer.heatmap import HeatView
 from tensorcli.viewer.jobs import BRIEFLY
 from tensorcli.viewer.pane import TensorPane
+from tensorcli.viewer.search import Search, SearchResult, SearchStep, Sought
 
 _NAMED = re.compile(r"[\s,]*([^\s,=]+)\s*=")
 
@@ -57,7 +57,7 @@ def _by_names(display: Display, start: Index, text: str) -> Index:
         axis = display.names.index(name)
         if axis in display.coordinates:
             picked = by_coordinate(Cut(name, value, True), display.coordinates[axis])
-            positions = picked.positions if isinstance(picked, Arc) else picked
+            positions = picked.positions if isinstance(picked, ScatteredPositions) else picked
             index[axis] = positions if isinstance(positions, int) else int(positions[0])
         elif value.isdecimal() and int(value) in display.labels[axis]:
             index[axis] = display.labels[axis].index(int(value))
@@ -96,7 +96,7 @@ def to_extreme(browser: Browser, pane: TensorPane, *, largest: bool) -> None:
         else:
             browser.say("No value fails." if finding else "The comparison is still under way.")
         return
-    display = pane.subject.displays["actual" if pane.side == "both" else pane.side]
+    display = pane.opened.displays["actual" if pane.side == "both" else pane.side]
     find = partial(find_extreme, display.engine, display.values, largest=largest)
     arrive = partial(_arrive, browser, pane, "the largest" if largest else "the smallest")
     browser.jobs.start("search", find, arrive, wait=BRIEFLY)
@@ -107,13 +107,13 @@ def into_cell(browser: Browser, pane: TensorPane) -> None:
 
     def arrive(found: Index | TensorError) -> None:
         _arrive(browser, pane, "", found)
-        browser.looks.is_map = False
+        browser.settings.is_map = False
 
     if isinstance(pane.view, HeatView) and pane.data is not None and not isinstance(pane.data, TensorError):
         browser.jobs.start("search", pane.view.finder(pane.data), arrive, wait=BRIEFLY)
 
 
-def _legs(browser: Browser, backwards: bool) -> list[Leg]:
+def _search_steps(browser: Browser, backwards: bool) -> list[SearchStep]:
     """The tensors to search: from the cursor to the end, then from the start. Links are skipped."""
     tree, current, pane = browser.tree, browser.branch, browser.pane
     if tree is None or current is None:
@@ -126,41 +126,42 @@ def _legs(browser: Browser, backwards: bool) -> list[Leg]:
         if branch is current or (branch in kept and isinstance(branch.entry, TensorInfo))
     ][:: -1 if backwards else 1]
     at, known = order.index(current), browser.findings.get
-    legs = [Leg(branch, known(branch)) for branch in order[at + 1 :]]
-    legs += [Leg(branch, known(branch), has_wrapped=True) for branch in order[:at]]
+    steps = [SearchStep(branch, known(branch)) for branch in order[at + 1 :]]
+    steps += [SearchStep(branch, known(branch), has_wrapped=True) for branch in order[:at]]
     if current not in kept:
-        return legs
+        return steps
     if pane is not None and pane.place.is_chosen:
-        rest = [Leg(current, known(current), True, pane.place.at)]
-    elif browser.caught is current:
+        rest = [SearchStep(current, known(current), True, pane.place.at)]
+    elif browser.found_in is current:
         rest = []
     else:
-        return [Leg(current, known(current)), *legs]
-    return [*rest, *legs, Leg(current, known(current), has_wrapped=True)]
+        return [SearchStep(current, known(current)), *steps]
+    return [*rest, *steps, SearchStep(current, known(current), has_wrapped=True)]
 
 
-def _caught(browser: Browser, hunt: Hunt, count: int, catch: Catch | TensorError) -> None:
+def _show_result(browser: Browser, search: Search, count: int, result: SearchResult | TensorError) -> None:
     tree = browser.tree
-    if isinstance(catch, TensorError) or tree is None:
-        browser.say(str(catch), is_bad=True)
+    if isinstance(result, TensorError) or tree is None:
+        browser.say(str(result), is_bad=True)
         return
-    unread = f"{catch.unreadable:,} could not be read" if catch.unreadable else ""
-    if catch.leg is None:
-        where = f" in {counted(count - catch.unreadable, 'tensor')}" if count > 1 else ""
+    unread = f"{result.unreadable:,} could not be read" if result.unreadable else ""
+    if result.step is None:
+        where = f" in {counted(count - result.unreadable, 'tensor')}" if count > 1 else ""
         if tree.filter and where:
             where += " that the filter leaves"
-        text = f"No {hunt.quarry}{where}{'; ' if unread else ''}{unread}."
+        text = f"No {search.sought}{where}{'; ' if unread else ''}{unread}."
         browser.say("It could not be read." if unread and count == 1 else text, is_bad=bool(unread))
         return
-    end = "start" if hunt.backwards else "end"
-    wrapped = f"passed the {end}, and went round" if catch.leg.has_wrapped else ""
+    end = "start" if search.backwards else "end"
+    wrapped = f"passed the {end}, and went round" if result.step.has_wrapped else ""
     browser.say("; ".join(filter(None, (wrapped, unread))))
-    tree.reveal(catch.leg.branch)
-    browser.follow_cursor(catch.at)
-    browser.caught, browser.is_in_tree = catch.leg.branch, catch.at is None and browser.shows_tree
+    tree.reveal(result.step.branch)
+    browser.follow_cursor(result.at)
+    browser.found_in, browser.is_in_tree = result.step.branch, result.at is None and browser.shows_tree
 
 
-def to_next(browser: Browser, quarry: Quarry, *, backwards: bool) -> None:
-    hunt, legs = Hunt(browser.catalog, quarry, backwards, browser.looks.side), _legs(browser, backwards)
-    caught = partial(_caught, browser, hunt, len({leg.branch for leg in legs}))
-    browser.jobs.start("search", partial(hunt.through, legs), caught, wait=BRIEFLY)
+def to_next(browser: Browser, sought: Sought, *, backwards: bool) -> None:
+    search = Search(browser.catalog, sought, backwards, browser.settings.side)
+    steps = _search_steps(browser, backwards)
+    show = partial(_show_result, browser, search, len({step.branch for step in steps}))
+    browser.jobs.start("search", partial(search.through, steps), show, wait=BRIEFLY)

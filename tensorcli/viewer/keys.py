@@ -9,9 +9,9 @@ from tensorcli.render.words import DEFAULT_DIGITS
 from tensorcli.viewer import jumps
 from tensorcli.viewer.browser import Browser
 from tensorcli.viewer.grid import MOST_DIGITS
-from tensorcli.viewer.heat import HeatView
-from tensorcli.viewer.hunt import Quarry
+from tensorcli.viewer.heatmap import HeatView
 from tensorcli.viewer.pane import TensorPane
+from tensorcli.viewer.search import Sought
 
 # How the keys move the cursor of the values: down and right.
 _ARROWS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -43,9 +43,9 @@ def _on_pane(act: Callable[[Browser, TensorPane, bool], None]) -> Callable[[Brow
     return lambda browser, second: act(browser, pane, second) if (pane := _with_values(browser)) else None
 
 
-def _hunt(quarry: Quarry, browser: Browser, backwards: bool) -> None:
-    if quarry != "failing value" or browser.catalog.request.compares:
-        jumps.to_next(browser, quarry, backwards=backwards)
+def _search_for(sought: Sought, browser: Browser, backwards: bool) -> None:
+    if sought != "failing value" or browser.catalog.request.compares:
+        jumps.to_next(browser, sought, backwards=backwards)
 
 
 def _infinities(browser: Browser) -> str:
@@ -54,7 +54,7 @@ def _infinities(browser: Browser) -> str:
 
 
 def _switch_map(browser: Browser, pane: TensorPane, _: bool) -> None:
-    browser.looks.is_map = not pane.is_map
+    browser.settings.is_map = not pane.is_map
     if not pane.has_numbers:
         browser.say("Only numbers make a heat map.")
 
@@ -69,7 +69,7 @@ def _side_words(pane: TensorPane) -> str:
 
 
 def _switch_side(browser: Browser, pane: TensorPane, _: bool) -> None:
-    browser.looks.side = _next_side(pane)
+    browser.settings.side = _next_side(pane)
 
 
 def _zoom(browser: Browser, pane: TensorPane, out: bool) -> None:
@@ -114,13 +114,13 @@ def _switch_encoding(browser: Browser, pane: TensorPane, _: bool) -> None:
 
 
 def _switch_log(browser: Browser, _: bool) -> None:
-    heat = browser.looks.heat
-    browser.looks.heat = heat._replace(spread=heat.spread._replace(log=not heat.spread.log))
+    heat = browser.settings.heat
+    browser.settings.heat = heat._replace(value_range=heat.value_range._replace(log=not heat.value_range.log))
 
 
 def _digits(browser: Browser, more: bool) -> None:
-    digits = browser.looks.precision if isinstance(browser.looks.precision, int) else DEFAULT_DIGITS
-    browser.looks.precision = max(1, min(MOST_DIGITS, digits + (1 if more else -1)))
+    digits = browser.settings.precision if isinstance(browser.settings.precision, int) else DEFAULT_DIGITS
+    browser.settings.precision = max(1, min(MOST_DIGITS, digits + (1 if more else -1)))
 
 
 def _digit_words(pane: TensorPane) -> str:
@@ -148,17 +148,23 @@ KEYS = (
         "fF",
         "With EXPECTED: the next or the previous value that fails",
         lambda browser: "next failure" if browser.catalog.request.compares else "",
-        partial(_hunt, "failing value"),
+        partial(_search_for, "failing value"),
         "f",
     ),
     Key(
         "nN",
         "The next or the previous NaN, in this tensor or the others",
         lambda _: "next NaN",
-        partial(_hunt, "NaN"),
+        partial(_search_for, "NaN"),
         "n",
     ),
-    Key("iI", "The next or the previous infinity, likewise", _infinities, partial(_hunt, "infinity"), "i"),
+    Key(
+        "iI",
+        "The next or the previous infinity, likewise",
+        _infinities,
+        partial(_search_for, "infinity"),
+        "i",
+    ),
     Key(
         "m",
         "A heat map of the slice, or its grid",

@@ -12,7 +12,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import format_selection
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.regions import Index, to_slice
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.suggestions import address_of_part
@@ -23,13 +23,13 @@ from tensorcli.render.reports.lines import GAP, Line, clipped, flow, folded, joi
 from tensorcli.render.reports.styles import ACCENT, FAINT, STRONG
 from tensorcli.render.words import Precision, escape, word
 from tensorcli.viewer import facts
-from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.catalog import OpenedRow
+from tensorcli.viewer.cursor import Cursor
 from tensorcli.viewer.grid import GridView
-from tensorcli.viewer.heat import HeatView
-from tensorcli.viewer.jobs import BRIEFLY, Jobs
+from tensorcli.viewer.heatmap import HeatView
+from tensorcli.viewer.jobs import BRIEFLY, BackgroundJobs
 from tensorcli.viewer.labels import Labels, labels_at, read_labels
-from tensorcli.viewer.place import Place
-from tensorcli.viewer.view import View
+from tensorcli.viewer.values_view import ValuesView
 
 SIDES = ("both", "error", "actual", "expected")
 # While a read takes less than this, the last values stay on the screen.
@@ -39,7 +39,7 @@ _FIGURE_LINES, _WIDE = 3, 100
 
 
 @dataclass
-class Looks:
+class ViewSettings:
     """How values are shown. It carries over from one tensor to the next."""
 
     is_map: bool
@@ -49,12 +49,14 @@ class Looks:
 
 
 class TensorPane:
-    def __init__(self, subject: Subject, looks: Looks, jobs: Jobs, console: Console) -> None:
-        self.subject, self.looks, self.jobs, self.console = subject, looks, jobs, console
-        self._places: dict[tuple[int, ...], Place] = {}
-        self._views: dict[tuple[bool, str], View[Any]] = {}
+    def __init__(
+        self, opened: OpenedRow, settings: ViewSettings, jobs: BackgroundJobs, console: Console
+    ) -> None:
+        self.opened, self.settings, self.jobs, self.console = opened, settings, jobs, console
+        self._places: dict[tuple[int, ...], Cursor] = {}
+        self._views: dict[tuple[bool, str], ValuesView[Any]] = {}
         # The read that was asked for, the one that has arrived, and the drawing of the one before.
-        self._wanted: tuple[View[Any], Hashable] | None = None
+        self._wanted: tuple[ValuesView[Any], Hashable] | None = None
         self.data: Any = None
         self._drawn: list[Line] = []
         # The same for the value at the cursor, which a heat map does not hold.
@@ -69,44 +71,44 @@ class TensorPane:
     @property
     def sides(self) -> list[str]:
         """The names of the sides that can be shown."""
-        names = list(self.subject.displays)
-        if self.subject.pair is not None:
+        names = list(self.opened.displays)
+        if self.opened.pair is not None:
             names.append("both")
         return [side for side in SIDES if side in names] or names
 
     @property
     def side(self) -> str:
-        return self.looks.side if self.looks.side in self.sides else self.sides[0]
+        return self.settings.side if self.settings.side in self.sides else self.sides[0]
 
     @property
     def source_side(self) -> Variable:
         """The side that gives the address of what is shown."""
-        return self.subject.sides.get(self.side) or self.subject.sides["actual"]
+        return self.opened.sides.get(self.side) or self.opened.sides["actual"]
 
     @property
     def _display(self) -> Display:
-        return self.subject.displays[self.side if self.side in self.subject.sides else "actual"]
+        return self.opened.displays[self.side if self.side in self.opened.sides else "actual"]
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Cursor:
         shape = self.source_side.values.shape
         if shape not in self._places:
             is_image = self._display.values.dtype == "uint8" and len(shape) > 2 and shape[-1] in (3, 4)
-            self._places[shape] = Place(shape, self._display.has_channels or is_image)
+            self._places[shape] = Cursor(shape, self._display.has_channels or is_image)
         return self._places[shape]
 
     @property
     def has_numbers(self) -> bool:
-        return all(is_number(side.values.dtype) for side in self.subject.sides.values())
+        return all(is_number(side.values.dtype) for side in self.opened.sides.values())
 
     @property
     def is_map(self) -> bool:
-        return self.looks.is_map and self.has_numbers
+        return self.settings.is_map and self.has_numbers
 
     @property
-    def view(self) -> View[Any]:
+    def view(self) -> ValuesView[Any]:
         if (key := (self.is_map, self.side)) not in self._views:
-            parts = self.subject, self.side, self.place
+            parts = self.opened, self.side, self.place
             self._views[key] = HeatView(*parts, self.console) if self.is_map else GridView(*parts)
         return self._views[key]
 
@@ -120,7 +122,7 @@ class TensorPane:
     def continue_from(self, earlier: "TensorPane") -> None:
         """Keep the cursor's place in the same tensor read anew, and in another of the same shape."""
         place, before = self.place, earlier.place
-        is_same = earlier.subject.row.name == self.subject.row.name and len(place.shape) == len(before.shape)
+        is_same = earlier.opened.row.name == self.opened.row.name and len(place.shape) == len(before.shape)
         if is_same or place.shape == before.shape:
             shifts = zip(before.at, earlier._origin(), self._origin(), strict=True)
             place.go(tuple(at + old - new for at, old, new in shifts) if is_same else before.at)
@@ -146,10 +148,10 @@ class TensorPane:
         )
 
     def _heading(self, width: int) -> list[Line]:
-        displays, index = self.subject.displays, self.source_side.origin.index_text
+        displays, index = self.opened.displays, self.source_side.origin.index_text
         shows_pair = self.side in ("both", "error")
         display = copy(displays["actual" if shows_pair else self.side])
-        display.title = self.subject.row.name + ("" if index is None else f"[{index}]")
+        display.title = self.opened.row.name + ("" if index is None else f"[{index}]")
         if shows_pair:
             types = dict.fromkeys(displays[name].type_name for name in ("actual", "expected"))
             display.type_name = " against ".join(types)
@@ -170,7 +172,7 @@ class TensorPane:
         if place.slices > 1:
             words.append(styled(f"slice {place.slice_number + 1:,} of {place.slices:,}", FAINT))
         if view.side == "error" or (view.side == "both" and self.is_map):
-            error = self.subject.displays["error"].type_name
+            error = self.opened.displays["error"].type_name
             words.append(styled(error + (" where it fails" if view.side == "both" else ""), STRONG))
         elif view.side in ("actual", "expected"):
             words.append(styled(view.side, STRONG))
@@ -195,7 +197,7 @@ class TensorPane:
             if (axis in place.plane) == of_plane
         ]
 
-    def _bearings(self, width: int) -> list[Line]:
+    def _slice_line(self, width: int) -> list[Line]:
         """A line with the slice's coordinates, and the names of the axes that run down and across."""
         names, plane = self._display.names, self.place.plane
         arrows = zip(plane, "↓→", strict=True) if len(plane) == 2 else ()
@@ -204,15 +206,15 @@ class TensorPane:
         # One line whatever the labels are, so that the values stay where they are.
         return [clipped(joined(styled(GAP), parts), width)] if parts else []
 
-    def _take(self, view: View[Any], found: tuple[Any, Labels] | TensorError) -> None:
+    def _take(self, view: ValuesView[Any], found: tuple[Any, Labels] | TensorError) -> None:
         self.data, view.labels = (found, {}) if isinstance(found, TensorError) else found
 
     def _values(self, width: int, height: int, has_focus: bool) -> list[Line]:
         view = self.view
         if isinstance(view, GridView):
-            view.precision, view.has_focus = self.looks.precision, has_focus
+            view.precision, view.has_focus = self.settings.precision, has_focus
         elif isinstance(view, HeatView):
-            view.options = self.looks.heat
+            view.options = self.settings.heat
         key, read = view.plan(width, height)
         if (view, key) != self._wanted:
             self._wanted, self.data = (view, key), None
@@ -230,7 +232,7 @@ class TensorPane:
 
     def lines(self, figures: list[Line], width: int, height: int, has_focus: bool) -> list[Line]:
         room = _FIGURE_LINES - 1 if width >= _WIDE else _FIGURE_LINES
-        if not self.has_numbers and not self.subject.pair:
+        if not self.has_numbers and not self.opened.pair:
             room -= 2
         if len(figures) > room:
             figures = [*figures[: room - 1], clipped(figures[room - 1] + styled(" " * width), width)]
@@ -240,13 +242,13 @@ class TensorPane:
             return [*above, styled("No values.")]
         if height > 30:
             above.append([])
-        bearings = self._bearings(width)
-        self.first_line = len(above) + 1 + len(bearings)
+        slice_line = self._slice_line(width)
+        self.first_line = len(above) + 1 + len(slice_line)
         values = self._values(width, max(3, height - self.first_line), has_focus)
         if isinstance(self.data, TensorError):
             # The statistics would repeat the error, and in a small pane would push out its hint.
             above = title
-        return [*above, self._whereabouts(width), *bearings, *values]
+        return [*above, self._whereabouts(width), *slice_line, *values]
 
     def _cursor_values(self) -> dict[str, HostArray]:
         """The values at the cursor, from what the grid has read, or else from a read of their own."""

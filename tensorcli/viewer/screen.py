@@ -44,7 +44,7 @@ def _help(width: int) -> list[Line]:
     ]
 
 
-class Screen:
+class ScreenLayout:
     def __init__(self, browser: Browser) -> None:
         self.browser = browser
         # The key that opened the prompt, and what has been typed into it.
@@ -124,7 +124,7 @@ class Screen:
             return
         if part == "tree" and tree is not None and y < len(tree.visible):
             browser.is_in_tree, tree.cursor = True, tree.top + y
-            if tree.twigs[tree.cursor].branch.children:
+            if tree.visible_lines[tree.cursor].branch.children:
                 tree.toggle()
             browser.follow_cursor()
         elif part == "main" and browser.pane is not None and browser.pane.data is not None:

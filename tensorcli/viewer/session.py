@@ -17,8 +17,8 @@ from tensorcli.render.terminal import Terminal, is_terminal
 from tensorcli.render.words import escape
 from tensorcli.viewer.browser import Browser
 from tensorcli.viewer.catalog import Catalog, Request
-from tensorcli.viewer.jobs import JobProgress, Jobs
-from tensorcli.viewer.screen import Screen
+from tensorcli.viewer.jobs import BackgroundJobs, JobProgress
+from tensorcli.viewer.screen import ScreenLayout
 
 # Each thread holds blocks of its own, and more would take the processor from the screen.
 _MOST_THREADS = 4
@@ -36,7 +36,7 @@ def browsing(
     with (
         RunContext(settings, progress=JobProgress(), cancellation=cancellation) as run,
         closing(Catalog(run, request)) as catalog,
-        closing(Jobs(run)) as jobs,
+        closing(BackgroundJobs(run)) as jobs,
     ):
         yield Browser(catalog, jobs, console)
 
@@ -89,7 +89,7 @@ def view(request: Request, settings: RunSettings, terminal: Terminal, cancellati
         if browser.has_listed or browser.error is None:
             from tensorcli.viewer.app import Viewer
 
-            app = Viewer(Screen(browser), lambda: bool(cancellation.signal), terminal.err.encoding)
+            app = Viewer(ScreenLayout(browser), lambda: bool(cancellation.signal), terminal.err.encoding)
             # A signal must not cut Textual short, or the terminal would be left as it is.
             with _on_the_terminal(terminal), interrupts.deferred():
                 app.run()

@@ -5,7 +5,7 @@ from tensorcli.cli.options.writing import LOCK_TIMEOUT, report_written
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.commands.attr import edit, listed
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 from tensorcli.render.inspection import show_attributes
 
 EXAMPLES = (
@@ -43,7 +43,7 @@ def command(
     """
     values, work = dict(map(_setting, settings or ())), call.enter_context(call.start(run).workspace())
     if values or delete:
-        writing = Writing(WriteOptions(in_place=in_place, lock_timeout=lock_timeout))
+        writing = WriteSettings(WriteOptions(in_place=in_place, lock_timeout=lock_timeout))
         report_written(call, edit(work, address, values, delete or (), writing))
     else:
         show_attributes(call.terminal, listed(work, address), json=call.json)

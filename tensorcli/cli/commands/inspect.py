@@ -1,7 +1,7 @@
 from tensorcli.cli import values
 from tensorcli.cli.declare import Repeated, argument, choice, flag, option
 from tensorcli.cli.options.common import EXCLUDE, Common
-from tensorcli.cli.options.heat import HistogramSpread
+from tensorcli.cli.options.heat import HistogramRange
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.render.inspection import show_inspection
 from tensorcli.render.options import ListingOptions
@@ -22,7 +22,7 @@ def command(
     stats: bool = flag("Add min, max, mean and std of the finite values, and count zeros, NaN and Inf."),
     histogram: bool = flag("Add a histogram of the finite values."),
     bins: int | None = option("N", "The histogram's bins: 16 by default, 1000 at most.", values.positive),
-    binning: HistogramSpread,
+    binning: HistogramRange,
     quantiles: list[str] | None = option(
         "FRACTIONS",
         "Add --stats, and these exact quantiles of the finite values, such as 0.5,0.999.",

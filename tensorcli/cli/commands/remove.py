@@ -4,7 +4,7 @@ from tensorcli.cli.options.common import General, RunOptions
 from tensorcli.cli.options.writing import LOCK_TIMEOUT
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.commands.remove import remove
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 
 EXAMPLES = (
     "tensorcli copy samples/activations.h5 trimmed.h5",
@@ -27,7 +27,7 @@ def command(
     It is all or nothing, and never deletes a file. It takes HDF5, .npz and safetensors.
     """
     work = call.enter_context(call.start(settings).workspace())
-    removed = remove(work, addresses, Writing(WriteOptions(lock_timeout=lock_timeout)))
+    removed = remove(work, addresses, WriteSettings(WriteOptions(lock_timeout=lock_timeout)))
     if call.json:
         from tensorcli.render.bulk.json_output import write_json
 

@@ -43,7 +43,7 @@ def is_numbers(word: str) -> bool:
 
 
 @dataclass
-class Line:
+class CommandLine:
     command: str
     addresses: list[str] = field(default_factory=list)
     # The words that are neither an address nor an option, such as `mean` or `0:5`.

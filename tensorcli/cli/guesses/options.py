@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typer.core import TyperOption
 
 from tensorcli.cli.catalog import load_command
-from tensorcli.cli.guesses.line import Line, is_address
+from tensorcli.cli.guesses.line import CommandLine, is_address
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.table import RAW
 from tensorcli.kernels.reducers import OPS
@@ -90,7 +90,7 @@ def _selection(hyperslab: str) -> tuple[str, str]:
     return "--isel", f"{axis}={':'.join(ends)}"
 
 
-def _read_word(line: Line, word: str, rest: Iterator[str], known: Mapping[str, TyperOption]) -> None:
+def _read_word(line: CommandLine, word: str, rest: Iterator[str], known: Mapping[str, TyperOption]) -> None:
     as_option = _OPTION.fullmatch(word)
     # attr's own arguments look like keywords.
     may_be_keyword = line.command != "attr" and not is_address(word)
@@ -110,14 +110,14 @@ def _read_word(line: Line, word: str, rest: Iterator[str], known: Mapping[str, T
         (line.addresses if is_address(word) else line.loose).append(word)
 
 
-def read_line(command: str, words: Sequence[str]) -> Line:
+def read_line(command: str, words: Sequence[str]) -> CommandLine:
     """A TensorError if an option is like none of the command's."""
     options = (each for each in load_command(command).params if isinstance(each, TyperOption))
     known = {name: each for each in options for name in each.opts}
     if not any(word.startswith("--raw-") or word.lower().endswith(RAW.suffixes) for word in words):
         # Only of a raw file can --dtype mean --raw-dtype.
         known = {name: each for name, each in known.items() if not name.startswith("--raw-")}
-    line, rest = Line(command), iter(words)
+    line, rest = CommandLine(command), iter(words)
     for word in rest:
         _read_word(line, word, rest, known)
     return line

@@ -12,7 +12,7 @@ from tensorcli.core.scaling import Scaling
 from tensorcli.engines.registry import ENGINE_NAMES, EngineOptions
 from tensorcli.formats.base import ReadOptions
 from tensorcli.ops.context import RunSettings
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 from tensorcli.ops.workspace import Workspace
 from tensorcli.render.terminal import ColorMode
 
@@ -94,7 +94,7 @@ def _files(
 
 class Setup(NamedTuple):
     call: Invocation
-    reading: Reading
+    reading: ReadSettings
     files: ReadOptions
     settings: RunSettings
 
@@ -112,7 +112,7 @@ class Setup(NamedTuple):
 
     def checked(
         self, addresses: int, exclude: Repeated, *, takes_border: bool = False, has_scales: bool = False
-    ) -> Reading:
+    ) -> ReadSettings:
         if (highest := max(self.reading.numbered, default=0)) >= addresses:
             raise TensorError(
                 f"an option is for address {highest + 1}, and there are only {addresses}",

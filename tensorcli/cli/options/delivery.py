@@ -13,7 +13,7 @@ from tensorcli.ops.delivery.planning import Computation
 from tensorcli.ops.delivery.showing import display_results
 from tensorcli.ops.delivery.writing import write_results
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 from tensorcli.render.options import PrintOptions
 
 
@@ -36,7 +36,7 @@ class Delivery(NamedTuple):
     call: Invocation
     output: str | None
     printing: PrintOptions
-    writing: Writing
+    writing: WriteSettings
     keep_dtypes: bool
 
     def deliver(self, work: Workspace, computation: Computation) -> None:

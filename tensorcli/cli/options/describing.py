@@ -13,7 +13,7 @@ from tensorcli.core.layout import Layout
 from tensorcli.core.quantization import Quantization
 from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import RawOptions
-from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.reading import InputOptions, ReadSettings
 
 REGIONS = ("valid", "no-padding", "full", "padding")
 
@@ -113,7 +113,7 @@ def _reading(
     rename: Repeated = _describing(
         "RULE", r"Change names as sed would: 's/^module\.//', or @FILE. May be repeated.", values.rename_rules
     ),
-) -> Reading:
+) -> ReadSettings:
     typed: dict[str, Any] = dict(
         zip(
             (*Geometry._fields, *Quantization._fields, "scale_axis", "scale_block", "view", "field"),
@@ -134,7 +134,7 @@ def _reading(
 
     renames, cuts = rename or [], [*(sel or ()), *(isel or ())]
 
-    def description(*numbers: int | None) -> Description:
+    def description(*numbers: int | None) -> InputOptions:
         """From the options for these numbers, of which a later one overrides an earlier."""
         layout = Layout()
         named: dict[str, Any] = {}
@@ -146,7 +146,7 @@ def _reading(
             named |= own
             raw_parts |= raw.get(number, {})
         scaling = _scaling(named)
-        return Description(
+        return InputOptions(
             Layout(layout.geometry) if scaling else layout,
             named.get("view"),
             named.get("field"),
@@ -162,7 +162,7 @@ def _reading(
 
     mentioned = {*parts, *raw, *(number for number, _ in (*renames, *cuts))}
     numbers = [number for number in mentioned if number is not None]
-    return Reading(
+    return ReadSettings(
         description(None),
         own={number: description(number) for number in numbers},
         numbered={number: description(None, number) for number in numbers},
@@ -170,5 +170,5 @@ def _reading(
 
 
 ReadingOptions = Annotated[
-    Reading, OptionGroup(_reading, "Describing the inputs (N=VALUE is for the Nth address alone)")
+    ReadSettings, OptionGroup(_reading, "Describing the inputs (N=VALUE is for the Nth address alone)")
 ]

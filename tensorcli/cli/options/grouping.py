@@ -6,7 +6,7 @@ from tensorcli.cli import values
 from tensorcli.core.axes import Axis
 from tensorcli.core.errors import TensorError
 from tensorcli.ops.select.addresses import split_address
-from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.reading import InputOptions, ReadSettings
 from tensorcli.ops.variables.align import true_names
 from tensorcli.ops.variables.groups import PARTS, PERIODS, Grouping
 from tensorcli.ops.variables.variable import Variable
@@ -38,8 +38,8 @@ def window(text: str) -> Grouping:
 
 def companion(work: Workspace, address: str) -> Variable:
     """Labels or weights. Of the options that describe inputs, only the selections apply to them."""
-    own = Description(cuts=work.reading.describe(0).cuts)
-    return work.open(work._replace(reading=Reading()).select(address).only_tensor(), own)
+    own = InputOptions(cuts=work.reading.describe(0).cuts)
+    return work.open(work._replace(reading=ReadSettings()).select(address).only_tensor(), own)
 
 
 def group_by(work: Workspace, text: str, axes: Sequence[Axis] | None = None) -> Grouping:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from tensorcli.cli import values
 from tensorcli.cli.declare import OptionGroup, choice, flag, option
 from tensorcli.core.errors import TensorError
-from tensorcli.core.picturing import HeatOptions, PictureOptions, Spread
+from tensorcli.core.picture_options import HeatOptions, PictureOptions, ValueRange
 
 
 def _ends(text: str) -> tuple[float | None, float | None]:
@@ -22,17 +22,17 @@ def _ends(text: str) -> tuple[float | None, float | None]:
     return low, high
 
 
-def _spread(
+def _value_range(
     value_range: Any = option(
         "LOW,HIGH", "The ends of the scale. One that is left out is the data's.", _ends, names=("--range",)
     ),
     log_scale: bool = flag("Use a log scale, on each side of zero.", names=("--log",)),
-) -> Spread:
+) -> ValueRange:
     low, high = value_range or (None, None)
-    return Spread(low, high, log_scale)
+    return ValueRange(low, high, log_scale)
 
 
-HistogramSpread = Annotated[Spread, OptionGroup(_spread, "Options")]
+HistogramRange = Annotated[ValueRange, OptionGroup(_value_range, "Options")]
 
 
 def _heat(
@@ -41,9 +41,9 @@ def _heat(
         ("extreme", "mean"),
         "What a cell of many values shows: by default the extreme, which hides no outlier.",
     ),
-    spread: Annotated[Spread, OptionGroup(_spread, "Heat maps")],
+    color_range: Annotated[ValueRange, OptionGroup(_value_range, "Heat maps")],
 ) -> HeatOptions:
-    return HeatOptions(spread, averages=pool == "mean")
+    return HeatOptions(color_range, averages=pool == "mean")
 
 
 Heat = Annotated[HeatOptions, OptionGroup(_heat, "Heat maps")]

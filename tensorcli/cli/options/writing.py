@@ -12,7 +12,7 @@ from tensorcli.core.address import STDIO
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.base import WriteOptions
 from tensorcli.ops.write.conversion import Conversion
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 
 OUTPUT_HELP = "Where to write: FILE, FILE:NAME, or - for a .npy stream."
 
@@ -45,12 +45,12 @@ def _writing(
     lock_timeout: float = LOCK_TIMEOUT,
     *,
     picture: Picture,
-) -> Writing:
+) -> WriteSettings:
     if overwrite and in_place:
         raise TensorError(
             "--overwrite makes a new file, and --in-place changes the old one", "Give one of them."
         )
-    return Writing(
+    return WriteSettings(
         WriteOptions(
             force,
             in_place,
@@ -67,7 +67,7 @@ def _writing(
     )
 
 
-WritingOptions = Annotated[Writing, OptionGroup(_writing, "Writing")]
+WritingOptions = Annotated[WriteSettings, OptionGroup(_writing, "Writing")]
 
 
 def check_output(call: Invocation, output: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorcli.cli.self_test.inputs import SHAPE, Bench, exact
+from tensorcli.cli.self_test.inputs import SHAPE, SampleInputs, exact
 from tensorcli.cli.self_test.judging import Operation, expect, expect_figures, is_real
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import (
@@ -28,88 +28,92 @@ def _first(mask: HostArray) -> list[int] | None:
     return np.argwhere(mask)[0].tolist() if mask.any() else None
 
 
-def _copy(bench: Bench) -> None:
-    words = ("copy", f"{bench.awkward_file}[::-1]", bench.output, "--transpose", "1,0", *bench.view)
-    expect(bench.written(*words), bench.awkward[::-1].T, bits=True)
+def _copy(samples: SampleInputs) -> None:
+    words = ("copy", f"{samples.awkward_file}[::-1]", samples.output, "--transpose", "1,0", *samples.view)
+    expect(samples.written(*words), samples.awkward[::-1].T, bits=True)
 
 
-def _cast_from(bench: Bench) -> None:
-    words = ("copy", bench.awkward_file, bench.output, *bench.view, "--dtype")
-    values = exact(bench.awkward)
-    wide = values if is_inexact(bench.dtype) else values.astype(FLOAT64)
-    expect(bench.written(*words, wide.dtype.name), wide)
-    if not is_complex(bench.dtype):
+def _cast_from(samples: SampleInputs) -> None:
+    words = ("copy", samples.awkward_file, samples.output, *samples.view, "--dtype")
+    values = exact(samples.awkward)
+    wide = values if is_inexact(samples.dtype) else values.astype(FLOAT64)
+    expect(samples.written(*words, wide.dtype.name), wide)
+    if not is_complex(samples.dtype):
         clamped = np.nan_to_num(wide).clip(-128, 127).astype(np.int8)
-        expect(bench.written(*words, "int8", "--saturate"), clamped)
+        expect(samples.written(*words, "int8", "--saturate"), clamped)
 
 
-def _cast_to(bench: Bench) -> None:
-    expected, values = bench.tame, exact(bench.tame)
-    if is_float(bench.dtype) and bench.dtype != FLOAT64:
+def _cast_to(samples: SampleInputs) -> None:
+    expected, values = samples.tame, exact(samples.tame)
+    if is_float(samples.dtype) and samples.dtype != FLOAT64:
         # Just past halfway to the next value, which a cast that rounds twice takes for a tie.
-        expected = (bench.tame.view(bits_dtype(bench.dtype)) + 1).view(bench.dtype)
+        expected = (samples.tame.view(bits_dtype(samples.dtype)) + 1).view(samples.dtype)
         values = (values + exact(expected)) / 2 * (1 + 2.0**-40)
-    elif bench.dtype.kind in "iu":
+    elif samples.dtype.kind in "iu":
         values = values + np.sign(values) * 0.75
-    source = bench.save("wide", values)
+    source = samples.save("wide", values)
     expect(
-        bench.written("copy", source, bench.output, "--dtype", dtype_name(bench.dtype)), expected, bits=True
+        samples.written("copy", source, samples.output, "--dtype", dtype_name(samples.dtype)),
+        expected,
+        bits=True,
     )
 
 
-def _add(bench: Bench) -> None:
-    bench.save("output", bench.tame)
-    view = ["--view", f"2={dtype_name(bench.dtype)}"] if bench.view else []
-    found = bench.written("copy", bench.tame_file, bench.output, "--add", *bench.view, *view)
-    expect(found.view(bench.dtype), bench.tame + bench.tame)
+def _add(samples: SampleInputs) -> None:
+    samples.save("output", samples.tame)
+    view = ["--view", f"2={dtype_name(samples.dtype)}"] if samples.view else []
+    found = samples.written("copy", samples.tame_file, samples.output, "--add", *samples.view, *view)
+    expect(found.view(samples.dtype), samples.tame + samples.tame)
 
 
-def _quantize(bench: Bench) -> None:
-    words = ("copy", bench.tame_file, bench.output, *bench.view, "--dtype")
-    steps = exact(bench.tame) / 2
+def _quantize(samples: SampleInputs) -> None:
+    words = ("copy", samples.tame_file, samples.output, *samples.view, "--dtype")
+    steps = exact(samples.tame) / 2
     rounded = np.trunc(steps + np.copysign(0.5, steps)) + 3
-    expect(bench.written(*words, "int8", "--to-scale", "2", "--to-zero-point", "3"), rounded.astype(np.int8))
-    if bench.dtype.kind in "iu":
-        expect(bench.written(*words, "float64", "--fixed-point", "1"), steps)
+    expect(
+        samples.written(*words, "int8", "--to-scale", "2", "--to-zero-point", "3"), rounded.astype(np.int8)
+    )
+    if samples.dtype.kind in "iu":
+        expect(samples.written(*words, "float64", "--fixed-point", "1"), steps)
 
 
-def _concat(bench: Bench) -> None:
-    joined = bench.result("concat", bench.awkward_file, bench.tame_file, "--axis", "1")
-    expect(joined, np.concatenate([bench.awkward, bench.tame], axis=1), bits=True)
+def _concat(samples: SampleInputs) -> None:
+    joined = samples.result("concat", samples.awkward_file, samples.tame_file, "--axis", "1")
+    expect(joined, np.concatenate([samples.awkward, samples.tame], axis=1), bits=True)
 
 
-def _accumulate(op: str, function: Callable[..., Any], bench: Bench) -> None:
-    values = exact(bench.tame)
-    rows = bench.result("reduce", bench.tame_file, "--op", op, "--axis", "1")
-    expect(rows, function(values, axis=1), rounded=True, within=bench.summing_error)
+def _accumulate(op: str, function: Callable[..., Any], samples: SampleInputs) -> None:
+    values = exact(samples.tame)
+    rows = samples.result("reduce", samples.tame_file, "--op", op, "--axis", "1")
+    expect(rows, function(values, axis=1), rounded=True, within=samples.summing_error)
     # Without the subnormal row, so that the order of summation cannot matter.
-    columns = bench.result("reduce", f"{bench.tame_file}[1:]", "--op", op, "--axis", "0")
+    columns = samples.result("reduce", f"{samples.tame_file}[1:]", "--op", op, "--axis", "0")
     expect(columns, function(values[1:], axis=0), rounded=True)
 
 
-def _select(op: str, function: Callable[..., Any], bench: Bench) -> None:
+def _select(op: str, function: Callable[..., Any], samples: SampleInputs) -> None:
     for axis, words in ((1, ["--axis", "1"]), (None, [])):
-        expected = np.asarray(function(exact(bench.awkward), axis=axis))
-        actual = bench.result("reduce", bench.awkward_file, "--op", op, *words)
-        expect(actual, expected.astype(bench.dtype) if op in ("min", "max") else expected)
+        expected = np.asarray(function(exact(samples.awkward), axis=axis))
+        actual = samples.result("reduce", samples.awkward_file, "--op", op, *words)
+        expect(actual, expected.astype(samples.dtype) if op in ("min", "max") else expected)
 
 
-def _skip_nan(bench: Bench) -> None:
-    found = bench.result("reduce", bench.awkward_file, "--op", "argmax", "--axis", "1", "--skip-nan")
-    expect(found, np.nanargmax(exact(bench.awkward), axis=1))
+def _skip_nan(samples: SampleInputs) -> None:
+    found = samples.result("reduce", samples.awkward_file, "--op", "argmax", "--axis", "1", "--skip-nan")
+    expect(found, np.nanargmax(exact(samples.awkward), axis=1))
 
 
-def _histogram(bench: Bench) -> None:
-    values = np.abs(exact(bench.tame)) if is_complex(bench.dtype) else exact(bench.tame)
-    found = bench.report("inspect", bench.tame_file, "--histogram")["histogram"]
+def _histogram(samples: SampleInputs) -> None:
+    values = np.abs(exact(samples.tame)) if is_complex(samples.dtype) else exact(samples.tame)
+    found = samples.report("inspect", samples.tame_file, "--histogram")["histogram"]
     expect_figures(found, counts=np.histogram(values, found["edges"])[0].tolist())
 
 
-def _stats(bench: Bench) -> None:
-    for file, stored in ((bench.awkward_file, bench.awkward), (bench.tame_file, bench.tame)):
-        values = np.abs(exact(stored)) if is_complex(bench.dtype) else exact(stored)
+def _stats(samples: SampleInputs) -> None:
+    for file, stored in ((samples.awkward_file, samples.awkward), (samples.tame_file, samples.tame)):
+        values = np.abs(exact(stored)) if is_complex(samples.dtype) else exact(stored)
         finite = values[np.isfinite(values)]
-        stats = bench.report("inspect", file, "--stats")["stats"]
+        stats = samples.report("inspect", file, "--stats")["stats"]
         expect_figures(stats, min=finite.min().item(), max=finite.max().item(), zeros=(values == 0).sum())
         expect_figures(stats, nan=np.isnan(values).sum(), first_nonfinite=_first(~np.isfinite(values)))
         expect_figures(stats, posinf=(values == np.inf).sum(), neginf=(values == -np.inf).sum())
@@ -123,75 +127,77 @@ def _order(values: HostArray, *, descending: bool = False) -> HostArray:
     return np.argsort(keys, kind="stable")
 
 
-def _sort(options: str, bench: Bench) -> None:
-    keys = bench.awkward.reshape(-1) if "--flat" in options else bench.awkward
+def _sort(options: str, samples: SampleInputs) -> None:
+    keys = samples.awkward.reshape(-1) if "--flat" in options else samples.awkward
     order = _order(keys, descending="--descending" in options)[..., : 7 if "--top" in options else None]
     expected = order if "--indices" in options else np.take_along_axis(keys, order, -1)
-    expect(bench.result("sort", bench.awkward_file, *options.split()), expected, bits=True)
+    expect(samples.result("sort", samples.awkward_file, *options.split()), expected, bits=True)
 
 
-def _sort_by(bench: Bench) -> None:
-    expected = np.take_along_axis(bench.tame, _order(bench.awkward), -1)
-    expect(bench.result("sort", bench.tame_file, "--by", bench.awkward_file), expected, bits=True)
+def _sort_by(samples: SampleInputs) -> None:
+    expected = np.take_along_axis(samples.tame, _order(samples.awkward), -1)
+    expect(samples.result("sort", samples.tame_file, "--by", samples.awkward_file), expected, bits=True)
 
 
-def _scan(op: str, function: np.ufunc, bench: Bench) -> None:
+def _scan(op: str, function: np.ufunc, samples: SampleInputs) -> None:
     adds = op in ("sum", "prod")
-    file, values = (bench.tame_file, bench.tame) if adds else (bench.awkward_file, bench.awkward)
-    dtype = FLOAT32 if is_narrow_float(bench.dtype) else bench.dtype
+    file, values = (samples.tame_file, samples.tame) if adds else (samples.awkward_file, samples.awkward)
+    dtype = FLOAT32 if is_narrow_float(samples.dtype) else samples.dtype
     if adds and not is_inexact(dtype):
         dtype = accumulator(dtype)
-    rows = bench.result("scan", file, "--op", op)
+    rows = samples.result("scan", file, "--op", op)
     expect(rows, function.accumulate(exact(values), axis=1).astype(dtype))
-    columns = bench.result("scan", f"{file}[1:]", "--op", op, "--axis", "0")
+    columns = samples.result("scan", f"{file}[1:]", "--op", op, "--axis", "0")
     expect(columns, function.accumulate(exact(values[1:]), axis=0).astype(dtype))
     if adds:
-        expect(bench.result("scan", file, "--op", op, "--exclusive")[:, 1:], rows[:, :-1])
+        expect(samples.result("scan", file, "--op", op, "--exclusive")[:, 1:], rows[:, :-1])
 
 
-def _transform(bench: Bench) -> None:
-    dtype = FLOAT32 if is_narrow_float(bench.dtype) else bench.dtype
-    x = bench.tame.astype(dtype if is_inexact(dtype) or dtype == np.uint64 else np.int64)
-    y, words = x[::-1], ("transform", bench.tame_file, f"{bench.tame_file}[::-1]", "--expr")
-    expect(bench.result(*words, "where(x != y, x * 3 + y, x * x)"), np.where(x != y, x * 3 + y, x * x))
-    expect(bench.result(*words, "exp(x) + 0 * y"), np.exp(x), rounded=True)
+def _transform(samples: SampleInputs) -> None:
+    dtype = FLOAT32 if is_narrow_float(samples.dtype) else samples.dtype
+    x = samples.tame.astype(dtype if is_inexact(dtype) or dtype == np.uint64 else np.int64)
+    y, words = x[::-1], ("transform", samples.tame_file, f"{samples.tame_file}[::-1]", "--expr")
+    expect(samples.result(*words, "where(x != y, x * 3 + y, x * x)"), np.where(x != y, x * 3 + y, x * x))
+    expect(samples.result(*words, "exp(x) + 0 * y"), np.exp(x), rounded=True)
     wide = x.astype(np.result_type(x, np.float64)) if is_inexact(dtype) else x
-    expect(bench.result(*words, "x @ y.T"), wide @ wide[::-1].T, rounded=True)
+    expect(samples.result(*words, "x @ y.T"), wide @ wide[::-1].T, rounded=True)
     if is_real(dtype):
         powers = np.exp(np.vectorize(math.erf)(wide))
-        shares = bench.result(*words, "softmax(erf(cast(x, 'f64')))")
+        shares = samples.result(*words, "softmax(erf(cast(x, 'f64')))")
         expect(shares, powers / powers.sum(-1, keepdims=True), rounded=True)
 
 
-def _create(bench: Bench) -> None:
-    words = ("create", bench.output, "--dtype", dtype_name(bench.dtype), "--shape")
-    expect(bench.written(*words, "5,13", "--fill", "ones"), np.ones(SHAPE, bench.dtype))
-    counted = np.arange(15).reshape(3, 5).astype(bench.dtype)
+def _create(samples: SampleInputs) -> None:
+    words = ("create", samples.output, "--dtype", dtype_name(samples.dtype), "--shape")
+    expect(samples.written(*words, "5,13", "--fill", "ones"), np.ones(SHAPE, samples.dtype))
+    counted = np.arange(15).reshape(3, 5).astype(samples.dtype)
     # One float has no zero.
-    if bench.dtype.kind != "b" and counted[0, 0] == 0:
-        expect(bench.written(*words, "3,5", "--fill", "arange"), counted)
+    if samples.dtype.kind != "b" and counted[0, 0] == 0:
+        expect(samples.written(*words, "3,5", "--fill", "arange"), counted)
 
 
-def _diff(bench: Bench) -> None:
-    expect_figures(bench.report("diff", bench.awkward_file, bench.awkward_file), status="equal")
-    differing = exact(bench.awkward) != exact(bench.tame)
-    found = bench.report("diff", bench.awkward_file, bench.tame_file)
+def _diff(samples: SampleInputs) -> None:
+    expect_figures(samples.report("diff", samples.awkward_file, samples.awkward_file), status="equal")
+    differing = exact(samples.awkward) != exact(samples.tame)
+    found = samples.report("diff", samples.awkward_file, samples.tame_file)
     expect_figures(found, status="different", mismatches=differing.sum())
     # The first row is subnormal, and its differences vanish beside the others.
-    actual, expected = (bench.tame[rows].astype(complex) for rows in (slice(1, None), slice(None, 0, -1)))
-    found = bench.report("diff", f"{bench.tame_file}[1:]", f"{bench.tame_file}[:0:-1]", "--atol", "1.25")
+    actual, expected = (samples.tame[rows].astype(complex) for rows in (slice(1, None), slice(None, 0, -1)))
+    found = samples.report(
+        "diff", f"{samples.tame_file}[1:]", f"{samples.tame_file}[:0:-1]", "--atol", "1.25"
+    )
     expect_figures(found, mismatches=(np.abs(actual - expected) > 1.25).sum())
 
 
-def _check(bench: Bench) -> None:
-    values = exact(bench.awkward)
+def _check(samples: SampleInputs) -> None:
+    values = exact(samples.awkward)
     rules, words = {"finite": ~np.isfinite(values)}, ["--finite"]
-    if not is_complex(bench.dtype):
+    if not is_complex(samples.dtype):
         rules["max"] = ~(values <= 0)
-        places = np.argsort(_order(bench.awkward))
+        places = np.argsort(_order(samples.awkward))
         rules["sorted"] = np.diff(places, prepend=0) < 0
         words += ["--max", "0", "--sorted"]
-    failures = bench.report("check", bench.awkward_file, *words)["failures"]
+    failures = samples.report("check", samples.awkward_file, *words)["failures"]
     for rule, bad in rules.items():
         found = next((one for one in failures if one["rule"] == rule), {"count": 0, "first_index": None})
         expect_figures(found, count=bad.sum(), first_index=_first(bad))

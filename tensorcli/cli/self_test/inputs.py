@@ -95,7 +95,7 @@ def _storable(values: HostArray) -> HostArray:
     return values.view(bits_dtype(values.dtype)) if is_extension_float(values.dtype) else values
 
 
-class Bench:
+class SampleInputs:
     """One dtype's inputs: `awkward` has extremes, NaNs and signed zeros; `tame` is stored big-endian."""
 
     def __init__(self, runner: Runner, dtype: DType, more_columns: int = 0) -> None:

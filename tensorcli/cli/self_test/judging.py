@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorcli.cli.self_test.inputs import Bench, exact
+from tensorcli.cli.self_test.inputs import SampleInputs, exact
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import DType, is_inexact, native
 
 
 class Operation(NamedTuple):
     name: str
-    judge: Callable[[Bench], None]
+    judge: Callable[[SampleInputs], None]
     applies_to: Callable[[DType], bool] = lambda dtype: True
 
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from tensorcli.cli.self_test import cases, model_cases
-from tensorcli.cli.self_test.inputs import Bench, Runner
+from tensorcli.cli.self_test.inputs import Runner, SampleInputs
 from tensorcli.cli.self_test.judging import Disagreement, Operation
 from tensorcli.core.dtypes import NUMBER_NAMES, named
 from tensorcli.core.errors import TensorError
@@ -21,9 +21,9 @@ LARGE_NAMES = ("int16", "float32", "bfloat16")
 _LARGE_COLUMNS = CACHE_ELEMENTS // 5
 
 
-def _outcome(operation: Operation, bench: Bench) -> str | None:
+def _outcome(operation: Operation, samples: SampleInputs) -> str | None:
     try:
-        operation.judge(bench)
+        operation.judge(samples)
     except (Disagreement, TensorError) as error:
         return str(error)
     except Exception as error:
@@ -40,10 +40,10 @@ def run_self_test(start: Callable[[int], AbstractContextManager[Runner]]) -> Sel
     for memory, names, columns in rounds:
         with start(memory) as runner, np.errstate(all="ignore"):
             for name in names:
-                bench = Bench(runner, named(name), columns)
+                samples = SampleInputs(runner, named(name), columns)
                 for operation in operations:
                     case = operation.name, name
-                    if operation.applies_to(bench.dtype) and not outcomes.get(case):
-                        fault = _outcome(operation, bench)
+                    if operation.applies_to(samples.dtype) and not outcomes.get(case):
+                        fault = _outcome(operation, samples)
                         outcomes[case] = fault and ("in large blocks, " if columns else "") + fault
     return SelfTest(runner.engine, [operation.name for operation in operations], list(NUMBER_NAMES), outcomes)

@@ -73,7 +73,7 @@ KERNEL(bin, BinJob, Tally, merge_tallies)
         return nans; \
     }
 
-/* The keys of kernels/ordering.py, which rise with the values. Gives how many are of NaN. */
+/* The keys of kernels/sort_keys.py, which rise with the values. Gives how many are of NaN. */
 SEPARATE i64 load_keys(const Type *type, const void *__restrict__ data, Span tile, i64 *__restrict__ keys) {
     switch (type->code) {
     case INT8: INTEGER_KEYS(signed char, stored);

@@ -133,7 +133,7 @@ typedef struct {
 } ColumnJob;
 
 /* For rows of `length` values. Each step's operand lies from its start on, with a number for each row or for
- * each column. The actions are numbered as in kernels/chains.py. */
+ * each column. The actions are numbered as in kernels/deferred_arithmetic.py. */
 typedef struct {
     Type target;
     i64 length, steps;

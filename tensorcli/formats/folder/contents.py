@@ -117,7 +117,7 @@ def _stem(entry: Entry) -> str:
 def contents_of(folder: Folder, raw: RawOptions) -> Contents:
     entries, passed_over = [], []
     filenames = sorted(folder.names(), key=natural_key)
-    found = together(folder.is_distant, lambda filename: _entry(folder, filename, raw), filenames)
+    found = together(folder.is_remote, lambda filename: _entry(folder, filename, raw), filenames)
     for filename, entry in zip(filenames, found, strict=True):
         interrupts.checkpoint()
         if entry:

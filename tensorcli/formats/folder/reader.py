@@ -126,7 +126,7 @@ class TensorFolder(FileContainer):
 
     def _walk(self, group: _Subfolder, passed_over: list[str]) -> Iterator[Node]:
         passed_over += [join_name(group.name, filename) for filename in group.contents.passed_over]
-        for node in filter(None, together(group.folder.is_distant, group.child, group.contents.entries)):
+        for node in filter(None, together(group.folder.is_remote, group.child, group.contents.entries)):
             if isinstance(node, _Subfolder):
                 inside = self._walk(node, passed_over)
                 # A subfolder with no tensor file below it is no group.

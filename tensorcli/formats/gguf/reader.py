@@ -121,7 +121,7 @@ def _all_parts(given: Header) -> list[Header]:
             raise _mixed_parts(f"{name} does not say that it is part {number} of {count}")
         return part
 
-    parts = list(together(given.file.is_distant, numbered, range(1, count + 1)))
+    parts = list(together(given.file.is_remote, numbered, range(1, count + 1)))
     found = sum(len(part.entries) for part in parts)
     for stated in (part.integer("split.tensors.count") for part in parts):
         if stated not in (None, found):

@@ -31,7 +31,7 @@ _OTHERS = {3: "object", 5: "sparse matrix", 16: "function handle", _OPAQUE: "obj
 _STORED_IN_VERSION_4 = ("f8", "f4", "i4", "i2", "u2", "u1")
 
 
-class Part(NamedTuple):
+class ValueBlock(NamedTuple):
     """The real or imaginary values. MATLAB may store whole numbers in a smaller type than their class."""
 
     offset: int
@@ -46,11 +46,11 @@ class Array(NamedTuple):
     dtype: DType | None
     # Its bytes, header and all: in the file, or in the inflated variable.
     span: range
-    parts: tuple[Part, ...] = ()
+    parts: tuple[ValueBlock, ...] = ()
     kind: str = ""
 
 
-class Variable(NamedTuple):
+class StoredVariable(NamedTuple):
     # In the file.
     span: range
     # None unless it is compressed.
@@ -197,12 +197,14 @@ class _Walker:
         for each in elements:
             if each.code not in _STORED or len(each.data) != count * np.dtype(_STORED[each.code]).itemsize:
                 raise damaged(f"the data of {'/'.join(array.path)} does not match its shape {array.shape}")
-        parts = tuple(Part(each.data.start, np.dtype(self._order + _STORED[each.code])) for each in elements)
+        parts = tuple(
+            ValueBlock(each.data.start, np.dtype(self._order + _STORED[each.code])) for each in elements
+        )
         dtype: DType = np.dtype(bool if flags & 0x200 else _CLASSES[kind])
         return array._replace(dtype=_with_imaginary_part(dtype) if is_complex else dtype, parts=parts)
 
 
-def variables_of_version_5(source: ByteSource, order: str) -> Iterator[Variable]:
+def variables_of_version_5(source: ByteSource, order: str) -> Iterator[StoredVariable]:
     plain, offset, allowance = _Plain(source), HEADER_BYTES, MAX_ARRAYS
     while offset < source.size:
         code, size = struct.unpack(f"{order}2I", plain.read(offset, 8).ljust(8, b"\0"))
@@ -215,11 +217,11 @@ def variables_of_version_5(source: ByteSource, order: str) -> Iterator[Variable]
         matrix = walker.element(start, end)
         # The variable with no name holds the insides of objects.
         arrays = [array for array in walker.arrays(start, matrix, ()) if array.path[0]]
-        yield Variable(span, matrix.data.stop if is_compressed else None, arrays)
+        yield StoredVariable(span, matrix.data.stop if is_compressed else None, arrays)
         offset, allowance = span.stop, walker.allowance
 
 
-def variables_of_version_4(source: ByteSource) -> Iterator[Variable]:
+def variables_of_version_4(source: ByteSource) -> Iterator[StoredVariable]:
     plain, offset = _Plain(source), 0
     for _ in range(MAX_ARRAYS):
         if offset == source.size:
@@ -240,10 +242,10 @@ def variables_of_version_4(source: ByteSource) -> Iterator[Variable]:
         array = Array((name,), (rows, columns), np.dtype("U1"), span)
         if kind == 0:
             dtype = stored.newbyteorder("=")
-            parts = tuple(Part(start + number * size, stored) for number in range(count))
+            parts = tuple(ValueBlock(start + number * size, stored) for number in range(count))
             array = array._replace(dtype=_with_imaginary_part(dtype) if is_complex else dtype, parts=parts)
         elif kind == 2:
             array = array._replace(dtype=None, kind="sparse matrix")
-        yield Variable(span, None, [array])
+        yield StoredVariable(span, None, [array])
         offset = span.stop
     raise damaged(f"it has more than {MAX_ARRAYS:,} arrays")

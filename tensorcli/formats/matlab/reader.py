@@ -20,7 +20,7 @@ from tensorcli.formats.base import FlatContainer, PlainTensorNode, ReadContext, 
 from tensorcli.formats.matlab.directory import (
     HEADER_BYTES,
     Array,
-    Variable,
+    StoredVariable,
     damaged,
     inflated,
     variables_of_version_4,
@@ -90,7 +90,7 @@ class _Decoded(Source):
     """An array that SciPy decodes whole, from a file that is made of it alone."""
 
     def __init__(
-        self, file: ByteSource, header: bytes, variable: Variable, array: Array, caches: RunCaches
+        self, file: ByteSource, header: bytes, variable: StoredVariable, array: Array, caches: RunCaches
     ) -> None:
         assert array.dtype is not None
         self._is_text = array.dtype.kind == "U"
@@ -179,7 +179,7 @@ class MatlabFile(FlatContainer):
             variables = variables_of_version_5(source, "<" if self._header.endswith(b"IM") else ">")
         else:
             raise damaged("its header has no version and byte order")
-        found: dict[str, tuple[Variable, Array]] = {}
+        found: dict[str, tuple[StoredVariable, Array]] = {}
         uses: Counter[str] = Counter()
         for variable in variables:
             for array in variable.arrays:
@@ -190,7 +190,7 @@ class MatlabFile(FlatContainer):
         nodes = {name: self._node(name, *found[key]) for key, name in names.items()}
         self.list_tensors(nodes, in_creation_order=True)
 
-    def _node(self, name: str, variable: Variable, array: Array) -> TensorNode:
+    def _node(self, name: str, variable: StoredVariable, array: Array) -> TensorNode:
         if array.dtype is None:
             return unreadable(self, name, array.kind)
         is_compressed, is_text = variable.inflated_bytes is not None, array.dtype.kind == "U"

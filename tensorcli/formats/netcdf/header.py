@@ -20,7 +20,7 @@ _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _TYPES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
 
 
-class Variable(NamedTuple):
+class VariableHeader(NamedTuple):
     name: str
     dimensions: tuple[Dimension, ...]
     attrs: dict[str, Any]
@@ -45,7 +45,7 @@ class Header(NamedTuple):
     version: int
     dimensions: list[Dimension]
     attrs: dict[str, Any]
-    variables: list[Variable]
+    variables: list[VariableHeader]
     # A record holds a slab of each variable that has the unlimited dimension.
     record_bytes: int
 
@@ -113,7 +113,7 @@ class _Fields:
                 attrs[name] = data.replace(b"\0", b"").decode(errors="replace")
         return attrs
 
-    def variable(self, dimensions: list[Dimension]) -> Variable:
+    def variable(self, dimensions: list[Dimension]) -> VariableHeader:
         name, rank = self.name(), self.count()
         if rank > _MAX_RANK:
             raise _damaged(f"{name!r} has {rank} dimensions")
@@ -124,7 +124,7 @@ class _Fields:
         if any(dimension.is_unlimited for dimension in own[1:]):
             raise _damaged(f"the unlimited dimension of {name!r} is not its first")
         attrs, dtype, stated = self.attributes(), self.dtype(), self.count()
-        variable = Variable(name, own, attrs, dtype, self.integer(4 if self.version == 1 else 8))
+        variable = VariableHeader(name, own, attrs, dtype, self.integer(4 if self.version == 1 else 8))
         # The field is too narrow for a large variable, and SciPy leaves it 0 where there is no record yet.
         size = _padded(variable.slab_bytes)
         if size >= 1 << 63 or (stated and size < 1 << 31 and _padded(stated) != size):

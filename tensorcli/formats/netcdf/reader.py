@@ -8,7 +8,7 @@ from tensorcli.core.axes import AxisNames, Dimension
 from tensorcli.core.nodes import Attrs, Container, Storage
 from tensorcli.formats.base import FlatContainer, PlainRoot, PlainTensorNode, ReadContext
 from tensorcli.formats.members import addressable_names
-from tensorcli.formats.netcdf.header import Header, Variable, read_header
+from tensorcli.formats.netcdf.header import Header, VariableHeader, read_header
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.source import ByteRange, ByteSource
 
@@ -19,7 +19,7 @@ _SMALL_SLAB_BYTES = 8 << 10
 class _Slabs(ByteSource):
     """One variable's part of every record, end to end."""
 
-    def __init__(self, file: ByteSource, variable: Variable, record_bytes: int) -> None:
+    def __init__(self, file: ByteSource, variable: VariableHeader, record_bytes: int) -> None:
         self._file, self._slab_bytes, count = file, variable.slab_bytes, variable.shape[0]
         self._records = FileArray(file, variable.offset, (count, record_bytes), np.dtype(np.uint8))
         self.label, self.path, self.size = file.label, file.path, count * self._slab_bytes
@@ -43,7 +43,9 @@ class _Slabs(ByteSource):
 
 
 class NetcdfVariable(PlainTensorNode):
-    def __init__(self, container: "NetcdfFile", name: str, source: ByteSource, variable: Variable) -> None:
+    def __init__(
+        self, container: "NetcdfFile", name: str, source: ByteSource, variable: VariableHeader
+    ) -> None:
         offset, record_bytes = variable.offset, container.header.record_bytes
         if variable.has_records and variable.slab_bytes != record_bytes:
             source, offset = _Slabs(source, variable, record_bytes), 0

@@ -142,7 +142,7 @@ class NpzFile(FlatContainer):
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
         for node in super().walk(group):
-            if self.zip.source.is_distant and isinstance(node, NpzTensor):
+            if self.zip.source.is_remote and isinstance(node, NpzTensor):
                 self._walked[node] = None
             yield node
 

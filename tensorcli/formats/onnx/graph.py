@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, Wire
+from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, ProtobufReader
 
 _INPUT, _OUTPUT, _NAME, _OPERATOR, _ATTRIBUTE = ((number, DELIMITED) for number in range(1, 6))
 _ATTRIBUTE_NAME, _ATTRIBUTE_INTEGER = (1, DELIMITED), (3, VARINT)
@@ -12,7 +12,7 @@ _ATTRIBUTE_NAME, _ATTRIBUTE_INTEGER = (1, DELIMITED), (3, VARINT)
 _NUMBER_FIELDS = 4
 
 
-class Operation(NamedTuple):
+class GraphNode(NamedTuple):
     operator: str
     # A value of a subgraph has that graph's prefix, as its tensors do. An input that is left out is empty.
     inputs: tuple[str, ...]
@@ -26,7 +26,7 @@ class Operation(NamedTuple):
         return self.inputs[position] if position is not None and position < len(self.inputs) else ""
 
 
-def _operation(wire: Wire, message: Field) -> Operation:
+def _operation(wire: ProtobufReader, message: Field) -> GraphNode:
     name, operator, inputs, outputs, numbers = "", "", [], [], {}
     for field in wire.fields(message):
         if field.key == _INPUT:
@@ -41,10 +41,10 @@ def _operation(wire: Wire, message: Field) -> Operation:
             fields = {each.key: each for each in islice(wire.fields(field), _NUMBER_FIELDS)}
             if _ATTRIBUTE_NAME in fields and _ATTRIBUTE_INTEGER in fields:
                 numbers[wire.text(fields[_ATTRIBUTE_NAME])] = fields[_ATTRIBUTE_INTEGER].value
-    return Operation(operator, tuple(inputs), tuple(outputs), numbers, name)
+    return GraphNode(operator, tuple(inputs), tuple(outputs), numbers, name)
 
 
-def _operations(wire: Wire, spans: Sequence[int]) -> Iterator[Operation]:
+def _operations(wire: ProtobufReader, spans: Sequence[int]) -> Iterator[GraphNode]:
     for start, stop in zip(spans[::2], spans[1::2], strict=True):
         yield _operation(wire, Field(0, DELIMITED, start, stop))
 
@@ -53,7 +53,10 @@ class Graph:
     """A model's graph and its subgraphs as one. `tensors` has the listed name of each stored one."""
 
     def __init__(
-        self, wire: Wire, node_spans: Mapping[tuple[str, ...], Sequence[int]], tensors: Mapping[str, str]
+        self,
+        wire: ProtobufReader,
+        node_spans: Mapping[tuple[str, ...], Sequence[int]],
+        tensors: Mapping[str, str],
     ) -> None:
         self.tensors = tensors
         scopes = {prefixes: list(_operations(wire, spans)) for prefixes, spans in node_spans.items()}
@@ -74,7 +77,7 @@ class Graph:
             for each in operations
         ]
         self._makers = {name: each for each in self.operations for name in each.outputs}
-        self._users: dict[str, list[Operation]] = {}
+        self._users: dict[str, list[GraphNode]] = {}
         for each in self.operations:
             for name in each.inputs:
                 self._users.setdefault(name, []).append(each)
@@ -86,10 +89,10 @@ class Graph:
             dict.fromkeys(each.name or "_".join((each.operator, *each.outputs[:1])) for each in users)
         )
 
-    def maker(self, value: str, operator: str) -> Operation | None:
+    def maker(self, value: str, operator: str) -> GraphNode | None:
         found = self._makers.get(value) if value else None
         return found if found and found.operator == operator else None
 
-    def users(self, operation: Operation, operator: str) -> list[Operation]:
+    def users(self, operation: GraphNode, operator: str) -> list[GraphNode]:
         users = (user for name in operation.outputs[:1] for user in self._users.get(name, ()))
         return [user for user in users if user.operator == operator]

@@ -10,8 +10,24 @@ from typing import Any, NamedTuple
 from tensorcli.core.address import normal_name
 from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
-from tensorcli.formats.onnx.tensors import FLOAT, INT64, STRING, Described, TensorParser, Values, zero_scalar
-from tensorcli.formats.onnx.wire import DELIMITED, VARINT, Field, Wire, beyond_limit, damaged, short_content
+from tensorcli.formats.onnx.tensors import (
+    FLOAT,
+    INT64,
+    STRING,
+    RepeatedField,
+    TensorDescription,
+    TensorParser,
+    zero_scalar,
+)
+from tensorcli.formats.onnx.wire import (
+    DELIMITED,
+    VARINT,
+    Field,
+    ProtobufReader,
+    beyond_limit,
+    damaged,
+    short_content,
+)
 
 MAX_TENSORS = 250_000
 MAX_NESTING = 64
@@ -87,7 +103,7 @@ def _short(name: str) -> str:
 class ModelParser:
     """`tensors` has each graph's initializers first, and then what its nodes hold, in the file's order."""
 
-    def __init__(self, wire: Wire, parser: TensorParser) -> None:
+    def __init__(self, wire: ProtobufReader, parser: TensorParser) -> None:
         self._wire, self._parser = wire, parser
         self.attrs: dict[str, Any] = {}
         self._count = 0
@@ -103,7 +119,7 @@ class ModelParser:
             raise beyond_limit(f"a node or function has more than the limit of {MAX_PARTS:,} parts")
         return fields
 
-    def _model(self) -> list[Described]:
+    def _model(self) -> list[TensorDescription]:
         wire, found, graph_ends = self._wire, [], []
         metadata: dict[str, str] = {}
         for field in wire.fields(wire.root):
@@ -149,13 +165,13 @@ class ModelParser:
                 version = field.value
         self.attrs[f"opset.{domain or 'ai.onnx'}"] = version
 
-    def _training(self, message: Field) -> list[Described]:
+    def _training(self, message: Field) -> list[TensorDescription]:
         found = []
         for field in self._delimited(message, _TRAINING_GRAPHS):
             found += self._graph(field, _Scope().inner(f"training/{_TRAINING_GRAPHS[field.number]}"))
         return found
 
-    def _function(self, message: Field) -> list[Described]:
+    def _function(self, message: Field) -> list[TensorDescription]:
         fields = self._delimited(message, (_FUNCTION_NAME, _FUNCTION_NODE))
         name = next((self._wire.text(field) for field in fields if field.number == _FUNCTION_NAME), "")
         scope = _Scope().inner(f"functions/{name}")
@@ -163,13 +179,13 @@ class ModelParser:
             each for field in fields if field.number == _FUNCTION_NODE for each in self._node(field, scope)
         ]
 
-    def _in_scope(self, tensor: Described, scope: _Scope) -> Described:
+    def _in_scope(self, tensor: TensorDescription, scope: _Scope) -> TensorDescription:
         self._count += 1
         if self._count > MAX_TENSORS:
             raise _too_many_tensors()
         return tensor._replace(name=_short(scope.prefix + (tensor.name or "unnamed")))
 
-    def _graph(self, message: Field, scope: _Scope) -> list[Described]:
+    def _graph(self, message: Field, scope: _Scope) -> list[TensorDescription]:
         initializers, of_nodes, is_counted = [], [], False
         spans = self.node_spans.setdefault((scope.prefix, *scope.outer), array("q"))
         for field in self._wire.fields(message):
@@ -195,7 +211,7 @@ class ModelParser:
         if count > MAX_TENSORS:
             raise _too_many_tensors()
 
-    def _node(self, message: Field, scope: _Scope) -> list[Described]:
+    def _node(self, message: Field, scope: _Scope) -> list[TensorDescription]:
         if self._wire.is_long and self._wire.is_seen_to_be(_node_without_tensors(), message):
             return []
         fields = self._delimited(message, _NODE_FIELDS)
@@ -216,7 +232,7 @@ class ModelParser:
         fields = self._delimited(message, _ATTRIBUTE_FIELDS)
         return next((self._wire.text(each) for each in fields if each.number == _ATTRIBUTE_NAME), ""), fields
 
-    def _subgraphs(self, attribute: Field, owner: str, scope: _Scope) -> list[Described]:
+    def _subgraphs(self, attribute: Field, owner: str, scope: _Scope) -> list[TensorDescription]:
         # An attribute has one kind of value. The lists of a tree ensemble are millions of fields long.
         if any(field.number in _ATTRIBUTE_LISTS for field in islice(self._wire.fields(attribute), 2)):
             return []
@@ -228,7 +244,7 @@ class ModelParser:
             found += self._graph(graph, scope.inner(f"{owner}/{name}{position}"))
         return found
 
-    def _constant(self, attribute: Field, output: str) -> Described | None:
+    def _constant(self, attribute: Field, output: str) -> TensorDescription | None:
         name, fields = self._attribute(attribute)
         for field in fields:
             if field.number == _ATTRIBUTE_REFERENCE:
@@ -241,7 +257,7 @@ class ModelParser:
         if name not in _PLAIN_VALUES:
             return None
         number, code, is_list = _PLAIN_VALUES[name]
-        values, count = Values(self._wire, are_strings=code == STRING), 0
+        values, count = RepeatedField(self._wire, are_strings=code == STRING), 0
         for field in self._wire.fields(attribute):
             if field.number == number:
                 values.add(field)
@@ -256,9 +272,9 @@ class ModelParser:
             return sum(1 for _ in self._wire.integers(field))
         return 1 if code == STRING else (field.stop - field.start) // 4
 
-    def _by_name(self, found: list[Described]) -> dict[str, Described]:
+    def _by_name(self, found: list[TensorDescription]) -> dict[str, TensorDescription]:
         """ONNX lets nodes share a name, so their subgraphs' tensors can. None may hide another."""
-        tensors: dict[str, Described] = {}
+        tensors: dict[str, TensorDescription] = {}
         taken, repeats = {each.name for each in found}, 0
         for each in found:
             name = each.name

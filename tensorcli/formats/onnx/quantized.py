@@ -10,8 +10,8 @@ import numpy as np
 from tensorcli.core.errors import TensorError
 from tensorcli.core.scaling import block_counts
 from tensorcli.core.tensor import Source
-from tensorcli.formats.onnx.graph import Graph, Operation
-from tensorcli.formats.quantized.container import Found
+from tensorcli.formats.onnx.graph import Graph, GraphNode
+from tensorcli.formats.quantized.container import FoundWeights
 from tensorcli.formats.quantized.parts import FLOATS, Parts, Weight, misfit, refused, require_shape
 from tensorcli.formats.quantized.sources import Combined, Swapped, Unpacked, reshaped, with_number
 
@@ -75,7 +75,7 @@ class _Use(NamedTuple):
         return tuple(filter(None, (self.codes, *self.scales, self.zero_point, self.groups)))
 
 
-def _dequantized(graph: Graph, node: Operation) -> Iterator[_Use]:
+def _dequantized(graph: Graph, node: GraphNode) -> Iterator[_Use]:
     inputs = codes, scale, zero_point = [node.input(position) for position in range(3)]
     axis, block = node.numbers.get("axis", 1), node.numbers.get("block_size", 0)
     if (gather := graph.maker(codes, "Gather")) is None:
@@ -93,7 +93,7 @@ def _dequantized(graph: Graph, node: Operation) -> Iterator[_Use]:
     )
 
 
-def _of_integer_product(graph: Graph, node: Operation) -> Iterator[_Use]:
+def _of_integer_product(graph: Graph, node: GraphNode) -> Iterator[_Use]:
     """The product is cast to floats, and then multiplied by the product of both scales."""
     factors = [
         name
@@ -111,7 +111,7 @@ def _of_integer_product(graph: Graph, node: Operation) -> Iterator[_Use]:
             yield _Use(node.input(side), (scales[0] if len(scales) == 1 else "",), node.input(side + 2), axis)
 
 
-def _listed_inputs(node: Operation) -> tuple[_Inputs, ...]:
+def _listed_inputs(node: GraphNode) -> tuple[_Inputs, ...]:
     if node.operator == "QLinearConcat":
         return tuple(_Inputs(at, at + 1, at + 2) for at in range(2, len(node.inputs), 3))
     if node.operator == "QGemm" and node.numbers.get("transB"):
@@ -119,7 +119,7 @@ def _listed_inputs(node: Operation) -> tuple[_Inputs, ...]:
     return _OPERATORS.get(node.operator, (_FIRST,) if node.operator.startswith("QLinear") else ())
 
 
-def _uses(graph: Graph, node: Operation) -> Iterator[_Use]:
+def _uses(graph: Graph, node: GraphNode) -> Iterator[_Use]:
     numbers, block = node.numbers, node.numbers.get("block_size", 128)
     if node.operator == "DequantizeLinear":
         yield from _dequantized(graph, node)
@@ -270,7 +270,7 @@ def _unused(file: Parts, codes: str) -> Weight | None:
     return refused(name.rstrip("/") or codes, f"onnx-{file.type_of(codes)}", parts, error)
 
 
-def find_weights(graph: Graph, file: Parts) -> Found:
+def find_weights(graph: Graph, file: Parts) -> FoundWeights:
     by_codes: dict[str, dict[_Use, None]] = {}
     for node in graph.operations:
         for use in _uses(graph, node):
@@ -289,4 +289,4 @@ def find_weights(graph: Graph, file: Parts) -> Found:
     weights += (
         weight for codes in file.tensors if codes not in by_codes and (weight := _unused(file, codes))
     )
-    return Found(weights, _activation_scales(graph), are_known_by_name=False)
+    return FoundWeights(weights, _activation_scales(graph), are_known_by_name=False)

@@ -11,8 +11,8 @@ from tensorcli.formats.base import FlatContainer, OneTensorFile, PlainRoot, Read
 from tensorcli.formats.members import addressable_names
 from tensorcli.formats.onnx.graph import Graph
 from tensorcli.formats.onnx.model import ModelParser
-from tensorcli.formats.onnx.tensors import DATA_TYPE, Described, TensorParser
-from tensorcli.formats.onnx.wire import Wire
+from tensorcli.formats.onnx.tensors import DATA_TYPE, TensorDescription, TensorParser
+from tensorcli.formats.onnx.wire import ProtobufReader
 from tensorcli.storage.source import ByteSource
 
 # A model with no tensor of these types is not quantized, and its nodes need not be read again.
@@ -31,7 +31,7 @@ _CODE_TYPES = (
 )
 
 
-def _storage(tensor: Described) -> Storage:
+def _storage(tensor: TensorDescription) -> Storage:
     encoding = tensor.type_name if tensor.type_name in PACKED_TYPES else None
     return Storage("onnx", stored_bytes=tensor.stored_bytes, remarks=tensor.remarks, encoding=encoding)
 
@@ -39,7 +39,7 @@ def _storage(tensor: Described) -> Storage:
 class _Tensor(TensorNode):
     container: "Model"
 
-    def __init__(self, container: "Model", name: str, tensor: Described) -> None:
+    def __init__(self, container: "Model", name: str, tensor: TensorDescription) -> None:
         super().__init__(container, name)
         self.is_constant = tensor.is_constant
         self._tensor, self.shape, self.type_name = tensor, tensor.shape, tensor.type_name
@@ -72,7 +72,7 @@ class Model(FlatContainer):
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(Wire(self._source), self._node_spans, self.listed_names)
+        return Graph(ProtobufReader(self._source), self._node_spans, self.listed_names)
 
 
 class LoneTensor(OneTensorFile):
@@ -80,7 +80,7 @@ class LoneTensor(OneTensorFile):
 
     hides_narrow_floats = False
 
-    def __init__(self, path: str, tensor: Described) -> None:
+    def __init__(self, path: str, tensor: TensorDescription) -> None:
         source, self._stored_name = tensor.open(), normal_name(tensor.name)
         named = (f"named {tensor.name}",) if tensor.name else ()
         super().__init__(
@@ -103,7 +103,7 @@ def _with_weights(model: Model, parsed: ModelParser) -> Container:
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
-    wire = Wire(source)
+    wire = ProtobufReader(source)
     parser = TensorParser(wire, context.caches)
     # Neither has a signature, but every tensor states its type, where a model would have text.
     if any(field.key == DATA_TYPE for field in wire.fields(wire.root)):

@@ -24,7 +24,7 @@ _PAGE_ENTRIES = 32 << 10
 _INDEX_BYTES = 80
 
 
-class HeldBytes(ByteSource):
+class InMemoryBytes(ByteSource):
     """Values that the file has in scattered fields, gathered in memory."""
 
     def __init__(self, file: ByteSource, offset: int, data: bytes) -> None:

@@ -16,8 +16,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import MAX_AXES, Shape
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.members import is_possible_shape
-from tensorcli.formats.onnx.sources import HeldBytes, SixBitFloats, Sparse, Strings, Varints
-from tensorcli.formats.onnx.wire import DELIMITED, LONGEST_VARINT, VARINT, Field, Wire, damaged
+from tensorcli.formats.onnx.sources import InMemoryBytes, SixBitFloats, Sparse, Strings, Varints
+from tensorcli.formats.onnx.wire import DELIMITED, LONGEST_VARINT, VARINT, Field, ProtobufReader, damaged
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.file_array import FileArray
 from tensorcli.storage.packed_array import PackedArray
@@ -69,7 +69,7 @@ _TYPES = {
 }
 
 
-class Described(NamedTuple):
+class TensorDescription(NamedTuple):
     name: str
     shape: Shape
     type_name: str
@@ -81,10 +81,10 @@ class Described(NamedTuple):
     is_constant: bool = False
 
 
-class Values:
+class RepeatedField:
     """The occurrences of one repeated field. Writers pack a tensor's in one, which then stays in the file."""
 
-    def __init__(self, wire: Wire, *, are_strings: bool = False) -> None:
+    def __init__(self, wire: ProtobufReader, *, are_strings: bool = False) -> None:
         self._wire, self._are_strings = wire, are_strings
         self.occurrences = self.size = 0
         self._first = Field(0, DELIMITED, 0, 0)
@@ -106,18 +106,18 @@ class Values:
     def place(self) -> tuple[ByteSource, int]:
         """The source and offset at which they lie packed."""
         if self.occurrences > 1:
-            return HeldBytes(self._wire.file, self._first.start, bytes(self._gathered)), 0
+            return InMemoryBytes(self._wire.file, self._first.start, bytes(self._gathered)), 0
         return self._wire.file, self._first.start
 
 
 class _Stated:
     """The fields of a TensorProto, which may come in any order."""
 
-    def __init__(self, wire: Wire, message: Field) -> None:
+    def __init__(self, wire: ProtobufReader, message: Field) -> None:
         self.name, self.code, self.is_external = "", 0, False
         self.lengths: list[int] = []
         self.external: dict[str, str] = {}
-        self.values: dict[int, Values] = {}
+        self.values: dict[int, RepeatedField] = {}
         for field in wire.fields(message):
             if field.number == _DIMS and len(self.lengths) <= MAX_AXES:
                 self.lengths += islice(wire.integers(field), MAX_AXES + 1)
@@ -134,7 +134,7 @@ class _Stated:
             elif field.number in (_FLOATS, _INT32S, _STRINGS, _INT64S, _RAW, _DOUBLES, _UINT64S):
                 # raw_data is not repeated, so a later one replaces an earlier.
                 if field.number == _RAW or field.number not in self.values:
-                    self.values[field.number] = Values(wire, are_strings=field.number == _STRINGS)
+                    self.values[field.number] = RepeatedField(wire, are_strings=field.number == _STRINGS)
                 self.values[field.number].add(field)
 
 
@@ -157,10 +157,10 @@ def _open_array(file: ByteSource, offset: int, shape: Shape, type_name: str) -> 
     return FileArray(file, offset, shape, named(type_name))
 
 
-def zero_scalar(name: str, code: int) -> Described:
+def zero_scalar(name: str, code: int) -> TensorDescription:
     type_name = _TYPES[code].name
     zero = np.array("", object) if code == STRING else np.zeros((), type_name)
-    return Described(name, (), type_name, partial(InMemory, zero), 0)
+    return TensorDescription(name, (), type_name, partial(InMemory, zero), 0)
 
 
 def _byte_count(name: str, entries: dict[str, str], key: str) -> int:
@@ -172,11 +172,11 @@ def _byte_count(name: str, entries: dict[str, str], key: str) -> int:
 class TensorParser:
     """Describes the tensors of one file, and checks each against the size of its data."""
 
-    def __init__(self, wire: Wire, caches: RunCaches) -> None:
+    def __init__(self, wire: ProtobufReader, caches: RunCaches) -> None:
         self._wire, self._caches = wire, caches
         self._side_files: dict[str, ByteSource] = {}
 
-    def dense(self, message: Field, given_name: str = "") -> Described:
+    def dense(self, message: Field, given_name: str = "") -> TensorDescription:
         """A TensorProto. `given_name` is for one that is named by the node that holds it."""
         stated = _Stated(self._wire, message)
         name, code, fields = given_name or stated.name, stated.code, stated.values
@@ -186,21 +186,23 @@ class TensorParser:
         if kind is None:
             cause = f"its type, number {code}, is not one that tensorcli reads"
             refusal = partial(_refuse, cause, "Convert it with the onnx package.")
-            return Described(name, shape, "unknown", refusal)
+            return TensorDescription(name, shape, "unknown", refusal)
         if stated.is_external and code != STRING:
             return self._external(name, shape, kind, stated.external)
         if _RAW in fields and code != STRING:
             return self._packed(name, shape, kind, fields[_RAW])
-        return self.typed(name, shape, code, fields.get(kind.field) or Values(self._wire))
+        return self.typed(name, shape, code, fields.get(kind.field) or RepeatedField(self._wire))
 
-    def typed(self, name: str, shape: Shape, code: int, values: Values) -> Described:
+    def typed(self, name: str, shape: Shape, code: int, values: RepeatedField) -> TensorDescription:
         """Values in the field of their type, or in an attribute, which stores them alike."""
         kind, count = _TYPES[code], math.prod(shape)
         if code == STRING:
             if values.occurrences != count:
                 raise damaged(f"{name!r} has {values.occurrences} strings, and its shape needs {count}")
             spans = np.array(values.string_spans, np.int64).reshape(*shape, 2)
-            return Described(name, shape, kind.name, partial(Strings, self._wire.file, spans), values.size)
+            return TensorDescription(
+                name, shape, kind.name, partial(Strings, self._wire.file, spans), values.size
+            )
         if kind.field in (_FLOATS, _DOUBLES):
             return self._packed(name, shape, kind, values)
         # Each varint holds one value, or one byte of 2-bit or 4-bit ones.
@@ -211,12 +213,12 @@ class TensorParser:
         span = range(offset, offset + values.size)
         decoded = Varints(file, span, count, max(1, kind.bits // 8), name, self._caches)
         opener = partial(SixBitFloats if kind.bits == 6 else _open_array, decoded, 0, shape, kind.name)
-        return Described(name, shape, kind.name, opener, values.size)
+        return TensorDescription(name, shape, kind.name, opener, values.size)
 
-    def _packed(self, name: str, shape: Shape, kind: _Type, values: Values) -> Described:
+    def _packed(self, name: str, shape: Shape, kind: _Type, values: RepeatedField) -> TensorDescription:
         _check_size(name, shape, kind, values.size)
         opener = partial(_open_array, *values.place(), shape, kind.name)
-        return Described(name, shape, kind.name, opener, values.size)
+        return TensorDescription(name, shape, kind.name, opener, values.size)
 
     def _side_file(self, name: str, location: str) -> ByteSource:
         # Only the name is confined. The file may be a symlink, as every file of a Hugging Face cache is.
@@ -234,7 +236,7 @@ class TensorParser:
             self._side_files[path] = file
         return self._side_files[path]
 
-    def _external(self, name: str, shape: Shape, kind: _Type, entries: dict[str, str]) -> Described:
+    def _external(self, name: str, shape: Shape, kind: _Type, entries: dict[str, str]) -> TensorDescription:
         file = self._side_file(name, location := entries.get("location", ""))
         offset = _byte_count(name, entries, "offset")
         size = _byte_count(name, entries, "length") or _packed_size(shape, kind)
@@ -242,11 +244,11 @@ class TensorParser:
         if offset + size > file.size:
             raise file.truncated(file.size, offset + size)
         opener = partial(_open_array, file, offset, shape, kind.name)
-        return Described(name, shape, kind.name, opener, size, (f"in {location}",))
+        return TensorDescription(name, shape, kind.name, opener, size, (f"in {location}",))
 
-    def sparse(self, message: Field, given_name: str = "") -> Described:
+    def sparse(self, message: Field, given_name: str = "") -> TensorDescription:
         """A SparseTensorProto, which reads as the dense tensor."""
-        parts: dict[int, Described] = {}
+        parts: dict[int, TensorDescription] = {}
         lengths: list[int] = []
         for field in self._wire.fields(message):
             if field.number == 3 and len(lengths) <= MAX_AXES:
@@ -256,7 +258,7 @@ class TensorParser:
         if (values := parts.get(1)) is None or len(values.shape) != 1:
             raise damaged("a sparse tensor has no list of values")
         name, shape = values.name, _shape(values.name, lengths)
-        indices = parts.get(2) or self.typed(name, (0,), INT64, Values(self._wire))
+        indices = parts.get(2) or self.typed(name, (0,), INT64, RepeatedField(self._wire))
         are_integers = indices.type_name.startswith("int")
         if not are_integers or indices.shape not in (values.shape, (*values.shape, len(shape))):
             raise damaged(f"the indices of {name!r} do not fit its values")
@@ -266,7 +268,7 @@ class TensorParser:
             return Sparse(file, message.start, name, shape, values.open(), indices.open(), caches)
 
         stored = (values.stored_bytes or 0) + (indices.stored_bytes or 0)
-        return Described(name, shape, values.type_name, open_sparse, stored, ("sparse",))
+        return TensorDescription(name, shape, values.type_name, open_sparse, stored, ("sparse",))
 
 
 def _packed_size(shape: Shape, kind: _Type) -> int:

@@ -76,7 +76,7 @@ def _strides() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     return re.compile(entries, re.DOTALL), re.compile(fields, re.DOTALL)
 
 
-class Wire:
+class ProtobufReader:
     """One file while it is parsed. Messages are given as the field that holds them."""
 
     def __init__(self, file: ByteSource) -> None:

@@ -71,7 +71,7 @@ def _is_dense(shape: Shape, strides: Shape) -> bool:
     return strides == dense or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
 
 
-class Changed(Source):
+class MappedSource(Source):
     """The values of `base`, after a function that pickles."""
 
     def __init__(self, base: Source, change: Callable[[HostArray], HostArray], dtype: DType) -> None:

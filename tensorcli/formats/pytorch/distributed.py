@@ -26,12 +26,12 @@ from tensorcli.formats.pytorch.pickles import (
     read_pickles,
 )
 from tensorcli.formats.pytorch.storages import is_count, read_saved
-from tensorcli.formats.pytorch.tensors import Described, counts, shape_from
+from tensorcli.formats.pytorch.tensors import TensorDescription, counts, shape_from
 from tensorcli.formats.pytorch.tree import fields_of, interpreted
 from tensorcli.formats.safetensors.shard_index import find_shard
 from tensorcli.formats.signatures import ZIP_MAGICS, is_legacy_pytorch
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource, Window, together
+from tensorcli.storage.source import ByteSource, SubSource, together
 
 # It grows with the tensors times the ranks, by about 200 bytes and 20 objects for each shard.
 MAX_METADATA_BYTES = 256 << 20
@@ -60,7 +60,7 @@ def _does_not_fit(what: str) -> TensorError:
     return TensorError(f"its shards {what}", "Check that the save finished on every rank.")
 
 
-class Assembled(Source):
+class ShardedTensor(Source):
     """A tensor made of boxes. A shard is opened only when some of it is read."""
 
     def __init__(self, shape: Shape, dtype: DType, shards: list[_Shard], caches: RunCaches) -> None:
@@ -73,7 +73,7 @@ class Assembled(Source):
 
     def _open(self, shard: _Shard) -> Source:
         found = _saved_in(shard.data, self._caches).value
-        if not isinstance(found, Described):
+        if not isinstance(found, TensorDescription):
             raise damaged("a shard is no tensor").about(shard.data.label)
         if isinstance(found.source, TensorError):
             raise found.source
@@ -162,7 +162,7 @@ class _Metadata:
         for index, place in _pairs(fields.get("storage_data")):
             key, corner = map(_fields(index).get, ("fqn", "offset"))
             self._places[_name(key), None if corner is None else counts(corner)] = _fields(place)
-        self._caches, self.is_distant = caches, source.is_distant
+        self._caches, self.is_remote = caches, source.is_remote
         self._file = cache(partial(find_shard, source, "torch.distributed.checkpoint"))
 
     def _data(self, key: str, corner: Shape | None) -> ByteSource:
@@ -178,7 +178,7 @@ class _Metadata:
                 file = self._file(name)
                 if at + size > file.size:
                     raise file.truncated(file.size, at + size)
-                return Window(file, at, size)
+                return SubSource(file, at, size)
         raise damaged(f"it does not say where all of {key!r} is stored")
 
     def _source(self, key: str, shape: Shape, type_name: str, chunks: list[Any]) -> Source:
@@ -199,7 +199,7 @@ class _Metadata:
             shards.append(_Shard(corner, lengths, self._data(key, corner)))
         if (held := sum(math.prod(each.shape) for each in shards)) != math.prod(shape):
             raise _does_not_fit(f"hold {held:,} values, and its shape {shape} has {math.prod(shape):,}")
-        return Assembled(shape, named(type_name), shards, self._caches)
+        return ShardedTensor(shape, named(type_name), shards, self._caches)
 
     def part(self, key: str) -> Part:
         interrupts.checkpoint()
@@ -209,11 +209,13 @@ class _Metadata:
                 return _saved_in(self._data(key, None), self._caches)
             except TensorError as error:
                 # It may hold tensors, so it must not pass for an attribute.
-                return Part(Described(None, "unknown", error))
+                return Part(TensorDescription(None, "unknown", error))
         shape, type_name = shape_from(fields.get("size")), _type_name(fields.get("properties"))
         remarks = (f"{len(chunks):,} shards",) if len(chunks) > 1 else ()
         return Part(
-            Described(shape, type_name, partial(self._source, key, shape, type_name, chunks), remarks=remarks)
+            TensorDescription(
+                shape, type_name, partial(self._source, key, shape, type_name, chunks), remarks=remarks
+            )
         )
 
     def path(self, key: str) -> list[str]:
@@ -226,7 +228,7 @@ class _Metadata:
 def read_distributed(source: ByteSource, caches: RunCaches) -> Branch:
     metadata = _Metadata(source, caches)
     groups: dict[tuple[str, ...], Branch] = {(): Branch([])}
-    parts = together(metadata.is_distant, metadata.part, metadata.entries)
+    parts = together(metadata.is_remote, metadata.part, metadata.entries)
     for key, part in zip(metadata.entries, parts, strict=True):
         *above, last = metadata.path(key)
         for depth, name in enumerate(above):

@@ -12,10 +12,10 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.pytorch.pickles import Global, Instance, LongString, damaged
-from tensorcli.formats.pytorch.sources import BytesAsText, Deferred
-from tensorcli.formats.pytorch.tensors import Described, counts, shape_from
+from tensorcli.formats.pytorch.sources import BytesAsText, LazySource
+from tensorcli.formats.pytorch.tensors import TensorDescription, counts, shape_from
 from tensorcli.storage.file_array import FileArray
-from tensorcli.storage.source import ByteSource, Window
+from tensorcli.storage.source import ByteSource, SubSource
 
 _TYPE_CODE = re.compile(r"b1|[iu][1248]|f[248]|c8|c16|[SU][1-9][0-9]{0,5}")
 _TIME_UNIT = re.compile(r"[YMWDhms]|[munpfa]s")
@@ -65,17 +65,17 @@ def _source(data: bytes | LongString, size: int, shape: Shape, dtype: DType, ord
     if isinstance(data, bytes):
         stored = np.frombuffer(data, dtype).astype(native(dtype)).reshape([shape[axis] for axis in order])
         return InMemory(stored.transpose(np.argsort(order)))
-    file: ByteSource = Window(data.source, data.offset, data.size)
+    file: ByteSource = SubSource(data.source, data.offset, data.size)
     if data.encoding == "utf-8":
-        file = Deferred(data.source, data.offset, size, partial(BytesAsText, file, size))
+        file = LazySource(data.source, data.offset, size, partial(BytesAsText, file, size))
     return FileArray(file, 0, shape, dtype, order)
 
 
-def _array(shape: Shape, stored_type: Any, stored: Any, order: Shape) -> Described:
+def _array(shape: Shape, stored_type: Any, stored: Any, order: Shape) -> TensorDescription:
     dtype, data = _dtype(stored_type), stored_bytes(stored)
     if dtype is None:
         cause = "it is a NumPy array of records or of an unusual type, which is not read from a pickle"
-        return Described(shape, "unknown", TensorError(cause, "In Python, save it with numpy.save."))
+        return TensorDescription(shape, "unknown", TensorError(cause, "In Python, save it with numpy.save."))
     if data is None:
         raise damaged("a NumPy array has no data")
     size, length = math.prod(shape) * dtype.itemsize, len(data) if isinstance(data, bytes) else data.size
@@ -83,14 +83,14 @@ def _array(shape: Shape, stored_type: Any, stored: Any, order: Shape) -> Describ
     if not size <= length <= size * (1 + is_text):
         raise damaged(f"a NumPy array that needs {size} bytes has {length}")
     source = partial(_source, data, size, shape, dtype, order)
-    return Described(shape, dtype_name(dtype), source, length, remarks=("NumPy array",))
+    return TensorDescription(shape, dtype_name(dtype), source, length, remarks=("NumPy array",))
 
 
 def _order(shape: Shape, is_fortran: bool) -> Shape:
     return tuple(range(len(shape)))[:: -1 if is_fortran else 1]
 
 
-def described_array(call: Instance) -> Described | list[Any] | None:
+def described_array(call: Instance) -> TensorDescription | list[Any] | None:
     """None if it is no array. An array of objects is the list of them."""
     match _numpy_name(call), call.args, call.state:
         case "_reconstruct", _, (*_, list(objects)):
@@ -100,7 +100,9 @@ def described_array(call: Instance) -> Described | list[Any] | None:
             return _array(shape, dtype, data, _order(shape, bool(is_fortran)))
         case "_mareconstruct", (_, _, _, _), (_, size, *_):
             cause = "it is a masked array, which is not read from a pickle"
-            return Described(shape_from(size), "unknown", TensorError(cause, "In Python, save its filled()."))
+            return TensorDescription(
+                shape_from(size), "unknown", TensorError(cause, "In Python, save its filled().")
+            )
         case "_frombuffer", (data, dtype, size, "K", tuple(axes)), _:
             # The shape is that of the stored bytes, and the array is their transpose.
             stored, axes = shape_from(size), counts(axes)

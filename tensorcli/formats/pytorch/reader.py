@@ -18,7 +18,7 @@ from tensorcli.formats.base import FileContainer, ReadContext, file_stem
 from tensorcli.formats.pytorch.distributed import read_distributed
 from tensorcli.formats.pytorch.parts import Branch, Part, as_group
 from tensorcli.formats.pytorch.storages import read_all_saved, read_saved
-from tensorcli.formats.pytorch.tensors import Described
+from tensorcli.formats.pytorch.tensors import TensorDescription
 from tensorcli.formats.pytorch.tree import interpreted
 from tensorcli.formats.safetensors.shard_index import read_shards
 from tensorcli.formats.signatures import HEAD_BYTES, is_distributed_metadata, is_json_object
@@ -26,7 +26,7 @@ from tensorcli.storage.source import ByteSource
 
 
 class _Tensor(TensorNode):
-    def __init__(self, container: Container, name: str, described: Described) -> None:
+    def __init__(self, container: Container, name: str, described: TensorDescription) -> None:
         super().__init__(container, name)
         self._described = described
         self.shape, self.type_name = described.shape, described.type_name
@@ -72,7 +72,7 @@ class _PyTorchFile(FileContainer):
 class _BareTensor(_PyTorchFile):
     has_names = False
 
-    def __init__(self, path: str, described: Described) -> None:
+    def __init__(self, path: str, described: TensorDescription) -> None:
         super().__init__(path)
         self._node = _Tensor(self, file_stem(path), described)
 
@@ -98,7 +98,7 @@ class _Checkpoint(_PyTorchFile):
     def _add(self, group: _Group, prefix: str, branch: Branch) -> None:
         for key, part in branch.members:
             value, key = part.value, prefix + key
-            if isinstance(value, Described):
+            if isinstance(value, TensorDescription):
                 self._add_tensor(self._name(group, key), value)
             elif not isinstance(value, Branch):
                 group.values[self._unused(key, group.values)] = value
@@ -134,7 +134,7 @@ class _Checkpoint(_PyTorchFile):
                     self._in_order.append(self._groups[each])
         return self._groups[name]
 
-    def _add_tensor(self, name: str, described: Described) -> None:
+    def _add_tensor(self, name: str, described: TensorDescription) -> None:
         name = self._unused(name, self._tensors)
         self._group(name.rpartition("/")[0])
         if (
@@ -161,7 +161,7 @@ def _shard_members(source: ByteSource, context: ReadContext) -> dict[str, Part]:
     members = dict(root.members) if isinstance(root, Branch) else {}
     remark = f"in {os.path.basename(plain_path(source.label))}"
     for key, part in members.items():
-        if isinstance(part.value, Described):
+        if isinstance(part.value, TensorDescription):
             members[key] = part._replace(value=part.value._replace(remarks=(*part.value.remarks, remark)))
     return members
 
@@ -176,9 +176,9 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
     saved, error = read_all_saved(source, context.caches)
     parts = list(map(interpreted, saved))
     if error:
-        parts.append(Part(Described(None, "unknown", error)))
+        parts.append(Part(TensorDescription(None, "unknown", error)))
     if len(parts) > 1:
         return _Checkpoint(source.label, Branch([(str(number), part) for number, part in enumerate(parts)]))
-    if isinstance(parts[0].value, Described):
+    if isinstance(parts[0].value, TensorDescription):
         return _BareTensor(source.label, parts[0].value)
     return _Checkpoint(source.label, as_group(parts[0]))

@@ -18,7 +18,7 @@ def _itself(source: ByteSource) -> ByteSource:
     return source
 
 
-class Deferred(ByteSource):
+class LazySource(ByteSource):
     """Bytes of `file` that it takes a read to find, which is put off so that listing does without it."""
 
     def __init__(

@@ -12,10 +12,10 @@ from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.formats.members import unread_rest
 from tensorcli.formats.pytorch.pickles import Global, damaged, read_pickles
-from tensorcli.formats.pytorch.sources import Deferred
+from tensorcli.formats.pytorch.sources import LazySource
 from tensorcli.formats.signatures import ZIP_MAGICS, is_legacy_pytorch
 from tensorcli.storage.cache import RunCaches
-from tensorcli.storage.source import ByteSource, Window, has_more
+from tensorcli.storage.source import ByteSource, SubSource, has_more
 from tensorcli.storage.zip_archive import ZipArchive, method_name, zip_archives
 from tensorcli.storage.zip_members import StoredMember
 
@@ -127,7 +127,7 @@ class _Zip:
         member = self._archive.member(info, self._archive.source.label)
         if isinstance(member, StoredMember) and not info.CRC:
             # torch can be told to compute no checksums, and then writes zeros.
-            return Window(member.archive, member.start, member.size)
+            return SubSource(member.archive, member.start, member.size)
         return member
 
     def _unpickled(self, name: str) -> Any:
@@ -145,7 +145,7 @@ class _Zip:
         if info.file_size // buffer.itemsize != buffer.count:
             raise damaged(f"the storage {name!r} has {info.file_size} bytes, and should have {buffer.size}")
         within = None if method_name(info) else self._archive.record(info)
-        data = Deferred(self._archive.source, name, info.file_size, partial(self._member, info), within)
+        data = LazySource(self._archive.source, name, info.file_size, partial(self._member, info), within)
         return data, method_name(info)
 
     def saved(self) -> Saved:
@@ -157,7 +157,7 @@ def _behind_length(source: ByteSource, offset: int, buffer: Buffer) -> ByteSourc
     count = int.from_bytes(source.read(offset, _LENGTH_BYTES), "little")
     if count != buffer.count:
         raise damaged(f"the storage at byte {offset} has {count} elements, and should have {buffer.count}")
-    return Window(source, offset + _LENGTH_BYTES, buffer.size)
+    return SubSource(source, offset + _LENGTH_BYTES, buffer.size)
 
 
 def _legacy(source: ByteSource) -> tuple[Saved, int]:
@@ -173,7 +173,7 @@ def _legacy(source: ByteSource) -> tuple[Saved, int]:
     for key in keys:
         buffer = buffers.whole[key]
         record = range(offset, offset + _LENGTH_BYTES + buffer.size)
-        data[key] = Deferred(
+        data[key] = LazySource(
             source, key, buffer.size, partial(_behind_length, source, offset, buffer), record
         )
         offset = record.stop
@@ -214,7 +214,7 @@ def read_all_saved(source: ByteSource, caches: RunCaches) -> tuple[list[Saved], 
     while has_more(source, end):
         interrupts.checkpoint()
         try:
-            more, size = _first_saved(Window(source, end, source.size - end), caches)
+            more, size = _first_saved(SubSource(source, end, source.size - end), caches)
         except TensorError as error:
             return found, unread_rest(source.size - end, len(found), error.cause)
         found += more

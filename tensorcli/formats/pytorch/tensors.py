@@ -14,9 +14,9 @@ from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.tensor import InMemory, Source
 from tensorcli.formats.pytorch.arrays import (
     FLOAT4,
-    Changed,
     ChannelDequantized,
     Float4Pairs,
+    MappedSource,
     strided_array,
     viewed_as,
 )
@@ -29,7 +29,7 @@ _FLOAT4_PAIRS = "float4_e2m1fn_x2"
 _REBUILD = "torch._utils._rebuild_"
 
 
-class Described(NamedTuple):
+class TensorDescription(NamedTuple):
     """A tensor or an array, before it has a name."""
 
     shape: Shape | None
@@ -77,15 +77,17 @@ def _source(buffer: Buffer, offset: int, shape: Shape, strides: Shape, name: str
         stored = stored.newbyteorder()
     source = strided_array(buffer.data, offset, shape, stored, strides)
     if by_bits:
-        source = Changed(source, partial(viewed_as, dtype), dtype)
+        source = MappedSource(source, partial(viewed_as, dtype), dtype)
     if "conj" in bits and dtype.kind == "c":
-        source = Changed(source, np.conjugate, dtype)
+        source = MappedSource(source, np.conjugate, dtype)
     if "neg" in bits and dtype.kind != "b":
-        source = Changed(source, np.negative, dtype)
+        source = MappedSource(source, np.negative, dtype)
     return source
 
 
-def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, metadata: Any) -> Described:
+def _view(
+    buffer: Any, first: Any, size: Any, stride: Any, name: str | None, metadata: Any
+) -> TensorDescription:
     """A view of a storage, whose own type it has unless `name` gives another."""
     shape, strides = shape_from(size), counts(stride)
     if not isinstance(buffer, Buffer) or not is_count(first) or len(shape) != len(strides):
@@ -95,7 +97,7 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
         return _float4(_view(buffer, first, size, stride, "uint8", None))
     if name not in NUMBER_NAMES:
         hint = "In Python, save it as another type; among many, leave it out with --exclude."
-        return Described(shape, name, TensorError(f"tensorcli does not read torch.{name}", hint))
+        return TensorDescription(shape, name, TensorError(f"tensorcli does not read torch.{name}", hint))
     itemsize = named(name).itemsize
     reach = first + 1 + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
     if 0 not in shape and reach * itemsize > buffer.size:
@@ -108,7 +110,7 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
     flags = metadata.pairs() if isinstance(metadata, Instance) and len(metadata.entries) <= 16 else []
     bits = [key for key, is_set in flags if is_set is True and key in ("conj", "neg")]
     count = math.prod(shape)
-    return Described(
+    return TensorDescription(
         shape,
         name,
         partial(_source, buffer, offset, shape, strides, name, bits),
@@ -119,7 +121,7 @@ def _view(buffer: Any, first: Any, size: Any, stride: Any, name: str | None, met
     )
 
 
-def _float4(pairs: Described) -> Described:
+def _float4(pairs: TensorDescription) -> TensorDescription:
     """torch counts the bytes of the last axis, each of which holds two values."""
     shape, source = pairs.shape, pairs.source
     assert shape is not None and callable(source)
@@ -131,11 +133,11 @@ def _float4(pairs: Described) -> Described:
     )
 
 
-def whole_buffer(buffer: Buffer) -> Described:
+def whole_buffer(buffer: Buffer) -> TensorDescription:
     return _view(buffer, 0, (buffer.count,), (1,), None, None)
 
 
-def _plain_tensor(value: Any) -> Described | None:
+def _plain_tensor(value: Any) -> TensorDescription | None:
     """A part of another tensor. It cannot have parts of its own, which bounds the recursion."""
     is_plain = isinstance(value, Instance) and value.maker.startswith(f"{_REBUILD}tensor")
     return described_tensor(value) if is_plain else None
@@ -157,7 +159,7 @@ def _listed_numbers(numbers: list[Any]) -> Source:
     return InMemory(np.array(numbers, np.float64))
 
 
-def _quantized(integers: Described, element: str, parameters: Any) -> Described:
+def _quantized(integers: TensorDescription, element: str, parameters: Any) -> TensorDescription:
     source, shape = integers.source, integers.shape
     if isinstance(source, TensorError):
         return integers
@@ -176,7 +178,7 @@ def _quantized(integers: Described, element: str, parameters: Any) -> Described:
     raise damaged("a quantized tensor has no scale and zero point")
 
 
-def _sparse(data: Any) -> Described:
+def _sparse(data: Any) -> TensorDescription:
     match data:
         # Coordinates, perhaps with a flag at the end; or compressed rows or columns.
         case (_, values, size) | (_, values, size, bool() | None) | (_, _, values, size):
@@ -186,10 +188,12 @@ def _sparse(data: Any) -> Described:
     error = TensorError(
         "it is a sparse tensor, which tensorcli does not read", "In Python, save its to_dense()."
     )
-    return Described(counts(size), found.type_name if found else "unknown", error, remarks=("sparse",))
+    return TensorDescription(
+        counts(size), found.type_name if found else "unknown", error, remarks=("sparse",)
+    )
 
 
-def described_tensor(call: Instance) -> Described | None:
+def described_tensor(call: Instance) -> TensorDescription | None:
     """None if it is not one of torch's calls that make a tensor."""
     if not call.maker.startswith(_REBUILD):
         return None
@@ -208,18 +212,18 @@ def described_tensor(call: Instance) -> Described | None:
             error = TensorError(
                 "it was saved from the meta device, so it has no values", "Save the real tensor."
             )
-            return Described(shape_from(size), _type_name(dtype), error)
+            return TensorDescription(shape_from(size), _type_name(dtype), error)
         case "wrapper_subclass", (Global(subclass), dtype, size, *_):
             error = TensorError(
                 f"it is a {subclass}, whose values only its own code knows", "Save a plain tensor."
             )
-            return Described(shape_from(size), _type_name(dtype), error)
+            return TensorDescription(shape_from(size), _type_name(dtype), error)
         case "nested_tensor", _:
             error = TensorError(
                 "it is a nested tensor, which has no one shape", "In Python, save its unbind()."
             )
-            return Described(None, "unknown", error)
+            return TensorDescription(None, "unknown", error)
         case "tensor" | "tensor_v2" | "tensor_v3" | "qtensor", _:
             raise damaged("a tensor lacks its storage, offset, shape or strides")
     error = TensorError(f"it is made by {call.maker}, which tensorcli does not know", "Save a plain tensor.")
-    return Described(None, "unknown", error)
+    return TensorDescription(None, "unknown", error)

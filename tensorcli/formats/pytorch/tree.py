@@ -11,7 +11,6 @@ from typing import Any
 from tensorcli.core import interrupts
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import Unreadable
-from tensorcli.formats.pytorch.histories import Histories
 from tensorcli.formats.pytorch.numpy_values import described_array, numpy_scalar, stored_bytes
 from tensorcli.formats.pytorch.parts import (
     MAX_DEPTH,
@@ -33,8 +32,9 @@ from tensorcli.formats.pytorch.pickles import (
     damaged,
     is_bare_dict,
 )
+from tensorcli.formats.pytorch.plain_data import PlainDataReader
 from tensorcli.formats.pytorch.storages import Buffer, Saved
-from tensorcli.formats.pytorch.tensors import Described, described_tensor, whole_buffer
+from tensorcli.formats.pytorch.tensors import TensorDescription, described_tensor, whole_buffer
 
 # Written out in full, a pickle may take so many bytes, and so many times its own size more.
 FREE_BYTES = 64 << 20
@@ -75,7 +75,7 @@ def _inert(reason: str) -> Part:
     return Part(Unreadable(reason), characters=len(reason))
 
 
-def _tensor(described: Described) -> Part:
+def _tensor(described: TensorDescription) -> Part:
     return Part(described, characters=len(described.shape or ()), has_tensors=True)
 
 
@@ -86,7 +86,7 @@ class _Interpreter:
         # By id, with the object, so that no other can take its id.
         self._seen: dict[int, tuple[Any, Part]] = {}
         self._depth = 0
-        self._histories = Histories(min(pickle_bytes, FREE_BYTES), self.part, self._key)
+        self._histories = PlainDataReader(min(pickle_bytes, FREE_BYTES), self.part, self._key)
 
     def _spend(self, size: int) -> None:
         self._spent += size
@@ -148,7 +148,7 @@ class _Interpreter:
         group = branch_part(
             Branch([(str(number), part) for number, part in enumerate(parts)], is_sequence=True)
         )
-        if any(isinstance(part.value, Branch | Described) for part in parts):
+        if any(isinstance(part.value, Branch | TensorDescription) for part in parts):
             return group
         return group._replace(value=[part.value for part in parts])
 
@@ -164,7 +164,9 @@ class _Interpreter:
             return part.value.decode(errors="backslashreplace")
         if isinstance(part.value, list):
             return ",".join(map(str, part.value))
-        return "object" if isinstance(part.value, Branch | Described | Unreadable) else str(part.value)
+        return (
+            "object" if isinstance(part.value, Branch | TensorDescription | Unreadable) else str(part.value)
+        )
 
     def _members(self, pairs: list[tuple[Any, Any]]) -> Members:
         self._spend(len(pairs) * VALUE_BYTES)
@@ -180,7 +182,7 @@ class _Interpreter:
             return self.part(args[0])
         if (tensor := described_tensor(call)) is not None:
             return _tensor(tensor)
-        if isinstance(array := described_array(call), Described):
+        if isinstance(array := described_array(call), TensorDescription):
             # Small ones are held in memory.
             self._spend(min(array.stored_bytes or 0, 4096))
             return _tensor(array)
@@ -231,7 +233,7 @@ class _Interpreter:
                 return inner
         return self._with_fields(self.part(call), state)
 
-    def _distributed(self, whole: Described, local: Part, spec: Any) -> Part:
+    def _distributed(self, whole: TensorDescription, local: Part, spec: Any) -> Part:
         """A DTensor is saved as the part that one rank has. That is the tensor only if it is all of it."""
         placements = next(
             (value for key, value in fields_of(getattr(spec, "state", None)) if key == "placements"), None
@@ -240,7 +242,7 @@ class _Interpreter:
             isinstance(each, Instance) and _class(each).endswith(("Shard", "Replicate"))
             for each in placements
         )
-        if is_final and isinstance(local.value, Described) and local.value.shape == whole.shape:
+        if is_final and isinstance(local.value, TensorDescription) and local.value.shape == whole.shape:
             return local
         error = TensorError(
             "it is a DTensor, of which the file has only the part that one rank held",

@@ -15,7 +15,7 @@ from tensorcli.formats.quantized.parts import Weight, may_be_conv1d, split_modul
 from tensorcli.storage.source import together
 
 
-class Found(NamedTuple):
+class FoundWeights(NamedTuple):
     weights: Sequence[Weight]
     activation_scales: Set[str]
     # If not, the parts are no weight in any other file.
@@ -79,7 +79,7 @@ class _Index(NamedTuple):
 class QuantizedFile(Container):
     """A part is not listed, but is still found by its name, unless that is its weight's."""
 
-    def __init__(self, stored: Container, find_weights: Callable[[], Found]) -> None:
+    def __init__(self, stored: Container, find_weights: Callable[[], FoundWeights]) -> None:
         super().__init__(stored.path)
         self._stored, self._find_weights = stored, find_weights
         self.framework, self.groups_are_wrappers = stored.framework, stored.groups_are_wrappers

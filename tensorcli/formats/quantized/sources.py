@@ -24,7 +24,7 @@ _SPARSE_READ_VALUES = 1 << 17
 _FAR_STEP = 1 << 14
 
 
-class Step(Source):
+class DecodeStep(Source):
     def __init__(
         self, bases: Sequence[Source], shape: Shape, dtype: DType, grain: Grain | None = None
     ) -> None:
@@ -38,7 +38,7 @@ class Step(Source):
         return [self, *(source for base in self.bases for source in base.sources())]
 
 
-class Swapped(Step):
+class Swapped(DecodeStep):
     """With its last two axes swapped."""
 
     def __init__(self, base: Source) -> None:
@@ -52,7 +52,7 @@ class Swapped(Step):
         return self.base.load((*region[:-2], region[-1], region[-2])).swapaxes(-1, -2)
 
 
-class _Reshaped(Step):
+class _Reshaped(DecodeStep):
     def __init__(self, base: Source, shape: Shape) -> None:
         super().__init__([base], shape, base.dtype, Grain.of(len(shape)))
         self._view = views.reshaped(base, shape)
@@ -82,7 +82,7 @@ def _byte_tables(bits: int, order: tuple[int, ...]) -> list[HostArray]:
     return [table.view(f"u{len(order)}").reshape(256) for table in tables]
 
 
-class Unpacked(Step):
+class Unpacked(DecodeStep):
     """The `length` codes of `bits` each that the words along the last axis hold, from the lowest bit up.
 
     `order` has the place of each code of a run, if they are shuffled. `table` has the value of each code.
@@ -150,7 +150,7 @@ def looked_up(codes: Source, table: HostArray) -> Source:
     return Unpacked(codes, 8, codes.shape[-1], table)
 
 
-class Combined(Step):
+class Combined(DecodeStep):
     """`operation(value, operand)` in float32, with one operand for each block of values.
 
     The last block on an axis may be short. `groups` is an axis, and the operand for each position on it.

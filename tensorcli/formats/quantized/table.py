@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import TensorNode
 from tensorcli.formats.quantized.config import Config
-from tensorcli.formats.quantized.container import Found
+from tensorcli.formats.quantized.container import FoundWeights
 from tensorcli.formats.quantized.parts import Checkpoint, Weight, split_module
 from tensorcli.formats.quantized.schemes import (
     awq,
@@ -62,7 +62,7 @@ def _has_layout(codes: TensorNode) -> bool:
         return True
 
 
-def find_weights(tensors: Sequence[TensorNode], codes: Sequence[str], source: ByteSource) -> Found:
+def find_weights(tensors: Sequence[TensorNode], codes: Sequence[str], source: ByteSource) -> FoundWeights:
     """`codes` names the tensors whose type may hold codes."""
     file = Checkpoint({node.name: node for node in tensors}, Config(source))
     weights: list[Weight] = []
@@ -72,4 +72,4 @@ def find_weights(tensors: Sequence[TensorNode], codes: Sequence[str], source: By
         if name not in taken and (weight := next(found, None)) and not _has_layout(file.tensors[name]):
             weights.append(weight)
             taken.update(weight.parts)
-    return Found(weights, _activation_scales(file, weights))
+    return FoundWeights(weights, _activation_scales(file, weights))

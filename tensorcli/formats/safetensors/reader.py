@@ -92,7 +92,7 @@ class StoredTensor(TensorNode):
         return load_layout({"version": LAYOUT_VERSION, **stored} if isinstance(stored, dict) else stored)
 
 
-class Checkpoint(FlatContainer):
+class SafetensorsFile(FlatContainer):
     """`only_shard` is None for an index."""
 
     def __init__(self, path: str, homes: Mapping[str, Shard], attrs: Attrs, only_shard: Shard | None) -> None:
@@ -105,18 +105,18 @@ class Checkpoint(FlatContainer):
         self.list_tensors(tensors, in_creation_order=False)
 
 
-def _open_index(source: ByteSource) -> Checkpoint:
+def _open_index(source: ByteSource) -> SafetensorsFile:
     homes = read_shards(source, "safetensors", Shard, lambda shard: shard.header.entries)
     # The index's own metadata counts the bytes of the shards, which is true of no copy.
     first, *others = [shard.attrs for shard in dict.fromkeys(homes.values())] or [{}]
     attrs = {
         key: text for key, text in first.items() if all(other.get(key, text) == text for other in others)
     }
-    return Checkpoint(source.label, homes, attrs, None)
+    return SafetensorsFile(source.label, homes, attrs, None)
 
 
 def open_container(source: ByteSource, context: ReadContext) -> Container:
     if is_json_object(source.read(0, HEAD_BYTES)):
         return _open_index(source)
     shard = Shard(source)
-    return Checkpoint(source.label, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)
+    return SafetensorsFile(source.label, dict.fromkeys(shard.header.entries, shard), shard.attrs, shard)

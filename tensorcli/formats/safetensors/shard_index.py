@@ -53,7 +53,7 @@ def read_shards(
             return filename, open_shard(source)
 
     filenames = read_weight_map(index, kind)
-    shards = dict(together(index.is_distant, opened, dict.fromkeys(filenames.values())))
+    shards = dict(together(index.is_remote, opened, dict.fromkeys(filenames.values())))
     for key, filename in filenames.items():
         if key not in keys_of(shards[filename]):
             raise TensorError(

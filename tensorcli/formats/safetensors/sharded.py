@@ -18,7 +18,13 @@ from tensorcli.core.sink import Holds, Slot, Spec, TensorSpec
 from tensorcli.formats.base import FileSink, tensor_specs
 from tensorcli.formats.safetensors.header import Entry
 from tensorcli.formats.safetensors.shard_index import read_weight_map
-from tensorcli.formats.safetensors.writer import Draft, carried_metadata, entry_for, refusal, with_layouts
+from tensorcli.formats.safetensors.writer import (
+    SafetensorsDraft,
+    carried_metadata,
+    entry_for,
+    refusal,
+    with_layouts,
+)
 from tensorcli.storage.journal import Journal
 from tensorcli.storage.local import LocalFile
 from tensorcli.storage.transaction import Transaction
@@ -62,7 +68,7 @@ class Writer(FileSink):
         self._stem = self._index_name[: -len(_SUFFIX)] if is_usual else self._index_name
         self._shards: list[dict[str, Entry]] = []
         self._filenames: list[str] = []
-        self._drafts: dict[str, Draft] = {}
+        self._drafts: dict[str, SafetensorsDraft] = {}
 
     def refusal(self, spec: TensorSpec) -> str | None:
         return refusal(spec)
@@ -121,7 +127,9 @@ class Writer(FileSink):
         for filename, entries in zip(self._filenames, self._shards, strict=True):
             layouts = {name: tensors[name].facts.layout for name in entries}
             path_for = partial(self.transaction.companion, filename)
-            draft = Draft.allocated(path_for, self._label(filename), entries, with_layouts(metadata, layouts))
+            draft = SafetensorsDraft.allocated(
+                path_for, self._label(filename), entries, with_layouts(metadata, layouts)
+            )
             self._drafts.update(dict.fromkeys(entries, draft))
 
     def _total_size(self) -> int:

@@ -22,7 +22,7 @@ from tensorcli.formats.base import (
 )
 from tensorcli.formats.members import is_unicode, plain_bytes
 from tensorcli.formats.safetensors.header import METADATA_KEY, Entry, header_bytes, stored_dtype, type_code
-from tensorcli.formats.safetensors.reader import Checkpoint, StoredTensor
+from tensorcli.formats.safetensors.reader import SafetensorsFile, StoredTensor
 from tensorcli.storage.file_array import FileSlot, WritableArray
 from tensorcli.storage.local import WritableFile, allocate
 from tensorcli.storage.transaction import Transaction
@@ -86,7 +86,7 @@ def with_layouts(
     return {**metadata, LAYOUT_KEY: text} if tensors else dict(metadata)
 
 
-class Draft:
+class SafetensorsDraft:
     """A file with its header written. `places` are by key, and count from the start of the file."""
 
     def __init__(self, file: WritableFile, places: Mapping[str, Entry]) -> None:
@@ -99,7 +99,7 @@ class Draft:
         label: str,
         entries: Mapping[str, Entry],
         metadata: Mapping[str, str],
-    ) -> "Draft":
+    ) -> "SafetensorsDraft":
         """`path_for` gives the path at which to write a file of some size."""
         placed, end = dict(entries), 0
         # No holes are allowed, so only with the widest types first is every tensor aligned.
@@ -134,7 +134,7 @@ class Writer(FileSink):
     ) -> None:
         super().__init__(title, holds, transaction, existing)
         existing = existing and existing.as_parts()
-        assert existing is None or isinstance(existing, Checkpoint)
+        assert existing is None or isinstance(existing, SafetensorsFile)
         if existing is not None and existing.only_shard is None:
             raise TensorError(
                 f"{self.path} is the index of a sharded checkpoint, which cannot be written to",
@@ -145,7 +145,7 @@ class Writer(FileSink):
         self._old = {node.name: node for node in nodes if isinstance(node, StoredTensor)}
         # The name in the file, which differs where that could not be part of an address.
         self._keys = {name: node.key for name, node in self._old.items()}
-        self._draft: Draft
+        self._draft: SafetensorsDraft
         # The keys of the metadata that are to go.
         self._deleted: Sequence[str] = ()
 
@@ -214,7 +214,7 @@ class Writer(FileSink):
         entries = {name: node.entry for name, node in self._old.items()} | dict(new)
         keyed = {self._key(name): entry for name, entry in entries.items()}
         metadata = self._all_metadata(layouts, metadata)
-        self._draft = Draft.allocated(self.transaction.fresh, self.path, keyed, metadata)
+        self._draft = SafetensorsDraft.allocated(self.transaction.fresh, self.path, keyed, metadata)
         for name, node in self._old.items():
             if name not in new:
                 self._draft.take_bytes(node.key, node)
@@ -227,7 +227,7 @@ class Writer(FileSink):
         assert isinstance(node, StoredTensor)
         if layout is None or layout == node.layout():
             file = WritableFile(self.transaction.clone(), self.path)
-            self._draft = Draft(file, {node.key: node.entry._replace(start=node.offset)})
+            self._draft = SafetensorsDraft(file, {node.key: node.entry._replace(start=node.offset)})
         else:
             self._start_draft({}, {node.name: layout}, {})
         yield self._draft.slot(node.key)

@@ -26,7 +26,7 @@ _MOST_CLOSING_ROWS = 20
 _BLOCK_VALUES = 1 << 16
 
 
-class Marks:
+class DecimalMarks:
     """The points and commas within the numbers of a file. Only one of the two can be the decimal mark."""
 
     def __init__(self, separator: str, decimal: str | None) -> None:

@@ -89,7 +89,7 @@ class Batch:
             return []
         return list(np.flatnonzero(np.abs(self.values) >= _EXACT_INTEGERS).tolist())
 
-    def spoilt_by_float64(self) -> str | None:
+    def inexact_in_float64(self) -> str | None:
         """An integer that float64 rounds, or a number beyond its range."""
         for at in self._large() if self.values.dtype.kind == "f" else ():
             word, value = self.words[at], float(self.values[at])

@@ -17,7 +17,7 @@ from tensorcli.core.regions import Region, split_range, to_slice
 from tensorcli.core.tensor import Source
 from tensorcli.formats.text.cells import is_plain, without_guard
 from tensorcli.formats.text.dates import NO_DATE, DateReader, unknown_order
-from tensorcli.formats.text.store import Store
+from tensorcli.formats.text.store import ValueStore
 
 _CODE = re.compile("0[0-9]+|[0-9]{16,}")
 _LONGEST_FIXED = 64
@@ -60,7 +60,7 @@ class Texts(Source):
 
 class TextStore:
     def __init__(self, scratch: Scratch | None) -> None:
-        self._letters, self._starts = Store(np.dtype(np.uint8), scratch), Store(INT64, scratch)
+        self._letters, self._starts = ValueStore(np.dtype(np.uint8), scratch), ValueStore(INT64, scratch)
         self._starts.append(np.zeros(1, INT64))
         self._longest = 0
 
@@ -83,7 +83,7 @@ class Labels(NamedTuple):
 def _read(
     texts: Texts, read: Callable[[list[str]], HostArray], dtype: DType, scratch: Scratch | None
 ) -> Source:
-    store = Store(dtype, scratch)
+    store = ValueStore(dtype, scratch)
     for cells in texts.runs():
         store.append(read(cells))
     return store.source()
@@ -99,7 +99,7 @@ def _as_times(times: Source, has_zone: bool, scratch: Scratch | None) -> Labels 
     if not known:
         return None
     unit, length = next(each for each in _MICROSECONDS.items() if all(step % each[1] == 0 for step in known))
-    store = Store(INT64, scratch)
+    store = ValueStore(INT64, scratch)
     for block in _blocks(times):
         store.append(np.where(block == NO_DATE, NO_DATE, block // length))
     origin = "1970-01-01 00:00:00+00:00" if has_zone else "1970-01-01"

@@ -29,7 +29,7 @@ from tensorcli.formats.text.dates import is_date
 from tensorcli.formats.text.labels import Labels, text_type, typed
 from tensorcli.formats.text.lines import quoted
 from tensorcli.formats.text.rows import RowParser
-from tensorcli.formats.text.values import Parsed, Values
+from tensorcli.formats.text.values import ParsableText, Parsed
 from tensorcli.storage.addresses import format_address
 
 _TRUTHS = ({"true"}, {"false"}, {"true", "false"})
@@ -49,7 +49,7 @@ class TextTensor(TensorNode):
     has_guessed_type = True
 
     def __init__(
-        self, container: Container, name: str, values: Values, parsed: Parsed, size: int | None = None
+        self, container: Container, name: str, values: ParsableText, parsed: Parsed, size: int | None = None
     ) -> None:
         super().__init__(container, name)
         self._values, self._parsed, self._size = values, parsed, size
@@ -137,7 +137,7 @@ class TextFile(FileContainer):
     has_names = False
 
     def __init__(
-        self, path: str, values: Values, parsed: Parsed, size: int, options: RawOptions, caption: str
+        self, path: str, values: ParsableText, parsed: Parsed, size: int, options: RawOptions, caption: str
     ) -> None:
         super().__init__(path)
         self.tensor = TextTensor(self, file_stem(path), values, parsed, size).as_asked(options)
@@ -154,7 +154,7 @@ class TableFile(TextFile):
     def __init__(
         self,
         path: str,
-        values: Values,
+        values: ParsableText,
         parsed: Parsed,
         size: int,
         options: RawOptions,

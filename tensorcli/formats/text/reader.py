@@ -19,7 +19,7 @@ from tensorcli.formats.text.literals import LiteralParser, literal_start
 from tensorcli.formats.text.nodes import TableFile, TextFile, TextTensor
 from tensorcli.formats.text.rows import RowParser
 from tensorcli.formats.text.store import scratch_for
-from tensorcli.formats.text.values import Parsed, Values
+from tensorcli.formats.text.values import ParsableText, Parsed
 from tensorcli.storage.source import ByteSource
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ class _Reader(NamedTuple):
             pages, find_table(above + first_lines(pages()), False, options, block.start), False, options
         )
 
-    def _values(self, parser: Parser) -> Values:
-        return Values(parser.batches, parser.shape, scratch_for(self.source.size, self.context.scratch))
+    def _values(self, parser: Parser) -> ParsableText:
+        return ParsableText(parser.batches, parser.shape, scratch_for(self.source.size, self.context.scratch))
 
     def _one_tensor(self, parser: Parser, caption: str = "") -> Container:
         values = self._values(parser)

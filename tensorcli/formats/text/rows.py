@@ -11,7 +11,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import RowInDoubt
 from tensorcli.core.regions import Shape
 from tensorcli.formats.base import RawOptions
-from tensorcli.formats.text.ambiguities import Marks, total_or_values, totals_among
+from tensorcli.formats.text.ambiguities import DecimalMarks, total_or_values, totals_among
 from tensorcli.formats.text.batches import Batch, has_only_integers
 from tensorcli.formats.text.cells import (
     MISSING,
@@ -100,7 +100,7 @@ class RowParser:
         self._restart()
 
     def _restart(self) -> None:
-        self._marks, self._blocks = Marks(self._separator, self._decimal), _Blocks()
+        self._marks, self._blocks = DecimalMarks(self._separator, self._decimal), _Blocks()
         self._comments = 0
         # Empty rows count only once a row of values follows them.
         self._waiting = 0

@@ -19,7 +19,7 @@ def scratch_for(size: int, scratch: Scratch) -> Scratch | None:
     return scratch if size > _HELD_BYTES else None
 
 
-class Store:
+class ValueStore:
     """Values of one type, which grow at their end."""
 
     def __init__(self, dtype: DType, scratch: Scratch | None) -> None:

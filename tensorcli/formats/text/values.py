@@ -9,7 +9,7 @@ from tensorcli.core.regions import Shape
 from tensorcli.core.tensor import Source
 from tensorcli.formats.text.batches import Batch
 from tensorcli.formats.text.labels import Texts, TextStore
-from tensorcli.formats.text.store import Store
+from tensorcli.formats.text.store import ValueStore
 
 
 class Parsed(NamedTuple):
@@ -28,7 +28,7 @@ def _wider_type(dtype: DType, batch: Batch) -> DType:
     return UINT64 if fits_unsigned else FLOAT64
 
 
-class Values(NamedTuple):
+class ParsableText(NamedTuple):
     """Text that can be parsed any number of times. Its shape is known once it has been."""
 
     batches: Callable[[], Iterator[Batch]]
@@ -37,7 +37,7 @@ class Values(NamedTuple):
 
     def parsed(self, dtype: DType = INT64, has_missing: bool = False) -> Parsed:
         """A value that `dtype` cannot hold starts the reading again, and so does a first gap after a NaN."""
-        store, labels = Store(dtype, self.scratch), list[TextStore]()
+        store, labels = ValueStore(dtype, self.scratch), list[TextStore]()
         spoilt, has_nan, has_hexadecimal, has_decimal = None, False, False, False
         for batch in self.batches():
             if batch.missing is not None and not has_missing:
@@ -56,14 +56,14 @@ class Values(NamedTuple):
             has_hexadecimal |= batch.is_hexadecimal
             has_decimal = has_decimal or (not batch.is_hexadecimal and bool(batch.values.any()))
             if dtype == FLOAT64:
-                spoilt = spoilt or batch.spoilt_by_float64()
+                spoilt = spoilt or batch.inexact_in_float64()
         source = store.source(self.shape())
         source.has_missing = has_missing and dtype == FLOAT64
         return Parsed(source, [each.source() for each in labels], has_hexadecimal and not has_decimal, spoilt)
 
     def converted(self, dtype: DType, like: Parsed) -> Source | None:
         """Each value rounded once to `dtype`, or taken as its bits. None if one does not fit."""
-        store, has_missing = Store(dtype, self.scratch), like.values.has_missing
+        store, has_missing = ValueStore(dtype, self.scratch), like.values.has_missing
         for batch in self.batches():
             batch = batch.with_signed_nans() if has_missing else batch
             if (values := batch.as_bits(dtype) if like.are_hexadecimal else batch.converted(dtype)) is None:
@@ -73,8 +73,8 @@ class Values(NamedTuple):
         source.has_missing = has_missing and dtype.kind != "c" and dtype.itemsize > 1
         return source
 
-    def column(self, at: int, count: int) -> "Values":
-        return Values(
+    def column(self, at: int, count: int) -> "ParsableText":
+        return ParsableText(
             lambda: (Batch.of(batch.words[at::count]) for batch in self.batches()),
             lambda: self.shape()[:1],
             self.scratch,

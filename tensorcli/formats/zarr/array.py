@@ -71,7 +71,7 @@ class ZarrArray(Source):
         super().__init__(shape, native(self.stored), grain)
         # The stored bytes, and what they decode to.
         self.decode_bytes = 2 * math.prod(self.chunks) * self.stored.itemsize
-        self._read_ahead = self._plan_read_ahead(folder) if folder.is_distant and shape else None
+        self._read_ahead = self._plan_read_ahead(folder) if folder.is_remote and shape else None
 
     def _plan_read_ahead(self, folder: Folder) -> ReadAhead:
         # A chunk is fetched whole. Of a shard, only some chunks may be wanted.

@@ -80,7 +80,7 @@ class ArrayNode(TensorNode):
         # A part of the sum would be a wrong figure.
         with suppress(TensorError):
             folder = self._folder
-            size = _distant_stored_bytes(folder) if folder.is_distant else _stored_bytes(folder, frozenset())
+            size = _distant_stored_bytes(folder) if folder.is_remote else _stored_bytes(folder, frozenset())
         return Storage("zarr", chunks or None, compression, size, remarks)
 
     @property
@@ -206,7 +206,7 @@ class ZarrStore(FileContainer):
         """`above` has the name of each enclosing group by its folder, to stop at a cycle of symlinks."""
         above = {**above, group.folder.identity: group.name}
         names = [join_name(group.name, entry) for entry in sorted(self._members(group), key=natural_key)]
-        for node in together(self._folder.is_distant, self._member, names):
+        for node in together(self._folder.is_remote, self._member, names):
             if not isinstance(node, ZarrGroup):
                 yield from filter(None, [node])
             elif node.folder.identity in above:

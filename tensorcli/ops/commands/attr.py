@@ -22,7 +22,7 @@ from tensorcli.ops.reports.inspection import GroupInfo
 from tensorcli.ops.select.addresses import addresses_of
 from tensorcli.ops.select.matching import Match, match_in
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 from tensorcli.ops.write.several import SeveralFiles
 from tensorcli.storage.locations import locate
 
@@ -114,7 +114,7 @@ def _require_editable(path: str) -> None:
 
 
 def edit(
-    work: Workspace, text: str, settings: Mapping[str, str], deleted: Sequence[str], writing: Writing
+    work: Workspace, text: str, settings: Mapping[str, str], deleted: Sequence[str], writing: WriteSettings
 ) -> list[str]:
     """Set and delete attributes, and return the objects' addresses. Deleting a key also forgets its type."""
     refuse_url(text)

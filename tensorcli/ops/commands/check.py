@@ -12,10 +12,18 @@ from tensorcli.core.regions import Index, Region, unravel, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.ordering import order_of
-from tensorcli.kernels.rules import Bounds, Breach, Breaches, Rule, holds_floats, out_of_order, unless_missing
+from tensorcli.kernels.check_rules import (
+    Bounds,
+    Rule,
+    Violation,
+    Violations,
+    holds_floats,
+    out_of_order,
+    unless_missing,
+)
+from tensorcli.kernels.sort_keys import order_of
 from tensorcli.ops.execute.passes import fold
-from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Skipped, Spot
+from tensorcli.ops.reports.verdicts import Checked, CheckReport, Failure, Neighbourhood, Skipped
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
@@ -78,7 +86,7 @@ def _form_failures(rules: Rules, shape: tuple[int, ...] | None, type_name: str) 
     return failures
 
 
-def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Breach | None:
+def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Violation | None:
     rule: Rule = partial(out_of_order, order_of(values.dtype, "--sorted", rules.descending))
     if values.has_missing and rules.allow_missing:
         rule = partial(unless_missing, rule, values.dtype)
@@ -86,11 +94,11 @@ def _out_of_order(engine: Engine, values: Tensor, rules: Rules) -> Breach | None
         return None
     *leading, last = whole(values.shape)
     neighbours = [sliced(values, (*leading, span)) for span in (last[1:], last[:-1])]
-    (breach,) = fold(engine, "checking the order", neighbours, Breaches([rule])) or [None]
-    return breach and breach._replace(first=(*breach.first[:-1], breach.first[-1] + 1))
+    (violation,) = fold(engine, "checking the order", neighbours, Violations([rule])) or [None]
+    return violation and violation._replace(first=(*violation.first[:-1], violation.first[-1] + 1))
 
 
-def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[str, str], Breach | None]:
+def _violations(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[str, str], Violation | None]:
     """The values that break each rule, by the rule's name and its words.
 
     Missing values break only their own.
@@ -103,28 +111,30 @@ def _breaches(engine: Engine, variable: Variable, rules: Rules) -> dict[tuple[st
         if bound is not None:
             require_number(values.dtype, f"--{name}", ordered=True)
         keys.append(None if bound is None else (name, f"{words} {bound}, or NaN"))
-    breaches: dict[tuple[str, str], Breach | None] = {}
+    violations: dict[tuple[str, str], Violation | None] = {}
     if first := next(filter(None, keys), None):
         keys.append(None if rules.allow_missing else (first[0], _MISSING))
         reducer = Bounds(values.dtype, values.has_missing, rules.min, rules.max)
         found = fold(engine, variable.origin.node.name, [values], reducer, computes=are_numbers)
-        breaches = {key: breach for key, breach in zip(keys, found or (), strict=False) if key}
+        violations = {key: violation for key, violation in zip(keys, found or (), strict=False) if key}
     if rules.sorted and are_numbers:
         # Use the stored codes, since two different codes may decode to the same real value.
         ordered = variable.stored if variable.encoding.keeps_order else values
-        breaches["sorted", "out of order"] = _out_of_order(engine, ordered, rules)
-    return breaches
+        violations["sorted", "out of order"] = _out_of_order(engine, ordered, rules)
+    return violations
 
 
 def _one(index: Index) -> Region:
     return tuple(range(at, at + 1) for at in index)
 
 
-def _spot_in_buffer(engine: Engine, buffer: Variable, at: Index) -> Spot:
+def _spot_in_buffer(engine: Engine, buffer: Variable, at: Index) -> Neighbourhood:
     values, geometry = buffer.values, buffer.geometry
     region = region_around(at, values.shape, rows=5, columns=7, has_channels=geometry.channels is not None)
     (block,) = read_windows(engine, values, [region])
-    return Spot(at, region, (block.copy(),), marked(at, region), ZoneMap(values.shape, geometry).read(region))
+    return Neighbourhood(
+        at, region, (block.copy(),), marked(at, region), ZoneMap(values.shape, geometry).read(region)
+    )
 
 
 class _Checker(Walk[Checked]):
@@ -155,14 +165,14 @@ class _Checker(Walk[Checked]):
 
     def _value_failures(self, selected: Selected, variable: Variable) -> list[Failure]:
         values, failures = variable.values, []
-        for (name, words), breach in _breaches(self.work.engine, variable, self.rules).items():
-            if breach:
-                verb = "is" if breach.total == 1 else "are"
-                detail = f"{breach.total:,} of {values.size:,} values {verb} {words}"
+        for (name, words), violation in _violations(self.work.engine, variable, self.rules).items():
+            if violation:
+                verb = "is" if violation.total == 1 else "are"
+                detail = f"{violation.total:,} of {values.size:,} values {verb} {words}"
                 detail += " (--allow-missing passes over those)" if words == _MISSING else ""
-                (value,) = read_windows(self.work.engine, values, [_one(breach.first)])[0].flatten()
-                failure = Failure(name, detail, *breach, value)
-                failures.append(self._located(selected, variable.origin, failure, breach.first))
+                (value,) = read_windows(self.work.engine, values, [_one(violation.first)])[0].flatten()
+                failure = Failure(name, detail, *violation, value)
+                failures.append(self._located(selected, variable.origin, failure, violation.first))
         return failures
 
     def _reason_to_skip_values(self, source: Origin) -> str | None:

@@ -27,7 +27,7 @@ from tensorcli.core.views import broadcast, reshaped
 from tensorcli.kernels import generators
 from tensorcli.kernels.totals import Number, scalar_of
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Planned, Writing, destination
+from tensorcli.ops.write.destination import PlannedTensor, WriteSettings, destination
 
 FILLS = ("zeros", "ones", "arange", "gaussian", "uniform", "integers")
 _PARAMETERS = {"uniform": ("low", "high"), "integers": ("low", "high"), "gaussian": ("mean", "std")}
@@ -116,7 +116,7 @@ def _values(options: CreateOptions, dtype: DType, saturate: bool) -> Tensor:
     return reshaped(generators.Random(size, drawn, seed, draw), options.shape)
 
 
-def create(work: Workspace, text: str, options: CreateOptions, writing: Writing) -> list[str]:
+def create(work: Workspace, text: str, options: CreateOptions, writing: WriteSettings) -> list[str]:
     """The layout options describe the new tensor, whose shape is that of the whole buffer."""
     asked = writing.conversion.dtype
     stored = (np.dtype(np.int32) if options.fill == "integers" else FLOAT32) if asked is None else asked
@@ -131,4 +131,6 @@ def create(work: Workspace, text: str, options: CreateOptions, writing: Writing)
             )
         name = target.name_for(os.path.splitext(os.path.basename(target.path.rstrip("/")))[0])
         spec = writing.spec(name, content, layout)
-        return target.write([Planned(spec, content, target.address_of(name), described.region == "full")])
+        return target.write(
+            [PlannedTensor(spec, content, target.address_of(name), described.region == "full")]
+        )

@@ -20,8 +20,8 @@ from tensorcli.ops.compare.leap import first_leap, relative_error
 from tensorcli.ops.compare.masking import open_mask
 from tensorcli.ops.compare.pairs import DiffOptions, Pair, Pairing, paired
 from tensorcli.ops.compare.tensors import Comparer, failing_spot, with_forms
-from tensorcli.ops.compare.undescribed import described_by_each_other, opened_together
-from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Form, Hint, Matched, Order
+from tensorcli.ops.compare.untyped_inputs import described_by_each_other, opened_together
+from tensorcli.ops.reports.verdicts import Comparison, DiffReport, Hint, Matched, Order, ShapeAndType
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import Match, without
 from tensorcli.ops.select.operands import Operand, Selected
@@ -49,9 +49,9 @@ def _kind(side: Selected) -> str:
     return f"a {node.kind} link to {target}"
 
 
-def _stored_form(side: Selected | None) -> Form | None:
+def _stored_form(side: Selected | None) -> ShapeAndType | None:
     node = side and side.node
-    return Form(node.shape, node.type_name) if isinstance(node, TensorNode) else None
+    return ShapeAndType(node.shape, node.type_name) if isinstance(node, TensorNode) else None
 
 
 def _through_links(operand: Operand, other: Operand) -> Operand:
@@ -214,7 +214,7 @@ class Differ(Walk[Comparison]):
                 for side in (side for side in (actual, expected) if not side.tensor.is_null):
                     self.work.open(side)
                 first, second = (
-                    Form(side.tensor.shape, side.tensor.type_name) for side in (actual, expected)
+                    ShapeAndType(side.tensor.shape, side.tensor.type_name) for side in (actual, expected)
                 )
                 wrong_type = first.type_name != second.type_name and not self.options.any_dtype
                 return with_forms(result, first, second, wrong_type=wrong_type)

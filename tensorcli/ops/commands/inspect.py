@@ -12,7 +12,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
 from tensorcli.core.notes import notes_to
-from tensorcli.core.picturing import Spread
+from tensorcli.core.picture_options import ValueRange
 from tensorcli.core.tensor import Tensor
 from tensorcli.kernels.quantiles import require_fractions
 from tensorcli.ops.reports.inspection import (
@@ -27,12 +27,12 @@ from tensorcli.ops.reports.inspection import (
 )
 from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
+from tensorcli.ops.variables.find_coordinates import is_axis_coordinate
 from tensorcli.ops.variables.origin import Origin
-from tensorcli.ops.variables.structure import is_axis_coordinate
 from tensorcli.ops.workspace import Workspace
 
 if TYPE_CHECKING:
-    from tensorcli.ops.execute.figures import Figures
+    from tensorcli.ops.execute.measurements import Measurements
 
 _DESCRIBING_ATTRS = frozenset({"units", "long_name"})
 # Enough tensors to keep the workers busy, without all of a huge file's being open at once.
@@ -46,7 +46,7 @@ class InspectOptions(NamedTuple):
     attrs: bool = False
     # The fractions whose quantiles are wanted.
     quantiles: Sequence[float] = ()
-    binning: Spread = Spread()
+    binning: ValueRange = ValueRange()
 
     @property
     def has_stats(self) -> bool:
@@ -58,7 +58,7 @@ class InspectOptions(NamedTuple):
 
 
 def _with_figures(
-    info: TensorInfo, values: Tensor, figures: "Figures", options: InspectOptions
+    info: TensorInfo, values: Tensor, figures: "Measurements", options: InspectOptions
 ) -> TensorInfo:
     (moments, *counts, unsigned_nan), edges, binned, found, outside = figures
     stats = histogram = None
@@ -80,11 +80,11 @@ class Inspector(Walk[Entry]):
         # The values of the tensors that are listed and not yet measured, by the identity of their entries.
         self._unmeasured: dict[int, Tensor] = {}
 
-    def _measured(self, tensors: Sequence[Tensor]) -> "Sequence[Figures | TensorError]":
+    def _measured(self, tensors: Sequence[Tensor]) -> "Sequence[Measurements | TensorError]":
         if not tensors:
             return ()
         # A plain listing need not wait for this import.
-        from tensorcli.ops.execute.figures import measure
+        from tensorcli.ops.execute.measurements import measure
 
         options = self.options
         return measure(self.work.engine, tensors, options.bins, options.quantiles, binning=options.binning)

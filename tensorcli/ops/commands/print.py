@@ -40,7 +40,7 @@ def display_of(work: Workspace, variable: Variable, *, bits: bool = False) -> Di
     display.layout, display.region, encoding = origin.layout, origin.region, origin.encoding
     display.is_packed = bool(encoding.attrs) and encoding.applies and is_integer(origin.buffer.dtype)
     display.is_stored = display.values.dtype == origin.buffer.dtype
-    if not origin.arcs:
+    if not origin.scattered_axes:
         display.labels = selected_spans(origin.selection)
     if origin.region != "padding":
         is_last = source_axes(origin.selection)[-1:] == (origin.buffer.ndim - 1,)

@@ -18,7 +18,7 @@ from tensorcli.ops.select.matching import Match, NoSuchNameError, match_in, targ
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
-from tensorcli.ops.write.destination import COPY_THE_REST, Destination, Writing
+from tensorcli.ops.write.destination import COPY_THE_REST, Destination, WriteSettings
 from tensorcli.ops.write.several import SeveralFiles
 from tensorcli.storage.locations import locate
 
@@ -91,7 +91,7 @@ def _doomed_names(everything: Match, address: Address) -> set[str]:
     return {node.name for node in match.nodes}
 
 
-def _doomed_parts(file: Container, everything: Match, addresses: Sequence[Address]) -> set[str]:
+def _parts_to_remove(file: Container, everything: Match, addresses: Sequence[Address]) -> set[str]:
     """The parts to remove with a quantized weight. A part cannot be removed while the weight's codes stay."""
     tensors = match_in(file, Address(file.path)).tensors()
     weights = {node: parts for node in tensors if (parts := node.storage().parts)}
@@ -122,7 +122,7 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
     if file.as_parts() is file:
         doomed = {name for address in addresses for name in _doomed_names(everything, address)}
     else:
-        doomed = _doomed_parts(file, everything, addresses)
+        doomed = _parts_to_remove(file, everything, addresses)
 
     def is_doomed(node: Node) -> bool:
         return not doomed.isdisjoint((node.name, *ancestors(node.name)))
@@ -135,7 +135,7 @@ def _draft(work: Workspace, target: Destination, addresses: Sequence[Address]) -
     return [node.address for node in gone if node.name not in holders]
 
 
-def remove(work: Workspace, texts: Sequence[str], writing: Writing) -> list[str]:
+def remove(work: Workspace, texts: Sequence[str], writing: WriteSettings) -> list[str]:
     """Remove objects, and return the addresses of the tensors, links and empty groups that are gone."""
     writing = writing._replace(options=writing.options._replace(overwrite=True, is_removing=True))
     removed = []

@@ -17,7 +17,7 @@ from tensorcli.kernels.primitives import as_rows
 from tensorcli.kernels.totals import Number, Partial, Total
 from tensorcli.ops.execute.passes import Computed, Emitter, Target, batch_size, block_elements, read_pass
 from tensorcli.ops.execute.staging import flattened, line_of
-from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.conventions import Preserves
 from tensorcli.ops.variables.variable import Variable
 
 
@@ -191,8 +191,8 @@ def scan(engine: Engine, options: ScanOptions, inputs: Sequence[Variable]) -> Va
         options,
         None if options.axis is None else axis_number(options.axis, variable.dims),
     )
-    kinship = {"sum": Kinship.UNITS, "prod": Kinship.NONE}.get(options.op, Kinship.QUANTITY)
+    preserves = {"sum": Preserves.UNITS, "prod": Preserves.NONE}.get(options.op, Preserves.QUANTITY)
     label = f"running {options.op} of {variable.label}"
     if values.shape == variable.shape:
-        return variable.derived(values, label, variable.dims, kinship)
-    return variable.derived(values, label, (), kinship, frozenset(filter(None, variable.dims)))
+        return variable.derived(values, label, variable.dims, preserves)
+    return variable.derived(values, label, (), preserves, frozenset(filter(None, variable.dims)))

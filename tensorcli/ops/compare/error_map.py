@@ -10,9 +10,9 @@ from tensorcli.core.notes import note
 from tensorcli.core.regions import Region
 from tensorcli.core.views import Mapped
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Tolerance
 from tensorcli.kernels.differences import Differences
 from tensorcli.kernels.primitives import difference
+from tensorcli.kernels.tolerance import Tolerance
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.show.display import Display

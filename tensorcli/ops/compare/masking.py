@@ -12,7 +12,7 @@ from tensorcli.core.regions import Region, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Broadcast, Mapped, sliced
 from tensorcli.ops.execute.passes import stream_blocks
-from tensorcli.ops.select.reading import Reading
+from tensorcli.ops.select.reading import ReadSettings
 from tensorcli.ops.show.suggestions import can_be_named
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
@@ -26,7 +26,7 @@ class _Zeroing(NamedTuple):
         return xp.where(backend.widen(mask, self.mask_dtype) != 0, block, xp.zeros((), block.dtype))
 
 
-class Mask(NamedTuple):
+class PositionMask(NamedTuple):
     # None for an array or a pipe, which no other command can name.
     address: str | None
     values: Tensor
@@ -46,9 +46,9 @@ class Mask(NamedTuple):
         return variable.holding(Mapped(_Zeroing(mask.dtype), [values, spread], values.dtype))
 
 
-def open_mask(work: Workspace, address: str) -> Mask:
+def open_mask(work: Workspace, address: str) -> PositionMask:
     """The options that describe the two sides do not describe it."""
-    variable = work._replace(reading=Reading()).one(address)
+    variable = work._replace(reading=ReadSettings()).one(address)
     values = variable.values
     if not (is_number(values.dtype) and values.ndim and values.size):
         raise TensorError(f"the mask {variable.label} is no array of numbers", "Give one with 0 for padding.")
@@ -58,6 +58,6 @@ def open_mask(work: Workspace, address: str) -> Mask:
             f"the mask {variable.label} is all zeros, so it leaves nothing to compare",
             "It must be zero where values are left out, and not zero elsewhere.",
         )
-    return Mask(
+    return PositionMask(
         variable.origin.address if can_be_named(variable.origin) else None, values, values.size - kept
     )

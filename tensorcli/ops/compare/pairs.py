@@ -8,8 +8,8 @@ from tensorcli.core.dtypes import dtype_name, is_integer
 from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Tolerance
-from tensorcli.ops.compare.masking import Mask
+from tensorcli.kernels.tolerance import Tolerance
+from tensorcli.ops.compare.masking import PositionMask
 from tensorcli.ops.reports.verdicts import Comparison, Matched
 from tensorcli.ops.select.walk import Row, names_matching
 from tensorcli.ops.variables.align import Misaligned, align, in_one_time_unit, require_same_units
@@ -54,7 +54,7 @@ class DiffOptions(NamedTuple):
     logits: bool = False
     # The address that was given, and then what it holds.
     mask_address: str | None = None
-    mask: Mask | None = None
+    mask: PositionMask | None = None
     matches_values: bool = False
     sorts_by_error: bool = False
     # Kept if any has a pattern. `tolerance` and `moves` are then for the tensors that none matches.

@@ -18,16 +18,16 @@ from tensorcli.core.facts import label_conflict
 from tensorcli.core.floats import float_format
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Proof, Screen, Tolerance, can_screen
 from tensorcli.kernels.differences import Differences, Findings
-from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.error_metrics import ErrorMetrics
 from tensorcli.kernels.logits import Logits
-from tensorcli.kernels.rows import RowFigures
+from tensorcli.kernels.row_errors import RowMetrics
+from tensorcli.kernels.tolerance import QuickCheck, QuickResult, Tolerance, can_check_quickly
 from tensorcli.ops.compare.pairs import DiffOptions as DiffOptions
 from tensorcli.ops.compare.pairs import Pair, paired
 from tensorcli.ops.execute.batches import SMALL_TENSOR, fold_each
 from tensorcli.ops.execute.passes import fold, partial_states
-from tensorcli.ops.reports.verdicts import Comparison, Form, Spot
+from tensorcli.ops.reports.verdicts import Comparison, Neighbourhood, ShapeAndType
 from tensorcli.ops.show.suggestions import print_command_around
 from tensorcli.ops.show.windows import marked, read_windows, region_around
 from tensorcli.ops.variables.variable import Variable
@@ -42,7 +42,9 @@ def differences(pair: Pair) -> Differences:
     )
 
 
-def with_forms(result: Comparison, actual: Form, expected: Form, *, wrong_type: bool) -> Comparison:
+def with_forms(
+    result: Comparison, actual: ShapeAndType, expected: ShapeAndType, *, wrong_type: bool
+) -> Comparison:
     result = result._replace(forms=(actual, expected))
     if actual.shape != expected.shape:
         shapes = ["null" if form.shape is None else form.shape for form in (actual, expected)]
@@ -91,19 +93,19 @@ class Comparer:
         found = fold_each(self.engine, next(iter(folds), ""), list(folds.values()), computes=computes)
         self._measured_ahead = dict(zip(folds, found, strict=True))
 
-    def _prove(self, label: str, pair: Pair) -> Proof:
+    def _prove(self, label: str, pair: Pair) -> QuickResult:
         """The quick test. It gives up at the first block that it cannot prove to pass."""
         tensors, tolerance = [side.values for side in pair.sides], pair.options.tolerance
         actual, expected = (tensor.dtype for tensor in tensors)
         if not tensors[0].size:
-            return Proof(True, True)
+            return QuickResult(True, True)
         if _needs_figures(pair.options):
             tolerance = Tolerance(equal_nan=tolerance.equal_nan)
-        if self._last_needed_measuring or not can_screen(actual, expected):
-            return Proof(False)
-        screen, proof = Screen(actual, expected, tolerance), Proof(True, True)
-        for more in partial_states(self.engine, label, tensors, screen):
-            proof = screen.merge(self.engine.backend, proof, more)
+        if self._last_needed_measuring or not can_check_quickly(actual, expected):
+            return QuickResult(False)
+        quick_check, proof = QuickCheck(actual, expected, tolerance), QuickResult(True, True)
+        for more in partial_states(self.engine, label, tensors, quick_check):
+            proof = quick_check.merge(self.engine.backend, proof, more)
             if not proof.passes:
                 break
         return proof
@@ -135,8 +137,8 @@ class Comparer:
         options = pair.options
         result = with_forms(
             Comparison(name, actual.address, expected.address, "equal"),
-            Form(left.shape, actual.type_name),
-            Form(right.shape, expected.type_name),
+            ShapeAndType(left.shape, actual.type_name),
+            ShapeAndType(right.shape, expected.type_name),
             wrong_type=pair.types_differ and not options.any_dtype,
         )
         if not result.ok:
@@ -169,14 +171,14 @@ class Comparer:
         return _measured(result, pair, found), found
 
 
-def _proved(result: Comparison, proof: Proof, *tensors: Tensor) -> Comparison:
+def _proved(result: Comparison, proof: QuickResult, *tensors: Tensor) -> Comparison:
     if not proof.equal:
         return result._replace(status="close", max_abs=proof.largest)
     if not proof.has_finite:
         return result
     zero = 0.0 if any(is_inexact(tensor.dtype) for tensor in tensors) else 0
-    figures = Figures.of_equal(all_zero=not proof.has_nonzero)
-    rows = RowFigures() if proof.has_nonzero and tensors[0].ndim > 1 else None
+    figures = ErrorMetrics.of_equal(all_zero=not proof.has_nonzero)
+    rows = RowMetrics() if proof.has_nonzero and tensors[0].ndim > 1 else None
     return result._replace(max_abs=zero, max_rel=0.0, max_ulp=0, figures=figures, rows=rows)
 
 
@@ -207,7 +209,7 @@ def _measured(result: Comparison, pair: Pair, found: Findings) -> Comparison:
     return result._replace(commands=tuple(filter(None, commands)))
 
 
-def failing_spot(engine: Engine, pair: Pair, found: Findings) -> Spot | None:
+def failing_spot(engine: Engine, pair: Pair, found: Findings) -> Neighbourhood | None:
     """The surroundings of the worst value, if they are numbers and there are any."""
     tensors = [side.values for side in pair.sides]
     if not found.worst or tensors[0].size == 1 or not all(is_number(tensor.dtype) for tensor in tensors):
@@ -216,7 +218,7 @@ def failing_spot(engine: Engine, pair: Pair, found: Findings) -> Spot | None:
     region = region_around(at, tensors[0].shape, rows=3, columns=5)
     actual, expected = (read_windows(engine, tensor, [region])[0].copy() for tensor in tensors)
     failing = differences(pair).failing(actual, expected) | marked(at, region)
-    return Spot(at, region, (actual, expected), failing)
+    return Neighbourhood(at, region, (actual, expected), failing)
 
 
 def compare(

@@ -15,7 +15,7 @@ from tensorcli.ops.select.matching import Match
 from tensorcli.ops.select.operands import Operand, Selected, require_axes
 from tensorcli.ops.select.walk import Row, one_by_one, only_common, paired_by_name, require_paired
 from tensorcli.ops.variables.align import align, in_one_time_unit, require_same_units
-from tensorcli.ops.variables.structure import coordinates_among, key_of
+from tensorcli.ops.variables.find_coordinates import coordinates_among, key_of
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion

@@ -8,12 +8,18 @@ from tensorcli.core.sink import GroupSpec, LinkSpec
 from tensorcli.core.tensor import Tensor
 from tensorcli.ops.delivery.planning import COORDINATES, NO_NUMBERS, Computation, Plan, note_passed
 from tensorcli.ops.select.walk import Row, Walk
-from tensorcli.ops.variables.structure import last_part
+from tensorcli.ops.variables.find_coordinates import last_part
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier, passed_on
 from tensorcli.ops.write.datasets import completed
-from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
+from tensorcli.ops.write.destination import (
+    Destination,
+    PlannedItem,
+    PlannedTensor,
+    WriteSettings,
+    destination,
+)
 
 _WORTH_A_NOTE = {"units", "standard_name", "flag_values", "flag_masks", "flag_meanings"}
 
@@ -40,7 +46,7 @@ class _Results(Walk[PlannedItem]):
     def _stored(self, row: Row) -> Tensor:
         return self.target.marked(self._result(row)).stored
 
-    def computed(self, row: Row, name: str) -> Planned:
+    def computed(self, row: Row, name: str) -> PlannedTensor:
         plan, sink, result = self.plan, self.target.sink, self._result(row)
         is_among_variables = (any(result.origin.stored_names) or plan.has_coordinates) and not plan.is_single
         is_variable = sink.is_data_set or (sink.holds.axes and (plan.is_by_name or is_among_variables))
@@ -61,7 +67,7 @@ class _Results(Walk[PlannedItem]):
                 )
         return planned if plan.is_single else planned._replace(content=partial(self._stored, row))
 
-    def tensor(self, row: Row) -> Planned:
+    def tensor(self, row: Row) -> PlannedTensor:
         name = self.target.name_of(row.first)
         if reason := self.plan.reason_to_pass(row):
             self._reasons[name] = reason
@@ -82,7 +88,7 @@ class _Results(Walk[PlannedItem]):
         """The axes whose coordinates hold for no result, or would mislabel one."""
         return frozenset(self._reordered | (self._reduced - self._intact - self._spared.keys()))
 
-    def _is_idle(self, coordinate: Planned) -> bool:
+    def _is_idle(self, coordinate: PlannedTensor) -> bool:
         """Whether it is a later input's, along an axis that no result has."""
         variable = coordinate.variable
         is_later = variable is not None and variable.origin.selected.number != self.plan.leading.number
@@ -99,7 +105,7 @@ class _Results(Walk[PlannedItem]):
         copied: dict[str, list[str]] = {}
         left_out: dict[str, list[str]] = {}
         for item in planned:
-            if isinstance(item, Planned) and (reason := self._reasons.get(name := item.spec.name)):
+            if isinstance(item, PlannedTensor) and (reason := self._reasons.get(name := item.spec.name)):
                 follows_axis = reason == COORDINATES or (reason == NO_NUMBERS and bool(self.plan.named_axes))
                 is_lost = follows_axis and not gone.isdisjoint(item.spec.facts.axis_names or ())
                 (left_out if is_lost else copied).setdefault(reason, []).append(name)
@@ -124,13 +130,17 @@ def _refuse_old_output(plan: Plan, target: Destination, names: set[str]) -> None
             )
 
 
-def write_results(work: Workspace, computation: Computation, output: str, writing: Writing) -> list[str]:
+def write_results(
+    work: Workspace, computation: Computation, output: str, writing: WriteSettings
+) -> list[str]:
     with destination(work, output, writing, [*computation.addresses, *computation.further]) as target:
         plan = Plan(work, computation, writing.conversion, target.sink.holds.links)
         results, first = _Results(plan, target), plan.rows[0]
         items = [results.computed(first, target.name_for(first.name))] if plan.is_single else results.many()
         if computation.across:
-            _refuse_old_output(plan, target, {item.spec.name for item in items if isinstance(item, Planned)})
-        variables = (item.variable for item in items if isinstance(item, Planned) and item.variable)
+            _refuse_old_output(
+                plan, target, {item.spec.name for item in items if isinstance(item, PlannedTensor)}
+            )
+        variables = (item.variable for item in items if isinstance(item, PlannedTensor) and item.variable)
         is_by_name = plan.is_by_name or any(each.has_new_labels for each in variables)
         return target.write(completed(target, items, is_by_name=is_by_name, gone=results.gone))

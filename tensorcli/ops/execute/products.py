@@ -16,11 +16,11 @@ from tensorcli.core.regions import Region, Shape, shape_of, split_range, whole
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Gathered, Joined, View, broadcast
 from tensorcli.engines.base import Engine
-from tensorcli.kernels import exact
+from tensorcli.kernels import exact_integers
 from tensorcli.kernels.encoding import is_missing, with_missing
-from tensorcli.kernels.exact import Exact
+from tensorcli.kernels.exact_integers import Exact
 from tensorcli.ops.execute.passes import Computed, Emitter, Target, block_elements, read_pass
-from tensorcli.ops.execute.staging import Held
+from tensorcli.ops.execute.staging import Materialized
 
 # A label for each axis of a tensor, like einsum's letters. Axes that go together have the same label.
 Labels = tuple[Hashable, ...]
@@ -42,7 +42,7 @@ class _Sum(NamedTuple):
         """Add another partial sum. This one may be overwritten."""
         total = self.total
         if isinstance(total, Exact):
-            total = exact.compute(backend, "add", total, more.total)
+            total = exact_integers.compute(backend, "add", total, more.total)
         else:
             total += more.total
         return _Sum(total, None if self.missing is None else self.missing | more.missing)
@@ -116,7 +116,7 @@ class Contraction:
         left = self._matrices(backend, first, self.left, spans, (self.batch, self.rows, self.summed))
         right = self._matrices(backend, second, self.right, spans, (self.batch, self.summed, self.columns))
         if not is_inexact(self.dtype):
-            return _Sum(exact.matmul(backend, Exact.of(left), Exact.of(right)), None)
+            return _Sum(exact_integers.matmul(backend, Exact.of(left), Exact.of(right)), None)
         total = xp.matmul(left.astype(self.dtype, copy=False), right.astype(self.dtype, copy=False))
         gaps = [
             is_missing(xp, matrices).any(axis=axis, keepdims=True)
@@ -145,7 +145,7 @@ class Contraction:
         total, missing = whole_sum
         if isinstance(total, Exact):
             total = total._replace(values=total.values.reshape(shape).transpose(axes))
-            block = exact.fit_operand(backend, region, total, self.dtype)
+            block = exact_integers.fit_operand(backend, region, total, self.dtype)
         else:
             total = total if missing is None else with_missing(backend.xp, total, missing)
             block = total.reshape(shape).transpose(axes)
@@ -223,12 +223,12 @@ def product(engine: Engine, operands: Sequence[Tensor], labels: Sequence[Labels]
         """
         block = tuple(sizes[each] for each in own)
         is_cut = math.prod(tensor.grain.chunks) > 1 and not suits(block, tensor.shape, tensor.grain, elements)
-        return Held(tensor) if is_cut else tensor
+        return Materialized(tensor) if is_cut else tensor
 
     return _TiledProduct(contraction, list(map(suited, operands, labels)), tile)
 
 
-class Slide(NamedTuple):
+class ConvolutionAxis(NamedTuple):
     """How a convolution's kernel moves along one axis."""
 
     size: int
@@ -241,10 +241,10 @@ class Slide(NamedTuple):
         return (length + sum(self.padding) - self.dilation * (self.size - 1) - 1) // self.stride + 1
 
 
-class Windows(View):
+class ConvolutionWindows(View):
     """What a kernel covers: each of the last axes becomes two, for its places and for its taps."""
 
-    def __init__(self, base: Tensor, slides: Sequence[Slide]) -> None:
+    def __init__(self, base: Tensor, slides: Sequence[ConvolutionAxis]) -> None:
         self.first, self.slides = base.ndim - len(slides), slides
         shape = base.shape[: self.first]
         for axis, slide in enumerate(slides, self.first):

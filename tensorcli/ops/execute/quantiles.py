@@ -13,10 +13,10 @@ from tensorcli.core.regions import Region, Shape, shape_of, split_range, to_slic
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
 from tensorcli.engines.base import Engine
+from tensorcli.kernels.check_rules import Violations, missing
 from tensorcli.kernels.encoding import with_missing
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.quantiles import Quantiles
-from tensorcli.kernels.rules import Breaches, missing
+from tensorcli.kernels.sort_keys import Order
 from tensorcli.ops.execute.passes import (
     Computed,
     Emitter,
@@ -26,7 +26,7 @@ from tensorcli.ops.execute.passes import (
     fold,
     read_pass,
 )
-from tensorcli.ops.execute.selection import Ranking
+from tensorcli.ops.execute.radix_select import Ranking
 from tensorcli.ops.execute.staging import staged
 
 # Counted in blocks. A longer row is never held in memory, but ranked in passes of its own.
@@ -132,7 +132,7 @@ def _fill_by_ranking(engine: Engine, tensor: Tensor, rows: _Rows, tiles: Grid, t
         ranking = Ranking(engine, "selecting", part := sliced(tensor, tile))
         left_out = ranking.nans if rows.wanted.skip_nan else 0
         if ranking.nans and not left_out and part.has_missing:
-            [breach] = fold(engine, "selecting", [part], Breaches([partial(missing, part.dtype)])) or [None]
+            [breach] = fold(engine, "selecting", [part], Violations([partial(missing, part.dtype)])) or [None]
             left_out = breach.total if breach else 0
         found = ranking.quantiles(
             rows.wanted, range(rows.length - left_out if left_out == ranking.nans else 0)

@@ -86,7 +86,7 @@ def _staged_for(engine: Engine, tensor: Tensor, block: Shape) -> Tensor:
     return copy
 
 
-class Held(Computed):
+class Materialized(Computed):
     """A tensor that is computed once and stored, because its users would otherwise compute it many times."""
 
     def __init__(self, tensor: Tensor) -> None:

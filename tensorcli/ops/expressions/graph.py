@@ -15,13 +15,13 @@ from tensorcli.kernels.expression import INPUT_NAMES, REDUCTIONS, Expression
 from tensorcli.kernels.promotion import integer_dtype
 from tensorcli.ops.execute.passes import Computed
 from tensorcli.ops.execute.reductions import Reduced, folded
-from tensorcli.ops.execute.staging import Held
+from tensorcli.ops.execute.staging import Materialized
 from tensorcli.ops.expressions import rearranging
 from tensorcli.ops.expressions.fusion import Fusion
 from tensorcli.ops.expressions.products import Products
 from tensorcli.ops.expressions.rearranging import require_sane_size
 from tensorcli.ops.variables.align import Misaligned, align, in_order_of, shared_coordinates, shared_dims
-from tensorcli.ops.variables.conventions import RESULTS, Kinship
+from tensorcli.ops.variables.conventions import RESULTS, Preserves
 from tensorcli.ops.variables.variable import Variable
 
 # An operand that takes more reads than this for each value is computed once and kept. Steps that each use the
@@ -94,7 +94,7 @@ class _Graph:
     def _operand(self, number: int) -> Variable:
         variable = self.variables[number]
         if _reads(variable.values) > _MOST_READS:
-            variable = self.variables[number] = variable.holding(Held(variable.values))
+            variable = self.variables[number] = variable.holding(Materialized(variable.values))
         return variable
 
     def _operation(self, number: int) -> Variable:
@@ -138,9 +138,9 @@ class _Graph:
             fusion = self.fusions[operand] if is_fused else Fusion(values.shape, {operand: values})
             self.fusions[number] = fusion._replace(reducers={**fusion.reducers, number: result.reducer})
         dims = tuple(dim for axis, dim in enumerate(variable.dims) if keepdims or axis not in axes)
-        kinship, method = RESULTS.get(step.action, (Kinship.NONE, None))
+        preserves, method = RESULTS.get(step.action, (Preserves.NONE, None))
         return variable.derived(
-            result, self._text(number), dims, kinship, named_at(variable.dims, axes), method
+            result, self._text(number), dims, preserves, named_at(variable.dims, axes), method
         )
 
     def _text(self, number: int) -> str:

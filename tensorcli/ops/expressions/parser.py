@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tensorcli.core.dtypes import native, parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import INDEX_HINT, IndexItem
-from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, REQUIRED, Expression, Graph
+from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS, INPUT_NAMES, REQUIRED, Expression, StepBuilder
 
 MAX_LENGTH = 4096
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
@@ -69,7 +69,7 @@ class _Call(NamedTuple):
 
 class _Parser:
     def __init__(self, source: Expression) -> None:
-        self.source, self.graph = source, Graph(source)
+        self.source, self.graph = source, StepBuilder(source)
         self.encoded = source.text.encode(errors="replace")
         # The steps that have been given a name.
         self.named: dict[str, int] = {}

@@ -14,8 +14,8 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import View, broadcast, taken, transposed
 from tensorcli.engines.base import Engine
 from tensorcli.ops.execute.passes import Computed
-from tensorcli.ops.execute.products import Labels, Product, Slide, Windows, product
-from tensorcli.ops.execute.staging import Held
+from tensorcli.ops.execute.products import ConvolutionAxis, ConvolutionWindows, Labels, Product, product
+from tensorcli.ops.execute.staging import Materialized
 from tensorcli.ops.expressions.fusion import RowWise
 from tensorcli.ops.expressions.rearranging import in_shape, require_sane_size
 from tensorcli.ops.variables.align import Misaligned, align, shared_coordinates, true_names
@@ -43,7 +43,7 @@ def _is_costly(tensor: Tensor) -> bool:
 
 
 def _held_if_costly(tensor: Tensor) -> Tensor:
-    return Held(tensor) if _is_costly(tensor) else tensor
+    return Materialized(tensor) if _is_costly(tensor) else tensor
 
 
 def _lengths(factors: Sequence[_Factor]) -> dict[Hashable, int]:
@@ -241,7 +241,7 @@ class Products(NamedTuple):
             "in",
             *(each for pair in zip(places, taps, strict=True) for each in pair),
         )
-        sides = [(w, (*group, "out", "in", *taps)), (Windows(x, slides), windows)]
+        sides = [(w, (*group, "out", "in", *taps)), (ConvolutionWindows(x, slides), windows)]
         check_rank(len(windows))
         values = self._product(sides, (*samples, *group, "out", *places))
         values = in_shape(self.engine, values, (*batch, kernel.shape[0], *values.shape[-len(slides) :]))
@@ -259,7 +259,7 @@ def _for_each_axis(options: Mapping[str, Any], key: str, count: int, least: int)
     return values * (count // len(values))
 
 
-def _slides(image: Shape, kernel: Shape, options: Mapping[str, Any]) -> list[Slide]:
+def _slides(image: Shape, kernel: Shape, options: Mapping[str, Any]) -> list[ConvolutionAxis]:
     count, groups = len(kernel) - 2, options["groups"]
     cause = f"conv of {image} with {kernel}"
     hint = "It takes (N, C, ...) or (C, ...), and (out, C / groups, ...), with one to three spatial axes."
@@ -276,7 +276,9 @@ def _slides(image: Shape, kernel: Shape, options: Mapping[str, Any]) -> list[Sli
         totals = [0] * count
     else:
         totals = [2 * n for n in _for_each_axis(options, "padding", count, 0)]
-    slides = list(map(Slide, kernel[2:], strides, dilations, ((n // 2, n - n // 2) for n in totals)))
+    slides = list(
+        map(ConvolutionAxis, kernel[2:], strides, dilations, ((n // 2, n - n // 2) for n in totals))
+    )
     if any(slide.count(n) < 1 for slide, n in zip(slides, image[-count:], strict=True)):
         raise TensorError(f"the kernel in {cause} is larger than the padded input", "Add padding.")
     return slides

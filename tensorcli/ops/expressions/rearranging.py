@@ -10,8 +10,8 @@ from tensorcli.core.regions import Shape, check_rank, complete_shape, normal_axe
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import reshaped, sliced, transposed
 from tensorcli.engines.base import Engine
-from tensorcli.ops.execute.staging import Held, suits_c_order
-from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.execute.staging import Materialized, suits_c_order
+from tensorcli.ops.variables.conventions import Preserves
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 # A terabyte of float32. A larger result is a mistake in broadcasting, unless an input is that large too.
@@ -30,7 +30,7 @@ def require_sane_size(shape: Shape, largest_input: int) -> None:
 def in_shape(engine: Engine, tensor: Tensor, shape: Shape) -> Tensor:
     if shape == tensor.shape:
         return tensor
-    return reshaped(tensor if suits_c_order(engine, tensor) else Held(tensor), shape)
+    return reshaped(tensor if suits_c_order(engine, tensor) else Materialized(tensor), shape)
 
 
 def reshape(engine: Engine, variable: Variable, shape: Shape) -> Variable:
@@ -44,7 +44,7 @@ def reshape(engine: Engine, variable: Variable, shape: Shape) -> Variable:
     require_sane_size(complete, size)
     values = in_shape(engine, variable.values, complete)
     return variable.derived(
-        values, variable.label, (), Kinship.VALUES, frozenset(filter(None, variable.dims))
+        values, variable.label, (), Preserves.VALUES, frozenset(filter(None, variable.dims))
     )
 
 
@@ -57,7 +57,7 @@ def transpose(variable: Variable, axes: Sequence[Axis] | None) -> Variable:
             "Give all, in the new order.",
         )
     dims = tuple(variable.dims[axis] for axis in order)
-    return variable.derived(transposed(variable.values, order), variable.label, dims, Kinship.VALUES)
+    return variable.derived(transposed(variable.values, order), variable.label, dims, Preserves.VALUES)
 
 
 def index(variable: Variable, items: tuple[IndexItem, ...]) -> Variable:
@@ -67,6 +67,6 @@ def index(variable: Variable, items: tuple[IndexItem, ...]) -> Variable:
     by_name = {dim: pick for dim, pick in picks if dim}
     left = tuple(None if axis is None else dims[axis] for axis in source_axes(selection))
     coordinates = variable.coordinates_off({dim for dim in by_name if dims.count(dim) > 1})
-    return variable.derived(sliced(variable.values, selection), variable.label, left, Kinship.VALUES).replace(
-        coordinates=Lazy(lambda: {name: each.taken(by_name) for name, each in coordinates.items()})
-    )
+    return variable.derived(
+        sliced(variable.values, selection), variable.label, left, Preserves.VALUES
+    ).replace(coordinates=Lazy(lambda: {name: each.taken(by_name) for name, each in coordinates.items()}))

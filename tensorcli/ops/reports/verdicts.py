@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.regions import Index, Region, Shape
-from tensorcli.kernels.closeness import Offender
-from tensorcli.kernels.figures import Figures
-from tensorcli.kernels.logits import LogitFigures
-from tensorcli.kernels.rows import RowFigures
+from tensorcli.kernels.error_metrics import ErrorMetrics
+from tensorcli.kernels.logits import LogitMetrics
+from tensorcli.kernels.row_errors import RowMetrics
+from tensorcli.kernels.tolerance import Mismatch
 
 DiffStatus = Literal["equal", "close", "different", "shape", "dtype", "missing", "extra", "unreadable"]
 # Whether tensors come in the order in which they were written, or only in that of their names.
@@ -30,7 +30,7 @@ class Hint(NamedTuple):
     is_sampled: bool = False
 
 
-class Spot(NamedTuple):
+class Neighbourhood(NamedTuple):
     """A few values around one that fails."""
 
     at: Index
@@ -42,7 +42,7 @@ class Spot(NamedTuple):
     zones: HostArray | None = None
 
 
-class Form(NamedTuple):
+class ShapeAndType(NamedTuple):
     """The shape and type of one side."""
 
     # None for a null dataspace.
@@ -70,26 +70,26 @@ class Comparison(NamedTuple):
     # attributes that differ, a rule on the whole that is broken, why it cannot be read.
     detail: str | None = None
     # Of ACTUAL and EXPECTED; None for a side that is no tensor.
-    forms: tuple[Form | None, ...] = (None, None)
+    forms: tuple[ShapeAndType | None, ...] = (None, None)
     count_all: int | None = None
     mismatches: int | None = None
     max_abs: int | float | None = None
     max_rel: float | None = None
     max_ulp: int | None = None
-    figures: Figures = Figures()
+    figures: ErrorMetrics = ErrorMetrics()
     # None for a tensor of fewer than two axes, or of zeros alone, and where rows were not measured.
-    rows: RowFigures | None = None
-    logits: LogitFigures | None = None
+    rows: RowMetrics | None = None
+    logits: LogitMetrics | None = None
     matched: Matched | None = None
     # The relative error that rounding to the coarser of the two types makes; None unless one is a float.
     rounding: float | None = None
     # The worst first.
-    worst: tuple[Offender, ...] = ()
+    worst: tuple[Mismatch, ...] = ()
     # The smallest box that holds every mismatch.
     box: tuple[range, ...] | None = None
     # Command lines that print the surroundings of the worst value, in ACTUAL and in EXPECTED.
     commands: tuple[str, ...] = ()
-    spot: Spot | None = None
+    spot: Neighbourhood | None = None
     # The simplest first. None where they were not looked for, though the tensor fails.
     hints: tuple[Hint, ...] | None = ()
     # The index or the region left none of the values.
@@ -148,7 +148,7 @@ class Failure(NamedTuple):
     # Where that value lies in the whole buffer, padding included.
     buffer_index: Index | None = None
     # For a value in the padding, whose own index only counts along the border.
-    spot: Spot | None = None
+    spot: Neighbourhood | None = None
 
 
 class Checked(NamedTuple):

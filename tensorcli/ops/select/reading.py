@@ -14,7 +14,7 @@ from tensorcli.core.scaling import Scaling
 from tensorcli.formats.base import NO_RAW_OPTIONS, RawOptions
 
 
-class Description(NamedTuple):
+class InputOptions(NamedTuple):
     """How to read the tensors of one address."""
 
     layout: Layout = Layout()
@@ -48,11 +48,11 @@ class Description(NamedTuple):
         return file.as_stored() if self.stored else file.as_parts() if self.names_parts else file
 
 
-class Reading(NamedTuple):
-    everywhere: Description = Description()
+class ReadSettings(NamedTuple):
+    everywhere: InputOptions = InputOptions()
     # For each address with options of its own, counted from 0: just those options, and all that apply to it.
-    own: Mapping[int, Description] = MappingProxyType({})
-    numbered: Mapping[int, Description] = MappingProxyType({})
+    own: Mapping[int, InputOptions] = MappingProxyType({})
+    numbered: Mapping[int, InputOptions] = MappingProxyType({})
     exclude: Sequence[str] = ()
     # Whether a group or a pattern selects the placeholders of axes too, as a listing does.
     lists_placeholders: bool = False
@@ -61,5 +61,5 @@ class Reading(NamedTuple):
     def has_cuts(self) -> bool:
         return any(each.cuts for each in (self.everywhere, *self.numbered.values()))
 
-    def describe(self, number: int) -> Description:
+    def describe(self, number: int) -> InputOptions:
         return self.numbered.get(number, self.everywhere)

@@ -9,11 +9,11 @@ import numpy as np
 from tensorcli.core.backend import Backend
 from tensorcli.core.blocks import plan_grid
 from tensorcli.core.dtypes import require_number
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.regions import Region, c_strides, flat_boxes, size_of
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import sliced
-from tensorcli.kernels.pooling import Pooled, Pooler, Pools, Runs, drawn_values
+from tensorcli.kernels.pooling import CellRuns, MapCells, PooledCells, Pooler, drawn_values
 from tensorcli.ops.execute.passes import read_pass
 from tensorcli.ops.show.display import Display, SliceAxes
 
@@ -21,7 +21,7 @@ from tensorcli.ops.show.display import Display, SliceAxes
 _SAMPLE = 1000
 
 
-class Cell(NamedTuple):
+class CellSize(NamedTuple):
     """How many slices, rows and columns one cell takes. It takes all channels."""
 
     slices: int = 1
@@ -40,7 +40,7 @@ class Box(NamedTuple):
     def all_of(cls, display: Display) -> "Box":
         return cls._make(map(range, display.axes.lengths[:3]))
 
-    def cells(self, cell: Cell) -> tuple[int, ...]:
+    def cells(self, cell: CellSize) -> tuple[int, ...]:
         return tuple(divide_up(len(span), size) for span, size in zip(self, cell, strict=True))
 
 
@@ -62,19 +62,21 @@ class _Pooling(NamedTuple):
     zones: Tensor | None
     axes: SliceAxes
     box: Box
-    cell: Cell
+    cell: CellSize
     pooler: Pooler
     sample_steps: list[int]
 
 
 def _pool_block(job: _Pooling, backend: Backend, region: Region) -> tuple[Any, ...]:
-    """The arguments of `Pools.add`."""
+    """The arguments of `MapCells.add`."""
     lead, rows, columns = job.axes.split(region)
     slices = np.zeros(1, np.int64)
     for span, stride in zip(lead, c_strides(job.axes.lead), strict=True):
         slices = np.add.outer(slices, np.arange(span.start, span.stop) * stride).reshape(-1)
     places = [slices, np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)]
-    runs = [Runs.of(at - span.start, size) for at, span, size in zip(places, job.box, job.cell, strict=True)]
+    runs = [
+        CellRuns.of(at - span.start, size) for at, span, size in zip(places, job.box, job.cell, strict=True)
+    ]
     sampled = [
         np.flatnonzero(at % step == step // 2) for at, step in zip(places, job.sample_steps, strict=True)
     ]
@@ -89,16 +91,18 @@ def _pool_block(job: _Pooling, backend: Backend, region: Region) -> tuple[Any, .
         return [run.cells for run in runs], *job.pooler.pool(values, zones, starts, sampled)
 
 
-def pool(display: Display, box: Box, cell: Cell, options: HeatOptions, within: Box | None = None) -> Pooled:
+def pool(
+    display: Display, box: Box, cell: CellSize, options: HeatOptions, within: Box | None = None
+) -> PooledCells:
     """Pool the values of a box into cells. If the box is a part of a larger map, `within` is that map."""
     values, axes, engine = display.values, display.axes, display.engine
     require_number(values.dtype, "a heat map")
     volume = math.prod(cell) * axes.lengths.channels
-    pooler = Pooler(options.averages, volume, options.spread.log, display.region == "padding")
+    pooler = Pooler(options.averages, volume, options.value_range.log, display.region == "padding")
     job = _Pooling(
         values, display.zones, axes, box, cell, pooler, _sample_steps(tuple(map(len, within or box)))
     )
-    pools = Pools(pooler, box.cells(cell))
+    pools = MapCells(pooler, box.cells(cell))
     for lead in flat_boxes(axes.lead, box.slices.start, box.slices.stop):
         outer = (*lead, *axes.region((), box.rows, box.columns))
         part = sliced(values, outer)

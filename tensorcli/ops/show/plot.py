@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from tensorcli.core.dtypes import require_number
 from tensorcli.core.errors import TensorError
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.views import sliced, transposed
-from tensorcli.kernels.pooling import Pooled
+from tensorcli.kernels.pooling import PooledCells
 from tensorcli.ops.show.display import Display
-from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.heatmap import Box, CellSize, divide_up, pool
 
 MOST_LINES = 8
 
@@ -36,7 +36,7 @@ class Lines(NamedTuple):
     display: Display
     # How many values make a point.
     step: int
-    pooled: Pooled
+    pooled: PooledCells
 
     @property
     def axis(self) -> int:
@@ -69,4 +69,4 @@ def lines_of(display: Display, points: int) -> Lines:
         axes.reverse()
     plane = plane_of(display, axes)
     step = divide_up(plane.values.shape[-1], points)
-    return Lines(plane, step, pool(plane, Box.all_of(plane), Cell(1, 1, step), HeatOptions()))
+    return Lines(plane, step, pool(plane, Box.all_of(plane), CellSize(1, 1, step), HeatOptions()))

@@ -52,7 +52,10 @@ def can_be_named(source: Origin) -> bool:
     """
     container = source.node.container
     return not (
-        source.arcs or container.is_in_memory or is_stream(container.path) or is_redacted(container.path)
+        source.scattered_axes
+        or container.is_in_memory
+        or is_stream(container.path)
+        or is_redacted(container.path)
     )
 
 
@@ -98,7 +101,7 @@ def describing_flags(source: Origin) -> list[str]:
 
 def address_of_part(source: Origin, parts: Sequence[int | slice]) -> str:
     """The address of a part of what is selected already, with an entry of `parts` for each of its axes."""
-    if source.arcs:
+    if source.scattered_axes:
         # The selection cannot be written as an index.
         return source.address
     remaining = iter(parts)

@@ -14,8 +14,8 @@ from tensorcli.engines.base import Engine
 from tensorcli.kernels.encoding import PLAIN
 from tensorcli.ops.execute.passes import require_memory
 from tensorcli.ops.variables.coordinates import Coordinate, rebased
+from tensorcli.ops.variables.find_coordinates import bounded_by, last_part, stated_areas
 from tensorcli.ops.variables.origin import DATES
-from tensorcli.ops.variables.structure import bounded_by, last_part, stated_areas
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 _BY_POSITION = "To pair the values as they lie, add --by-position."

@@ -16,7 +16,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.facts import LIMIT_ATTRS, MARK_ATTRS, NETCDF_FILLS, held_as
 from tensorcli.core.nodes import Attrs
 from tensorcli.kernels.encoding import Affine, Encoding, Mask, Real
-from tensorcli.ops.variables.structure import BOUNDS_ATTRS
+from tensorcli.ops.variables.find_coordinates import BOUNDS_ATTRS
 
 
 def _numbers(attrs: Attrs, key: str, count: int | None = None) -> HostArray:
@@ -133,7 +133,7 @@ def direction_of(name: str, attrs: Attrs) -> str | None:
     return "north" if named[1] == "lat" else "east"
 
 
-class Kinship(IntEnum):
+class Preserves(IntEnum):
     """What a result keeps of its input's meaning. This decides which attributes still hold for it."""
 
     NONE = 0
@@ -146,24 +146,24 @@ class Kinship(IntEnum):
 
 
 # What the result of each operation keeps, and the operation's name in CF's `cell_methods`.
-RESULTS: dict[str, tuple[Kinship, str | None]] = {
-    "min": (Kinship.VALUES, "minimum"),
-    "max": (Kinship.VALUES, "maximum"),
-    "mean": (Kinship.QUANTITY, "mean"),
-    "median": (Kinship.QUANTITY, "median"),
-    "quantile": (Kinship.QUANTITY, None),
-    "sum": (Kinship.UNITS, "sum"),
-    "std": (Kinship.UNITS, "standard_deviation"),
-    "norm": (Kinship.UNITS, None),
-    "absmax": (Kinship.UNITS, "maximum_absolute_value"),
-    "var": (Kinship.NONE, "variance"),
+RESULTS: dict[str, tuple[Preserves, str | None]] = {
+    "min": (Preserves.VALUES, "minimum"),
+    "max": (Preserves.VALUES, "maximum"),
+    "mean": (Preserves.QUANTITY, "mean"),
+    "median": (Preserves.QUANTITY, "median"),
+    "quantile": (Preserves.QUANTITY, None),
+    "sum": (Preserves.UNITS, "sum"),
+    "std": (Preserves.UNITS, "standard_deviation"),
+    "norm": (Preserves.UNITS, None),
+    "absmax": (Preserves.UNITS, "maximum_absolute_value"),
+    "var": (Preserves.NONE, "variance"),
 }
 # What a result must keep for each of these attributes to hold. Other attributes always hold.
 _NEEDS = {
-    "units": Kinship.UNITS,
-    **dict.fromkeys(("standard_name", "calendar", "cell_methods", *BOUNDS_ATTRS), Kinship.QUANTITY),
-    **dict.fromkeys(("flag_values", "flag_masks", "flag_meanings", "dtype"), Kinship.VALUES),
-    "actual_range": len(Kinship),
+    "units": Preserves.UNITS,
+    **dict.fromkeys(("standard_name", "calendar", "cell_methods", *BOUNDS_ATTRS), Preserves.QUANTITY),
+    **dict.fromkeys(("flag_values", "flag_masks", "flag_meanings", "dtype"), Preserves.VALUES),
+    "actual_range": len(Preserves),
 }
 
 
@@ -176,12 +176,14 @@ def _cell_methods(stated: str, axes: Set[str], method: str) -> str:
     return " ".join([*kept, f"{': '.join(sorted(axes))}: {method}"])
 
 
-def attrs_that_hold(attrs: Attrs, kinship: Kinship, axes: Set[str], method: str | None) -> dict[str, Any]:
+def attrs_that_hold(attrs: Attrs, preserves: Preserves, axes: Set[str], method: str | None) -> dict[str, Any]:
     """The input's attributes that still hold for a result.
 
     `method` is CF's word for the operation, if any.
     """
-    kept = {key: value for key, value in without_scale_attrs(attrs).items() if _NEEDS.get(key, 0) <= kinship}
+    kept = {
+        key: value for key, value in without_scale_attrs(attrs).items() if _NEEDS.get(key, 0) <= preserves
+    }
     if axes and (stated := as_text(attrs.get("cell_methods"))) is not None:
         kept.pop("cell_methods", None)
         kept |= {"cell_methods": _cell_methods(stated, axes, method)} if method else {}

@@ -12,7 +12,7 @@ from tensorcli.core.notes import note
 from tensorcli.core.regions import split_range, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Mapped, taken
-from tensorcli.kernels.convert import Rebase, SameBits
+from tensorcli.kernels.convert import ConvertTimes, SameBits
 from tensorcli.ops.variables.times import TimeUnits
 
 _BLOCK = 1 << 16
@@ -24,7 +24,7 @@ def rebased(tensors: Sequence[Tensor], units: Sequence[TimeUnits], wanted: TimeU
     is_whole = all(part.denominator == 1 and abs(part) < 1 << 62 for pair in known.values() for part in pair)
     dtype = INT64 if is_whole and all(is_integer(tensor.dtype) for tensor in tensors) else FLOAT64
     return [
-        Mapped(Rebase(tensor.dtype, dtype, *known[own]), [tensor], dtype)
+        Mapped(ConvertTimes(tensor.dtype, dtype, *known[own]), [tensor], dtype)
         for tensor, own in zip(tensors, units, strict=True)
     ]
 

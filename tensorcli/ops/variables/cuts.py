@@ -19,21 +19,21 @@ from tensorcli.ops.variables.times import Period
 _COARSER = 1.15
 
 
-class Arc(NamedTuple):
+class ScatteredPositions(NamedTuple):
     """A selection that is no slice: scattered positions, or longitudes that wrap round."""
 
     positions: HostArray
     # The multiple of 360 degrees to add to each longitude.
     turns: HostArray
 
-    def among(self, other: "Picked", cut: Cut) -> "Arc":
-        wanted = np.isin(self.positions, other.positions if isinstance(other, Arc) else other)
+    def among(self, other: "Picked", cut: Cut) -> "ScatteredPositions":
+        wanted = np.isin(self.positions, other.positions if isinstance(other, ScatteredPositions) else other)
         if not wanted.any():
             raise TensorError(f"{cut} selects none of the rows that the other --sel does", "Check both.")
-        return Arc(self.positions[wanted], self.turns[wanted])
+        return ScatteredPositions(self.positions[wanted], self.turns[wanted])
 
 
-Picked = int | range | Arc
+Picked = int | range | ScatteredPositions
 
 
 def by_position(cut: Cut, length: int) -> int | range:
@@ -58,9 +58,9 @@ def _where(coordinate: Coordinate, test: Callable[[HostArray], HostArray]) -> Ho
     return np.concatenate([np.empty(0, int), *found])
 
 
-def _scattered(positions: HostArray) -> range | Arc:
+def _scattered(positions: HostArray) -> range | ScatteredPositions:
     span = range(positions[0], positions[-1] + 1)
-    return span if len(span) == len(positions) else Arc(positions, np.zeros(len(positions)))
+    return span if len(span) == len(positions) else ScatteredPositions(positions, np.zeros(len(positions)))
 
 
 def _by_label(cut: Cut, coordinate: Coordinate) -> Picked:
@@ -182,7 +182,7 @@ class _Search:
             return range(as_it_lies[0], as_it_lies[-1] + 1) if len(as_it_lies) else self._span(range(0))
         # A grid may repeat its first meridian at its end.
         inside = inside[np.unique(eastward[inside], return_index=True)[1]]
-        return Arc(inside, turns[inside]) if len(inside) else self._span(range(0))
+        return ScatteredPositions(inside, turns[inside]) if len(inside) else self._span(range(0))
 
     def _in_periods(self, first: str, last: str) -> HostArray | None:
         """The positions from one date to another, which need no order. None unless both ends are dates."""

@@ -18,12 +18,12 @@ from tensorcli.engines.base import Engine
 from tensorcli.formats.base import FlatContainer, PlainTensorNode
 from tensorcli.kernels.convert import Convert
 from tensorcli.ops.select.operands import alone
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.variables.align import align
 from tensorcli.ops.variables.coordinates import Coordinate
+from tensorcli.ops.variables.find_coordinates import last_part
 from tensorcli.ops.variables.opening import Opener
 from tensorcli.ops.variables.origin import Origin
-from tensorcli.ops.variables.structure import last_part
 from tensorcli.ops.variables.times import SEASONS
 from tensorcli.ops.variables.variable import Variable
 
@@ -65,7 +65,7 @@ class _MadeCoordinate(PlainTensorNode):
 def _made(beside: Variable, name: str, dims: AxisNames, values: HostArray, attrs: Attrs) -> Variable:
     node = _MadeCoordinate(join_name(beside.origin.node.name.rpartition("/")[0], name), dims, values, attrs)
     opener = Opener(())
-    made = opener.variable(Origin(alone(node), Description(), None, opener.find))
+    made = opener.variable(Origin(alone(node), InputOptions(), None, opener.find))
     return made.replace(is_computed=True, coordinates={})
 
 

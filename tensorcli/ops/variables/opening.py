@@ -14,10 +14,9 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.kernels.encoding import PLAIN, Encoding
 from tensorcli.ops.select.matching import excludes
 from tensorcli.ops.select.operands import alone
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.variables.cuts import Picked, by_coordinate, by_position
-from tensorcli.ops.variables.origin import Origin
-from tensorcli.ops.variables.structure import (
+from tensorcli.ops.variables.find_coordinates import (
     Key,
     bounded_by,
     companions,
@@ -25,19 +24,20 @@ from tensorcli.ops.variables.structure import (
     coordinate_to_search,
     key_of,
 )
+from tensorcli.ops.variables.origin import Origin
 from tensorcli.ops.variables.variable import Lazy, Variable
 
 
 def _turned(variable: Variable, origin: Origin) -> Variable:
     """Shift the longitudes, or their bounds, of a selection that wraps round, so that they keep rising."""
-    arc = origin.arcs.get((variable.dims or [""])[0] or "")
+    scattered = origin.scattered_axes.get((variable.dims or [""])[0] or "")
     node = variable.origin.node
-    if arc is None or not arc.turns.any() or not variable.origin.is_longitude:
+    if scattered is None or not scattered.turns.any() or not variable.origin.is_longitude:
         return variable
     if variable.stored.ndim > 1 and bounded_by(node) is None:
         return variable
     values = variable.values.read(whole(variable.shape))
-    turned = (values.T + 360 * arc.turns).T
+    turned = (values.T + 360 * scattered.turns).T
     is_held = is_float(values.dtype) or np.array_equal(turned.astype(values.dtype), turned)
     return variable.holding(InMemory(turned.astype(values.dtype if is_held else FLOAT64)))
 
@@ -70,7 +70,7 @@ class Opener:
         """
         if (key := (key_of(node), decode)) not in self._coordinates:
             with concerning(node.address):
-                description = Description(region="full", decode=decode)
+                description = InputOptions(region="full", decode=decode)
                 self._coordinates[key] = self.variable(Origin(alone(node), description, None, self.find))
         found = self._coordinates[key]
         # In plain HDF5, each tensor may have a name of its own for the axis of a shared scale.
@@ -111,11 +111,11 @@ class Opener:
             spans = [item for item in origin.selection if not isinstance(item, int)]
             rows = zip(source_axes(origin.selection), spans, origin.dims, strict=True)
             variable.origin_axes = tuple(
-                axis if span and span.step > 0 and dim not in origin.arcs else None
+                axis if span and span.step > 0 and dim not in origin.scattered_axes else None
                 for axis, span, dim in rows
             )
         if origin.layout.geometry:
             variable.geometry = origin.geometry()
         if any(origin.stored_names) or not origin.buffer.ndim:
             variable.coordinates = Lazy(lambda: self._coordinates_of(origin))
-        return _turned(variable, origin) if origin.arcs else variable
+        return _turned(variable, origin) if origin.scattered_axes else variable

@@ -33,11 +33,16 @@ from tensorcli.core.views import Gathered, sliced
 from tensorcli.kernels.convert import MISSING_DATE
 from tensorcli.kernels.encoding import PLAIN, Affine, Encoding, Mask
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.variables.conventions import direction_of, encoding_of, is_longitude
-from tensorcli.ops.variables.cuts import Arc, Picked
+from tensorcli.ops.variables.cuts import Picked, ScatteredPositions
+from tensorcli.ops.variables.find_coordinates import (
+    axis_meant,
+    bounded_by,
+    is_axis_coordinate,
+    refuse_rows_in_doubt,
+)
 from tensorcli.ops.variables.scales import Scales
-from tensorcli.ops.variables.structure import axis_meant, bounded_by, is_axis_coordinate, refuse_rows_in_doubt
 from tensorcli.ops.variables.times import TimeUnits
 
 # Given some positions on an axis of a tensor, finds which of them a `--sel` or `--isel` selects.
@@ -54,7 +59,7 @@ class Origin:
     file_encoding_attrs: Attrs = {}  # noqa: RUF012
 
     def __init__(
-        self, selected: Selected, description: Description, scales: Scales | None, find: Find
+        self, selected: Selected, description: InputOptions, scales: Scales | None, find: Find
     ) -> None:
         self.node = node = selected.tensor
         self.selected, self.description, self._scales, self._find = selected, description, scales, find
@@ -79,10 +84,11 @@ class Origin:
         self._cuts = [cut for cut in description.cuts if axis_meant(node, cut.axis) in self.stored_names]
         # Whether an index, `--isel` or `--sel` applies to it.
         self.is_cut = self.index_text is not None or bool(self._cuts)
-        # By the name of the axis. `selection` has the range that the positions are counted in.
-        self.arcs: dict[str, Arc] = {}
+        # The selections that are no slices, by axis name. Their positions count within the range in
+        # `selection`.
+        self.scattered_axes: dict[str, ScatteredPositions] = {}
         self.selection = self._selection()
-        refuse_rows_in_doubt(node, self.index_text, self._cuts, self.selection, self.arcs)
+        refuse_rows_in_doubt(node, self.index_text, self._cuts, self.selection, self.scattered_axes)
         # One for each axis of what is picked.
         self.dims = names = self.stored_names
         if self.is_cut or self.region == "padding":
@@ -180,13 +186,13 @@ class Origin:
         return self.node.type_name if is_own else dtype_name(self.dtype)
 
     def require_named_type(self) -> None:
-        """Refuse bytes that are most likely narrow floats, which must not be passed over as no numbers."""
+        """Refuse opaque bytes that are probably narrow floats, which would otherwise be skipped."""
         if self.node.container.hides_narrow_floats and may_be_narrow_float(self.buffer.dtype):
             require_number(self.buffer.dtype, "it")
 
     @cached_property
     def address(self) -> str:
-        by_cuts = self._cuts and not self.arcs
+        by_cuts = self._cuts and not self.scattered_axes
         return self.address_with(format_selection(self.selection) if by_cuts else self.index_text)
 
     def address_with(self, index_text: str | None) -> str:
@@ -207,26 +213,26 @@ class Origin:
         return self.layout.geometry.box(self.region, self.buffer.shape)[axis][to_slice(span)]
 
     def _after_cuts(self, axis: int, item: int | range) -> int | range:
-        arc = None
+        scattered = None
         for cut in (cut for cut in self._cuts if axis_meant(self.node, cut.axis) == self.stored_names[axis]):
-            if arc is not None and cut.is_by_coordinate and self.node.table and isinstance(item, range):
-                arc = arc.among(self._find(self.node, cut, self._in_buffer(axis, item)), cut)
+            if scattered is not None and cut.is_by_coordinate and self.node.table and isinstance(item, range):
+                scattered = scattered.among(self._find(self.node, cut, self._in_buffer(axis, item)), cut)
                 continue
-            if isinstance(item, int) or (arc is not None and cut.is_by_coordinate):
+            if isinstance(item, int) or (scattered is not None and cut.is_by_coordinate):
                 raise TensorError(f"{cut} is for an axis that is gone or cut already", "Select on it once.")
             picked = self._find(
-                self.node, cut, range(len(arc.positions)) if arc else self._in_buffer(axis, item)
+                self.node, cut, range(len(scattered.positions)) if scattered else self._in_buffer(axis, item)
             )
-            if isinstance(picked, Arc):
-                arc = picked
-            elif arc is None:
+            if isinstance(picked, ScatteredPositions):
+                scattered = picked
+            elif scattered is None:
                 item = item[picked if isinstance(picked, int) else to_slice(picked)]
             elif isinstance(picked, int):
-                item, arc = item[arc.positions[picked]], None
+                item, scattered = item[scattered.positions[picked]], None
             else:
-                arc = Arc(*(part[to_slice(picked)] for part in arc))
-        if arc is not None:
-            self.arcs[self.stored_names[axis] or ""] = arc
+                scattered = ScatteredPositions(*(part[to_slice(picked)] for part in scattered))
+        if scattered is not None:
+            self.scattered_axes[self.stored_names[axis] or ""] = scattered
         # A span of one has no direction.
         return range(item[0], item[0] + 1) if isinstance(item, range) and len(item) == 1 else item
 
@@ -244,8 +250,12 @@ class Origin:
     def pick(self, buffer: Tensor) -> Tensor:
         """Apply the region, the index and the cuts to any tensor that has the buffer's shape."""
         picked = sliced(self._crop(buffer), self.selection) if self.is_cut else self._crop(buffer)
-        for axis, name in enumerate(self.dims if self.arcs else ()):
-            picked = Gathered(picked, axis, self.arcs[name].positions) if name in self.arcs else picked
+        for axis, name in enumerate(self.dims if self.scattered_axes else ()):
+            picked = (
+                Gathered(picked, axis, self.scattered_axes[name].positions)
+                if name in self.scattered_axes
+                else picked
+            )
         return picked
 
     def picks(self) -> dict[str, int | range | HostArray]:
@@ -255,8 +265,8 @@ class Origin:
             if self.region != "padding" and (name := self.stored_names[axis]):
                 span = self._in_buffer(axis, range(item, item + 1) if isinstance(item, int) else item)
                 picks[name] = span[0] if isinstance(item, int) else span
-                if name in self.arcs:
-                    picks[name] = np.asarray(span)[self.arcs[name].positions]
+                if name in self.scattered_axes:
+                    picks[name] = np.asarray(span)[self.scattered_axes[name].positions]
         return picks
 
     def geometry(self) -> Geometry:

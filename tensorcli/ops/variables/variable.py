@@ -17,7 +17,7 @@ from tensorcli.core.views import reshaped, sliced, taken, transposed, with_leadi
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.encoding import PLAIN, Encoding
 from tensorcli.ops.execute.staging import flattened
-from tensorcli.ops.variables.conventions import Kinship, attrs_that_hold
+from tensorcli.ops.variables.conventions import Preserves, attrs_that_hold
 from tensorcli.ops.variables.coordinates import Coordinate
 from tensorcli.ops.variables.origin import Origin
 
@@ -218,7 +218,7 @@ class Variable:
         values: Tensor,
         label: str,
         dims: AxisNames = (),
-        kinship: Kinship = Kinship.NONE,
+        preserves: Preserves = Preserves.NONE,
         along: frozenset[str] = frozenset(),
         method: str | None = None,
     ) -> "Variable":
@@ -227,8 +227,8 @@ class Variable:
         def attrs() -> Attrs:
             # An amount means nothing on a scale whose zero is arbitrary, and codes are in no units.
             are_codes = self.origin.description.stored and self.origin.encoding.affine is not None
-            is_void = are_codes or (kinship == Kinship.UNITS and self.origin.times is not None)
-            return attrs_that_hold(self.attrs, Kinship.NONE if is_void else kinship, along, method)
+            is_void = are_codes or (preserves == Preserves.UNITS and self.origin.times is not None)
+            return attrs_that_hold(self.attrs, Preserves.NONE if is_void else preserves, along, method)
 
         dims, known = dims or (None,) * values.ndim, self.origin.stored_names
         return Variable(

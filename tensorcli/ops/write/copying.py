@@ -13,18 +13,18 @@ from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec, TensorSpec
 from tensorcli.ops.select.matching import Match, target_of
 from tensorcli.ops.select.operands import Operand, Selected, alone, require_axes
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.select.walk import Row, Walk, one_by_one
+from tensorcli.ops.variables.find_coordinates import Key, coordinates_among, key_of
 from tensorcli.ops.variables.rearranging import Rearranging
-from tensorcli.ops.variables.structure import Key, coordinates_among, key_of
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.write.conversion import Conversion
-from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
+from tensorcli.ops.write.destination import Destination, PlannedItem, PlannedTensor
 
 _AS_IT_LIES = Rearranging()
 
 
-def passed_on(target: Destination, variable: Variable, name: str) -> Planned:
+def passed_on(target: Destination, variable: Variable, name: str) -> PlannedTensor:
     """A variable that is written as it is read, whatever type the results are to have."""
     with concerning(variable.label):
         return target.plan(name, target.prepared(variable, Conversion()))
@@ -73,7 +73,7 @@ class Copier(Walk[PlannedItem]):
         conversion = self.target.writing.conversion
         return Conversion() if conversion.dtype is not None and self.is_coordinate(selected) else conversion
 
-    def _unopened(self, name: str, selected: Selected, error: TensorError) -> Planned:
+    def _unopened(self, name: str, selected: Selected, error: TensorError) -> PlannedTensor:
         node, skips = selected.tensor, self.target.writing.options.skip_unsupported
         # A quantized weight has no one stored object that a sink could take.
         if not self.takes_as_stored or (node.storage().parts and not skips):
@@ -81,9 +81,9 @@ class Copier(Walk[PlannedItem]):
         with concerning(node.address):
             node.check_layout()
         spec = TensorSpec(name, Facts(None, None, node.layout()), node.attrs(), origin=node, verbatim=True)
-        return Planned(spec.made_from(node), error, node.address)
+        return PlannedTensor(spec.made_from(node), error, node.address)
 
-    def tensor(self, row: Row) -> Planned:
+    def tensor(self, row: Row) -> PlannedTensor:
         name, described = self.target.name_of(row.first), self.described
         try:
             variable = self.work.open(
@@ -99,7 +99,7 @@ class Copier(Walk[PlannedItem]):
             is_given = described.region is not None or self.how.padding is not None
             return self.target.plan(name, variable, region_given=is_given)
 
-    def unchanged(self, selected: Selected, name: str) -> Planned:
+    def unchanged(self, selected: Selected, name: str) -> PlannedTensor:
         """A tensor as it is stored, whatever the options say. A variable of a data set is still cut."""
         described = self.work.reading.describe(selected.number)
         is_variable = self.is_coordinate(selected) or bool(selected.tensor.axis_names())
@@ -108,7 +108,7 @@ class Copier(Walk[PlannedItem]):
         region: RegionName | None = (
             None if selected.match.index_text or (is_variable and described.cuts) else "full"
         )
-        own = Description(
+        own = InputOptions(
             region=region, stored=described.stored, decode=described.decode, cuts=described.cuts
         )
         try:
@@ -147,7 +147,7 @@ class Copier(Walk[PlannedItem]):
             target = self._new_target(row.first, normal_name(target))
         return LinkSpec(self.target.name_of(row.first), target, node)
 
-    def _parts(self, selected: Selected) -> list[Planned]:
+    def _parts(self, selected: Selected) -> list[PlannedTensor]:
         """Those of a quantized weight, if nothing converts it and they would be that weight in the output."""
         node, target, options = selected.node, self.target, self.target.writing.options
         converts = target.writing.conversion.dtype is not None or self.described.decode

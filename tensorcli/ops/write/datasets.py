@@ -15,8 +15,8 @@ from tensorcli.core.regions import whole
 from tensorcli.core.sink import GroupSpec, TensorSpec
 from tensorcli.core.tensor import InMemory
 from tensorcli.ops.select.operands import alone
-from tensorcli.ops.select.reading import Description
-from tensorcli.ops.variables.structure import (
+from tensorcli.ops.select.reading import InputOptions
+from tensorcli.ops.variables.find_coordinates import (
     REFERRING_ATTRS,
     find_near,
     is_axis_coordinate,
@@ -26,7 +26,7 @@ from tensorcli.ops.variables.structure import (
 )
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.write.copying import passed_on
-from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
+from tensorcli.ops.write.destination import Destination, PlannedItem, PlannedTensor
 
 _UNITS = ("units", "calendar")
 _BARE_MEASURE = re.compile(r"\S+:(?: (?=\S+:(?: |$))|$)")
@@ -65,8 +65,10 @@ class _DataSet:
         for planned, source in self._variables():
             self._follow(source.origin.node, planned.spec.name)
 
-    def _variables(self) -> list[tuple[Planned, Variable]]:
-        return [(each, each.variable) for each in self.items if isinstance(each, Planned) and each.variable]
+    def _variables(self) -> list[tuple[PlannedTensor, Variable]]:
+        return [
+            (each, each.variable) for each in self.items if isinstance(each, PlannedTensor) and each.variable
+        ]
 
     def _follow(self, node: TensorNode, name: str) -> None:
         old, new = last_part(node.name), last_part(name)
@@ -84,7 +86,7 @@ class _DataSet:
         old, work = self.target.find(name), self.target.work
         if not isinstance(old, TensorNode) or old.is_placeholder:
             return False
-        there = work.open(alone(old), Description())
+        there = work.open(alone(old), InputOptions())
         if there.line.is_text and coordinate.line.is_text:
             # The same words may be strings on one side and rows of characters on the other.
             return np.array_equal(there.line.whole(), coordinate.line.whole())
@@ -119,7 +121,7 @@ class _DataSet:
         """Add the coordinates that were not selected, except those along an axis that is `gone`."""
         variables = self._variables()
         met = {key_of(variable.origin.node) for _, variable in variables}
-        names = {item.spec.name if isinstance(item, Planned) else item.name for item in self.items}
+        names = {item.spec.name if isinstance(item, PlannedTensor) else item.name for item in self.items}
         for planned, variable in variables:
             for coordinate in variable.coordinates_off(gone).values():
                 name = companion_name(node := coordinate.origin.node, variable.origin.node, planned.spec.name)
@@ -174,7 +176,7 @@ class _DataSet:
         scales = ((axis, last_part(name)) for axis, names in attached.items() for name in names)
         return dropped + [name for axis, name in scales if name != axis]
 
-    def _tidy_tensor(self, planned: Planned, source: Variable) -> Planned:
+    def _tidy_tensor(self, planned: PlannedTensor, source: Variable) -> PlannedTensor:
         spec, names = planned.spec, planned.spec.facts.axis_names
         changes = self._mended(
             spec.attrs, source.origin.node, spec.name, self._further_coordinates(source, spec)
@@ -205,13 +207,18 @@ class _DataSet:
         """The items, with references only to what is written or is in the destination."""
         if not self._variables():
             return self.items
-        self._written = {item.spec.name for item in self.items if isinstance(item, Planned)}
+        self._written = {item.spec.name for item in self.items if isinstance(item, PlannedTensor)}
         items = [
-            self._tidy_tensor(item, item.variable) if isinstance(item, Planned) and item.variable else item
+            self._tidy_tensor(item, item.variable)
+            if isinstance(item, PlannedTensor) and item.variable
+            else item
             for item in self.items
         ]
         used = {
-            name for item in items if isinstance(item, Planned) for name in item.spec.facts.axis_names or ()
+            name
+            for item in items
+            if isinstance(item, PlannedTensor)
+            for name in item.spec.facts.axis_names or ()
         }
         axes = None if keeps_idle_axes else used
         return [self._tidy_group(item, axes) if isinstance(item, GroupSpec) else item for item in items]
@@ -223,7 +230,7 @@ def _with_changes(attrs: Attrs, changes: Attrs) -> Attrs:
     }
 
 
-def _note_lost_labels(target: Destination, tensors: Sequence[Planned]) -> None:
+def _note_lost_labels(target: Destination, tensors: Sequence[PlannedTensor]) -> None:
     for variable in (each.variable for each in tensors if each.variable):
         if variable.origin.node.table is not None and not variable.is_computed:
             note(f"{target.path} gets the values of {variable.label}, without the table's labels")
@@ -243,7 +250,7 @@ def completed(
     A table brings its labels to any format that has axes, and a .csv gets everything as one table. With
     `replaces`, the coordinates replace any that the destination has.
     """
-    tensors, sink = [item for item in items if isinstance(item, Planned)], target.sink
+    tensors, sink = [item for item in items if isinstance(item, PlannedTensor)], target.sink
     if sink.cell_separator and any(each.variable for each in tensors):
         # Imported here to spare every other write its start-up time.
         from tensorcli.ops.write.tables import as_table

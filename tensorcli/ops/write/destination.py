@@ -15,7 +15,7 @@ from tensorcli.core.facts import MARK_ATTRS, NETCDF_FILLS, Facts
 from tensorcli.core.layout import Layout
 from tensorcli.core.nodes import Attrs, GroupNode, TensorNode
 from tensorcli.core.notes import note
-from tensorcli.core.picturing import PictureOptions
+from tensorcli.core.picture_options import PictureOptions
 from tensorcli.core.regions import Shape, check_rank
 from tensorcli.core.sink import Compression, GroupSpec, LinkSpec, Sink, Spec, TensorSpec
 from tensorcli.core.tensor import Tensor
@@ -27,7 +27,7 @@ from tensorcli.kernels.encoding import Encoding
 from tensorcli.ops.execute.staging import write_tensor
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.variables.conventions import marking
-from tensorcli.ops.variables.structure import is_axis_coordinate, references
+from tensorcli.ops.variables.find_coordinates import is_axis_coordinate, references
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
@@ -39,7 +39,7 @@ _XARRAY_AXES = "_ARRAY_DIMENSIONS"
 COPY_THE_REST = "Write the rest to a new file with: tensorcli copy SOURCE DESTINATION --exclude NAME"
 
 
-class Writing(NamedTuple):
+class WriteSettings(NamedTuple):
     options: WriteOptions = WriteOptions()
     conversion: Conversion = Conversion()
     chunks: Shape | None = None
@@ -61,7 +61,7 @@ class Writing(NamedTuple):
         )
 
 
-class Planned(NamedTuple):
+class PlannedTensor(NamedTuple):
     """A tensor that is planned to be written: its values, and how to store them."""
 
     spec: TensorSpec
@@ -77,7 +77,7 @@ class Planned(NamedTuple):
 
 
 # What a command plans for one name of its destination.
-PlannedItem = Planned | GroupSpec | LinkSpec
+PlannedItem = PlannedTensor | GroupSpec | LinkSpec
 
 
 def _has_unstated_fill(encoding: Encoding, dtype: DType) -> bool:
@@ -88,15 +88,15 @@ def _has_unstated_fill(encoding: Encoding, dtype: DType) -> bool:
 
 def _with_stored_origin(item: PlannedItem) -> PlannedItem:
     """Unwrap the origin, so that a sink can recognise one of its own format and keep more of its settings."""
-    spec = item.spec if isinstance(item, Planned) else item
+    spec = item.spec if isinstance(item, PlannedTensor) else item
     stored: Any = spec.origin and spec.origin.as_stored()
-    if isinstance(item, Planned):
+    if isinstance(item, PlannedTensor):
         return item._replace(spec=item.spec._replace(origin=stored))
     return item._replace(origin=stored)
 
 
 class Destination(OutputNames):
-    def __init__(self, work: Workspace, text: str, writing: Writing, sink: Sink) -> None:
+    def __init__(self, work: Workspace, text: str, writing: WriteSettings, sink: Sink) -> None:
         super().__init__(text, sink)
         self.work, self.writing = work, writing
 
@@ -158,7 +158,7 @@ class Destination(OutputNames):
 
     def plan(
         self, name: str, variable: Variable, *, region_given: bool = False, like_origin: bool = True
-    ) -> Planned:
+    ) -> PlannedTensor:
         """How to store what `prepared` gave. `like_origin` carries over chunks, compression and the like."""
         variable = self.marked(variable)
         stored, origin, node = variable.stored, variable.origin, variable.origin.node
@@ -187,9 +187,9 @@ class Destination(OutputNames):
         )
         is_in_data_set = any(origin.stored_names) or (not origin.buffer.ndim and references(node))
         is_in_data_set = is_in_data_set or variable.has_new_labels
-        return Planned(spec, stored, variable.label, region_given, variable if is_in_data_set else None)
+        return PlannedTensor(spec, stored, variable.label, region_given, variable if is_in_data_set else None)
 
-    def _with_storable_layout(self, planned: Planned) -> Planned:
+    def _with_storable_layout(self, planned: PlannedTensor) -> PlannedTensor:
         layout, format_name = planned.spec.facts.layout, self.sink.format
         if self.sink.holds.layouts or not layout:
             return planned
@@ -204,7 +204,7 @@ class Destination(OutputNames):
         facts = planned.spec.facts._replace(layout=Layout())
         return planned._replace(spec=planned.spec._replace(facts=facts))
 
-    def _as_picture(self, planned: Planned) -> Planned:
+    def _as_picture(self, planned: PlannedTensor) -> PlannedTensor:
         # Imported here to spare every other write its start-up time.
         from tensorcli.ops.show.display import Display
         from tensorcli.ops.write.picture import picture_of
@@ -221,16 +221,16 @@ class Destination(OutputNames):
             picture = picture_of(
                 self.work.engine, values, geometry, planned.region_given, self.writing.picture
             )
-        return Planned(self.writing.spec(planned.spec.name, picture, Layout()), picture, planned.source)
+        return PlannedTensor(self.writing.spec(planned.spec.name, picture, Layout()), picture, planned.source)
 
-    def _storable(self, planned: Planned) -> Planned:
+    def _storable(self, planned: PlannedTensor) -> PlannedTensor:
         if self.sink.holds.pictures:
             return self._as_picture(planned)
         if self.writing.picture != PictureOptions():
             note(f"{self.sink.format} is no picture, so --size, --pool, --range and --log do nothing")
         return self._with_storable_layout(planned)
 
-    def _is_supported(self, planned: Planned) -> bool:
+    def _is_supported(self, planned: PlannedTensor) -> bool:
         refusal = self.sink.refusal(planned.spec)
         if refusal is None:
             return True
@@ -281,9 +281,9 @@ class Destination(OutputNames):
                 "Pipe the result on: ... -o - | tensorcli copy - DESTINATION",
             )
         items = list(map(_with_stored_origin, items))
-        kept = [item for item in items if not isinstance(item, Planned) or self._is_supported(item)]
-        kept = [self._storable(item) if isinstance(item, Planned) else item for item in kept]
-        tensors = [item for item in kept if isinstance(item, Planned)]
+        kept = [item for item in items if not isinstance(item, PlannedTensor) or self._is_supported(item)]
+        kept = [self._storable(item) if isinstance(item, PlannedTensor) else item for item in kept]
+        tensors = [item for item in kept if isinstance(item, PlannedTensor)]
         if not (tensors or may_be_empty) and (len(kept) < len(items) or not self.sink.holds.links):
             raise TensorError(
                 f"there is no tensor to write to {self.path}", "Look at the input with: tensorcli inspect"
@@ -295,7 +295,7 @@ class Destination(OutputNames):
                 f"{self.path}: {self.sink.format} holds one tensor, and there are {len(tensors)}",
                 f"Write {writable_suffixes(lambda holds: holds.names)}, or name one, such as {example}",
             )
-        specs = [item.spec if isinstance(item, Planned) else self._merged(item) for item in kept]
+        specs = [item.spec if isinstance(item, PlannedTensor) else self._merged(item) for item in kept]
         self.check_names(specs, replace or self.writing.options.force)
         self.sink.begin(specs)
         for spec, content, source, *_ in tensors:
@@ -321,7 +321,7 @@ def settling(work: Workspace) -> Iterator[None]:
 def destination(
     work: Workspace,
     text: str,
-    writing: Writing,
+    writing: WriteSettings,
     inputs: Sequence[str],
     *,
     modifying: RawOptions | None = None,

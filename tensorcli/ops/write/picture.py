@@ -11,18 +11,18 @@ from tensorcli.core.disk import format_size
 from tensorcli.core.errors import TensorError
 from tensorcli.core.geometry import Geometry
 from tensorcli.core.notes import note
-from tensorcli.core.picturing import HeatOptions, PictureOptions
+from tensorcli.core.picture_options import HeatOptions, PictureOptions
 from tensorcli.core.regions import Region, shape_of, split_range, whole
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
 from tensorcli.kernels.palettes import palette
-from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
+from tensorcli.kernels.pooling import NONFINITE, CellFlag, MapSummary
 from tensorcli.ops.execute.passes import Computed, Target
 from tensorcli.ops.show.display import Display, SliceAxes
-from tensorcli.ops.show.heatmap import Cell
-from tensorcli.ops.show.sheet import Sheet, paint, shrink_colors
+from tensorcli.ops.show.heatmap import CellSize
+from tensorcli.ops.show.tiling import Tiling, paint, shrink_colors
 
 _UINT8 = np.dtype(np.uint8)
 # A picture is held whole while it is compressed: as an array, and as the library's own image.
@@ -31,15 +31,15 @@ _STRIP_ROWS = 64
 # So few pixels, in a picture of more than so many, are hard to find by eye.
 _FEW_PIXELS, _MANY_PIXELS = 9, 1 << 16
 _MARK_WORDS = {
-    Mark.NAN: "magenta is NaN",
-    Mark.POSINF: "red is +Inf",
-    Mark.NEGINF: "bright blue is -Inf",
-    Mark.INVALID: "light grey is outside the valid region",
-    Mark.PADDING: "dark grey is padding",
+    CellFlag.NAN: "magenta is NaN",
+    CellFlag.POSINF: "red is +Inf",
+    CellFlag.NEGINF: "bright blue is -Inf",
+    CellFlag.INVALID: "light grey is outside the valid region",
+    CellFlag.PADDING: "dark grey is padding",
 }
 
 
-def _cell_words(cell: Cell, channels: int) -> str:
+def _cell_words(cell: CellSize, channels: int) -> str:
     sizes = zip((*cell, channels), ("slices", "rows", "columns", "channels"), strict=True)
     return " × ".join(f"{size:,} {noun}" for size, noun in sizes if size > 1)
 
@@ -56,7 +56,7 @@ def _rare_ends(scale: ColorScale, entries: HostArray) -> list[str]:
     return parts
 
 
-def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
+def _legend(scale: ColorScale, map_summary: MapSummary, entries: HostArray) -> str:
     """The legend, as text for a note, since the picture holds only the map."""
     (low, high, floor), parts = scale.spacing, []
     if low < high:
@@ -64,9 +64,9 @@ def _legend(scale: ColorScale, survey: Survey, entries: HostArray) -> str:
         ends = ends if scale.diverges else f"{low:.6g} (indigo) to {high:.6g} (yellow)"
         parts.append(f"the colours run from {ends}{'' if floor is None else ' on a log scale'}")
         parts += _rare_ends(scale, entries)
-    elif survey.low == survey.high:
-        parts.append(f"every finite value is {survey.low:.6g}")
-    for mark, count in survey.marks.items():
+    elif map_summary.low == map_summary.high:
+        parts.append(f"every finite value is {map_summary.low:.6g}")
+    for mark, count in map_summary.marks.items():
         parts.append(_MARK_WORDS[mark])
         if mark in NONFINITE:
             # One pixel among millions is hard to find by eye.
@@ -81,7 +81,7 @@ class _Picture(Computed):
     """Pixels as bytes by row, column and channel: a heat map of the box, or the tensor's own colours."""
 
     def __init__(
-        self, values: Tensor, geometry: Geometry, box: Region, sheet: Sheet, heat: HeatOptions
+        self, values: Tensor, geometry: Geometry, box: Region, sheet: Tiling, heat: HeatOptions
     ) -> None:
         super().__init__([values], (*sheet.shape, values.shape[-1] if _is_colors(values) else 3), _UINT8)
         self.geometry, self.box, self.sheet, self.heat = geometry, box, sheet, heat
@@ -97,8 +97,8 @@ class _Picture(Computed):
         display.has_channels = self.geometry.channels is not None
         if self.box == whole(self.base.shape) and self.geometry.crops:
             display.zones = ZoneMap(self.base.shape, self.geometry)
-        entries, scale, survey = paint(display, self.sheet, self.heat)
-        if legend := _legend(scale, survey, entries):
+        entries, scale, map_summary = paint(display, self.sheet, self.heat)
+        if legend := _legend(scale, map_summary, entries):
             note(legend)
         if words := _cell_words(self.sheet.cell, display.axes.lengths.channels):
             note(f"a pixel is the {'mean' if self.heat.averages else 'most extreme'} of {words}")
@@ -116,7 +116,7 @@ def _is_colors(values: Tensor) -> bool:
     return values.dtype == _UINT8 and values.ndim == 3 and values.shape[-1] in (3, 4)
 
 
-def _require_room(engine: Engine, sheet: Sheet) -> None:
+def _require_room(engine: Engine, sheet: Tiling) -> None:
     """Refuse a picture that exceeds the memory budget. One of the default size is always allowed."""
     needed, budget = math.prod(sheet.shape) * _PIXEL_BYTES, engine.resources.memory
     if needed > max(budget, PictureOptions().size ** 2 * _PIXEL_BYTES):
@@ -135,7 +135,7 @@ def picture_of(
     if not math.prod(shape):
         raise TensorError(f"the shape {shape} has no values to draw", "Check the index and the layout.")
     has_channels = _is_colors(values) or geometry.channels is not None
-    sheet = Sheet.plan(SliceAxes(shape, has_channels), options.size)
+    sheet = Tiling.plan(SliceAxes(shape, has_channels), options.size)
     _require_room(engine, sheet)
     if _is_colors(values):
         if options.heat.is_asked:

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, contextmanager
 from tensorcli.core import interrupts
 from tensorcli.formats.base import FileSink
 from tensorcli.ops.workspace import Workspace
-from tensorcli.ops.write.destination import Destination, Writing, destination
-from tensorcli.storage.postponed import Postponed
+from tensorcli.ops.write.destination import Destination, WriteSettings, destination
+from tensorcli.storage.postponed import PostponedCommits
 
 # A file that stays locked keeps up to three descriptors open, and reading needs some too.
 _DESCRIPTORS_FOR_A_FILE = 8
@@ -17,9 +17,9 @@ _DESCRIPTORS_FOR_A_FILE = 8
 class SeveralFiles:
     """Files that change together. They stay locked up to `ulimit -n`; the rest are checked at the end."""
 
-    def __init__(self, work: Workspace, writing: Writing, cleanup: ExitStack) -> None:
+    def __init__(self, work: Workspace, writing: WriteSettings, cleanup: ExitStack) -> None:
         self._work, self._writing, self._cleanup = work, writing, cleanup
-        self._postponed = cleanup.enter_context(closing(Postponed()))
+        self._postponed = cleanup.enter_context(closing(PostponedCommits()))
         self._locked: list[Destination] = []
 
     def _may_lock_another(self) -> bool:

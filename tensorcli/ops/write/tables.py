@@ -16,10 +16,10 @@ from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import broadcast, reshaped, sliced
 from tensorcli.formats.text.table_lines import Columns, TableLines, header_line
 from tensorcli.ops.execute.staging import in_c_order, readable
+from tensorcli.ops.variables.find_coordinates import coordinates_among, key_of, last_part, references
 from tensorcli.ops.variables.iso_times import time_speller, times_of
-from tensorcli.ops.variables.structure import coordinates_among, key_of, last_part, references
 from tensorcli.ops.variables.variable import Variable
-from tensorcli.ops.write.destination import Destination, Planned, PlannedItem
+from tensorcli.ops.write.destination import Destination, PlannedItem, PlannedTensor
 
 
 def _is_spelt_out(variable: Variable) -> bool:
@@ -107,7 +107,7 @@ def _require_shared_axes(target: Destination, variables: Sequence[Variable]) -> 
             )
 
 
-def _one_name(planned: Planned, coordinates: dict[str, Variable], facts: TableFacts | None) -> str:
+def _one_name(planned: PlannedTensor, coordinates: dict[str, Variable], facts: TableFacts | None) -> str:
     """What the column of a variable is called. That of a table with no header has no name."""
     if facts is None:
         return last_part(planned.spec.name)
@@ -142,7 +142,7 @@ def _order(names: list[str], labels: int, facts: TableFacts | None) -> list[int]
 
 def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[str]) -> list[PlannedItem]:
     """Combine the items into one table, or return them unchanged if they have no labels."""
-    tensors = [item for item in items if isinstance(item, Planned)]
+    tensors = [item for item in items if isinstance(item, PlannedTensor)]
     pairs = [(each, each.variable) for each in tensors if each.variable is not None]
     # A scalar coordinate has no axis that makes it a variable, and comes with those that name it.
     loose = [each.spec.origin for each in tensors if each.variable is None]
@@ -169,4 +169,4 @@ def as_table(target: Destination, items: Sequence[PlannedItem], gone: frozenset[
     lines = TableLines([*labels, *values], order, separator, "" if labels else "NA")
     header = header_line([names[at] for at in order], separator) if any(names[len(labels) :]) else ""
     spec = TensorSpec(planned.spec.name, Facts(lines.shape, lines.dtype), table_header=header)
-    return [Planned(spec, lines, planned.source)]
+    return [PlannedTensor(spec, lines, planned.source)]

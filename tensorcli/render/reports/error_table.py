@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Console
 
 from tensorcli.ops.compare.leap import relative_error
-from tensorcli.ops.reports.verdicts import Comparison, Form
+from tensorcli.ops.reports.verdicts import Comparison, ShapeAndType
 from tensorcli.render.reports.lines import (
     GAP,
     Line,
@@ -165,7 +165,7 @@ def remark_on(comparison: Comparison) -> str:
     return "; ".join(filter(None, [remark, partner and f"with {partner}"]))
 
 
-def _form_text(form: Form | None) -> str:
+def _form_text(form: ShapeAndType | None) -> str:
     return "" if form is None else f"{'null' if form.shape is None else form.shape} {form.type_name}"
 
 

@@ -21,7 +21,7 @@ _WHOLE_PART = re.compile(r"-?(?:\d+|[ni])")
 _NUMERIC_HEADER = re.compile(r"([-+]?\d+)((?:\.\d+)?(?:e[-+]\d+)?)")
 
 
-class Mark(NamedTuple):
+class Highlight(NamedTuple):
     """How a kind of value stands out, with colour and without."""
 
     before: str
@@ -34,11 +34,11 @@ class Mark(NamedTuple):
         return styled(f"{self.before}x{self.after}", self.style) + styled(f" {self.meaning}")
 
 
-_PADDING = Mark("(", ")", FAINT, "padding")
-_INVALID = Mark("", "?", WARN, "outside the valid region")
-_NONFINITE = Mark("*", "*", BAD, "NaN or infinite")
-_CUT = Mark("", "…", None, "cut short, whole with --all")
-FAILING = Mark(">", "<", BAD, "fails")
+_PADDING = Highlight("(", ")", FAINT, "padding")
+_INVALID = Highlight("", "?", WARN, "outside the valid region")
+_NONFINITE = Highlight("*", "*", BAD, "NaN or infinite")
+_CUT = Highlight("", "…", None, "cut short, whole with --all")
+FAILING = Highlight(">", "<", BAD, "fails")
 _MARKS = (FAILING, _PADDING, _INVALID, _NONFINITE, _CUT)
 _ZONE_MARKS = {Zone.PADDING: _PADDING, Zone.INVALID: _INVALID}
 
@@ -48,9 +48,9 @@ class Cell(NamedTuple):
 
     left: str
     right: str = ""
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[Highlight, ...] = ()
 
-    def marked(self, mark: Mark) -> "Cell":
+    def marked(self, mark: Highlight) -> "Cell":
         return Cell(mark.before + self.left, self.right + mark.after, (*self.marks, mark))
 
 
@@ -87,7 +87,7 @@ class Column(NamedTuple):
     width: int
     header: Line
     lines: list[Line]
-    marks: frozenset[Mark] = frozenset()
+    marks: frozenset[Highlight] = frozenset()
 
 
 def _channel_lines(header: str, cells: Sequence[Cell]) -> list[Line]:
@@ -121,7 +121,7 @@ def gap_column(rows: int) -> Column:
     return Column(1, dots, [dots] * rows)
 
 
-def legend(marks: set[Mark]) -> list[Line]:
+def legend(marks: set[Highlight]) -> list[Line]:
     return [mark.legend for mark in _MARKS if mark in marks]
 
 

@@ -13,7 +13,7 @@ from tensorcli.core.backend import HostArray
 from tensorcli.kernels import palettes
 from tensorcli.kernels.color_scale import MARK_COLORS, ColorScale
 from tensorcli.kernels.palettes import BLANK, LEVELS
-from tensorcli.kernels.pooling import NONFINITE, Mark, Survey
+from tensorcli.kernels.pooling import NONFINITE, CellFlag, MapSummary
 from tensorcli.render.reports.lines import Line, flow, styled
 from tensorcli.render.reports.styles import FAINT
 from tensorcli.render.words import word
@@ -30,11 +30,11 @@ _LETTERS = {
     BLANK: " ",
 }
 _MEANINGS = {
-    Mark.NAN: "NaN",
-    Mark.POSINF: "+Inf",
-    Mark.NEGINF: "-Inf",
-    Mark.INVALID: "outside the valid region",
-    Mark.PADDING: "padding",
+    CellFlag.NAN: "NaN",
+    CellFlag.POSINF: "+Inf",
+    CellFlag.NEGINF: "-Inf",
+    CellFlag.INVALID: "outside the valid region",
+    CellFlag.PADDING: "padding",
 }
 _ON_ALARM, _ON_GREY = Style.parse("bold color(231)"), Style.parse("color(250)")
 _MIDDLE = LEVELS // 2
@@ -105,11 +105,11 @@ class Painter:
         levels = np.rint(np.linspace(first, last, 2 + (_BAR - 2) * (last - first) // LEVELS)).astype(int)
         return self._line(levels.tolist(), levels.tolist(), 1)
 
-    def _ramp(self, survey: Survey) -> Line:
+    def _ramp(self, map_summary: MapSummary) -> Line:
         scale, (low, high, _) = self.scale, self.scale.spacing
         digits = next((count for count in (4, 6, 9) if word(low, count) != word(high, count)), 17)
-        left = f"{'≤ ' if survey.low < low else ''}{word(low, digits if low < high else None)}"
-        right = f"{'≥ ' if survey.high > high else ''}{word(high, digits)}"
+        left = f"{'≤ ' if map_summary.low < low else ''}{word(low, digits if low < high else None)}"
+        right = f"{'≥ ' if map_summary.high > high else ''}{word(high, digits)}"
         first, last = scale.levels(np.array([low, high])).tolist()
         if low == high:
             return [] if scale.zero_apart and not low else self.swatch(first) + styled(f" {left}")
@@ -120,16 +120,16 @@ class Painter:
         positive = styled(" ") + self._bar(above, last) + styled(f" {right}") if high else []
         return negative + styled("0") + positive
 
-    def legend(self, survey: Survey, width: int, zero_means: str = "") -> list[Line]:
-        parts = [self._ramp(survey)] if survey.low <= survey.high else []
+    def legend(self, map_summary: MapSummary, width: int, zero_means: str = "") -> list[Line]:
+        parts = [self._ramp(map_summary)] if map_summary.low <= map_summary.high else []
         if parts and (floor := self.scale.spacing.floor) is not None:
             holds_zero = self.scale.spacing.low <= 0 <= self.scale.spacing.high
             parts.append(styled(f"log scale from {word(floor, 4)}" if holds_zero else "log scale", FAINT))
         if zero_means:
             parts.append(self.swatch(_MIDDLE) + styled(f" {zero_means}"))
-        for mark, count in survey.marks.items():
+        for mark, count in map_summary.marks.items():
             number = f"{count:,} " if mark in NONFINITE else ""
             parts.append(self.swatch(MARK_COLORS[mark]) + styled(f" {number}{_MEANINGS[mark]}"))
-        if Mark.POSINF in survey.marks and Mark.NEGINF in survey.marks:
+        if CellFlag.POSINF in map_summary.marks and CellFlag.NEGINF in map_summary.marks:
             parts.append(self.swatch(palettes.BOTH_INFINITIES) + styled(" both"))
         return flow(parts, width, "   ")

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from tensorcli.core.dtypes import is_complex
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.regions import split_range, unravel
 from tensorcli.kernels.color_scale import ColorScale
 from tensorcli.ops.show.display import Display
-from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.heatmap import Box, CellSize, divide_up, pool
 from tensorcli.render.reports.heading import axis_labels, heading, slice_title
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
 from tensorcli.render.reports.lines import Line, Report, joined, pad_right, spaces, styled, width_of, wrap
@@ -34,7 +34,7 @@ class _Panels:
     def __init__(self, display: Display, console: Console, width: int, every_slice: bool) -> None:
         self.display, self.axes, self.console, self.width = display, display.axes, console, width
         self.margin = 1 if self.axes.row is None else 1 + label_width(display, self.axes.row)
-        self.rows_per_line, self.cell, self.cell_width = rows_per_line(console), Cell(), 1
+        self.rows_per_line, self.cell, self.cell_width = rows_per_line(console), CellSize(), 1
         slices = self.axes.lengths.slices
         for lines, characters in [_ONE_PANEL] if slices == 1 else _MANY_PANELS[: 2 if every_slice else None]:
             if self._fit(lines, characters) >= slices:
@@ -54,7 +54,7 @@ class _Panels:
         is_doubled = 2 * columns <= room and row_step == 1 and (self.rows_per_line == 1 or columns <= _NARROW)
         self.cell_width = 1 + is_doubled
         squarely = min(row_step * self.rows_per_line // 2, columns // 8)
-        self.cell = Cell(1, row_step, max(divide_up(columns, room), squarely))
+        self.cell = CellSize(1, row_step, max(divide_up(columns, room), squarely))
         title_width = titles * (len(self._title(range(slices - 1, slices))) + 3) - 3
         height = divide_up(rows, row_step * self.rows_per_line) + _LINES_ROUND_A_PANEL
         return self._across(title_width) * (_LINES // height)
@@ -91,7 +91,7 @@ class _Panels:
 
     def page(self, slices: range, options: HeatOptions, zero_means: str) -> Iterator[Line]:
         pooled = pool(self.display, Box.all_of(self.display)._replace(slices=slices), self.cell, options)
-        painter = Painter(self.console, ColorScale.of(pooled.survey, options), self.cell_width)
+        painter = Painter(self.console, ColorScale.of(pooled.map_summary, options), self.cell_width)
         pieces, columns = (
             split_range(len(slices), self.cell.slices),
             self._labels(self.axes.column, self.cell.columns),
@@ -112,7 +112,7 @@ class _Panels:
                 for label, *parts in zip(margins, *panels[shelf.start : shelf.stop], strict=True)
             ]
             yield from [[], *lines[0 if self.axes.lead else 1 :]]
-        yield from [[], *painter.legend(pooled.survey, self.width, zero_means), *self._remark(options)]
+        yield from [[], *painter.legend(pooled.map_summary, self.width, zero_means), *self._remark(options)]
 
 
 class HeatMap(Report):

@@ -27,7 +27,7 @@ from tensorcli.render.reports.lines import (
     wrap,
 )
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GROUP, STRONG
-from tensorcli.render.reports.tree import LONG_ROWS, Fold, Tree, TreeRow
+from tensorcli.render.reports.tree import LONG_ROWS, MergedBranches, Tree, TreeRow
 from tensorcli.render.words import counted, escape
 
 _DIGITS = 4
@@ -49,11 +49,11 @@ def _stats_cells(stats: Stats) -> Cells:
     return cells
 
 
-def _tensors(fold: Fold) -> list[TensorInfo]:
+def _tensors(fold: MergedBranches) -> list[TensorInfo]:
     return [branch.entry for branch in fold.branches if isinstance(branch.entry, TensorInfo)]
 
 
-def _shape_and_type(fold: Fold, info: TensorInfo) -> Cells:
+def _shape_and_type(fold: MergedBranches, info: TensorInfo) -> Cells:
     shape, type_name = phrases.shape_text(info), escape(info.listed_type)
     if fold.is_summary and info.shape is not None:
         alike = _tensors(fold)
@@ -82,7 +82,7 @@ def _cells(row: TreeRow) -> Cells:
                 cells["range"] = f"{info.histogram.edges[0]:.4g} … {info.histogram.edges[-1]:.4g}"
             if outside := phrases.outside_text(info.histogram):
                 cells["range"] = f"{cells.get('range', '')} ({outside})".lstrip()
-    elif row.twig and totals.tensors:
+    elif row.connector and totals.tensors:
         cells["count"] = phrases.short_count(totals.values)
         cells["size"] = format_size(totals.listed_bytes)
         if row.is_cut:
@@ -137,7 +137,7 @@ class _Table:
         sizes = [row.width for row in filled]
         self.widest_name = max([len("name"), *sizes])
         self.name_width = max([len("name"), *(size for size in sizes if size <= min(_WIDEST_NAMES, width))])
-        self.indent = max([0, *(len(row.trunk) for row in filled)]) + 1
+        self.indent = max([0, *(len(row.continuation) for row in filled)]) + 1
         self.bands = self._plan_bands()
         self.runs = list(map(self._runs, self.bands))
 
@@ -190,16 +190,16 @@ class _Table:
         return line
 
     def _lines(
-        self, start: Line, size: int, trunk: str, cells: Cells, is_heading: bool = False
+        self, start: Line, size: int, continuation: str, cells: Cells, is_heading: bool = False
     ) -> list[Line]:
         """`size` is the width of `start`."""
         lines = []
         if size > self.name_width and self.bands[0]:
-            lines, start, size = [start], styled(trunk, FAINT), len(trunk)
+            lines, start, size = [start], styled(continuation, FAINT), len(continuation)
         lines.append(start + spaces(self.name_width - size) + self._columns(0, cells, is_heading))
         for number, band in enumerate(self.bands[1:], 1):
             if any(name in cells for name in band):
-                indent = pad_right(styled(trunk, FAINT), self.indent)
+                indent = pad_right(styled(continuation, FAINT), self.indent)
                 lines.append(indent + self._columns(number, cells, is_heading))
         return lines
 
@@ -210,13 +210,13 @@ class _Table:
             return lines
         if width_of(one_line := joined(styled(GAP), [lines[-1], *remarks])) <= self.width:
             return [*lines[:-1], one_line]
-        indent = styled(row.trunk, FAINT) + spaces(2)
+        indent = styled(row.continuation, FAINT) + spaces(2)
         return lines + flow(remarks, self.width, GAP, indent, indent) if are_needed else lines
 
     def _tensor(self, row: TreeRow, info: TensorInfo, cells: Cells) -> Iterator[Line]:
         stats = info.stats if info.stats and info.stats.first_nonfinite is not None else None
         style = BAD if info.error or stats else STRONG if len(self.bands) > 1 else None
-        start = styled(row.twig, FAINT) + styled(row.label, style) + styled(row.fold.times, FAINT)
+        start = styled(row.connector, FAINT) + styled(row.label, style) + styled(row.fold.times, FAINT)
         remarks = [phrases.nonfinite_text(stats)] if stats else []
         remarks += map(
             styled,
@@ -231,10 +231,10 @@ class _Table:
         are_needed = bool(remarks) or len(stored) > len(info.storage.remarks)
         remarks += [styled(phrase, FAINT) for phrase in stored]
         yield from self._with_remarks(
-            row, self._lines(start, row.width, row.trunk, cells), remarks, are_needed
+            row, self._lines(start, row.width, row.continuation, cells), remarks, are_needed
         )
         if cells["dtype"] == "see below" or info.error:
-            indent = styled(row.trunk, FAINT) + spaces(2)
+            indent = styled(row.continuation, FAINT) + spaces(2)
             if cells["dtype"] == "see below":
                 yield from wrap(styled(escape(info.dtype)), self.width, indent, indent + spaces(1))
             if info.error:
@@ -243,12 +243,14 @@ class _Table:
                 )
 
     def _group(self, row: TreeRow, cells: Cells) -> list[Line]:
-        label = styled(row.label, GROUP if row.twig else STRONG)
-        start = styled(row.twig, FAINT) + label + styled(row.fold.times, FAINT)
+        label = styled(row.label, GROUP if row.connector else STRONG)
+        start = styled(row.connector, FAINT) + label + styled(row.fold.times, FAINT)
         if not cells:
             return [start]
         hidden = [info for branch in row.fold.branches for info in branch.tensors()] if row.is_cut else []
-        return self._with_remarks(row, self._lines(start, row.width, row.trunk, cells), _alarms(hidden), True)
+        return self._with_remarks(
+            row, self._lines(start, row.width, row.continuation, cells), _alarms(hidden), True
+        )
 
     def _link(self, row: TreeRow, link: LinkInfo) -> list[Line]:
         parts = [
@@ -256,7 +258,9 @@ class _Table:
             styled(f"→ {escape(link.target)}"),
             styled(f"({link.kind} link)", FAINT),
         ]
-        return flow(parts, self.width, " ", styled(row.twig, FAINT), styled(row.trunk, FAINT) + spaces(2))
+        return flow(
+            parts, self.width, " ", styled(row.connector, FAINT), styled(row.continuation, FAINT) + spaces(2)
+        )
 
     def lines(self) -> Iterator[Line]:
         if self.widths:
@@ -270,7 +274,9 @@ class _Table:
             else:
                 yield from self._link(row, entry) if isinstance(entry, LinkInfo) else self._group(row, cells)
             if self.attrs and isinstance(entry, TensorInfo | GroupInfo):
-                yield from phrases.attr_lines(entry.attrs, self.width, styled(row.trunk, FAINT) + spaces(2))
+                yield from phrases.attr_lines(
+                    entry.attrs, self.width, styled(row.continuation, FAINT) + spaces(2)
+                )
 
 
 def _fitted_table(trees: Sequence[Tree], width: int, options: ListingOptions) -> _Table:

@@ -8,7 +8,7 @@ from rich.style import Style
 
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import is_complex
-from tensorcli.kernels.pooling import Mark
+from tensorcli.kernels.pooling import CellFlag
 from tensorcli.ops.show.display import Display
 from tensorcli.ops.show.plot import Lines, lines_of
 from tensorcli.render.reports.heading import axis_labels, heading
@@ -21,7 +21,7 @@ _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 _COLORS = [
     Style(color=name) for name in ("cyan", "yellow", "green", "magenta", "blue", "red", "white", "color(208)")
 ]
-_ODD = {Mark.NAN: "NaN or missing", Mark.POSINF: "+Inf", Mark.NEGINF: "-Inf"}
+_ODD = {CellFlag.NAN: "NaN or missing", CellFlag.POSINF: "+Inf", CellFlag.NEGINF: "-Inf"}
 
 
 def _dots(low: HostArray, high: HostArray, places: HostArray, shape: tuple[int, int]) -> HostArray:
@@ -49,9 +49,11 @@ def _figures(low: float, high: float, count: int) -> list[str]:
 
 class _Canvas:
     def __init__(self, lines: Lines, room: int, height: int) -> None:
-        self.lines, self.room, self.height, survey = lines, room, height, lines.pooled.survey
+        self.lines, self.room, self.height, map_summary = lines, room, height, lines.pooled.map_summary
         self.low, self.high = (
-            (float(survey.low), float(survey.high)) if survey.low <= survey.high else (0.0, 0.0)
+            (float(map_summary.low), float(map_summary.high))
+            if map_summary.low <= map_summary.high
+            else (0.0, 0.0)
         )
         self.places = np.linspace(0, 2 * room - 1, lines.pooled.low.shape[-1]).round().astype(int)
         self.figures = (
@@ -135,7 +137,11 @@ class Plot(Report):
             if is_apart
             else [styled("━ ", color) + styled(name) for name, color in zip(names, _COLORS, strict=False)]
         )
-        odd = [f"{total:,} {_ODD[mark]}" for mark, total in lines.pooled.survey.marks.items() if mark in _ODD]
+        odd = [
+            f"{total:,} {_ODD[mark]}"
+            for mark, total in lines.pooled.map_summary.marks.items()
+            if mark in _ODD
+        ]
         yield from flow([*legend, styled("× ", BAD) + styled(", ".join(odd)) if odd else []], width, GAP * 2)
         remarks = (
             [f"A dot's column spans the least to the greatest of {lines.step:,} values."]

@@ -17,7 +17,7 @@ from tensorcli.render.reports.grid import (
     CellMaker,
     Column,
     Frame,
-    Mark,
+    Highlight,
     gap_column,
     legend,
     make_column,
@@ -61,7 +61,7 @@ class _Grids:
             border_only=display.region == "padding",
             longest=max(8, (width - 14) // (channels * min(2, self.axes.lengths.columns))),
         )
-        self.marks: set[Mark] = set()
+        self.marks: set[Highlight] = set()
         self.left_out: list[str] = []
 
     def _groups_channels(self, options: PrintOptions) -> bool:

@@ -32,7 +32,7 @@ class _Folding(Enum):
     SIMILAR = auto()
 
 
-class Fold(NamedTuple):
+class MergedBranches(NamedTuple):
     """One branch, or several that share a row and a label."""
 
     label: str
@@ -59,27 +59,27 @@ class Fold(NamedTuple):
     def times(self) -> str:
         return f" ×{self.copies:,}" if self.copies > 1 else ""
 
-    def joined_to(self, child: "Fold") -> "Fold":
+    def joined_to(self, child: "MergedBranches") -> "MergedBranches":
         label = self.label + self.first.separator + child.label
         return child._replace(label=label, copies=child.copies * (1 if child.is_summary else self.copies))
 
 
 class TreeRow(NamedTuple):
-    # The tree's connectors: `twig` before the label, and `trunk` before any further lines of the row.
-    twig: str
-    trunk: str
-    fold: Fold
+    # The tree's lines: `connector` before the label, and `continuation` before the row's further lines.
+    connector: str
+    continuation: str
+    fold: MergedBranches
     # Whether it has contents that `--depth` hides.
     is_cut: bool = False
 
     @property
     def label(self) -> str:
-        is_group = self.twig and self.fold.first.separator == "/"
+        is_group = self.connector and self.fold.first.separator == "/"
         return self.fold.label + "/" if is_group else self.fold.label
 
     @property
     def width(self) -> int:
-        return len(self.twig) + text_width(self.label) + len(self.fold.times)
+        return len(self.connector) + text_width(self.label) + len(self.fold.times)
 
 
 def numbers_text(numbers: Sequence[str]) -> str:
@@ -227,7 +227,7 @@ class Tree:
                 latest[structure] = sets[-1]
         return [(f"{{{','.join(labels)}}}" if labels[1:] else labels[0], keys) for labels, keys in sets]
 
-    def _children(self, fold: Fold, room: int, folding: _Folding) -> list[Fold]:
+    def _children(self, fold: MergedBranches, room: int, folding: _Folding) -> list[MergedBranches]:
         if not fold.first.children or fold.level == self.options.depth:
             return []
         children: _Children = {}
@@ -241,12 +241,14 @@ class Tree:
         for label, keys in siblings:
             branches = [branch for key in keys for branch in children[key]]
             copies = len(branches if is_summary else keys)
-            folds.append(Fold(escape(label), copies, branches, fold.level + 1, is_summary))
+            folds.append(MergedBranches(escape(label), copies, branches, fold.level + 1, is_summary))
         if self.options.by_size:
             folds.sort(key=lambda child: -child.totals.listed_bytes)
         return folds
 
-    def _shortened(self, fold: Fold, room: int, folding: _Folding) -> list[tuple[Fold, list[Fold]]]:
+    def _shortened(
+        self, fold: MergedBranches, room: int, folding: _Folding
+    ) -> list[tuple[MergedBranches, list[MergedBranches]]]:
         """The rows for a fold, each with its children. A shared start of few names gets no row of its own."""
         while True:
             children = self._children(fold, room - _INDENT, folding)
@@ -262,17 +264,19 @@ class Tree:
 
     def _rows(self, room: int, folding: _Folding) -> list[TreeRow]:
         rows: list[TreeRow] = []
-        top = Fold(escape(self.root.label), 1, [self.root], 0)
+        top = MergedBranches(escape(self.root.label), 1, [self.root], 0)
         waiting = [("", "", top, self._children(top, room - _INDENT, folding))]
         while waiting:
-            twig, trunk, fold, children = waiting.pop()
+            connector, continuation, fold, children = waiting.pop()
             is_cut = bool(fold.first.children) and not children
-            rows.append(TreeRow(twig, trunk + "│  " if children else trunk, fold, is_cut))
-            left = room - len(trunk) - _INDENT
+            rows.append(TreeRow(connector, continuation + "│  " if children else continuation, fold, is_cut))
+            left = room - len(continuation) - _INDENT
             below = [row for child in children for row in self._shortened(child, left, folding)]
             for at, row in enumerate(reversed(below)):
                 waiting.append(
-                    (trunk + "├─ ", trunk + "│  ", *row) if at else (trunk + "└─ ", trunk + "   ", *row)
+                    (continuation + "├─ ", continuation + "│  ", *row)
+                    if at
+                    else (continuation + "└─ ", continuation + "   ", *row)
                 )
         return rows
 
@@ -291,7 +295,7 @@ class Tree:
         if len(entries) == 1 or not self.listing.has_names:
             alone = (branch for branch, _ in self.root.descend() if branch.entry is not None)
             return [
-                TreeRow("", "", Fold(escape(entry.address), 1, [branch], 0))
+                TreeRow("", "", MergedBranches(escape(entry.address), 1, [branch], 0))
                 for entry, branch in zip(entries, alone, strict=True)
             ]
         rows = self._rows(room, _Folding.NUMBERED)

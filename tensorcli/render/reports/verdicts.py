@@ -11,12 +11,12 @@ from rich.console import Console
 from rich.text import Text
 
 from tensorcli.core.indexing import format_selection
-from tensorcli.kernels.closeness import Offender
-from tensorcli.kernels.logits import LogitFigures
+from tensorcli.kernels.logits import LogitMetrics
+from tensorcli.kernels.tolerance import Mismatch
 from tensorcli.ops.reports.verdicts import Checked, CheckReport, Comparison, DiffReport, Failure, Hint
 from tensorcli.render.reports.error_table import ErrorTable, cosine_text, partner_text
 from tensorcli.render.reports.lines import Line, Report, spaces, styled, wrap
-from tensorcli.render.reports.spot import SpotGrid
+from tensorcli.render.reports.neighbourhood import NeighbourhoodGrid
 from tensorcli.render.reports.styles import ACCENT, BAD, FAINT, GOOD, STRONG, WARN
 from tensorcli.render.reports.tables import table_lines
 from tensorcli.render.terminal import UNLIMITED
@@ -73,7 +73,7 @@ def _number(value: int | float) -> str:
     return f"{value:.4g}" if isinstance(value, float) else f"{value:,}"
 
 
-def _digits_to_differ(mismatch: Offender) -> int:
+def _digits_to_differ(mismatch: Mismatch) -> int:
     pair = (mismatch.actual, mismatch.expected)
     differing = (
         digits for digits in range(DEFAULT_DIGITS, 40) if len({word(value, digits) for value in pair}) > 1
@@ -82,7 +82,7 @@ def _digits_to_differ(mismatch: Offender) -> int:
     return next(differing, DEFAULT_DIGITS) + 1
 
 
-def _apart(mismatch: Offender) -> list[str]:
+def _apart(mismatch: Mismatch) -> list[str]:
     """The two values, with enough digits to differ."""
     words = [word(value, _digits_to_differ(mismatch)) for value in (mismatch.actual, mismatch.expected)]
     return [text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…" for text in words]
@@ -151,7 +151,7 @@ class ComparisonDetails(Report):
         rows = [header, *(list(map(Text, row)) for row in worst)]
         yield from _field("worst", *table_lines(console, width - _FIELD_MARGIN, rows, "<>>>"))
         if found.spot is not None:
-            grid = SpotGrid(found.spot, _digits_to_differ(found.worst[0]))
+            grid = NeighbourhoodGrid(found.spot, _digits_to_differ(found.worst[0]))
             yield from _field("around", *grid.lines(console, width - _FIELD_MARGIN))
         yield from _commands(found.commands)
 
@@ -175,7 +175,7 @@ def status_counts(report: DiffReport) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in statuses.items())
 
 
-def _logits_text(logits: LogitFigures) -> str:
+def _logits_text(logits: LogitMetrics) -> str:
     text = f"KL mean {logits.mean_kl:.3g}, largest {logits.max_kl:.3g}; top-1 {logits.top1:.4g}"
     at = logits.first_disagreement
     return f"{text}, first off at {index_text(at)}" if at else text
@@ -279,7 +279,9 @@ class CheckedDetails(Report):
         for failure in failures[self.checked.error is None :]:
             yield from _sentence(styled(f"also: {_failure_text(failure)}"), width, 2)
         if failures and failures[0].spot is not None:
-            yield from _field("around", *SpotGrid(failures[0].spot).lines(console, width - _FIELD_MARGIN))
+            yield from _field(
+                "around", *NeighbourhoodGrid(failures[0].spot).lines(console, width - _FIELD_MARGIN)
+            )
         yield from _commands(dict.fromkeys(failure.command for failure in failures if failure.command))
 
 

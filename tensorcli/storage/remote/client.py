@@ -26,7 +26,7 @@ from urllib3 import BaseHTTPResponse, exceptions
 
 from tensorcli.core.errors import TransferError
 from tensorcli.core.notes import note
-from tensorcli.storage.remote.connections import Origin, Pools, origin_of
+from tensorcli.storage.remote.connections import ConnectionPools, Origin, origin_of
 from tensorcli.storage.remote.site import Answer, Site, leads_into_folder
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 _HEADERS = {"User-Agent": "tensorcli", "Accept-Encoding": "identity"}
 
 
-class PassingError(Exception):
+class RetryableError(Exception):
     """Worth another try, after at least `pause` seconds."""
 
     def __init__(self, cause: str, pause: float = 0) -> None:
@@ -154,7 +154,7 @@ class _Link(NamedTuple):
 class Client:
     def __init__(self, connections: int) -> None:
         self.closed = threading.Event()
-        self._pools, self._timeout = Pools(connections), _timeout_setting()
+        self._pools, self._timeout = ConnectionPools(connections), _timeout_setting()
         self._answered: set[Origin] = set()
         # So that each range of a redirected file takes one request.
         self._links: dict[str, _Link] = {}
@@ -173,7 +173,7 @@ class Client:
         while True:
             try:
                 return attempt()
-            except PassingError as error:
+            except RetryableError as error:
                 cause, pause = error.cause, error.pause
             if pause > _LONGEST_PAUSE_SECONDS:
                 raise TransferError(f"{label}: {cause}, and asks for a wait of {pause:.0f} s", "Try then.")
@@ -300,7 +300,9 @@ class Client:
         reason = inner.strerror if inner is not None and inner.strerror else None
         is_dropped = isinstance(error, exceptions.ProtocolError | HTTPException)
         if is_dropped or origin_of(url) in self._answered:
-            return PassingError(f"the connection to {server} failed ({reason or 'the reply was cut short'})")
+            return RetryableError(
+                f"the connection to {server} failed ({reason or 'the reply was cut short'})"
+            )
         what = "cannot be found" if isinstance(inner, socket.gaierror) else "cannot be reached"
         return TransferError(
             f"{label}: {server} {what} ({reason or 'it refuses to connect'})",
@@ -315,7 +317,7 @@ def _refuse_unless_absent(site: Site, label: str, answer: Answer) -> None:
         return
     cause = f"the server answers {status_text(reply.status)}" + (f" ({code[1].decode()})" if code else "")
     if is_passing(reply.status):
-        raise PassingError(cause, retry_after(reply.headers))
+        raise RetryableError(cause, retry_after(reply.headers))
     if reply.status in (401, 403):
         raise ForbiddenError(f"{label}: {cause}", site.access_hint)
     if reply.status == 404:

@@ -84,7 +84,7 @@ def _proxy_for(origin: Origin) -> str | None:
     return proxy
 
 
-class Pools:
+class ConnectionPools:
     def __init__(self, connections: int) -> None:
         self._connections = connections
         self._lock = threading.Lock()

@@ -6,10 +6,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from tensorcli.core.errors import TensorError, TransferError
-from tensorcli.storage.remote.held import Stretch
+from tensorcli.storage.remote.range_cache import CachedRange
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Site
-from tensorcli.storage.remote.transfers import Opened, Version, changed, fetch_range, lost, open_object
+from tensorcli.storage.remote.transfers import FirstReply, Version, changed, fetch_range, lost, open_object
 from tensorcli.storage.source import ByteRange, ByteSource, Folder
 
 # Most formats describe themselves at their start, and zips at their end.
@@ -22,16 +22,16 @@ _FEW_RANGES = 32
 _GAP_BYTES, _SHARED_BYTES = 32 << 10, 512 << 10
 
 
-def opening(session: Session, site: Site, key: str) -> Future[Opened]:
+def opening(session: Session, site: Site, key: str) -> Future[FirstReply]:
     """The first request for a file, which is made once in a job."""
 
-    def first_request() -> Opened:
+    def first_request() -> FirstReply:
         opened = open_object(session, site, key, _HEAD_BYTES)
         if not opened.has_ranges or len(opened.head) <= _LEAST_REQUEST_BYTES:
             # It stays for the whole job: it is tiny, or could not be fetched again in parts.
             return opened
         with session.lock:
-            stretch = Stretch((session.token, site.label(key)), 0, memoryview(opened.head), None)
+            stretch = CachedRange((session.token, site.label(key)), 0, memoryview(opened.head), None)
             if not any(held for *_, held in session.held.split(stretch.owner, 0, stretch.stop)):
                 session.held.shelve(session.held.add(stretch))
         return opened._replace(head=b"")
@@ -56,7 +56,7 @@ def _neighbours(ranges: list[ByteRange]) -> Iterator[tuple[int, int, list[ByteRa
 class RemoteFile(ByteSource):
     """One that a listing has named makes no request until it is used."""
 
-    is_distant = True
+    is_remote = True
     stream_buffer_bytes = 1 << 10
 
     def __init__(
@@ -65,7 +65,7 @@ class RemoteFile(ByteSource):
         site: Site,
         key: str,
         find_beside: Callable[[str], "ByteSource | Folder | None"],
-        opened: Opened | None = None,
+        opened: FirstReply | None = None,
     ) -> None:
         self._session, self._site, self._key, self._find_beside = session, site, key, find_beside
         self._known = opened
@@ -79,7 +79,7 @@ class RemoteFile(ByteSource):
         return {**vars(self), "_known": opened if is_whole else opened._replace(head=b"")}
 
     @property
-    def _opened(self) -> Opened:
+    def _opened(self) -> FirstReply:
         if self._known is None:
             self._known = self._session.result(opening(self._session, self._site, self._key))
         return self._known
@@ -131,7 +131,7 @@ class RemoteFile(ByteSource):
     def expect(self, start: int, stop: int) -> None:
         if not self._is_at_hand:
             with self._session.lock:
-                self._session.itinerary.add(self, max(start, len(self._opened.head)), min(stop, self.size))
+                self._session.prefetcher.add(self, max(start, len(self._opened.head)), min(stop, self.size))
 
     def prefetch(self, spans: Iterable[range]) -> None:
         if self._is_at_hand:
@@ -171,7 +171,7 @@ class RemoteFile(ByteSource):
             shares = [
                 share
                 for offset, buffer in ranges
-                for share in session.itinerary.before_reading(self.identity, offset, offset + len(buffer))
+                for share in session.prefetcher.before_reading(self.identity, offset, offset + len(buffer))
             ]
             held, missing = self._sorted_out(ranges)
             if len(missing) <= _FEW_RANGES:
@@ -180,7 +180,7 @@ class RemoteFile(ByteSource):
                     held += self._kept(offset, buffer, is_value=bool(shares))
                 missing = [each for each in missing if len(each[1]) > _KEPT_BYTES]
             requests = list(self._requests(missing))
-            session.itinerary.after_reading(shares)
+            session.prefetcher.after_reading(shares)
         try:
             if arrivals := [each.arrival for each, *_ in held if each.arrival is not None] + requests:
                 session.wait(arrivals)
@@ -198,7 +198,7 @@ class RemoteFile(ByteSource):
 
     def _sorted_out(
         self, ranges: list[ByteRange]
-    ) -> tuple[list[tuple[Stretch, int, memoryview]], list[ByteRange]]:
+    ) -> tuple[list[tuple[CachedRange, int, memoryview]], list[ByteRange]]:
         """The parts of the ranges that are held, each with its stretch, and those that are not."""
         held, missing = [], []
         for offset, buffer in ranges:
@@ -213,7 +213,7 @@ class RemoteFile(ByteSource):
 
     def _kept(
         self, offset: int, buffer: memoryview, *, is_value: bool
-    ) -> list[tuple[Stretch, int, memoryview]]:
+    ) -> list[tuple[CachedRange, int, memoryview]]:
         """Fetch a short range with what is likely to be wanted next: the more, the longer the run so far."""
         held, start, stop = self._session.held, offset, offset + len(buffer)
         if any(stretch is None for *_, stretch in held.split(self.identity, start, stop)):

@@ -11,8 +11,8 @@ from tensorcli.core.errors import TensorError, TransferError, UnlistableError
 from tensorcli.storage.remote.client import ForbiddenError
 from tensorcli.storage.remote.file import RemoteFile, opening
 from tensorcli.storage.remote.session import Session
-from tensorcli.storage.remote.site import Listing, Site
-from tensorcli.storage.remote.transfers import Opened, changed, fetch_document, lost, open_object
+from tensorcli.storage.remote.site import ListingPage, Site
+from tensorcli.storage.remote.transfers import FirstReply, changed, fetch_document, lost, open_object
 from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
 
 # Adding up a store's chunks takes a request for each thousand, and is given up after this many.
@@ -26,23 +26,23 @@ _ABSENT_NAME = "tensorcli-absent-name"
 
 
 class RemoteFolder(Folder):
-    is_distant = True
+    is_remote = True
 
     def __init__(self, session: Session, site: Site, key: str) -> None:
         self._session, self._site, self._key = session, site, key
         self.label = site.label(key)
         self.identity = (session.token, self.label)
         # A metadata file that was found here. While it stays the same, so does the array that it describes.
-        self._witness: tuple[str, Opened] | None = None
+        self._witness: tuple[str, FirstReply] | None = None
         self._witnessed_at = 0.0
         self._part_bytes = _PART_HEAD_BYTES
 
-    def _page(self, page: str | None = None, *, is_deep: bool = False) -> Listing | None:
+    def _page(self, page: str | None = None, *, is_deep: bool = False) -> ListingPage | None:
         download = partial(fetch_document, self._session, self._site, self.label)
         work = partial(self._site.listing, download, self._key, page, is_deep=is_deep)
         return self._session.learn(("listing", self.label, page, is_deep), work)
 
-    def _pages(self, *, is_deep: bool = False) -> Iterator[Listing]:
+    def _pages(self, *, is_deep: bool = False) -> Iterator[ListingPage]:
         page = None
         seen: set[str | None] = set()
         while page not in seen:
@@ -87,14 +87,14 @@ class RemoteFolder(Folder):
     def _subfolder(self, name: str) -> "RemoteFolder":
         return RemoteFolder(self._session, self._site, self._site.child(self._key, name))
 
-    def file(self, key: str, opened: Opened | None = None) -> RemoteFile:
+    def file(self, key: str, opened: FirstReply | None = None) -> RemoteFile:
         beside = RemoteFolder(self._session, self._site, key.rpartition("/")[0])
         return RemoteFile(self._session, self._site, key, beside.find_file, opened)
 
-    def _opening(self, name: str) -> Future[Opened]:
+    def _opening(self, name: str) -> Future[FirstReply]:
         return opening(self._session, self._site, self._site.child(self._key, name))
 
-    def _require_absent(self, key: str, opened: Opened) -> None:
+    def _require_absent(self, key: str, opened: FirstReply) -> None:
         """A server that redirects knows of the file, unless it does so for any name, as after a move."""
         if opened.dead_end is None:
             return
@@ -166,7 +166,7 @@ class RemoteFolder(Folder):
 
     def try_name(self, key: str) -> ByteSource | Folder | None:
         """What has this key, found without a listing of the folder that holds it."""
-        folder, refusal, opened = RemoteFolder(self._session, self._site, key), None, Opened(None)
+        folder, refusal, opened = RemoteFolder(self._session, self._site, key), None, FirstReply(None)
         try:
             opened = self._session.result(opening(self._session, self._site, key))
         except ForbiddenError as error:
@@ -193,7 +193,7 @@ class RemoteFolder(Folder):
             self._witness = (name, self._session.result(self._opening(name))._replace(head=b""))
         return found
 
-    def _start_part(self, name: str) -> Future[Opened]:
+    def _start_part(self, name: str) -> Future[FirstReply]:
         key = self._site.child(self._key, name)
         return self._session.start(open_object, self._session, self._site, key, self._part_bytes)
 
@@ -212,7 +212,7 @@ class RemoteFolder(Folder):
             part = self._session.parts.take(
                 (self.label, name), self._part_bytes, partial(self._start_part, name)
             )
-        opened: Opened = self._session.result(part)
+        opened: FirstReply = self._session.result(part)
         if opened.is_folder:
             return self._subfolder(name)
         if opened.version is None and not opened.is_web_page:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 from tensorcli.core.errors import TensorError, TransferError, missing_extra
 from tensorcli.storage.remote.client import (
     Client,
-    PassingError,
+    RetryableError,
     is_passing,
     retry_after,
     stalled,
@@ -19,7 +19,7 @@ from tensorcli.storage.remote.client import (
     system_error,
     untrusted,
 )
-from tensorcli.storage.remote.site import DEFAULT_TIMEOUT, Download, Listing, Site
+from tensorcli.storage.remote.site import DEFAULT_TIMEOUT, Download, ListingPage, Site
 
 try:
     from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_url
@@ -58,7 +58,9 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
     if isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
         if is_passing(status):
-            return PassingError(f"the hub answers {status_text(status)}", retry_after(error.response.headers))
+            return RetryableError(
+                f"the hub answers {status_text(status)}", retry_after(error.response.headers)
+            )
         return TransferError(
             f"{name.address}: the hub has no such repository, or refuses it ({status_text(status)})",
             f"Check the name. {_ACCESS_HINT}",
@@ -76,7 +78,7 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
         return TransferError(
             f"{name.address}: the token has a character that no token has", "Check HF_TOKEN."
         )
-    return PassingError(f"the hub gives no usable answer ({type(error).__name__})")
+    return RetryableError(f"the hub gives no usable answer ({type(error).__name__})")
 
 
 class _Page(NamedTuple):
@@ -87,11 +89,13 @@ class _Page(NamedTuple):
     next_query: str | None
 
 
-def _listing_in(paths: Iterable[tuple[str, int | None]], key: str, is_deep: bool) -> Listing:
+def _listing_in(paths: Iterable[tuple[str, int | None]], key: str, is_deep: bool) -> ListingPage:
     prefix = f"{key}/" if key else ""
     below = {path[len(prefix) :]: size for path, size in paths if path.startswith(prefix)}
     files = {path: size for path, size in below.items() if size is not None and (is_deep or "/" not in path)}
-    return Listing(files, frozenset(() if is_deep else (path.split("/")[0] for path in below.keys() - files)))
+    return ListingPage(
+        files, frozenset(() if is_deep else (path.split("/")[0] for path in below.keys() - files))
+    )
 
 
 class Repository(Site):
@@ -154,7 +158,7 @@ class Repository(Site):
         link = re.search(r'<([^>]*)>[^,]*;\s*rel="?next\b', headers.get("Link", ""))
         return _Page(sizes, urlsplit(link[1]).query if link else None)
 
-    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing:
+    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> ListingPage:
         """The hub allows few requests, so one answers for every folder of a repository that fits a page."""
         found = self._first_page = self._first_page or self._page(download, "", None, is_deep=True)
         if found.next_query is not None:

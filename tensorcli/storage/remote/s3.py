@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from tensorcli.core.errors import TransferError, missing_extra
 from tensorcli.storage.remote.client import ForbiddenError
-from tensorcli.storage.remote.site import Answer, Download, Listing, Site
+from tensorcli.storage.remote.site import Answer, Download, ListingPage, Site
 
 try:
     import botocore.session
@@ -164,7 +164,7 @@ class Bucket(Site):
         base = next((base for base, _ in self._endpoints if answer.url.startswith(base)), None)
         return self._base + answer.url.removeprefix(base) if region and base else None
 
-    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
+    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> ListingPage | None:
         prefix = f"{key}/" if key else ""
         query = {"list-type": "2", "prefix": prefix, "encoding-type": "url"}
         query |= {} if is_deep else {"delimiter": "/"}
@@ -180,7 +180,7 @@ class Bucket(Site):
             ) from None
 
 
-def _parse_listing(root: ElementTree.Element, prefix: str) -> Listing:
+def _parse_listing(root: ElementTree.Element, prefix: str) -> ListingPage:
     is_cut_short = root.findtext("{*}IsTruncated") == "true"
     next_page = root.findtext("{*}NextContinuationToken") if is_cut_short else None
     if not root.tag.endswith("ListBucketResult") or (is_cut_short and not next_page):
@@ -200,4 +200,4 @@ def _parse_listing(root: ElementTree.Element, prefix: str) -> Listing:
     # Consoles make an object that ends in a slash, to stand for a folder. It is empty, or one line end.
     if sizes.get("", 0) > 1:
         nameless.append(prefix)
-    return Listing(files, frozenset(folders - {"", ".", ".."}), next_page, tuple(nameless))
+    return ListingPage(files, frozenset(folders - {"", ".", ".."}), next_page, tuple(nameless))

@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 from tensorcli.core import interrupts
 from tensorcli.core.disk import Scratch
 from tensorcli.storage.remote.client import Client
-from tensorcli.storage.remote.held import HeldBytes
-from tensorcli.storage.remote.itinerary import Itinerary
+from tensorcli.storage.remote.prefetch import Prefetcher
+from tensorcli.storage.remote.range_cache import RangeCache
 
 # What a part counts as at least, which bounds the number of requests under way.
 _LEAST_COST = 1 << 20
 _Entry = tuple[Future[Any], int]
 
 
-class HeldParts:
+class PartCache:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         # Those that the job has yet to ask for, and those that it may ask for again.
@@ -96,9 +96,9 @@ class Session:
         self.ahead_bytes = min(_MOST_AHEAD_BYTES, memory // 3)
         # Guards the next three.
         self.lock = threading.RLock()
-        self.held = HeldBytes(self.ahead_bytes // 5)
-        self.itinerary = Itinerary(self.held, self.ahead_bytes)
-        self.parts = HeldParts(self.ahead_bytes)
+        self.held = RangeCache(self.ahead_bytes // 5)
+        self.prefetcher = Prefetcher(self.held, self.ahead_bytes)
+        self.parts = PartCache(self.ahead_bytes)
         # The last failure to read each file, for a library that may have swallowed it.
         self.failures: dict[Hashable, Exception] = {}
         self._learnt: dict[Hashable, Future[Any]] = {}
@@ -157,7 +157,7 @@ class Session:
         with self.lock, suppress(OSError):
             self._scratch = None
             self._learnt.clear()
-            self.itinerary.clear()
+            self.prefetcher.clear()
             self.held.clear()
             self.parts.clear()
             self._unnamed_files.close()

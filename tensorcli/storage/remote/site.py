@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 30.0
 
 
-class Listing(NamedTuple):
+class ListingPage(NamedTuple):
     """One page of what is in a folder."""
 
     # The size of each file, where the server tells it.
@@ -77,7 +77,7 @@ class Site(ABC):
     def child(self, key: str, name: str) -> str:
         return f"{key}/{name}" if key and name else key or name
 
-    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> Listing | None:
+    def listing(self, download: Download, key: str, page: str | None, *, is_deep: bool) -> ListingPage | None:
         """None if the site cannot list. A deep listing has the files of all levels, and no folders."""
         return None
 

@@ -14,7 +14,7 @@ from tensorcli.core.disk import SCRATCH_HINT
 from tensorcli.core.errors import TransferError
 from tensorcli.core.notes import note
 from tensorcli.storage.local import LocalFile
-from tensorcli.storage.remote.client import IsFolderError, PassingError
+from tensorcli.storage.remote.client import IsFolderError, RetryableError
 from tensorcli.storage.remote.connections import receive_into
 from tensorcli.storage.remote.session import Session
 from tensorcli.storage.remote.site import Answer, Site
@@ -41,7 +41,7 @@ class Version(NamedTuple):
         )
 
 
-class Opened(NamedTuple):
+class FirstReply(NamedTuple):
     """The answer to the first request. `version` is None if there is no such file."""
 
     version: Version | None
@@ -114,7 +114,7 @@ def _content_range(reply: BaseHTTPResponse, start: int, most: int) -> tuple[int,
         count, is_inside = last + 1 - first, size is None or last < size
         if first == start and 0 < count <= most and is_inside and reply.length_remaining in (None, count):
             return count, size
-    raise PassingError("the server sends another range than was asked for")
+    raise RetryableError("the server sends another range than was asked for")
 
 
 def _require_running(session: Session) -> None:
@@ -169,17 +169,19 @@ def _download(session: Session, site: Site, key: str, reply: BaseHTTPResponse, s
     return LocalFile(path, site.label(key))
 
 
-def _absent(answer: Answer) -> Opened:
+def _absent(answer: Answer) -> FirstReply:
     place = urlsplit(answer.url)
-    return Opened(None, dead_end=f"{place.hostname}{unquote(place.path)}" if answer.is_redirected else None)
+    return FirstReply(
+        None, dead_end=f"{place.hostname}{unquote(place.path)}" if answer.is_redirected else None
+    )
 
 
 def _opened_by(
     session: Session, site: Site, key: str, reply: BaseHTTPResponse, count: int, *, has_ranges: bool
-) -> Opened:
+) -> FirstReply:
     """`has_ranges` is what an earlier reply has shown."""
     if reply.status == 416:
-        raise PassingError("the server refuses a range that was not asked for")
+        raise RetryableError("the server refuses a range that was not asked for")
     size = reply.length_remaining if has_ranges else None
     if _is_part(reply):
         count, size = _content_range(reply, 0, count)
@@ -187,30 +189,30 @@ def _opened_by(
         count = max(count, _SMALL_FILE_BYTES)
         head = _read(session, reply, count + 1)
     elif len(head := _read(session, reply, count)) < min(count, size):
-        raise PassingError("the reply was cut short")
+        raise RetryableError("the reply was cut short")
     if site.sends_pages and "html" in reply.headers.get("Content-Type", "") and _WEB_PAGE.match(head):
-        return Opened(None, is_web_page=True)
+        return FirstReply(None, is_web_page=True)
     _require_plain(site.label(key), reply)
     if size is not None:
-        return Opened(_version(reply, size), head, has_ranges=True)
+        return FirstReply(_version(reply, size), head, has_ranges=True)
     if len(head) > count:
         copy = _download(session, site, key, reply, head)
-        return Opened(_version(reply, copy.size), copy=copy)
-    return Opened(_version(reply, len(head)), head)
+        return FirstReply(_version(reply, copy.size), copy=copy)
+    return FirstReply(_version(reply, len(head)), head)
 
 
-def open_object(session: Session, site: Site, key: str, count: int) -> Opened:
+def open_object(session: Session, site: Site, key: str, count: int) -> FirstReply:
     """Learn whether it exists, its size and its version by asking for its first `count` bytes."""
     label = site.label(key)
 
-    def opened_by(answer: Answer, *, has_ranges: bool = False) -> Opened:
+    def opened_by(answer: Answer, *, has_ranges: bool = False) -> FirstReply:
         if answer.reply.status == 404:
             opened = _absent(answer)
         else:
             opened = _opened_by(session, site, key, answer.reply, count, has_ranges=has_ranges)
         return opened._replace(server_time=_server_time(answer.reply), own_time=time.monotonic())
 
-    def attempt() -> Opened:
+    def attempt() -> FirstReply:
         with session.client.get(site, label, site.url(key), {"Range": f"bytes=0-{count - 1}"}) as answer:
             reply = answer.reply
             has_ranges = _is_part(reply)
@@ -221,13 +223,13 @@ def open_object(session: Session, site: Site, key: str, count: int) -> Opened:
                 return opened_by(answer)
         with session.client.get(site, label, site.url(key), {}) as answer:
             if _is_part(answer.reply) and _content_range(answer.reply, 0, count)[1] is None:
-                raise PassingError("the server does not tell the size")
+                raise RetryableError("the server does not tell the size")
             return opened_by(answer, has_ranges=has_ranges)
 
     try:
         return session.client.retrying(label, attempt)
     except IsFolderError:
-        return Opened(None, is_folder=True)
+        return FirstReply(None, is_folder=True)
 
 
 def fetch_range(
@@ -248,9 +250,9 @@ def fetch_range(
                 raise changed(label)
             _require_plain(label, reply)
             if offset and not _is_part(reply):
-                raise PassingError("the server has stopped serving ranges")
+                raise RetryableError("the server has stopped serving ranges")
             if _read_into(session, reply, buffer[:count]) < min(count, len(buffer)):
-                raise PassingError("the reply was cut short")
+                raise RetryableError("the reply was cut short")
             return count
 
     done = 0

@@ -21,10 +21,10 @@ from tensorcli.formats.hdf5.library import (
     to_bytes,
     to_text,
 )
+from tensorcli.formats.hdf5.read.header_cache import HeaderCache, ObjectHeader
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import DanglingError, Found, Location, root_of, step
 from tensorcli.formats.hdf5.read.nodes import ExternalLink, Hdf5Group, Hdf5Object, Hdf5Tensor
-from tensorcli.formats.hdf5.read.twins import Header, Twins
 from tensorcli.formats.signatures import Sample, hdf5_start, refuse_second_file
 from tensorcli.storage.source import ByteSource
 
@@ -51,19 +51,21 @@ def _links(group: Id) -> list[_Link]:
     return sorted(links, key=lambda link: natural_key(link.name))
 
 
-def _members(group: Id, file: InputFile, twins: Twins) -> Iterator[tuple[_Link, Header | None]]:
+def _members(
+    group: Id, file: InputFile, header_cache: HeaderCache
+) -> Iterator[tuple[_Link, ObjectHeader | None]]:
     """The links of a group, with the headers of their objects. Those are read many at a time."""
     links = _links(group)
 
-    def with_headers(first: int) -> list[tuple[_Link, Header | None]]:
+    def with_headers(first: int) -> list[tuple[_Link, ObjectHeader | None]]:
         batch, headers = links[first : first + _HEADERS_AT_ONCE], {}
         addresses = [link.address for link in batch if link.kind == h5l.TYPE_HARD]
-        if file.source.is_distant:
+        if file.source.is_remote:
             # The library will ask for them one by one.
-            starts = (twins.base + address for address in addresses)
+            starts = (header_cache.base + address for address in addresses)
             file.source.prefetch(range(start, start + _HEADER_BYTES) for start in starts)
         else:
-            headers = twins.headers(addresses)
+            headers = header_cache.headers(addresses)
         return [(link, headers.get(link.address) if link.kind == h5l.TYPE_HARD else None) for link in batch]
 
     return chain.from_iterable(map(with_headers, range(0, len(links), _HEADERS_AT_ONCE)))
@@ -120,9 +122,9 @@ class Hdf5File(FileContainer):
         home = group.file
         seen: dict[int, Hdf5Object] = {group.identity[1]: group}
         with home.reading(f"{group.address} cannot be listed"):
-            item, twins = group.item(), Twins(home)
+            item, header_cache = group.item(), HeaderCache(home)
             # A stack, because groups can nest more deeply than Python recurses.
-            stack = [(group, item, _members(item, home, twins))]
+            stack = [(group, item, _members(item, home, header_cache))]
         while stack:
             interrupts.checkpoint()
             parent, holder, links = stack[-1]
@@ -141,14 +143,14 @@ class Hdf5File(FileContainer):
                 else:
                     is_direct = parent.stored_name == parent.name
                     stored_name = name if is_direct else join_name(parent.stored_name, link.name)
-                    if header and (like := twins.first_like(header)):
-                        node = like.twin(name, stored_name, link.address, header.offset)
+                    if header and (like := header_cache.first_like(header)):
+                        node = like.copy_for(name, stored_name, link.address, header.offset)
                     else:
                         item = h5o.open(holder, to_bytes(link.name))
                         node = self._node(name, Found(Location(home, stored_name), item), link.address)
-                        twins.remember(header, node)
+                        header_cache.remember(header, node)
                     if isinstance(node, Hdf5Group):
-                        stack.append((node, item, _members(item, home, twins)))
+                        stack.append((node, item, _members(item, home, header_cache)))
                     seen[link.address] = node
             except LIBRARY_ERRORS as error:
                 home.source.check_unchanged()
@@ -200,6 +202,6 @@ def open_container(source: ByteSource, context: ReadContext) -> Container:
     stored = Hdf5File(source, context)
     if not stored.file.is_matlab:
         return stored
-    from tensorcli.formats.hdf5.read.matlab_file import MatlabFile
+    from tensorcli.formats.hdf5.read.matlab_file import Matlab73File
 
-    return MatlabFile(stored)
+    return Matlab73File(stored)

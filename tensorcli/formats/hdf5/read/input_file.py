@@ -30,7 +30,7 @@ _COUNT, _FIRST_CHILD, _ENTRY_BYTES = slice(6, 8), 32, 16
 _CHILD_BYTES = 4 << 10
 
 
-class ForeseeingStream(io.RawIOBase):
+class PrefetchingStream(io.RawIOBase):
     """The library reads a node's children one by one. This asks for all at once, as it sees the node go by.
 
     That is only advice, so a node that is misread costs some requests and changes no result.
@@ -65,7 +65,7 @@ _HANDLES = "hdf5 handles"
 Kind = Literal["hdf5 datasets", "hdf5 chunks", "hdf5 names"]
 
 
-def _frugal_access() -> Id:
+def _small_cache_access() -> Id:
     """A walk misses the library's cache at every object, which would grow it to hundreds of MiB for nothing.
 
     It still grows to hold one large entry, such as the names of a large group.
@@ -79,7 +79,7 @@ def _frugal_access() -> Id:
 
 @cache
 def _access(lock: bool) -> Id:
-    access = _frugal_access()
+    access = _small_cache_access()
     if not lock:
         access.set_file_locking(False, True)
     return access
@@ -91,7 +91,7 @@ def _library_always_locks() -> bool:
 
 
 def _open_stream(name: bytes, stream: IO[bytes] | io.RawIOBase) -> Id:
-    access = _frugal_access()
+    access = _small_cache_access()
     access.set_fileobj_driver(h5fd.fileobj_driver, stream)
     return h5f.open(name, h5f.ACC_RDONLY, access)
 
@@ -188,8 +188,8 @@ class InputFile:
     def _open(self) -> Id:
         path = os.fsencode(self.path)
         # The driver for file objects knows no locks.
-        if self.source.is_distant:
-            return _open_stream(path, ForeseeingStream(self.source))
+        if self.source.is_remote:
+            return _open_stream(path, PrefetchingStream(self.source))
         if not self.is_local or (_library_always_locks() and not self.options.lock):
             return _open_stream(path, self.source.stream())
         try:

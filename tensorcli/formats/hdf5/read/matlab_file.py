@@ -23,7 +23,7 @@ def _class_of(node: Node) -> str | None:
     return as_text(node.attrs().get(matlab.CLASS))
 
 
-class _Turned(Source):
+class _ReversedAxes(Source):
     """MATLAB's first axis is the fastest, so HDF5 has the axes in reverse."""
 
     def __init__(self, stored: Source, shape: Shape, dtype: DType) -> None:
@@ -72,10 +72,10 @@ class MatlabArray(TensorNode):
         return storage._replace(chunks=storage.chunks and storage.chunks[::-1][: len(self.shape)])
 
     def open(self) -> Source:
-        return _Turned(self.stored.open(), self.shape, native(self.dtype))
+        return _ReversedAxes(self.stored.open(), self.shape, native(self.dtype))
 
 
-class MatlabFile(FlatContainer):
+class Matlab73File(FlatContainer):
     def __init__(self, stored: Container) -> None:
         super().__init__(stored.path)
         self._stored, self._allowance, root = stored, MAX_ARRAYS, stored.find("")

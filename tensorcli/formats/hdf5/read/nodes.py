@@ -25,7 +25,7 @@ from tensorcli.formats.hdf5.read.attributes import attribute_names, read_attribu
 from tensorcli.formats.hdf5.read.external_data import RawFiles
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import LINK_FOLDERS, Found
-from tensorcli.formats.hdf5.read.sources import ChunkedSource, DatasetSource, Place
+from tensorcli.formats.hdf5.read.sources import ChunkedSource, DatasetLocation, DatasetSource
 from tensorcli.formats.hdf5.read.virtual.mappings import Mappings, can_grow, stored_space
 from tensorcli.formats.hdf5.read.virtual.source import VirtualSource, fill_value
 from tensorcli.formats.hdf5.transfer import read_region
@@ -160,14 +160,18 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.unlimited_axes and self.has_scale_attrs and not within and self._is_netcdf_variable:
             self.shape = dimensions.record_shape(item, self._stored_axes(item), self.file) + element.axes
 
-    def twin(self, name: str, stored_name: str, address: int, offset: int) -> "Hdf5Tensor":
+    def copy_for(self, name: str, stored_name: str, address: int, offset: int) -> "Hdf5Tensor":
         """Another dataset of the file, whose header differs only in the offset of its values."""
-        twin = object.__new__(Hdf5Tensor)
-        twin.__dict__ = vars(self).copy()
-        Node.__init__(twin, self.container, name)
-        twin.stored_name, twin.identity, twin.offset = stored_name, (self.file.path, address), offset
-        twin._like = self._like or self
-        return twin
+        copy_for = object.__new__(Hdf5Tensor)
+        copy_for.__dict__ = vars(self).copy()
+        Node.__init__(copy_for, self.container, name)
+        copy_for.stored_name, copy_for.identity, copy_for.offset = (
+            stored_name,
+            (self.file.path, address),
+            offset,
+        )
+        copy_for._like = self._like or self
+        return copy_for
 
     def _read_placement(self, creation: Id) -> None:
         self.placement = "external" if creation.get_external_count() else _PLACEMENTS[creation.get_layout()]
@@ -303,7 +307,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
         if self.offset is not None:
             return FileArray(self.file.source, self.offset, self.shape, self.dtype)
         label = f"{self.file.label}:{self.stored_name}" if self._within else self.address
-        place = Place(self.file, self.stored_name, label)
+        place = DatasetLocation(self.file, self.stored_name, label)
         if self.lies_outside:
             with self.file.reading("its storage cannot be traced"):
                 return self._open_virtual(label) if self.placement == "virtual" else self._open_raw(place)
@@ -328,7 +332,7 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
             )
         return VirtualSource(label, self._mappings, self.element, fill_value(self.item(), self.element))
 
-    def _open_raw(self, place: Place) -> Source:
+    def _open_raw(self, place: DatasetLocation) -> Source:
         assert self.shape is not None
         files = RawFiles(self.item(), self.file)
         if self.element.plain:

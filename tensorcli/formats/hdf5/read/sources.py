@@ -39,7 +39,7 @@ _BULK_VALUES = 1 << 16
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class Place(NamedTuple):
+class DatasetLocation(NamedTuple):
     file: InputFile
     name: str
     # What messages call it.
@@ -82,7 +82,7 @@ class DatasetSource(Source):
     chunks: Shape | None = None
     pipeline: Pipeline = ()
 
-    def __init__(self, place: Place, shape: Shape, element: Element) -> None:
+    def __init__(self, place: DatasetLocation, shape: Shape, element: Element) -> None:
         super().__init__(shape, native(element.dtype))
         self.file, self.name, self.label, self.raw_files = place
         self.path = self.file.source.path
@@ -146,7 +146,7 @@ class ChunkedSource(DatasetSource):
     chunks: Shape
 
     def __init__(
-        self, place: Place, shape: Shape, element: Element, pipeline: Pipeline, chunks: Shape
+        self, place: DatasetLocation, shape: Shape, element: Element, pipeline: Pipeline, chunks: Shape
     ) -> None:
         super().__init__(place, shape, element)
         self.data, self.stored, self.pipeline, self.chunks = self.file.source, element.dtype, pipeline, chunks

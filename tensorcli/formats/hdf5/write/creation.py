@@ -13,7 +13,7 @@ from tensorcli.formats.hdf5.read.nodes import Hdf5Tensor
 from tensorcli.formats.hdf5.read.virtual.mappings import stored_space
 from tensorcli.formats.hdf5.types.filters import FLETCHER32, require_filters
 from tensorcli.formats.hdf5.write.draft import track_attribute_order
-from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, origin_axes
+from tensorcli.formats.hdf5.write.plan import StoragePlan, hdf5_origin, origin_axes
 
 
 def without_array(stored: Id) -> Id:
@@ -43,7 +43,7 @@ def _carry_number(old: Id, origin_dtype: DType, creation: Id, dtype: DType) -> N
             creation.set_fill_value(converted)
 
 
-def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
+def _with_fill_value(origin: Hdf5Tensor | None, plan: StoragePlan, dtype: DType) -> Id:
     """Creation properties with the origin's fill value, if the new type holds it."""
     creation = h5p.create(h5p.DATASET_CREATE)
     if origin is None or not origin.has_fill_value or origin.element.has_references:
@@ -60,7 +60,7 @@ def _with_fill_value(origin: Hdf5Tensor | None, plan: Plan, dtype: DType) -> Id:
     return creation
 
 
-def _netcdf_fill(spec: TensorSpec, plan: Plan, dtype: DType) -> HostArray | None:
+def _netcdf_fill(spec: TensorSpec, plan: StoragePlan, dtype: DType) -> HostArray | None:
     """Records that are added to the file later, and not written, must read as missing."""
     if not spec.is_variable or dtype.name not in NETCDF_FILLS or (plan.keeps_type and spec.facts.labels):
         return None
@@ -71,7 +71,7 @@ def _netcdf_fill(spec: TensorSpec, plan: Plan, dtype: DType) -> HostArray | None
 
 
 def create_dataset(
-    group: Id, last: bytes, spec: TensorSpec, plan: Plan, stored: Id, links: Id, *, is_stretch: bool
+    group: Id, last: bytes, spec: TensorSpec, plan: StoragePlan, stored: Id, links: Id, *, is_stretch: bool
 ) -> Id:
     assert spec.shape is not None and spec.dtype is not None
     shape = limits = spec.shape[: len(spec.shape) - len(plan.element_axes)]

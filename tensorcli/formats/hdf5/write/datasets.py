@@ -12,13 +12,13 @@ from tensorcli.formats.hdf5.types.elements import describe, stored_type
 from tensorcli.formats.hdf5.write import matlab_variables
 from tensorcli.formats.hdf5.write.attributes import remove_attribute, write_value
 from tensorcli.formats.hdf5.write.creation import create_dataset, without_array
-from tensorcli.formats.hdf5.write.draft import Draft
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft
 from tensorcli.formats.hdf5.write.metadata import MetadataCopier
-from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, is_partly_written
+from tensorcli.formats.hdf5.write.plan import StoragePlan, hdf5_origin, is_partly_written
 from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
 
 
-def _copy_object(draft: Draft, origin: Hdf5Tensor, name: str, links: Id) -> Id:
+def _copy_object(draft: Hdf5Draft, origin: Hdf5Tensor, name: str, links: Id) -> Id:
     options = h5p.create(h5p.OBJECT_COPY)
     options.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
     try:
@@ -29,7 +29,13 @@ def _copy_object(draft: Draft, origin: Hdf5Tensor, name: str, links: Id) -> Id:
 
 
 def new_dataset(
-    draft: Draft, metadata: MetadataCopier, spec: TensorSpec, plan: Plan, links: Id, *, in_matlab_file: bool
+    draft: Hdf5Draft,
+    metadata: MetadataCopier,
+    spec: TensorSpec,
+    plan: StoragePlan,
+    links: Id,
+    *,
+    in_matlab_file: bool,
 ) -> tuple[Id, Slot | None]:
     """With the slot for its values, unless it has them already or needs none."""
     if (origin := hdf5_origin(spec)) is not None and plan.as_is:

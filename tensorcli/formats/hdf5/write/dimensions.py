@@ -21,7 +21,7 @@ from tensorcli.formats.hdf5.library import Id, to_bytes
 from tensorcli.formats.hdf5.read.dimensions import LABELS, NETCDF_ID, NETCDF_IDS, PLACEHOLDER_TITLE, SCALES
 from tensorcli.formats.hdf5.read.nodes import Hdf5Group, Hdf5Tensor
 from tensorcli.formats.hdf5.write.attributes import write_value
-from tensorcli.formats.hdf5.write.draft import Draft, track_attribute_order
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft, track_attribute_order
 from tensorcli.formats.hdf5.write.netcdf_types import Described, in_netcdf_type, with_netcdf_attrs
 from tensorcli.formats.hdf5.write.plan import hdf5_origin
 
@@ -54,7 +54,7 @@ def _carries_scales(spec: TensorSpec) -> bool:
     return hdf5_origin(spec) is not None and (SCALES in spec.attrs or "CLASS" in spec.attrs)
 
 
-def _make_placeholder(draft: Draft, dimension: _Dimension) -> None:
+def _make_placeholder(draft: Hdf5Draft, dimension: _Dimension) -> None:
     creation = track_attribute_order(h5p.create(h5p.DATASET_CREATE))
     if dimension.is_unlimited:
         creation.set_chunk((1024,))
@@ -63,7 +63,7 @@ def _make_placeholder(draft: Draft, dimension: _Dimension) -> None:
     h5ds.set_scale(scale, f"{PLACEHOLDER_TITLE}{dimension.length:10d}".encode())
 
 
-def _next_number(draft: Draft) -> int:
+def _next_number(draft: Hdf5Draft) -> int:
     numbers = [-1]
 
     def record(name: str, item: Any) -> None:
@@ -225,7 +225,7 @@ class Dimensions:
         found = filter(None, map(self._dimensions.get, dict.fromkeys([*declared, *self._dimensions])))
         return [dimension for dimension in found if dimension.name in used or dimension.needs_placeholder]
 
-    def _number(self, draft: Draft) -> dict[str, int]:
+    def _number(self, draft: Hdf5Draft) -> dict[str, int]:
         """Make each dimension's scale, and give the number that netCDF knows it by."""
         numbers, dimensions = {}, self._in_order()
         with draft.writing():
@@ -249,7 +249,7 @@ class Dimensions:
                 if name:
                     h5ds.set_label(dataset, axis, to_bytes(name))
 
-    def write(self, draft: Draft) -> None:
+    def write(self, draft: Hdf5Draft) -> None:
         """Once every tensor is in the file."""
         numbers = self._number(draft)
         for name, spec in self._tensors.items():

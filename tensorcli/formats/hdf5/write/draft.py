@@ -84,7 +84,7 @@ def track_attribute_order(creation: Id) -> Id:
     return creation
 
 
-class Draft:
+class Hdf5Draft:
     """An HDF5 file open for writing. It takes no lock, since the transaction holds that."""
 
     paths: Paths

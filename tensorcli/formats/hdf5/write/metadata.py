@@ -15,7 +15,7 @@ from tensorcli.formats.hdf5.read.nodes import Hdf5Object
 from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.objects import Identity, Relink, StoredReference
 from tensorcli.formats.hdf5.write.attributes import copy_attribute, write_array, write_value
-from tensorcli.formats.hdf5.write.draft import Draft
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft
 
 
 def note_names(text: str, names: Sequence[str]) -> None:
@@ -24,7 +24,7 @@ def note_names(text: str, names: Sequence[str]) -> None:
 
 
 class MetadataCopier:
-    def __init__(self, draft: Draft, own_path: str | None) -> None:
+    def __init__(self, draft: Hdf5Draft, own_path: str | None) -> None:
         self.draft = draft
         # The file that the draft is a copy of: its objects are where they were, unless replaced.
         self._own_path = own_path

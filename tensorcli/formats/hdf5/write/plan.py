@@ -35,7 +35,7 @@ _REQUESTED = {
 _PARTICULAR = (filters.SZIP, filters.NBIT, filters.SCALEOFFSET)
 
 
-class Plan(NamedTuple):
+class StoragePlan(NamedTuple):
     # The bytes that it is known to need.
     size: int
     # The origin is copied by the library, as it is stored; then the rest is unused.
@@ -142,12 +142,12 @@ def _carried_chunks(spec: TensorSpec, shape: Shape) -> Shape | None:
     return None if spec.origin is None else carried_chunks(spec.origin.storage().chunks, spec.axes, shape)
 
 
-def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
+def plan_storage(spec: TensorSpec, *, is_alone: bool) -> StoragePlan:
     origin = hdf5_origin(spec)
     if origin is not None and _takes_as_is(spec, origin):
         is_ignored = (spec.chunks or spec.compression) and not origin.is_null
         remark = "what cannot be read keeps its chunks and compression" if is_ignored else ""
-        return Plan(origin.stored_bytes, as_is=True, remark=remark)
+        return StoragePlan(origin.stored_bytes, as_is=True, remark=remark)
     shape, dtype = spec.shape, spec.dtype
     assert shape is not None and dtype is not None
     element_axes: Shape
@@ -163,7 +163,7 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
     carried = _carried_chunks(spec, shape)
     chunks = asked_chunks(spec.chunks, shape, is_alone=is_alone) if spec.chunks else carried
     if not rank:
-        return Plan(size, False, keeps_type, element_axes)
+        return StoragePlan(size, False, keeps_type, element_axes)
     is_alike = (
         origin is not None
         and keeps_type
@@ -180,4 +180,4 @@ def plan_storage(spec: TensorSpec, *, is_alone: bool) -> Plan:
             raise TensorError(f"chunks of {chunks} reach HDF5's limit of 4 GiB", "Give smaller --chunks.")
         if pipeline or (origin is not None and is_partly_written(origin)):
             size = 0
-    return Plan(size, False, keeps_type, element_axes, chunks, pipeline, remark)
+    return StoragePlan(size, False, keeps_type, element_axes, chunks, pipeline, remark)

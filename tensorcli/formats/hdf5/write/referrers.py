@@ -24,7 +24,7 @@ from tensorcli.formats.hdf5.transfer import write_region
 from tensorcli.formats.hdf5.types.elements import describe
 from tensorcli.formats.hdf5.types.objects import StoredReference, to_library
 from tensorcli.formats.hdf5.write.attributes import write_array
-from tensorcli.formats.hdf5.write.draft import Draft
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft
 from tensorcli.formats.hdf5.write.metadata import note_names
 from tensorcli.formats.hdf5.write.scales import SCALE_LISTS
 
@@ -103,7 +103,7 @@ class Referrers:
         relinked = to_library(values, node.element.dtype, partial(self._relink, file))
         write_region(h5o.open(file, to_path(node.name)), node.element, region, node.chunks, relinked)
 
-    def mend(self, draft: Draft) -> None:
+    def mend(self, draft: Hdf5Draft) -> None:
         for step in self._steps:
             with draft.writing():
                 step(draft.handle)

@@ -42,7 +42,7 @@ class _Copy:
         return value if isinstance(value, np.ndarray) and value.ndim == 1 else None
 
 
-class Scales:
+class DimensionScales:
     """Works out which scales still fit their datasets, before anything is written."""
 
     def __init__(self, specs: Sequence[TensorSpec], *, is_new_file: bool) -> None:

@@ -22,7 +22,7 @@ from tensorcli.formats.hdf5.types import codec
 from tensorcli.formats.hdf5.types.elements import Element, describe
 from tensorcli.formats.hdf5.types.filters import Pipeline, read_pipeline, require_filters
 from tensorcli.formats.hdf5.types.objects import Relink, to_library
-from tensorcli.formats.hdf5.write.draft import Draft
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft
 from tensorcli.storage.file_array import FileSlot, WritableArray, packed
 
 # Runs a step once every object has been written.
@@ -81,7 +81,7 @@ class DatasetSlot(Slot):
     """A dataset that the committing process writes, through the library."""
 
     def __init__(
-        self, draft: Draft, name: str, dataset: Id, postpone: Postpone, *, is_new: bool, is_sparse: bool
+        self, draft: Hdf5Draft, name: str, dataset: Id, postpone: Postpone, *, is_new: bool, is_sparse: bool
     ) -> None:
         self.draft, self.name, self.dataset, self.postpone = draft, name, dataset, postpone
         self.element = element = describe(dataset.get_type())
@@ -175,7 +175,7 @@ class DatasetSlot(Slot):
         return True
 
 
-def stretch_slot(draft: Draft, dataset: Id, element: Element) -> FileSlot:
+def stretch_slot(draft: Hdf5Draft, dataset: Id, element: Element) -> FileSlot:
     """For a contiguous dataset of a plain type that has its place in the file."""
     array = WritableArray(draft.data, dataset.get_offset(), dataset.shape + element.axes, element.dtype)
     draft.reserve(array.offset, array.nbytes)

@@ -26,14 +26,14 @@ from tensorcli.formats.hdf5.types.elements import stored_type
 from tensorcli.formats.hdf5.write import matlab_variables
 from tensorcli.formats.hdf5.write.datasets import new_dataset, write_layout
 from tensorcli.formats.hdf5.write.dimensions import Dimensions
-from tensorcli.formats.hdf5.write.draft import Draft, track_order
+from tensorcli.formats.hdf5.write.draft import Hdf5Draft, track_order
 from tensorcli.formats.hdf5.write.editing import edit_attributes
 from tensorcli.formats.hdf5.write.external_links import moved_link
 from tensorcli.formats.hdf5.write.metadata import MetadataCopier, note_names
 from tensorcli.formats.hdf5.write.netcdf_types import slot_for, type_refusal
-from tensorcli.formats.hdf5.write.plan import Plan, hdf5_origin, plan_storage
+from tensorcli.formats.hdf5.write.plan import StoragePlan, hdf5_origin, plan_storage
 from tensorcli.formats.hdf5.write.referrers import Referrers
-from tensorcli.formats.hdf5.write.scales import Replacement, Scales
+from tensorcli.formats.hdf5.write.scales import DimensionScales, Replacement
 from tensorcli.formats.hdf5.write.slots import DatasetSlot, stretch_slot
 from tensorcli.formats.roles import refuse_foreign_codes
 from tensorcli.formats.table import NETCDF
@@ -63,7 +63,7 @@ def _group_of(spec: Spec) -> str:
 
 
 class Writer(FileSink):
-    _draft: Draft
+    _draft: Hdf5Draft
     _metadata: MetadataCopier
 
     def __init__(
@@ -75,7 +75,7 @@ class Writer(FileSink):
         self._is_matlab = self._stored is not existing
         self.is_data_set = self.path.lower().endswith(NETCDF.suffixes)
         self._dimensions: Dimensions | None = None
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, StoragePlan] = {}
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
         self._queue: deque[Spec] = deque()
         self._groups = {""}
@@ -149,7 +149,7 @@ class Writer(FileSink):
     def _open(self, size: int, specs: Sequence[Spec] = ()) -> None:
         existing = self._stored if isinstance(self._stored, Hdf5File) else None
         path = self.transaction.fresh(size) if existing is None else self.transaction.clone(size)
-        self._draft, self._is_open = Draft(path, self.path), True
+        self._draft, self._is_open = Hdf5Draft(path, self.path), True
         self._metadata = MetadataCopier(self._draft, None if existing is None else existing.file.path)
         if existing is None:
             self._draft.create(user_block := b"" if self.is_data_set else _user_block(specs))
@@ -173,7 +173,7 @@ class Writer(FileSink):
                 self._plans[spec.name] = plan_storage(spec, is_alone=len(tensors) == 1)
         for remark in dict.fromkeys(plan.remark for plan in self._plans.values() if plan.remark):
             note(remark)
-        self._scales = Scales(tensors, is_new_file=self.existing is None)
+        self._scales = DimensionScales(tensors, is_new_file=self.existing is None)
         wanted = self._find_groups(specs)
         if isinstance(self._stored, Hdf5File):
             refuse_foreign_codes(self._stored, tensors)

@@ -15,13 +15,13 @@ from tensorcli.core.nodes import Attrs
 from tensorcli.core.notes import note
 from tensorcli.core.regions import normal_axis
 from tensorcli.core.views import Joined, Mapped
-from tensorcli.kernels.convert import Lengthen
+from tensorcli.kernels.convert import PadStrings
 from tensorcli.kernels.encoding import in_one_type
 from tensorcli.ops.compare.attributes import attribute_text, differing, same_attribute
 from tensorcli.ops.compare.tensors import DiffOptions, compare
 from tensorcli.ops.reports.verdicts import Comparison
 from tensorcli.ops.variables.align import align, in_one_time_unit
-from tensorcli.ops.variables.structure import bounded_by, is_axis_coordinate, last_part
+from tensorcli.ops.variables.find_coordinates import bounded_by, is_axis_coordinate, last_part
 from tensorcli.ops.variables.variable import Lazy, Variable
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.destination import Destination
@@ -45,7 +45,7 @@ def _with_one_width(parts: list[Variable], axis: Axis) -> list[Variable]:
     dtypes = {part.stored.dtype for part in parts}
     if len(dtypes) > 1 and {dtype.kind for dtype in dtypes} in ({"S"}, {"U"}):
         dtype = np.result_type(*dtypes)
-        return [part.holding(Mapped(Lengthen(dtype), [part.stored], dtype)) for part in parts]
+        return [part.holding(Mapped(PadStrings(dtype), [part.stored], dtype)) for part in parts]
     widest = max(parts, key=lambda part: part.shape[-1:])
     are_rows = dtypes == {np.dtype("S1")} and {len(part.dims) for part in parts} == {len(widest.dims)}
     if not (are_rows and widest.dims and widest.dims[-1]) or axis in (

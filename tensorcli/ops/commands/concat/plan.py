@@ -20,12 +20,12 @@ from tensorcli.ops.select.operands import Operand, Selected
 from tensorcli.ops.select.walk import Row, Walk, names_matching, paired_by_name, require_paired
 from tensorcli.ops.variables.align import true_names
 from tensorcli.ops.variables.coordinates import Coordinate
-from tensorcli.ops.variables.structure import coordinates_among, find_near, key_of, last_part
+from tensorcli.ops.variables.find_coordinates import coordinates_among, find_near, key_of, last_part
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier, note_default_region
 from tensorcli.ops.write.datasets import completed
-from tensorcli.ops.write.destination import Planned, PlannedItem, Writing, destination
+from tensorcli.ops.write.destination import PlannedItem, PlannedTensor, WriteSettings, destination
 from tensorcli.ops.write.names import is_same_file
 
 _KEEP_ORDER = "To join them as they are given, add --keep-order."
@@ -171,7 +171,7 @@ class _Concat(Walk[PlannedItem]):
             return joiner.along(parts, self.axis, stack=self.stack, is_coordinate=is_coordinate, many=many)
         return joiner.joined(parts, self.axes.get(row.name, self.axis), stack=self.options.stack, many=many)
 
-    def tensor(self, row: Row) -> Planned:
+    def tensor(self, row: Row) -> PlannedTensor:
         target, sides = self.target, self._sides(row)
         name = target.name_of(row.first) if self.by_name else target.name_for(row.first.name)
         for side in () if self.options.append or target.writing.options.overwrite else sides:
@@ -264,7 +264,7 @@ def _items(joiner: Joiner, listed: Sequence[Operand], texts: Sequence[str]) -> S
 
 
 def concat(
-    work: Workspace, texts: Sequence[str], output: str, options: ConcatOptions, writing: Writing
+    work: Workspace, texts: Sequence[str], output: str, options: ConcatOptions, writing: WriteSettings
 ) -> list[str]:
     path = split_address(output).file
     inputs = (address.file for text in texts for address in addresses_of(text))

@@ -18,13 +18,13 @@ from tensorcli.core.urls import refuse_url
 from tensorcli.core.views import Kernel, Mapped, Patched, sliced
 from tensorcli.kernels.convert import Rounder, SameBits
 from tensorcli.kernels.encoding import KeepsMissing
-from tensorcli.kernels.exact import Add
+from tensorcli.kernels.exact_integers import Add
 from tensorcli.ops.execute.passes import copy_to
 from tensorcli.ops.execute.staging import staged
 from tensorcli.ops.select.addresses import split_address
 from tensorcli.ops.select.matching import match_in
 from tensorcli.ops.select.operands import Operand
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.variables.align import in_one_time_unit
 from tensorcli.ops.variables.conventions import marking
 from tensorcli.ops.variables.origin import Origin
@@ -33,7 +33,7 @@ from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.copying import note_default_region
-from tensorcli.ops.write.destination import Destination, Writing, destination, settling
+from tensorcli.ops.write.destination import Destination, WriteSettings, destination, settling
 from tensorcli.storage.addresses import format_address
 
 # Writing back this many unchanged elements is cheaper than another system call.
@@ -65,7 +65,7 @@ def _open_destination(work: Workspace, target: Destination, source: Origin) -> V
     found = match_in(file, split_address(format_address(target.path, name)))
     selected = Operand(found.address, 1, [found]).only_tensor()
     # Options without `2=` describe only the source.
-    description = work.reading.own.get(1, Description())
+    description = work.reading.own.get(1, InputOptions())
     if description.field is not None:
         raise TensorError("one field of records cannot be written on its own", "Leave out --field 2=.")
     if description.cuts:
@@ -211,7 +211,7 @@ def _write(
 
 
 def copy_into(
-    work: Workspace, text: str, output: str, how: Rearranging, writing: Writing, add: bool
+    work: Workspace, text: str, output: str, how: Rearranging, writing: WriteSettings, add: bool
 ) -> list[str]:
     if not os.path.exists(path := split_address(output).file):
         raise TensorError(

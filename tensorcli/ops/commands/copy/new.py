@@ -16,7 +16,13 @@ from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.conversion import Conversion
 from tensorcli.ops.write.copying import Copier
 from tensorcli.ops.write.datasets import completed
-from tensorcli.ops.write.destination import Destination, Planned, PlannedItem, Writing, destination
+from tensorcli.ops.write.destination import (
+    Destination,
+    PlannedItem,
+    PlannedTensor,
+    WriteSettings,
+    destination,
+)
 
 
 class ScaledCopier(Copier):
@@ -24,7 +30,7 @@ class ScaledCopier(Copier):
         matches = [without_companions(match, scaling, operand.renames) for match in operand.matches]
         super().__init__(target, operand._replace(matches=matches), how)
         self.scaling, self._quantized = scaling, 0
-        self._companions: list[Planned] = []
+        self._companions: list[PlannedTensor] = []
         if scaling.templates and target.sink.holds.names and not self.takes_buffers:
             raise TensorError(
                 "the scales are copied as they are, and would not fit a tensor that is cut or rearranged",
@@ -117,7 +123,7 @@ def copy(
     source: str,
     output: str,
     how: Rearranging,
-    writing: Writing,
+    writing: WriteSettings,
     scaling: Scaling | None = None,
 ) -> list[str]:
     """`scaling` is given to quantize by scales that are tensors."""

@@ -18,11 +18,11 @@ from tensorcli.kernels.quantiles import Quantiles, require_fractions
 from tensorcli.kernels.totals import UFUNCS, Number
 from tensorcli.ops.execute.passes import Unravelled
 from tensorcli.ops.execute.quantiles import QuantilesAlong
+from tensorcli.ops.execute.radix_select import rankable
 from tensorcli.ops.execute.reductions import Reduced, folded, shape_after
-from tensorcli.ops.execute.selection import rankable
 from tensorcli.ops.variables.align import shared_coordinates, shared_dims, true_names
 from tensorcli.ops.variables.areas import geographic_axes
-from tensorcli.ops.variables.conventions import RESULTS, Kinship
+from tensorcli.ops.variables.conventions import RESULTS, Preserves
 from tensorcli.ops.variables.groups import interval_coordinates
 from tensorcli.ops.variables.variable import Variable
 
@@ -97,10 +97,10 @@ def _reduced(
     dims = result_dims(
         options, (dim for at, dim in enumerate(variable.dims) if options.keepdims or at not in axes)
     )
-    kinship, method = RESULTS.get(options.op, (Kinship.NONE, None))
+    preserves, method = RESULTS.get(options.op, (Preserves.NONE, None))
     values = reduce_tensor(engine, options, variable.values, axes)
     return variable.derived(
-        values, label, dims if any(variable.dims) else (), kinship, named_at(variable.dims, axes), method
+        values, label, dims if any(variable.dims) else (), preserves, named_at(variable.dims, axes), method
     )
 
 

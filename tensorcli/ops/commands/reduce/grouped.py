@@ -25,12 +25,12 @@ from tensorcli.ops.commands.reduce.axes import (
 from tensorcli.ops.execute.groups import Grouped, Windowed
 from tensorcli.ops.execute.reductions import Reduced, shape_after
 from tensorcli.ops.select.operands import alone
-from tensorcli.ops.select.reading import Description
+from tensorcli.ops.select.reading import InputOptions
 from tensorcli.ops.variables.align import align, true_names
 from tensorcli.ops.variables.areas import area_factors
-from tensorcli.ops.variables.conventions import RESULTS, Kinship
+from tensorcli.ops.variables.conventions import RESULTS, Preserves
+from tensorcli.ops.variables.find_coordinates import coordinates_among, key_of, stated_areas
 from tensorcli.ops.variables.groups import Grouping, Groups, axis_of, groups_of
-from tensorcli.ops.variables.structure import coordinates_among, key_of, stated_areas
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 
@@ -90,7 +90,7 @@ class GroupedReduction:
     def _areas(self, variable: Variable) -> list[Variable]:
         if (stated := stated_areas(variable.origin.node)) is None:
             return area_factors(variable, are_relative=self.options.op != "sum")
-        areas = self.work.open(alone(stated), Description())
+        areas = self.work.open(alone(stated), InputOptions())
         return [areas.taken(variable.origin.picks()).replace(coordinates={})]
 
     def _laid_over(self, weights: Variable, variable: Variable, axes: Sequence[int]) -> Tensor:
@@ -222,13 +222,13 @@ class GroupedReduction:
         dims = result_dims(
             options, (dim for at, dim in enumerate(names) if options.keepdims or at not in axes)
         )
-        kinship, method = RESULTS.get(options.op, (Kinship.NONE, None))
+        preserves, method = RESULTS.get(options.op, (Preserves.NONE, None))
         result = variable.derived(
             values,
             f"{options.op} of {variable.label}",
             dims if any(names) else (),
             # A weighted sum is in the units of the values times those of the weights.
-            Kinship.NONE if is_weighted and options.op == "sum" else kinship,
+            Preserves.NONE if is_weighted and options.op == "sum" else preserves,
             named_at(variable.dims, [*axes, *groups]),
             method,
         )

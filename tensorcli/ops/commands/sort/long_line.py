@@ -7,7 +7,7 @@ from tensorcli.core.backend import Array, Backend
 from tensorcli.core.regions import Index, shifted, split_range
 from tensorcli.core.tensor import Tensor
 from tensorcli.engines.base import Pass
-from tensorcli.kernels.ordering import Columns, Records
+from tensorcli.kernels.sort_keys import Columns, Records
 from tensorcli.ops.execute.passes import Emitter, read_pass
 
 

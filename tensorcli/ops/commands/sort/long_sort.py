@@ -6,7 +6,7 @@ from typing import Any
 from tensorcli.core.backend import Backend
 from tensorcli.core.regions import split_range
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.ordering import Columns, keep_first
+from tensorcli.kernels.sort_keys import Columns, keep_first
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.commands.sort.spilled_sort import sort_through_scratch
 from tensorcli.ops.execute.passes import Target, batch_size

@@ -13,7 +13,7 @@ from tensorcli.core.regions import split_range, whole, with_axis
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Transposed, sliced
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.ordering import Carried, Order, Positions, Records, Values, order_of
+from tensorcli.kernels.sort_keys import Carried, Order, Positions, Records, Values, order_of
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.commands.sort.long_sort import sort_line
 from tensorcli.ops.execute.passes import (
@@ -27,7 +27,7 @@ from tensorcli.ops.execute.passes import (
     read_pass,
 )
 from tensorcli.ops.execute.staging import flattened, in_c_order, line_of, staged
-from tensorcli.ops.variables.conventions import Kinship
+from tensorcli.ops.variables.conventions import Preserves
 from tensorcli.ops.variables.variable import Variable
 
 
@@ -152,5 +152,5 @@ def sort(options: SortOptions, inputs: Sequence[Variable]) -> Variable:
         )
         return result.replace(indexes=indexes)
     values = _Sorted([by.stored] if by is source else [by.stored, source.stored], order, options, along)
-    result = source.derived(values, f"sorted {source.label}", kept, Kinship.VALUES, named_at(dims, moved))
+    result = source.derived(values, f"sorted {source.label}", kept, Preserves.VALUES, named_at(dims, moved))
     return result.replace(encoding=source.encoding, places=places, indexes=indexes)

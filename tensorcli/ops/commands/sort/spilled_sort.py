@@ -15,7 +15,7 @@ import numpy as np
 from tensorcli.core.backend import Backend
 from tensorcli.core.regions import shifted, split_range
 from tensorcli.engines.base import Engine, Pass
-from tensorcli.kernels.ordering import Columns, sorted_columns
+from tensorcli.kernels.sort_keys import Columns, sorted_columns
 from tensorcli.ops.commands.sort.long_line import LongLine
 from tensorcli.ops.execute.passes import Target
 from tensorcli.ops.execute.staging import discard, scratch_array

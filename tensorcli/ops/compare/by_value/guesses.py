@@ -18,7 +18,7 @@ _MOST_AXES = 5
 _MOST_LENGTHS, _MOST_PARTS = 16, 1024
 
 
-class Cut(NamedTuple):
+class Slice(NamedTuple):
     axis: int
     span: range
 
@@ -34,22 +34,22 @@ class Unpaired:
         self.name, self.side, self.selected, self.variable = name, side, selected, variable
         self.values, self.shape = variable.values, variable.values.shape
         # What of it has been paired: slices along one axis, or None for all of it.
-        self.taken: list[Cut | None] = []
+        self.taken: list[Slice | None] = []
 
-    def is_free(self, cut: Cut | None) -> bool:
+    def is_free(self, cut: Slice | None) -> bool:
         return all(
             cut and other and cut.axis == other.axis and not _overlap(cut.span, other.span)
             for other in self.taken
         )
 
-    def gaps(self) -> list[Cut]:
+    def gaps(self) -> list[Slice]:
         """What its slices have left of it."""
         cuts = sorted(filter(None, self.taken), key=lambda cut: cut.span.start)
         if not cuts:
             return []
         axis = cuts[0].axis
         edges = [0, *(edge for _, span in cuts for edge in (span.start, span.stop)), self.shape[axis]]
-        return [Cut(axis, span) for span in map(range, edges[::2], edges[1::2]) if span]
+        return [Slice(axis, span) for span in map(range, edges[::2], edges[1::2]) if span]
 
 
 def _overlap(first: range, second: range) -> bool:
@@ -64,7 +64,7 @@ class Guess(NamedTuple):
     key: Hashable
     axes: tuple[int, ...] | None = None
     # Before the axes are moved.
-    cut: Cut | None = None
+    cut: Slice | None = None
 
     def values(self) -> Tensor:
         values = self.owner.values
@@ -135,6 +135,6 @@ def slicings(tensors: Iterable[Unpaired], shapes: Iterable[Shape]) -> Iterator[G
                 for start, shape in itertools.product(
                     sorted(_starts(tensor, axis, length)), parts[across][length]
                 ):
-                    cut = Cut(axis, range(start, start + length))
+                    cut = Slice(axis, range(start, start + length))
                     orders = _orders((*before, length, *after), shape)
                     yield from (Guess(tensor, shape, axes, cut) for axes in orders)

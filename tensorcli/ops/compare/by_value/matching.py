@@ -9,7 +9,7 @@ from tensorcli.core.dtypes import is_number
 from tensorcli.core.errors import TensorError
 from tensorcli.core.nodes import TensorNode
 from tensorcli.core.notes import note
-from tensorcli.ops.compare.by_value.guesses import Cut, Unpaired
+from tensorcli.ops.compare.by_value.guesses import Slice, Unpaired
 from tensorcli.ops.compare.by_value.proposing import Proposal, Proposer
 from tensorcli.ops.compare.pairs import DiffOptions, Pairing
 from tensorcli.ops.reports.verdicts import Comparison, Matched
@@ -28,11 +28,11 @@ class _Pair(NamedTuple):
     comparison: Comparison
 
 
-def _name(tensor: Unpaired, cut: Cut | None) -> str:
+def _name(tensor: Unpaired, cut: Slice | None) -> str:
     return f"{tensor.name}[{cut}]" if cut else tensor.name
 
 
-def _part(tensor: Unpaired, cut: Cut | None) -> Selected:
+def _part(tensor: Unpaired, cut: Slice | None) -> Selected:
     whole = tensor.selected
     return whole._replace(match=whole.match._replace(index_text=str(cut))) if cut else whole
 

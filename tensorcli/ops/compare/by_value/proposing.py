@@ -12,10 +12,10 @@ from tensorcli.core.dtypes import DType, is_float, is_long_double
 from tensorcli.core.floats import float_format
 from tensorcli.core.regions import Shape
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Tolerance
+from tensorcli.kernels.tolerance import Tolerance
 from tensorcli.ops.compare.by_value.guesses import Guess, Unpaired, slicings, transposings
-from tensorcli.ops.compare.by_value.likeness import module_of, pair_alike
 from tensorcli.ops.compare.by_value.samples import LENGTH, nearest, sample_all, signed_sums, some_values
+from tensorcli.ops.compare.by_value.similar_names import module_of, pair_alike
 from tensorcli.ops.compare.pairs import DiffOptions
 
 # Samples of unrelated tensors seldom come nearer than this, relative to their size.

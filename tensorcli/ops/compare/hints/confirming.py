@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tensorcli.core.address import STDIO
-from tensorcli.kernels.closeness import Tolerance
+from tensorcli.kernels.tolerance import Tolerance
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.show.suggestions import (
     address_of_part,

@@ -14,7 +14,7 @@ from tensorcli.core.tensor import Source
 from tensorcli.formats.hdf5.library import Id, failing_as
 from tensorcli.formats.hdf5.read.input_file import InputFile
 from tensorcli.formats.hdf5.read.links import DanglingError, Found, follow, root_of
-from tensorcli.formats.hdf5.read.virtual.selections import Comb, Selection, read_selection
+from tensorcli.formats.hdf5.read.virtual.selections import Selection, StridedBlocks, read_selection
 from tensorcli.formats.hdf5.types.elements import Element
 
 _SOURCE_FOLDERS = "HDF5_VDS_PREFIX"
@@ -144,7 +144,7 @@ class Mappings:
             coming = range(number, number + _LOOK_AHEAD)
             if number >= expected and not any(self._exists(patterns, each) for each in coming):
                 return
-            part = place.ending_as(Comb.of(start + number * stride, 1, 1, block))
+            part = place.ending_as(StridedBlocks.of(start + number * stride, 1, 1, block))
             yield Mapping(part, self._member(patterns, number), taken)
 
 

@@ -14,7 +14,7 @@ from tensorcli.core.regions import Region, Shape, shape_of
 from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import View, reshaped, sliced
 from tensorcli.formats.hdf5.read.virtual.mappings import Mapping, Member, require_rank
-from tensorcli.formats.hdf5.read.virtual.selections import Comb, Positions, Runs, Selection
+from tensorcli.formats.hdf5.read.virtual.selections import Positions, Runs, Selection, StridedBlocks
 from tensorcli.formats.hdf5.types.elements import Element
 
 # Reading this many values to use a few of them costs no more than another read.
@@ -49,7 +49,7 @@ def _short(member: Member, needed: Shape) -> TensorError:
 class _Picked(View):
     """Some positions on each axis. Those past the end are an error once they are read."""
 
-    def __init__(self, base: Tensor, axes: Sequence[Comb | Runs], member: Member) -> None:
+    def __init__(self, base: Tensor, axes: Sequence[StridedBlocks | Runs], member: Member) -> None:
         self.axes = (*axes, *Selection.whole(base.shape[len(axes) :]).axes)
         chunks, phase = [], []
         for axis, size, offset in zip(self.axes, base.grain.chunks, base.grain.phase, strict=True):

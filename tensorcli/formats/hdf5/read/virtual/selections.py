@@ -32,7 +32,7 @@ def _tidied(positions: HostArray) -> Positions:
     return even if len(even) == len(positions) and (np.diff(positions) == step).all() else positions
 
 
-class Comb(NamedTuple):
+class StridedBlocks(NamedTuple):
     """The first `length` positions of blocks that start `stride` apart."""
 
     start: int
@@ -41,7 +41,7 @@ class Comb(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, start: int, stride: int, count: int, block: int) -> "Comb":
+    def of(cls, start: int, stride: int, count: int, block: int) -> "StridedBlocks":
         is_solid = count == 1 or stride == block
         return cls(start, 1, 1, count * block) if is_solid else cls(start, stride, block, count * block)
 
@@ -97,7 +97,7 @@ class Runs:
 class Selection(NamedTuple):
     """Every combination of the positions on `axes`, or else any boxes at all."""
 
-    axes: tuple[Comb | Runs, ...]
+    axes: tuple[StridedBlocks | Runs, ...]
     # The first corner of each box and the one past its end, where `axes` only bound them.
     boxes: HostArray | None = None
     # The axis on which it goes on for ever.
@@ -105,7 +105,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def whole(cls, shape: Shape) -> "Selection":
-        return cls(tuple(Comb.of(0, 1, 1, length) for length in shape))
+        return cls(tuple(StridedBlocks.of(0, 1, 1, length) for length in shape))
 
     @property
     def shape(self) -> Shape:
@@ -119,12 +119,12 @@ class Selection(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def endless_comb(self) -> Comb:
+    def endless_comb(self) -> StridedBlocks:
         comb = self.axes[self.endless or 0]
-        assert self.endless is not None and isinstance(comb, Comb)
+        assert self.endless is not None and isinstance(comb, StridedBlocks)
         return comb
 
-    def ending_as(self, comb: Comb) -> "Selection":
+    def ending_as(self, comb: StridedBlocks) -> "Selection":
         return Selection(tuple(comb if at == self.endless else axis for at, axis in enumerate(self.axes)))
 
     def flat_runs(self, shape: Shape) -> Runs:
@@ -164,7 +164,7 @@ def read_selection(space: Id) -> Selection | None:
     if space.is_regular_hyperslab():
         slabs = list(zip(*space.get_regular_hyperslab(), strict=True))
         endless = next((axis for axis, slab in enumerate(slabs) if h5s.UNLIMITED in slab[2:]), None)
-        return Selection(tuple(Comb.of(*slab) for slab in slabs), endless=endless)
+        return Selection(tuple(StridedBlocks.of(*slab) for slab in slabs), endless=endless)
     boxes = space.get_select_hyper_blocklist().astype(np.int64) + np.array([[0], [1]])
     scattered = Selection(tuple(map(_covered, boxes[:, 0].T, boxes[:, 1].T)), boxes)
     product = Selection(scattered.axes)

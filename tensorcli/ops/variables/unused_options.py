@@ -9,9 +9,9 @@ from tensorcli.formats.files import Files
 from tensorcli.ops.select.matching import dotted_pattern, excludes
 from tensorcli.ops.select.naming import renamed
 from tensorcli.ops.select.operands import Operand, require_axes
-from tensorcli.ops.select.reading import Description, Reading
+from tensorcli.ops.select.reading import InputOptions, ReadSettings
+from tensorcli.ops.variables.find_coordinates import axis_meant
 from tensorcli.ops.variables.scales import companion
-from tensorcli.ops.variables.structure import axis_meant
 
 
 def _note_idle_excludes(patterns: Sequence[str], operands: Sequence[Operand]) -> None:
@@ -34,7 +34,7 @@ def _note_idle_renames(operands: Sequence[Operand]) -> None:
         note(f"--rename '{text}' matches nothing; the names are like '{operand.tensors()[0].relative_name}'")
 
 
-def _require_used_templates(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
+def _require_used_templates(files: Files, reading: ReadSettings, operands: Sequence[Operand]) -> None:
     is_used: dict[str, bool] = {}
     for operand in operands:
         scaling = reading.describe(operand.number).scaling
@@ -48,7 +48,7 @@ def _require_used_templates(files: Files, reading: Reading, operands: Sequence[O
         )
 
 
-def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
+def _require_used_views(reading: ReadSettings, operands: Sequence[Operand]) -> None:
     """Refuse a `--view` that fits no tensor. Among many, it applies to those with elements of its size."""
     for view in {
         reading.describe(each.number).view for each in operands if not reading.describe(each.number).field
@@ -63,7 +63,7 @@ def _require_used_views(reading: Reading, operands: Sequence[Operand]) -> None:
             )
 
 
-def _cut_axes(operands: Sequence[Operand], description: Description) -> Iterator[str]:
+def _cut_axes(operands: Sequence[Operand], description: InputOptions) -> Iterator[str]:
     """The axes that `--sel` and `--isel` name.
 
     A table's label columns can be selected by, but are no axes.
@@ -74,11 +74,11 @@ def _cut_axes(operands: Sequence[Operand], description: Description) -> Iterator
             yield cut.axis
 
 
-def check_options(files: Files, reading: Reading, operands: Sequence[Operand]) -> None:
+def check_options(files: Files, reading: ReadSettings, operands: Sequence[Operand]) -> None:
     _note_idle_excludes(reading.exclude, operands)
     _note_idle_renames(operands)
     _require_used_templates(files, reading, operands)
     _require_used_views(reading, operands)
     require_axes(operands, _cut_axes(operands, reading.everywhere))
     for operand in operands:
-        require_axes([operand], _cut_axes([operand], reading.own.get(operand.number, Description())))
+        require_axes([operand], _cut_axes([operand], reading.own.get(operand.number, InputOptions())))

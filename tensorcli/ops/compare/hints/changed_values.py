@@ -18,9 +18,9 @@ from tensorcli.core.dtypes import (
     is_long_double,
 )
 from tensorcli.core.floats import FLOAT_FORMATS, FloatFormat, float_format
-from tensorcli.kernels.closeness import Tolerance
-from tensorcli.ops.compare.hints.case import EVIDENCE_BITS, Case, widened
+from tensorcli.kernels.tolerance import Tolerance
 from tensorcli.ops.compare.hints.confirming import diff_command
+from tensorcli.ops.compare.hints.failing_pair import EVIDENCE_BITS, FailingPair, widened
 from tensorcli.ops.reports.verdicts import Hint
 
 _NARROW = {"bfloat16": FLOAT_FORMATS["bfloat16"], "float16": FLOAT_FORMATS["float16"]}
@@ -34,7 +34,7 @@ _ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
 _DIRECTIONS = {"down": "down", "up": "up", "zero": "toward zero"}
 
 
-def _real_sample(case: Case) -> tuple[HostArray, HostArray] | None:
+def _real_sample(case: FailingPair) -> tuple[HostArray, HostArray] | None:
     if any(is_complex(values.dtype) or is_long_double(values.dtype) for values in case.sample):
         return None
     actual, expected = (widened(values).astype(FLOAT64) for values in case.sample)
@@ -52,7 +52,7 @@ def _loosened(tolerance: Tolerance, rtol: float, atol: float) -> Tolerance:
     return tolerance._replace(rtol=rtol, atol=atol)
 
 
-def byte_swapped_hints(case: Case) -> Iterator[Hint]:
+def byte_swapped_hints(case: FailingPair) -> Iterator[Hint]:
     (actual, expected), source = case.sample, case.pair.actual.origin
     if actual.itemsize == 1 or actual.dtype != source.buffer.dtype or is_long_double(actual.dtype):
         return
@@ -74,7 +74,7 @@ def _rounded(values: HostArray, form: FloatFormat, to_whole: Callable[[HostArray
     return np.asarray(np.where(np.abs(rounded) > form.largest, rounded * np.inf, rounded))
 
 
-def _precision_command(case: Case, name: str, how: str) -> str | None:
+def _precision_command(case: FailingPair, name: str, how: str) -> str | None:
     if how == "rounded" and name != "tf32":
         view = {"--view": name} if name == "bfloat16" else {}
         return diff_command(case.pair, transform=["--expr", "x", "--dtype", name], options=({}, view))
@@ -86,7 +86,7 @@ def _precision_command(case: Case, name: str, how: str) -> str | None:
     return diff_command(case.pair, tolerance=_loosened(case.tolerance, step, smallest))
 
 
-def precision_hints(case: Case) -> Iterator[Hint]:
+def precision_hints(case: FailingPair) -> Iterator[Hint]:
     if not all(is_float(values.dtype) for values in case.sample) or (real := _real_sample(case)) is None:
         return
     actual, expected = case.sample[0], real[1]
@@ -140,7 +140,7 @@ def _fitted_lines(actual: HostArray, expected: HostArray) -> Iterator[tuple[floa
         yield from ((factor, offset) for offset in offsets(factor))
 
 
-def rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolerance:
+def rounding_room(case: FailingPair, dtype: DType, offset: float, times: int) -> Tolerance:
     """The tolerance, widened by the rounding error of computing `factor * x + offset` in that type."""
     if case.pair.step is not None or not is_float(dtype):
         return _loosened(case.tolerance, 0, (0.6 + 0.05 * times) * (case.pair.step or 1))
@@ -150,7 +150,7 @@ def rounding_room(case: Case, dtype: DType, offset: float, times: int) -> Tolera
     return _loosened(case.tolerance, step, step * abs(offset) + times * tiniest)
 
 
-def _suits_all_values(case: Case, factor: float, offset: float, room: Tolerance) -> bool:
+def _suits_all_values(case: FailingPair, factor: float, offset: float, room: Tolerance) -> bool:
     """Whether the fitted line predicts the total error, which `diff` has measured over all values."""
     if not case.is_sampled or case.found is None or room.ulp or room.min_cosine is not None:
         return True
@@ -164,7 +164,7 @@ def _parts(values: HostArray) -> HostArray:
     return np.stack([values.real, values.imag], axis=-1).ravel()
 
 
-def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
+def _complex_scaled_hints(case: FailingPair) -> Iterator[Hint]:
     """Only a real factor is tried, which is what an FFT with another normalization has."""
     if any(is_long_double(values.dtype) for values in case.sample):
         return
@@ -185,14 +185,14 @@ def _complex_scaled_hints(case: Case) -> Iterator[Hint]:
             return
 
 
-def coarser_type(case: Case) -> DType:
+def coarser_type(case: FailingPair) -> DType:
     dtypes = case.actual.dtype, case.expected.dtype
     if all(map(is_float, dtypes)):
         return min(dtypes, key=lambda each: float_format(each).mantissa_bits)
     return dtypes[0]
 
 
-def scaled_hints(case: Case) -> Iterator[Hint]:
+def scaled_hints(case: FailingPair) -> Iterator[Hint]:
     if all(is_complex(values.dtype) for values in case.sample):
         yield from _complex_scaled_hints(case)
     if (real := _real_sample(case)) is None or case.actual.dtype.kind == "b":
@@ -223,7 +223,7 @@ def scaled_hints(case: Case) -> Iterator[Hint]:
             return
 
 
-def _failing_codes(case: Case) -> tuple[HostArray, HostArray] | None:
+def _failing_codes(case: FailingPair) -> tuple[HostArray, HostArray] | None:
     """The values that fail, in steps of ACTUAL, if those are integers and there are enough of them."""
     wrong = case.failing_in_sample if case.fails_by_value else case.sample[0] != case.sample[1]
     if np.count_nonzero(wrong) < 4 or any(values.dtype.kind in "bc" for values in case.sample):
@@ -237,7 +237,7 @@ def _failing_codes(case: Case) -> tuple[HostArray, HostArray] | None:
     return (actual, expected) if (np.abs(codes - whole) < 1e-6).all() else None
 
 
-def rounding_hints(case: Case) -> Iterator[Hint]:
+def rounding_hints(case: FailingPair) -> Iterator[Hint]:
     if (codes := _failing_codes(case)) is None or codes[0].size < EVIDENCE_BITS:
         return
     actual, expected = codes
@@ -259,7 +259,7 @@ def rounding_hints(case: Case) -> Iterator[Hint]:
         yield case.hint("rounding", detail, diff_command(case.pair, tolerance=rule), direction=direction)
 
 
-def wrapped_hints(case: Case) -> Iterator[Hint]:
+def wrapped_hints(case: FailingPair) -> Iterator[Hint]:
     source = case.pair.actual.origin
     if not is_integer(source.buffer.dtype) or (codes := _failing_codes(case)) is None:
         return

@@ -12,7 +12,7 @@ class _NotPlainError(Exception):
     """It takes the long way, which knows tensors, shared objects and circles."""
 
 
-class Histories:
+class PlainDataReader:
     """It does not remember what it has met, which is most of the long way's cost."""
 
     def __init__(self, pickle_bytes: int, other: Callable[[Any], Part], key: Callable[[Any], str]) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import FLOAT64, is_complex, is_long_double
 from tensorcli.core.regions import Region
-from tensorcli.kernels.rows import row_axes
-from tensorcli.ops.compare.hints.case import Case, rms, widened
-from tensorcli.ops.compare.hints.changed import coarser_type, rounding_room
+from tensorcli.kernels.row_errors import row_axes
+from tensorcli.ops.compare.hints.changed_values import coarser_type, rounding_room
+from tensorcli.ops.compare.hints.failing_pair import FailingPair, rms, widened
 from tensorcli.ops.reports.verdicts import Hint
 
 # Each fitted number needs so many values behind it, and is counted as so many bits of choice.
@@ -30,7 +30,7 @@ class _Model(NamedTuple):
 class _Values:
     """Those of some regions, flat. Where a pair is masked or not finite, both are zero."""
 
-    def __init__(self, case: Case, regions: Sequence[Region]) -> None:
+    def __init__(self, case: FailingPair, regions: Sequence[Region]) -> None:
         self.case, self.regions = case, regions
         self.stored = case.read_flat(case.actual, regions), case.read_flat(case.expected, regions)
         actual, self.unchanged = (widened(side).astype(FLOAT64) for side in self.stored)
@@ -76,7 +76,7 @@ def _sentence(model: _Model, numbers: HostArray) -> str:
     )
 
 
-def _models(case: Case) -> Iterator[_Model]:
+def _models(case: FailingPair) -> Iterator[_Model]:
     long_axes = [axis for axis, length in enumerate(case.shape) if length > 1]
     leading = tuple(range(row_axes(case.shape)[0] or len(case.shape) - 1))
     row_numbers = [axis for axis in long_axes if axis in leading]
@@ -88,7 +88,7 @@ def _models(case: Case) -> Iterator[_Model]:
             yield _Model("rescaled", (axis,))
 
 
-def fitted_hints(case: Case, factor: float = 1.0, offset: float = 0.0) -> Iterator[Hint]:
+def fitted_hints(case: FailingPair, factor: float = 1.0, offset: float = 0.0) -> Iterator[Hint]:
     """Only the one that fits best, if it fits far better than EXPECTED times `factor` plus `offset` does."""
     dtypes = case.actual.dtype, case.expected.dtype
     if not 1 < len(case.shape) <= _MOST_AXES or any(

@@ -7,7 +7,7 @@ from contextlib import suppress
 import typer
 
 from tensorcli.cli.catalog import COMMANDS, commands_like, load_command
-from tensorcli.cli.guesses.line import Line, exists, is_address, is_index, is_numbers
+from tensorcli.cli.guesses.line import CommandLine, exists, is_address, is_index, is_numbers
 from tensorcli.cli.guesses.options import read_line
 from tensorcli.cli.guesses.verbs import start_for
 from tensorcli.core.dtypes import parse_dtype
@@ -25,7 +25,7 @@ def _is_figures(word: str) -> bool:
     return is_numbers(word) or re.fullmatch(r"[\d.,]+|\w+(,\w+)+", word) is not None
 
 
-def _imply(line: Line, options: Sequence[str]) -> None:
+def _imply(line: CommandLine, options: Sequence[str]) -> None:
     for name, after in zip(options, [*options[1:], "--"], strict=False):
         value = None if after.startswith("--") else after
         if name in ("--head=", "--tail="):
@@ -42,7 +42,7 @@ def _imply(line: Line, options: Sequence[str]) -> None:
         line.add("--q", ",".join(f"{float(each) / 100:g}" for each in percents.split(",")))
 
 
-def _change_command(line: Line, verb: str) -> None:
+def _change_command(line: CommandLine, verb: str) -> None:
     """Some verbs mean one command or another, by what they are given."""
     if verb == "cat" and len(line.addresses) > 1:
         line.command = "concat"
@@ -54,7 +54,7 @@ def _change_command(line: Line, verb: str) -> None:
         line.add("--expr", "x.T")
 
 
-def _inputs_wanted(line: Line, verb: str) -> int:
+def _inputs_wanted(line: CommandLine, verb: str) -> int:
     """How many addresses are inputs at the least, so that a misspelt one is not offered as the output."""
     if line.command == "transform":
         names = re.findall(r"\b[xyz]\b", dict(line.options).get("--expr") or "")
@@ -65,7 +65,7 @@ def _inputs_wanted(line: Line, verb: str) -> int:
     return 2 if (line.command == "concat" or line.has("--across")) and not is_pattern else 1
 
 
-def _place_output(line: Line, verb: str) -> None:
+def _place_output(line: CommandLine, verb: str) -> None:
     if line.command in ("copy", "create"):
         if len(line.addresses) < (2 if line.command == "copy" else 1):
             line.addresses.append(line.take("--output") or line.new_output())
@@ -76,7 +76,7 @@ def _place_output(line: Line, verb: str) -> None:
             line.add("--output", line.new_output())
 
 
-def _place_loose_words(line: Line) -> None:
+def _place_loose_words(line: CommandLine) -> None:
     if line.command == "reduce":
         line.loose_as("--op", OPS.__contains__)
         line.loose_as("--axis", is_numbers)
@@ -96,7 +96,7 @@ def _place_loose_words(line: Line) -> None:
             line.add("--name", name)
 
 
-def _narrow_addresses(line: Line) -> None:
+def _narrow_addresses(line: CommandLine) -> None:
     head, tail = line.take("--head"), line.take("--tail")
     index = line.take("--index") or (f":{head}" if head else None) or (f"-{tail}:" if tail else None)
     line.narrow(name=line.take("--name"), index=index)
@@ -112,7 +112,7 @@ def _with_verb_first(words: Sequence[str]) -> list[str]:
     return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
 
 
-def _mended(words: Sequence[str]) -> tuple[Line, Line] | None:
+def _mended(words: Sequence[str]) -> tuple[CommandLine, CommandLine] | None:
     """The line as it was typed, and as it was meant."""
     verb, *rest = _with_verb_first(words) or [""]
     if is_address(verb) and verb not in COMMANDS and not start_for(verb):
@@ -131,7 +131,7 @@ def _mended(words: Sequence[str]) -> tuple[Line, Line] | None:
     return read_line(start[0], rest), line
 
 
-def _is_valid(line: Line) -> bool:
+def _is_valid(line: CommandLine) -> bool:
     name, *arguments = line.words()
     inputs = [] if name == "create" else line.addresses[:1]
     if (line.loose and name != "attr") or not all(map(exists, inputs)):

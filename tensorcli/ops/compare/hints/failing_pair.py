@@ -27,11 +27,11 @@ from tensorcli.core.regions import (
 )
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.engines.base import Engine
-from tensorcli.kernels.closeness import Tolerance
 from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, Differences, Findings, is_mask, same_values
-from tensorcli.kernels.figures import careful_sums
+from tensorcli.kernels.error_metrics import careful_sums
 from tensorcli.kernels.primitives import difference
-from tensorcli.kernels.rows import row_axes
+from tensorcli.kernels.row_errors import row_axes
+from tensorcli.kernels.tolerance import Tolerance
 from tensorcli.ops.compare.pairs import Pair
 from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.show.windows import read_windows
@@ -87,7 +87,7 @@ def _tile(shape: Shape, order: Sequence[int], index: Index, count: int, side: in
     )
 
 
-class Case:
+class FailingPair:
     """Two tensors that differ, with samples to test hints on. `found` is None if their shapes differ."""
 
     def __init__(self, engine: Engine, pair: Pair, found: Findings | None) -> None:

@@ -24,13 +24,13 @@ _IRRELEVANT = (0x00, 0x12)
 _CONTIGUOUS, _ADDRESS_BYTES = b"\x03\x01", 8
 
 
-class Header(NamedTuple):
+class ObjectHeader(NamedTuple):
     # All that it says, but for the offset of the values in the file.
     kind: bytes
     offset: int
 
 
-def _understood(stored: bytes, base: int) -> Header | None:
+def _understood(stored: bytes, base: int) -> ObjectHeader | None:
     if len(stored) < _PREFIX.size:
         return None
     version, size = _PREFIX.unpack_from(stored)
@@ -49,10 +49,10 @@ def _understood(stored: bytes, base: int) -> Header | None:
             parts += stored[start:first], stored[first + _ADDRESS_BYTES : at]
         elif code not in _IRRELEVANT:
             parts.append(stored[start:at])
-    return None if offset is None or at != end else Header(b"".join(parts), offset)
+    return None if offset is None or at != end else ObjectHeader(b"".join(parts), offset)
 
 
-class Twins:
+class HeaderCache:
     """For one walk through a file."""
 
     def __init__(self, file: InputFile) -> None:
@@ -61,7 +61,7 @@ class Twins:
         self.base: int = file.handle().get_create_plist().get_userblock()
         self._firsts: dict[bytes, Hdf5Tensor] = {}
 
-    def headers(self, addresses: Iterable[int]) -> dict[int, Header | None]:
+    def headers(self, addresses: Iterable[int]) -> dict[int, ObjectHeader | None]:
         size = self._source.size
         buffers = {
             address: bytearray(min(_HEADER_BYTES, size - self.base - address))
@@ -71,17 +71,17 @@ class Twins:
         self._source.read_ranges([(self.base + at, memoryview(buffer)) for at, buffer in buffers.items()])
         return {at: _understood(bytes(buffer), self.base) for at, buffer in buffers.items()}
 
-    def first_like(self, header: Header) -> Hdf5Tensor | None:
+    def first_like(self, header: ObjectHeader) -> Hdf5Tensor | None:
         """None also if the values would lie beyond the end of the file, for the library to say so."""
         first = self._firsts.get(header.kind)
         return first if first and header.offset + first.stored_bytes <= self._source.size else None
 
-    def remember(self, header: Header | None, node: Hdf5Object) -> None:
+    def remember(self, header: ObjectHeader | None, node: Hdf5Object) -> None:
         """The node must be new. The library has to agree with what was read here."""
         if header is None or not isinstance(node, Hdf5Tensor) or len(self._firsts) == _MOST_KINDS:
             return
         # The values of an empty MATLAB array are its shape, so its header does not say all.
         if node.offset == header.offset and matlab.EMPTY not in node.attribute_names:
             # A copy, since the node itself will keep what is found out about it later.
-            first = node.twin(node.name, node.stored_name, node.identity[1], header.offset)
+            first = node.copy_for(node.name, node.stored_name, node.identity[1], header.offset)
             self._firsts[header.kind] = first

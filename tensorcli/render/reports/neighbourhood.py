@@ -6,7 +6,7 @@ import numpy as np
 from rich.console import Console
 
 from tensorcli.core.backend import HostArray
-from tensorcli.ops.reports.verdicts import Spot
+from tensorcli.ops.reports.verdicts import Neighbourhood
 from tensorcli.render.options import PrintOptions
 from tensorcli.render.reports.grid import FAILING, CellMaker, Frame, legend, make_column
 from tensorcli.render.reports.lines import Line, Report, flow, styled
@@ -15,8 +15,8 @@ from tensorcli.render.reports.styles import FAINT
 _SIDES = ("actual  ", "expected")
 
 
-class SpotGrid(Report):
-    def __init__(self, spot: Spot, digits: int | None = None) -> None:
+class NeighbourhoodGrid(Report):
+    def __init__(self, spot: Neighbourhood, digits: int | None = None) -> None:
         self.spot, self.options = spot, PrintOptions(precision=digits)
         # The axes of the rows and the columns; the spot has one index on every other.
         spread = [axis for axis, span in enumerate(spot.region) if len(span) > 1]

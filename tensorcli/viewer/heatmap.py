@@ -5,21 +5,21 @@ from functools import partial
 
 from rich.console import Console
 
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.regions import Index, shifted
 from tensorcli.kernels.color_scale import ColorScale
-from tensorcli.kernels.pooling import Pooled
+from tensorcli.kernels.pooling import PooledCells
 from tensorcli.ops.compare.error_map import error_display
-from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.heatmap import Box, CellSize, divide_up, pool
 from tensorcli.ops.show.search import find_shown
 from tensorcli.ops.show.windows import part_of
 from tensorcli.render.reports.heat_cells import Painter, rows_per_line
 from tensorcli.render.reports.lines import Line, overlaid, spaces, styled
 from tensorcli.render.reports.rulers import has_names, margin, ruler
 from tensorcli.render.reports.styles import CURSOR, STRONG
-from tensorcli.viewer.catalog import Subject
-from tensorcli.viewer.place import Place, scrolled
-from tensorcli.viewer.view import View
+from tensorcli.viewer.catalog import OpenedRow
+from tensorcli.viewer.cursor import Cursor, scrolled
+from tensorcli.viewer.values_view import ValuesView
 
 # The ruler, the cursor's mark below the map, and two lines of legend.
 _OTHER_LINES = 4
@@ -32,14 +32,14 @@ _SMALLEST_PICTURE = 16
 _ZERO_MEANS = {"both": "passes", "error": "equal"}
 
 
-class HeatView(View[Pooled]):
+class HeatView(ValuesView[PooledCells]):
     """The heat map of one slice. Pairs of numbers here are (rows, columns). A vector is one row."""
 
-    def __init__(self, subject: Subject, side: str, place: Place, console: Console) -> None:
-        super().__init__(subject, side, place)
+    def __init__(self, opened: OpenedRow, side: str, place: Cursor, console: Console) -> None:
+        super().__init__(opened, side, place)
         # When both sides are shown, the map is of the errors of the values that fail.
-        pair = subject.pair if side == "both" else None
-        self._drawn = error_display(self.display.engine, pair) if pair else subject.displays[side]
+        pair = opened.pair if side == "both" else None
+        self._drawn = error_display(self.display.engine, pair) if pair else opened.displays[side]
         self.console, self.options = console, HeatOptions()
         self.zoom = 0
         self._per_line = rows_per_line(console)
@@ -101,8 +101,8 @@ class HeatView(View[Pooled]):
             max(1, lines * 2, min(across, _WIDEST_CELL // columns)),
         )
 
-    def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], Pooled]]:
-        widths = self.subject.label_widths[self.labelling_side]
+    def plan(self, width: int, height: int) -> tuple[Hashable, Callable[[], PooledCells]]:
+        widths = self.opened.label_widths[self.labelling_side]
         self._margin = 2 + (min(widths[self.place.plane[0]], width // 3) if len(self.place.plane) == 2 else 0)
         room = max(1, height - _OTHER_LINES) * self._per_line, max(1, width - self._margin - 1)
         before = self.cell
@@ -121,16 +121,16 @@ class HeatView(View[Pooled]):
         if self.side in _ZERO_MEANS:
             self.options = self.options._replace(zero_apart=True)
         selection = self.place.selection(*self.spans)
-        part, cell = part_of(self._drawn, selection), Cell(1, *self.cell)
+        part, cell = part_of(self._drawn, selection), CellSize(1, *self.cell)
         return (selection, cell, self.options), partial(pool, part, Box.all_of(part), cell, self.options)
 
     def _ruler(self, width: int) -> Line:
         labels = [self.label(self.place.plane[-1], at) for at in self.labelled[-1]] if self.labelled else []
         return spaces(self._margin) + ruler(labels, self._repeats[1], width - self._margin)
 
-    def draw(self, data: Pooled, width: int) -> list[Line]:
+    def draw(self, data: PooledCells, width: int) -> list[Line]:
         scale, (down, across), (rows, columns) = (
-            ColorScale.of(data.survey, self.options),
+            ColorScale.of(data.map_summary, self.options),
             self._repeats,
             self._cells,
         )
@@ -151,7 +151,7 @@ class HeatView(View[Pooled]):
                 margin(label, self._margin - 2) + styled(f" {left}", STRONG) + line + styled(right, STRONG)
             )
             labelled = row
-        legend = Painter(self.console, scale).legend(data.survey, width, _ZERO_MEANS.get(self.side, ""))
+        legend = Painter(self.console, scale).legend(data.map_summary, width, _ZERO_MEANS.get(self.side, ""))
         return [*lines, spaces(self._margin + x) + styled("▲", STRONG), *legend]
 
     def move(self, down: int, right: int) -> None:
@@ -166,9 +166,9 @@ class HeatView(View[Pooled]):
             down = (self._cells[0][:: self._upright][row] - self._cursor[0]) * self._upright
             self.move(down, self._cells[1][column] - self._cursor[1])
 
-    def finder(self, data: Pooled) -> Callable[[], Index]:
+    def finder(self, data: PooledCells) -> Callable[[], Index]:
         """The job that finds the value which gives the cursor's cell its colour."""
         cell = (0, *(at - span.start for at, span in zip(self._cursor, self._cells, strict=True)))
-        is_high = ColorScale.of(data.survey, self.options).shown(data)[cell] == data.high[cell]
+        is_high = ColorScale.of(data.map_summary, self.options).shown(data)[cell] == data.high[cell]
         region = self.place.region(*self._spans(tuple(shifted(range(1), at) for at in self._cursor)))
         return partial(find_shown, self._drawn, region, largest=bool(is_high))

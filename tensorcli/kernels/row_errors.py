@@ -28,7 +28,7 @@ def row_axes(shape: Shape) -> tuple[int, ...]:
     return tuple(range(first, len(shape)))
 
 
-class Part(NamedTuple):
+class PartialRows(NamedTuple):
     """What is known of some rows from `length` values of each."""
 
     length: int
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 # By the region of the leading axes that the rows have.
-Unfinished = Mapping[Region, Part]
+Unfinished = Mapping[Region, PartialRows]
 NOTHING_UNFINISHED: Unfinished = {}
 
 
@@ -47,7 +47,7 @@ def join_parts(
     parts = dict(first)
     for rows, part in second.items():
         if earlier := parts.get(rows):
-            part = Part(earlier.length + part.length, join(earlier.totals, part.totals))
+            part = PartialRows(earlier.length + part.length, join(earlier.totals, part.totals))
         parts[rows] = part
     finished = [(rows, part.totals) for rows, part in parts.items() if part.length == length]
     return {rows: part for rows, part in parts.items() if part.length < length}, finished
@@ -93,7 +93,7 @@ def _added_counts(first: tuple[HostArray, ...], second: tuple[HostArray, ...]) -
     return keys, np.bincount(places, np.concatenate([first[1], second[1]])).astype(np.int64)
 
 
-class RowFigures(NamedTuple):
+class RowMetrics(NamedTuple):
     """A row in which only one side is zero has the cosine 0, and if that is EXPECTED, an infinite error."""
 
     median_rel_l2: float = 0.0
@@ -132,15 +132,15 @@ class RowErrors(NamedTuple):
             min(self.min_cosine, other.min_cosine),
         )
 
-    def figures(self) -> RowFigures | None:
+    def figures(self) -> RowMetrics | None:
         if self.worst is None:
             return None
         error, at = self.worst
         cosine = 1 - self.angles.value() if any(self.angles) else None
-        return RowFigures(self.errors.value(), abs(error), self.min_cosine, at if error else None, cosine)
+        return RowMetrics(self.errors.value(), abs(error), self.min_cosine, at if error else None, cosine)
 
 
-class Rows(NamedTuple):
+class RowLayout(NamedTuple):
     """The rows of a tensor: how many leading axes number them, and their length."""
 
     leading: int
@@ -148,7 +148,7 @@ class Rows(NamedTuple):
     needs_median_cosine: bool
 
     @classmethod
-    def of(cls, shape: Shape, *, needs_median_cosine: bool) -> "Rows | None":
+    def of(cls, shape: Shape, *, needs_median_cosine: bool) -> "RowLayout | None":
         axes = row_axes(shape)
         return cls(axes[0], math.prod(shape[axes[0] :]), needs_median_cosine) if axes else None
 
@@ -180,7 +180,7 @@ class Rows(NamedTuple):
         rows, length = region[: self.leading], self.length_in(region)
         if length == self.length:
             return self._finished(rows, sums)
-        return RowErrors(unfinished={rows: Part(length, sums.copy())})
+        return RowErrors(unfinished={rows: PartialRows(length, sums.copy())})
 
     def merge(self, first: RowErrors, second: RowErrors) -> RowErrors:
         both = first.plus(second)

@@ -10,7 +10,7 @@ from tensorcli.core.axes import Cut, as_text
 from tensorcli.core.errors import TensorError
 from tensorcli.core.indexing import Selection
 from tensorcli.core.nodes import GroupNode, Node, TensorNode
-from tensorcli.ops.variables.cuts import Arc
+from tensorcli.ops.variables.cuts import ScatteredPositions
 
 BOUNDS_ATTRS = ("bounds", "climatology")
 # The attributes that name the tensors which say where a variable's values lie.
@@ -31,7 +31,7 @@ def last_part(name: str) -> str:
 
 
 def names_near(name: str, reference: str) -> Iterator[str]:
-    """What the tensor `name` may mean by a reference: a path, or a name in or above its group."""
+    """The names that a reference in the tensor `name` may mean: a path, or a name in or above its group."""
     groups = [*reversed(ancestors(name)), ""]
     if "/" in reference:
         return iter([normal_name(posixpath.normpath(posixpath.join("/", groups[0], reference)))])
@@ -144,7 +144,7 @@ def refuse_rows_in_doubt(
     index_text: str | None,
     cuts: Sequence[Cut],
     selection: Selection,
-    arcs: Mapping[str, Arc],
+    scattered_axes: Mapping[str, ScatteredPositions],
 ) -> None:
     """A table's rows that may be no data are taken along with others only by their positions."""
     if node.table is None or not node.table.doubts or not node.shape:
@@ -156,7 +156,7 @@ def refuse_rows_in_doubt(
     indexes += [cut.text for cut in cuts if not cut.is_by_coordinate and axis_meant(node, cut.axis) == axis]
     if isinstance(rows, int) or any(index.startswith("0:") or index == ":" for index in indexes):
         return
-    taken = {rows[at] for at in arcs[axis].positions} if axis and axis in arcs else rows
+    taken = {rows[at] for at in scattered_axes[axis].positions} if axis and axis in scattered_axes else rows
     for positions, cause, hint in node.table.doubts:
         count = sum(at in taken for at in positions)
         # Whoever drops just some of them, as `[:-1]` does, has overlooked the rest.

@@ -54,7 +54,7 @@ class Fetcher(Protocol):
     def start_fetch(self, offset: int, buffer: memoryview) -> Future[None]: ...
 
 
-class Stretch:
+class CachedRange:
     def __init__(self, owner: Hashable, start: int, data: memoryview, arrival: Future[Any] | None) -> None:
         self.owner, self.start, self.stop = owner, start, start + len(data)
         # `data` is valid once `arrival` is done, or at once if that is None.
@@ -68,30 +68,30 @@ class Stretch:
         return arrival is not None and arrival.done() and arrival.exception() is not None
 
 
-class _Shelf:
+class _LruRanges:
     """Stretches in the order of their last use."""
 
     def __init__(self, limit: int) -> None:
-        self.stretches: OrderedDict[Stretch, None] = OrderedDict()
+        self.stretches: OrderedDict[CachedRange, None] = OrderedDict()
         self.limit, self.size = limit, 0
 
 
-class HeldBytes:
+class RangeCache:
     """No two stretches overlap, so a byte that is held is never asked for again."""
 
     def __init__(self, limit: int) -> None:
-        self._by_file: dict[Hashable, list[Stretch]] = {}
+        self._by_file: dict[Hashable, list[CachedRange]] = {}
         self._buffers = Buffers()
         # Headers and the like, and values that have been read. A sweep over values must not displace headers.
-        self._small = _Shelf(max(limit, _LEAST_KEPT_BYTES))
-        self._spent = _Shelf(limit // 2)
+        self._small = _LruRanges(max(limit, _LEAST_KEPT_BYTES))
+        self._spent = _LruRanges(limit // 2)
 
     def clear(self) -> None:
         self._by_file.clear()
         for shelf in (self._small, self._spent):
             shelf.stretches.clear()
 
-    def split(self, owner: Hashable, start: int, stop: int) -> Iterator[tuple[int, int, Stretch | None]]:
+    def split(self, owner: Hashable, start: int, stop: int) -> Iterator[tuple[int, int, CachedRange | None]]:
         """A range in parts, each with the stretch that holds it, or None."""
         held = self._by_file.get(owner, [])
         at = max(0, bisect_right(held, start, key=_START) - 1)
@@ -110,19 +110,20 @@ class HeldBytes:
         before = next(self.split(owner, offset - 1, offset))[2]
         return before.run if before is not None and before.stop == offset else 0
 
-    def add(self, stretch: Stretch) -> Stretch:
+    def add(self, stretch: CachedRange) -> CachedRange:
         insort(self._by_file.setdefault(stretch.owner, []), stretch, key=_START)
         return stretch
 
-    def fetch(self, file: Fetcher, start: int, stop: int) -> list[Stretch]:
+    def fetch(self, file: Fetcher, start: int, stop: int) -> list[CachedRange]:
         """Ask for what is missing of a range. The new stretches stay until they are shelved or dropped."""
         gaps = [(low, high) for low, high, stretch in self.split(file.identity, start, stop) if not stretch]
         buffers = ((low, self._buffers.new(high - low)) for low, high in gaps)
         return [
-            self.add(Stretch(file.identity, low, data, file.start_fetch(low, data))) for low, data in buffers
+            self.add(CachedRange(file.identity, low, data, file.start_fetch(low, data)))
+            for low, data in buffers
         ]
 
-    def shelve(self, stretch: Stretch, *, is_spent: bool = False) -> None:
+    def shelve(self, stretch: CachedRange, *, is_spent: bool = False) -> None:
         """Keep it for as long as there is room."""
         shelf = self._spent if is_spent else self._small
         shelf.stretches[stretch] = None
@@ -130,11 +131,11 @@ class HeldBytes:
         while shelf.size > shelf.limit and len(shelf.stretches) > 1:
             self.drop(next(iter(shelf.stretches)))
 
-    def touch(self, stretch: Stretch) -> None:
+    def touch(self, stretch: CachedRange) -> None:
         if stretch in self._small.stretches:
             self._small.stretches.move_to_end(stretch)
 
-    def drop(self, stretch: Stretch) -> None:
+    def drop(self, stretch: CachedRange) -> None:
         for shelf in (self._small, self._spent):
             if stretch in shelf.stretches:
                 del shelf.stretches[stretch]

@@ -7,12 +7,12 @@ from tensorcli.core.dtypes import INT64
 from tensorcli.core.floats import power_of_two
 from tensorcli.kernels.primitives import along_rows
 
-Scaled = tuple[Array, Array]
+SplitFloat = tuple[Array, Array]
 # The product of so many fractions is still a normal float.
 _SAFE_COUNT = 512
 
 
-def unscaled(xp: Any, values: Array, exponents: Array) -> Array:
+def join_float(xp: Any, values: Array, exponents: Array) -> Array:
     # In three steps, because the whole power of two may not be a float.
     for _ in range(3):
         step = xp.minimum(xp.maximum(exponents, -1000), 1000)
@@ -20,7 +20,7 @@ def unscaled(xp: Any, values: Array, exponents: Array) -> Array:
     return values
 
 
-def scaled(xp: Any, values: Array) -> Scaled:
+def split_float(xp: Any, values: Array) -> SplitFloat:
     """Of float64 or complex128. Zeros, infinities and NaN are their own fractions."""
     sizes = (
         xp.maximum(xp.abs(values.real), xp.abs(values.imag)) if values.dtype.kind == "c" else xp.abs(values)
@@ -30,15 +30,15 @@ def scaled(xp: Any, values: Array) -> Scaled:
     return values * power_of_two(-half) * power_of_two(half - exponents), exponents
 
 
-def multiplied(xp: Any, first: Scaled, second: Scaled) -> Scaled:
-    fractions, exponents = scaled(xp, first[0] * second[0])
+def multiplied(xp: Any, first: SplitFloat, second: SplitFloat) -> SplitFloat:
+    fractions, exponents = split_float(xp, first[0] * second[0])
     return fractions, exponents + first[1] + second[1]
 
 
-def _long_products(xp: Any, fractions: Array) -> Scaled:
+def _long_products(xp: Any, fractions: Array) -> SplitFloat:
     total = xp.zeros(len(fractions), INT64)
     while True:
-        fractions, exponents = scaled(xp, xp.ascontiguousarray(fractions))
+        fractions, exponents = split_float(xp, xp.ascontiguousarray(fractions))
         total += along_rows(xp, "sum", exponents)
         if fractions.shape[1] == 1:
             return fractions[:, 0], total
@@ -48,9 +48,9 @@ def _long_products(xp: Any, fractions: Array) -> Scaled:
         fractions = xp.concatenate([groups, fractions[:, even:]], axis=1)
 
 
-def row_products(xp: Any, rows: Array, dtype: Any) -> Scaled:
+def row_products(xp: Any, rows: Array, dtype: Any) -> SplitFloat:
     plain = along_rows(xp, "prod", rows, dtype=dtype)
-    fractions, exponents = scaled(xp, plain)
+    fractions, exponents = split_float(xp, plain)
     in_doubt = ~xp.isfinite(plain) | (xp.abs(plain) < 1e-300)
     if bool(in_doubt.any()):
         fractions[in_doubt], exponents[in_doubt] = _long_products(xp, rows[in_doubt].astype(dtype))

@@ -6,16 +6,16 @@ from typing import Generic, TypeVar
 
 from tensorcli.ops.show.display import Display
 from tensorcli.render.reports.lines import Line
-from tensorcli.viewer.catalog import Subject
+from tensorcli.viewer.catalog import OpenedRow
+from tensorcli.viewer.cursor import Cursor
 from tensorcli.viewer.labels import Labels
-from tensorcli.viewer.place import Place
 
 Data = TypeVar("Data")
 
 
-class View(ABC, Generic[Data]):
-    def __init__(self, subject: Subject, side: str, place: Place) -> None:
-        self.subject, self.side, self.place = subject, side, place
+class ValuesView(ABC, Generic[Data]):
+    def __init__(self, opened: OpenedRow, side: str, place: Cursor) -> None:
+        self.opened, self.side, self.place = opened, side, place
         # The visible range of each axis that is drawn.
         self.spans: tuple[range, ...] = tuple(range(1) for _ in place.plane)
         # How many steps of the cursor make a page.
@@ -27,16 +27,16 @@ class View(ABC, Generic[Data]):
     @property
     def display(self) -> Display:
         """The display that gives the shape and the labels."""
-        return self.subject.displays[self.labelling_side]
+        return self.opened.displays[self.labelling_side]
 
     @property
     def labelling_side(self) -> str:
-        return self.side if self.side in self.subject.sides else "actual"
+        return self.side if self.side in self.opened.sides else "actual"
 
     @property
     def displays(self) -> dict[str, Display]:
         """All the displays that have a value at the cursor."""
-        return self.subject.displays if self.subject.pair else {self.side: self.display}
+        return self.opened.displays if self.opened.pair else {self.side: self.display}
 
     def label(self, axis: int, at: int) -> str:
         return self.labels[axis][at] if axis in self.labels else str(self.display.labels[axis][at])

@@ -7,7 +7,7 @@ from tensorcli.core.indexing import Selection
 from tensorcli.core.regions import Index, Region, Shape, c_strides, unravel
 
 
-class Place:
+class Cursor:
     def __init__(self, shape: Shape, has_channels: bool = False) -> None:
         self.shape = shape
         self.at: Index = (0,) * len(shape)

@@ -20,7 +20,7 @@ _LEAST_SAFE_SUM = 1e-250
 _ZERO = Fraction(0)
 
 
-class Figures(NamedTuple):
+class ErrorMetrics(NamedTuple):
     """Over the pairs in which both values are finite. None is undefined."""
 
     rel_l2: float | None = None
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
     sqnr_db: float | None = None
 
     @classmethod
-    def of_equal(cls, *, all_zero: bool) -> "Figures":
+    def of_equal(cls, *, all_zero: bool) -> "ErrorMetrics":
         return cls(0.0, 0.0, 0.0, None if all_zero else 1.0, math.inf)
 
 
@@ -66,12 +66,12 @@ class ErrorSums(NamedTuple):
     def expected_rms(self) -> float:
         return _root(self.expected_squares / max(1, self.pairs))
 
-    def figures(self) -> Figures:
+    def figures(self) -> ErrorMetrics:
         pairs, actual, expected, products, squares, errors, imaginary = self
         if not squares:
-            return Figures.of_equal(all_zero=not expected) if pairs else Figures()
+            return ErrorMetrics.of_equal(all_zero=not expected) if pairs else ErrorMetrics()
         mean = _as_float(errors / pairs)
-        found = Figures(
+        found = ErrorMetrics(
             rmse=_root(squares / pairs),
             mean_error=complex(mean, _as_float(imaginary / pairs)) if imaginary else mean,
         )

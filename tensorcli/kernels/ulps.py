@@ -8,14 +8,14 @@ import numpy as np
 from tensorcli.core.backend import HOST, HostArray
 from tensorcli.core.dtypes import FLOAT64, DType, component, is_complex, is_float, is_inexact, is_long_double
 from tensorcli.core.floats import float_format
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import difference
+from tensorcli.kernels.sort_keys import Order
 
 # In an array of uint64, for a value that no number of steps reaches.
 NEVER = np.iinfo(np.uint64).max
 
 
-class Ladder(NamedTuple):
+class UlpScale(NamedTuple):
     """The steps of ACTUAL's type as the compiled kernel counts them: `distances` in comparisons.h."""
 
     # The distance between values that are evenly spaced, and otherwise 0.
@@ -26,7 +26,7 @@ class Ladder(NamedTuple):
     reach: float = math.inf
 
     @classmethod
-    def of(cls, dtype: DType, step: float | None) -> "Ladder":
+    def of(cls, dtype: DType, step: float | None) -> "UlpScale":
         if step is not None:
             # Real values are rounded, so a whole number of steps may come out a hair over.
             return cls(max(step * (1 + 1e-9), math.ulp(0)))

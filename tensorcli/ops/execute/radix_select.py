@@ -19,9 +19,9 @@ from tensorcli.core.tensor import Tensor
 from tensorcli.core.views import Mapped
 from tensorcli.engines.base import Engine
 from tensorcli.kernels.fold import Reducer, State
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.quantiles import Neighbours, Quantiles, values_of
-from tensorcli.kernels.selection import Buckets, DigitCounts, LeadingCounts, Members
+from tensorcli.kernels.radix_select import Buckets, DigitCounts, LeadingCounts, Members
+from tensorcli.kernels.sort_keys import Order
 from tensorcli.kernels.statistics import real_values
 from tensorcli.ops.execute.passes import block_elements, fold
 

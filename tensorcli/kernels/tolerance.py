@@ -10,11 +10,11 @@ from tensorcli.core.backend import Array, Backend
 from tensorcli.core.compiled.library import Struct, element_type, struct
 from tensorcli.core.dtypes import DType, is_float, is_long_double, is_number
 from tensorcli.core.regions import Index, Region
-from tensorcli.kernels.figures import Figures
+from tensorcli.kernels.error_metrics import ErrorMetrics
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.logits import LogitFigures
-from tensorcli.kernels.rows import RowFigures
-from tensorcli.kernels.steps import Ladder
+from tensorcli.kernels.logits import LogitMetrics
+from tensorcli.kernels.row_errors import RowMetrics
+from tensorcli.kernels.ulps import UlpScale
 
 
 class Tolerance(NamedTuple):
@@ -66,7 +66,7 @@ class Tolerance(NamedTuple):
         most, least = self.max_rel_l2, self.min_cosine
         return min(1.0 if most is None else most, 1.0 if least is None else math.sqrt(2 * (1 - least)))
 
-    def broken_by_rows(self, rows: RowFigures) -> list[str]:
+    def broken_by_rows(self, rows: RowMetrics) -> list[str]:
         error, cosine = rows.median_rel_l2, rows.median_cosine
         if self.per_row:
             error, cosine = rows.max_rel_l2, rows.min_cosine
@@ -77,7 +77,7 @@ class Tolerance(NamedTuple):
             broken.append(f"the cosine of {row} is below {self.min_cosine}")
         return broken
 
-    def broken_rules(self, figures: Figures, rows: RowFigures | None = None) -> list[str]:
+    def broken_rules(self, figures: ErrorMetrics, rows: RowMetrics | None = None) -> list[str]:
         """In words, the rules on the whole that two unequal tensors with these figures break."""
         broken = []
         if self.max_rel_l2 is not None:
@@ -92,7 +92,7 @@ class Tolerance(NamedTuple):
                 broken.append(f"the cosine is below {self.min_cosine}")
         return broken or (self.broken_by_rows(rows) if rows else [])
 
-    def broken_by_logits(self, logits: LogitFigures | None) -> list[str]:
+    def broken_by_logits(self, logits: LogitMetrics | None) -> list[str]:
         """Of two unequal tensors."""
         if logits is None:
             return (
@@ -121,7 +121,7 @@ class Tolerance(NamedTuple):
         return ", ".join(parts)
 
 
-class Offender(NamedTuple):
+class Mismatch(NamedTuple):
     at: Index
     # NumPy scalars of the types that were compared, or the objects of a tensor that holds no numbers.
     actual: Any
@@ -130,7 +130,7 @@ class Offender(NamedTuple):
     error: int | float | None
 
 
-class Proof(NamedTuple):
+class QuickResult(NamedTuple):
     """What is certain. Where `passes` is false the values may still pass, and must be measured."""
 
     passes: bool
@@ -145,7 +145,7 @@ class Proof(NamedTuple):
 @lru_cache(64)
 def compare_job(dtypes: tuple[DType, DType], tolerance: Tolerance, step: float | None = None) -> Struct:
     """What the kernels `screen` and `compare` are told."""
-    ladder = Ladder.of(dtypes[0], step)
+    ladder = UlpScale.of(dtypes[0], step)
     return struct("CompareJob")(
         *map(element_type, dtypes),
         equal_nan=tolerance.equal_nan,
@@ -160,30 +160,30 @@ def compare_job(dtypes: tuple[DType, DType], tolerance: Tolerance, step: float |
     )
 
 
-def can_screen(actual: DType, expected: DType) -> bool:
+def can_check_quickly(actual: DType, expected: DType) -> bool:
     if is_long_double(actual) or is_long_double(expected):
         return False
     return (actual == expected and is_number(actual)) or (is_float(actual) and is_float(expected))
 
 
-class Screen(Reducer[Proof]):
+class QuickCheck(Reducer[QuickResult]):
     """Floats pass within `rtol` and `atol`, and other numbers only if they are equal."""
 
     def __init__(self, actual: DType, expected: DType, tolerance: Tolerance) -> None:
         self.dtypes, self.tolerance = (actual, expected), tolerance
         self.is_compiled = is_float(actual)
 
-    def _prove_equal(self, backend: Backend, actual: Array, expected: Array) -> Proof:
+    def _prove_equal(self, backend: Backend, actual: Array, expected: Array) -> QuickResult:
         xp, same = backend.xp, actual == expected
         # The host may stop at the first test that settles a block. A device does all, to be waited for once.
         if not backend.is_device and any(each and np.isfinite(each) for each in actual.flat[:16]):
-            return Proof(equal := bool(same.all()), equal, True, True)
+            return QuickResult(equal := bool(same.all()), equal, True, True)
         finite = xp.isfinite(actual)
         facts = backend.fetch(same.all(), finite.any(), (finite & actual.astype(bool)).any())
         equal, has_finite, has_nonzero = map(bool, facts)
-        return Proof(equal, equal, has_finite, has_nonzero)
+        return QuickResult(equal, equal, has_finite, has_nonzero)
 
-    def lift(self, backend: Backend, region: Region, *blocks: Array) -> Proof:
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> QuickResult:
         if not self.is_compiled:
             return self._prove_equal(backend, *map(backend.widen, blocks, self.dtypes))
         if all(block.flags.f_contiguous for block in blocks):
@@ -191,10 +191,10 @@ class Screen(Reducer[Proof]):
         job = compare_job(self.dtypes, self.tolerance)
         found = backend.fold("screen", job, *map(backend.packed, blocks, self.dtypes))
         has_finite, has_nonzero = bool(found.has_finite), bool(found.has_nonzero)
-        return Proof(not found.fails, not found.is_unequal, has_finite, has_nonzero, found.largest)
+        return QuickResult(not found.fails, not found.is_unequal, has_finite, has_nonzero, found.largest)
 
-    def merge(self, backend: Backend, first: Proof, second: Proof) -> Proof:
-        return Proof(
+    def merge(self, backend: Backend, first: QuickResult, second: QuickResult) -> QuickResult:
+        return QuickResult(
             first.passes and second.passes,
             first.equal and second.equal,
             first.has_finite or second.has_finite,

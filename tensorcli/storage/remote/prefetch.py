@@ -7,7 +7,7 @@ from bisect import bisect_right, insort
 from collections.abc import Hashable
 from operator import attrgetter
 
-from tensorcli.storage.remote.held import Fetcher, HeldBytes, Stretch
+from tensorcli.storage.remote.range_cache import CachedRange, Fetcher, RangeCache
 
 _PIECE_BYTES = 4 << 20
 # Ranges with so little between them, such as a header, share a request.
@@ -28,7 +28,7 @@ class _Piece:
         self.file, self.start, self.stop, self.number = file, start, stop, number
         self.wanted = self.unread = stop - start
         # Set while it is held for the job, which has yet to read it.
-        self.stretches: list[Stretch] | None = None
+        self.stretches: list[CachedRange] | None = None
         self.is_spent = False
         self.last_use = 0
 
@@ -43,8 +43,8 @@ class _Range:
         self.pieces: list[_Piece] = []
 
 
-class Itinerary:
-    def __init__(self, held: HeldBytes, budget: int) -> None:
+class Prefetcher:
+    def __init__(self, held: RangeCache, budget: int) -> None:
         self._held, self._budget = held, budget
         self._piece_bytes = min(_PIECE_BYTES, max(_LEAST_COST, budget // 16))
         self._by_file: dict[Hashable, list[_Range]] = {}

@@ -13,8 +13,8 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.regions import Shape, whole, with_axis
 from tensorcli.core.tensor import InMemory, Tensor
 from tensorcli.core.views import Transposed, reshaped, sliced
-from tensorcli.ops.compare.hints.case import Case, widened
 from tensorcli.ops.compare.hints.confirming import diff_command
+from tensorcli.ops.compare.hints.failing_pair import FailingPair, widened
 from tensorcli.ops.compare.pairs import squeezed
 from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.select.operands import Selected
@@ -52,11 +52,11 @@ def inverse(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(axes.index, range(len(axes))))
 
 
-def _unmoved(case: Case) -> Tensor | None:
+def _unmoved(case: FailingPair) -> Tensor | None:
     return None if case.found is None else case.expected
 
 
-def reshaped_hints(case: Case) -> Iterator[Hint]:
+def reshaped_hints(case: FailingPair) -> Iterator[Hint]:
     pair, shape = case.pair, case.expected.shape
     if case.explains_by_moving(case.actual, in_shape(case.expected, case.shape), None, 0):
         moves = pair.moves[0]._replace(reshape=shape), pair.moves[1]
@@ -65,7 +65,7 @@ def reshaped_hints(case: Case) -> Iterator[Hint]:
         yield case.hint("reshaped", detail, diff_command(pair, moves=moves))
 
 
-def swapped_hints(case: Case, work: Workspace, tensors: Mapping[str, Selected]) -> Iterator[Hint]:
+def swapped_hints(case: FailingPair, work: Workspace, tensors: Mapping[str, Selected]) -> Iterator[Hint]:
     """`tensors` has those of EXPECTED, by name."""
     pair, own = case.pair, case.pair.expected.origin.node
     shape = case.pair.actual.origin.node.shape if case.found is None else own.shape
@@ -103,7 +103,7 @@ def _orders(actual: Shape, expected: Shape) -> list[tuple[int, ...]]:
     return [order for moving, order in distinct.items() if list(moving) != sorted(moving)]
 
 
-def _transposing_command(case: Case, axes: tuple[int, ...], true_shape: Shape) -> str | None:
+def _transposing_command(case: FailingPair, axes: tuple[int, ...], true_shape: Shape) -> str | None:
     """`axes` apply to ACTUAL once it is read in its true shape."""
     pair = case.pair
     actual, (first, second) = pair.actual.origin, pair.moves
@@ -119,7 +119,7 @@ def _transposing_command(case: Case, axes: tuple[int, ...], true_shape: Shape) -
     return diff_command(pair, moves=(first, undoing))
 
 
-def transposed_hints(case: Case) -> Iterator[Hint]:
+def transposed_hints(case: FailingPair) -> Iterator[Hint]:
     orders = _orders(case.shape, case.expected.shape) if case.expected.ndim <= _MOST_AXES else []
     for order in orders:
         stored = in_order(case.expected, order)
@@ -143,19 +143,19 @@ def transposed_hints(case: Case) -> Iterator[Hint]:
         return
 
 
-def _cut(case: Case, tensor: Tensor, axis: int, part: slice) -> Tensor:
+def _cut(case: FailingPair, tensor: Tensor, axis: int, part: slice) -> Tensor:
     return sliced(tensor, with_axis(whole(case.shape), axis, range(case.shape[axis])[part]))
 
 
-def parts_along(case: Case, axis: int, part: slice) -> list[slice]:
+def parts_along(case: FailingPair, axis: int, part: slice) -> list[slice]:
     return [part if each == axis else slice(None) for each in range(len(case.shape))]
 
 
-def _long_axes(case: Case) -> list[int]:
+def _long_axes(case: FailingPair) -> list[int]:
     return [axis for axis, length in enumerate(case.shape) if length > 1]
 
 
-def reversed_hints(case: Case) -> Iterator[Hint]:
+def reversed_hints(case: FailingPair) -> Iterator[Hint]:
     backwards = slice(None, None, -1)
     for axis in _long_axes(case):
         if case.explains_by_moving(case.actual, _cut(case, case.expected, axis, backwards), case.expected, 2):
@@ -164,7 +164,7 @@ def reversed_hints(case: Case) -> Iterator[Hint]:
             return
 
 
-def shifted_hints(case: Case) -> Iterator[Hint]:
+def shifted_hints(case: FailingPair) -> Iterator[Hint]:
     """Hints that the values are shifted along an axis. Those that come in at the edge may be anything."""
     for distance, axis, sign in itertools.product(range(1, _FARTHEST_SHIFT + 1), _long_axes(case), (1, -1)):
         if 2 * distance >= case.shape[axis]:
@@ -223,7 +223,7 @@ def _order_text(order: HostArray) -> str:
     return f"from index {start} on it has {listed}" if start else f"it has {listed}"
 
 
-def permuted_hints(case: Case, axes: Sequence[int]) -> Iterator[Hint]:
+def permuted_hints(case: FailingPair, axes: Sequence[int]) -> Iterator[Hint]:
     for axis in axes:
         if case.shape[axis] < 3 or not (fibres := case.fibres(axis)):
             continue

@@ -19,7 +19,7 @@ _FIRST_LINES = 100
 _NARROWEST, _ROOM_FOR_MARK = 20, 7
 
 
-class Twig(NamedTuple):
+class TreeLine(NamedTuple):
     """One line of the tree. A group with a single member shares that member's line."""
 
     branch: Branch
@@ -62,7 +62,7 @@ class NameTree:
         self.filter = ""
         self._unfolded: set[Branch] = set()
         self._unfolded_by_hand = self._unfolded
-        self.twigs: list[Twig] = []
+        self.visible_lines: list[TreeLine] = []
         self.cursor = self.top = 0
         self.height = 1
         self._unfold_first_levels()
@@ -71,18 +71,18 @@ class NameTree:
 
     @property
     def selected(self) -> Branch | None:
-        return self.twigs[self.cursor].branch if self.twigs else None
+        return self.visible_lines[self.cursor].branch if self.visible_lines else None
 
     @property
-    def visible(self) -> list[Twig]:
-        return self.twigs[self.top : self.top + self.height]
+    def visible(self) -> list[TreeLine]:
+        return self.visible_lines[self.top : self.top + self.height]
 
     def ancestors(self, branch: Branch) -> Iterator[Branch]:
         while branch in self.parents:
             yield (branch := self.parents[branch])
 
-    def _members(self, branches: Sequence[Branch], level: int) -> list[Twig]:
-        twigs = []
+    def _members(self, branches: Sequence[Branch], level: int) -> list[TreeLine]:
+        visible_lines = []
         for branch in branches:
             if self.filter and branch not in self._kept:
                 continue
@@ -90,32 +90,37 @@ class NameTree:
             while len(branch.children) == 1:
                 (branch,) = branch.children.values()
                 label += branch.label + branch.separator
-            twigs.append(Twig(branch, level, label))
-        return twigs
+            visible_lines.append(TreeLine(branch, level, label))
+        return visible_lines
 
-    def _walk(self, is_unfolded: Callable[[Twig], bool]) -> Iterator[Twig]:
+    def _walk(self, is_unfolded: Callable[[TreeLine], bool]) -> Iterator[TreeLine]:
         tops = self.roots if len(self.roots) > 1 else list(self.roots[0].children.values())
         waiting = self._members(tops, 0)[::-1]
         while waiting:
-            yield (twig := waiting.pop())
-            if twig.branch.children and is_unfolded(twig):
-                waiting += self._members(list(twig.branch.children.values()), twig.level + 1)[::-1]
+            yield (tree_line := waiting.pop())
+            if tree_line.branch.children and is_unfolded(tree_line):
+                waiting += self._members(list(tree_line.branch.children.values()), tree_line.level + 1)[::-1]
 
     def _rebuild(self) -> None:
-        self.twigs = list(self._walk(lambda twig: twig.branch in self._unfolded))
+        self.visible_lines = list(self._walk(lambda tree_line: tree_line.branch in self._unfolded))
 
     def _unfold_first_levels(self) -> None:
         self._rebuild()
-        while folded := [twig.branch for twig in self.twigs if self.is_folded(twig.branch)]:
-            if len(self.twigs) + sum(len(branch.children) for branch in folded) > _FIRST_LINES:
+        while folded := [
+            tree_line.branch for tree_line in self.visible_lines if self.is_folded(tree_line.branch)
+        ]:
+            if len(self.visible_lines) + sum(len(branch.children) for branch in folded) > _FIRST_LINES:
                 return
             self._unfolded.update(folded)
             self._rebuild()
 
     def _width_to_fit(self) -> int:
         """Judged by the first names, so that the pane keeps its width while the user moves about."""
-        first = (twig for twig, _ in zip(self._walk(lambda twig: True), range(_FIRST_LINES), strict=False))
-        widths = (2 * twig.level + 3 + text_width(twig.label) for twig in first)
+        first = (
+            tree_line
+            for tree_line, _ in zip(self._walk(lambda tree_line: True), range(_FIRST_LINES), strict=False)
+        )
+        widths = (2 * tree_line.level + 3 + text_width(tree_line.label) for tree_line in first)
         return max(_NARROWEST, max(widths, default=0) + _ROOM_FOR_MARK)
 
     def is_folded(self, branch: Branch) -> bool:
@@ -125,10 +130,12 @@ class NameTree:
         """Put the cursor on a branch, or on the first line if the filter leaves it out."""
         self._unfolded.update(self.ancestors(branch) if branch else ())
         self._rebuild()
-        self.cursor = next((at for at, twig in enumerate(self.twigs) if twig.branch is branch), 0)
+        self.cursor = next(
+            (at for at, tree_line in enumerate(self.visible_lines) if tree_line.branch is branch), 0
+        )
 
     def move(self, by: int) -> None:
-        self.cursor = max(0, min(len(self.twigs) - 1, self.cursor + by))
+        self.cursor = max(0, min(len(self.visible_lines) - 1, self.cursor + by))
 
     def toggle(self) -> None:
         if (branch := self.selected) is not None:
@@ -142,8 +149,8 @@ class NameTree:
         if branch.children and not self.is_folded(branch):
             self.toggle()
         else:
-            level = self.twigs[self.cursor].level
-            above = (at for at in reversed(range(self.cursor)) if self.twigs[at].level < level)
+            level = self.visible_lines[self.cursor].level
+            above = (at for at in reversed(range(self.cursor)) if self.visible_lines[at].level < level)
             self.cursor = next(above, self.cursor)
 
     def set_filter(self, text: str) -> None:
@@ -163,12 +170,12 @@ class NameTree:
                 selected = next(iter(self.leaves), None)
         self.reveal(selected)
 
-    def _line(self, twig: Twig, width: int, mark: Line, cursor: Style | None) -> Line:
-        branch, entry = twig.branch, twig.branch.entry
+    def _line(self, tree_line: TreeLine, width: int, mark: Line, cursor: Style | None) -> Line:
+        branch, entry = tree_line.branch, tree_line.branch.entry
         sign = "▸ " if self.is_folded(branch) else "▾ " if branch.children else "  "
-        indent = " " * min(twig.level * (2 if width >= self.wanted_width else 1), width // 3) + sign
+        indent = " " * min(tree_line.level * (2 if width >= self.wanted_width else 1), width // 3) + sign
         room = width - width_of(mark) - 1
-        name = _shortened(escape(twig.label), room - len(indent))
+        name = _shortened(escape(tree_line.label), room - len(indent))
         label = styled(name, None if _is_leaf(branch) else GROUP)
         line = styled(indent, FAINT) + label
         extra = ""
@@ -183,10 +190,12 @@ class NameTree:
         self, width: int, height: int, mark_of: Callable[[Branch], Line], has_focus: bool
     ) -> list[Line]:
         self.height = max(1, height)
-        self.top = max(0, self.cursor - self.height + 1, min(self.top, self.cursor, len(self.twigs) - height))
+        self.top = max(
+            0, self.cursor - self.height + 1, min(self.top, self.cursor, len(self.visible_lines) - height)
+        )
         cursor = CURSOR if has_focus else RESTING_CURSOR
         lines = [
-            self._line(twig, width, mark_of(twig.branch), cursor if at == self.cursor else None)
-            for at, twig in enumerate(self.visible, self.top)
+            self._line(tree_line, width, mark_of(tree_line.branch), cursor if at == self.cursor else None)
+            for at, tree_line in enumerate(self.visible, self.top)
         ]
         return lines or [styled(" No name matches.", FAINT)]

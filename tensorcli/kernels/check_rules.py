@@ -13,8 +13,8 @@ from tensorcli.core.dtypes import FLOAT64, DType, integer_range, is_float, is_in
 from tensorcli.core.regions import Index, Region, index_in
 from tensorcli.kernels.encoding import is_missing
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import flat_view
+from tensorcli.kernels.sort_keys import Order
 
 # Takes the backend and the blocks; gives a mask, or None if nothing can break the rule.
 Rule = Callable[..., Array | None]
@@ -90,39 +90,39 @@ def out_of_order(order: Order, backend: Backend, later: Array, earlier: Array) -
     return order.keys_and_nans(backend, later)[0] < order.keys_and_nans(backend, earlier)[0]
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     total: int
     first: Index
 
 
-class Breaches(Reducer[list[Breach | None]]):
+class Violations(Reducer[list[Violation | None]]):
     """For each rule, how many elements break it, and the first in C order."""
 
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
 
-    def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Breach | None]:
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Violation | None]:
         xp, figures = backend.xp, {}
         for number, rule in enumerate(self.rules):
             bad = rule(backend, *blocks)
             if bad is not None and (backend.is_device or bad.any()):
                 figures[number] = xp.count_nonzero(bad), xp.argmax(bad.reshape(-1))
-        found: list[Breach | None] = [None] * len(self.rules)
+        found: list[Violation | None] = [None] * len(self.rules)
         fetched = backend.fetch(*(figure for pair in figures.values() for figure in pair)) if figures else []
         for number, total, first in zip(figures, fetched[::2], fetched[1::2], strict=True):
-            found[number] = Breach(int(total), index_in(region, int(first))) if total else None
+            found[number] = Violation(int(total), index_in(region, int(first))) if total else None
         return found
 
     def merge(
-        self, backend: Backend, first: list[Breach | None], second: list[Breach | None]
-    ) -> list[Breach | None]:
+        self, backend: Backend, first: list[Violation | None], second: list[Violation | None]
+    ) -> list[Violation | None]:
         return [
             (a if a.first < b.first else b)._replace(total=a.total + b.total) if a and b else a or b
             for a, b in zip(first, second, strict=True)
         ]
 
 
-class Bounds(Breaches):
+class Bounds(Violations):
     """Four rules: finite, at least `low`, at most `high`, and not missing. Those not asked for mean nothing.
 
     A missing value breaks only the last.
@@ -150,7 +150,7 @@ class Bounds(Breaches):
             rules = [partial(unless_missing, rule, dtype) for rule in rules]
         super().__init__([*rules, partial(missing, dtype) if has_missing else _unbroken])
 
-    def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Breach | None]:
+    def lift(self, backend: Backend, region: Region, *blocks: Array) -> list[Violation | None]:
         if not self.is_compiled:
             return super().lift(backend, region, *blocks)
         job, block = struct("BoundsJob")(element_type(self.dtype), *self.settings), blocks[0]
@@ -159,6 +159,6 @@ class Bounds(Breaches):
             # The first breach is wanted in C order, not in that of the memory.
             found = backend.fold("check", job, backend.packed(block, self.dtype))
         return [
-            Breach(tally.count, index_in(region, tally.first)) if tally.count else None
+            Violation(tally.count, index_in(region, tally.first)) if tally.count else None
             for tally in (found.nonfinite, found.below, found.above, found.missing)
         ]

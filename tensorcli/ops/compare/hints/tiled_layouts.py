@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tensorcli.core.regions import Shape, flat_boxes
 from tensorcli.core.views import sliced
-from tensorcli.ops.compare.hints.case import Case
 from tensorcli.ops.compare.hints.confirming import diff_command
-from tensorcli.ops.compare.hints.moved import in_order, in_shape, inverse
+from tensorcli.ops.compare.hints.failing_pair import FailingPair
+from tensorcli.ops.compare.hints.moved_values import in_order, in_shape, inverse
 from tensorcli.ops.reports.verdicts import Hint
 from tensorcli.ops.show.suggestions import number_list
 from tensorcli.ops.variables.rearranging import Rearranging
@@ -54,7 +54,7 @@ def _layouts(shape: Shape) -> Iterator[_Layout]:
         yield _Layout(split, order, f"in tiles of {down} x {across}")
 
 
-def _agrees_at(case: Case, *starts: int, count: int = 1) -> bool:
+def _agrees_at(case: FailingPair, *starts: int, count: int = 1) -> bool:
     """Whether values pass from these positions, in C order, of ACTUAL and of EXPECTED."""
     actual, expected = (
         case.read_flat(tensor, list(flat_boxes(tensor.shape, start, start + count)))
@@ -63,7 +63,7 @@ def _agrees_at(case: Case, *starts: int, count: int = 1) -> bool:
     return bool(case.failing(actual, expected).mean() <= (0 if case.fails_by_value else 0.5))
 
 
-def _tiled_hints(case: Case) -> Iterator[Hint]:
+def _tiled_hints(case: FailingPair) -> Iterator[Hint]:
     size = case.expected.size
     # The first and the last value stay where they are in all these layouts.
     if not (_agrees_at(case, 0, 0) and _agrees_at(case, size - 1, size - 1)):
@@ -83,7 +83,7 @@ def _tiled_hints(case: Case) -> Iterator[Hint]:
             return
 
 
-def _pitches(case: Case, width: int, rows: int) -> list[int]:
+def _pitches(case: FailingPair, width: int, rows: int) -> list[int]:
     """A buffer that has EXPECTED's size has lost its last rows to the padding."""
     size = case.actual.size
     if size > case.expected.size:
@@ -93,7 +93,7 @@ def _pitches(case: Case, width: int, rows: int) -> list[int]:
     return sorted(pitch for pitch in pitches if width < pitch <= size // 3)
 
 
-def _pitched_hints(case: Case) -> Iterator[Hint]:
+def _pitched_hints(case: FailingPair) -> Iterator[Hint]:
     width = case.expected.shape[-1]
     rows, count = case.expected.size // width, min(width, 16)
     if rows < 2 or not _agrees_at(case, 0, 0, count=count):
@@ -122,7 +122,7 @@ def _pitched_hints(case: Case) -> Iterator[Hint]:
             return
 
 
-def blocked_hints(case: Case) -> list[Hint]:
+def blocked_hints(case: FailingPair) -> list[Hint]:
     if case.expected.ndim < 2:
         return []
     tiled = list(_tiled_hints(case)) if case.actual.size == case.expected.size else []

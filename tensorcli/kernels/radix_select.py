@@ -10,8 +10,8 @@ from tensorcli.core.dtypes import INT64, UINT64, is_float
 from tensorcli.core.floats import float_format
 from tensorcli.core.regions import Region
 from tensorcli.kernels.fold import Reducer
-from tensorcli.kernels.ordering import Order
 from tensorcli.kernels.primitives import flat_view
+from tensorcli.kernels.sort_keys import Order
 
 # As FILTER in counts.h.
 _FILTER_BYTES = 4096

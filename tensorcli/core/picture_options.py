@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Spread(NamedTuple):
+class ValueRange(NamedTuple):
     """The range and spacing of a colour scale or histogram: `--range` and `--log`. None is the data's end."""
 
     low: float | None = None
@@ -12,11 +12,11 @@ class Spread(NamedTuple):
 
     @property
     def is_asked(self) -> bool:
-        return self != Spread()
+        return self != ValueRange()
 
 
 class HeatOptions(NamedTuple):
-    spread: Spread = Spread()
+    value_range: ValueRange = ValueRange()
     # Whether a cell is the mean of its values, not their extreme.
     averages: bool = False
     # For maps of errors: the scale always diverges, and only an exact zero gets a colour near zero's.

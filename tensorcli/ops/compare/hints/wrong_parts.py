@@ -8,9 +8,16 @@ import numpy as np
 from tensorcli.core.backend import HostArray
 from tensorcli.core.dtypes import integer_range, is_complex, is_integer
 from tensorcli.kernels.differences import LONGEST_RECORDED_AXIS, same_values
-from tensorcli.ops.compare.hints.case import EVIDENCE_BITS, Case, errors_of, rms, typical, widened
 from tensorcli.ops.compare.hints.confirming import diff_command
-from tensorcli.ops.compare.hints.moved import parts_along
+from tensorcli.ops.compare.hints.failing_pair import (
+    EVIDENCE_BITS,
+    FailingPair,
+    errors_of,
+    rms,
+    typical,
+    widened,
+)
+from tensorcli.ops.compare.hints.moved_values import parts_along
 from tensorcli.ops.reports.verdicts import Hint
 
 _LONGEST_PERIOD = 512
@@ -39,7 +46,7 @@ def _cause_of_constant(value: HostArray, actual: HostArray, expected: HostArray,
     return "as if those values were never written"
 
 
-def unwritten_hints(case: Case) -> Iterator[Hint]:
+def unwritten_hints(case: FailingPair) -> Iterator[Hint]:
     (actual, expected), failing = map(widened, case.sample), case.failing_in_sample
     count = int(np.count_nonzero(failing))
     if count < 6:
@@ -68,7 +75,7 @@ def unwritten_hints(case: Case) -> Iterator[Hint]:
     yield case.hint("unwritten", detail, value=number)
 
 
-def _hits(case: Case, axis: int) -> tuple[HostArray, int] | None:
+def _hits(case: FailingPair, axis: int) -> tuple[HostArray, int] | None:
     """Which indexes of the axis have a value that fails, and how many values show that."""
     length, found = case.shape[axis], case.found
     if case.fails_by_value and found is not None:
@@ -119,7 +126,7 @@ def _relative_error(errors: HostArray, expected: HostArray) -> float:
     return rms(errors) / size if np.isfinite(errors).all() and (size := rms(expected)) else math.inf
 
 
-def _stands_out(case: Case, inside: HostArray) -> bool:
+def _stands_out(case: FailingPair, inside: HostArray) -> bool:
     """Whether the rest is right. Noise that fails only where the values are large does not count."""
     (actual, expected), failing = case.sample, case.failing_in_sample
     if not failing.any() or failing[~inside].any() or not (size := rms(expected[~inside])):
@@ -143,7 +150,7 @@ def _listed(indexes: HostArray) -> str:
     return ", ".join(words)
 
 
-def confined_hints(case: Case) -> Iterator[Hint]:
+def confined_hints(case: FailingPair) -> Iterator[Hint]:
     found = {axis: each for axis in range(len(case.shape)) if (each := _hits(case, axis))}
     ranked = sorted(((_bits_of_confinement(*each), axis) for axis, each in found.items()), reverse=True)
     for bits, axis in ranked:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorcli.core.backend import HostArray
-from tensorcli.core.picturing import HeatOptions
+from tensorcli.core.picture_options import HeatOptions
 from tensorcli.core.regions import Shape, split_range
 from tensorcli.kernels.color_scale import ColorScale
 from tensorcli.kernels.palettes import BLANK
-from tensorcli.kernels.pooling import Pooled, Survey
+from tensorcli.kernels.pooling import MapSummary, PooledCells
 from tensorcli.ops.show.display import Display, SliceAxes
-from tensorcli.ops.show.heatmap import Box, Cell, divide_up, pool
+from tensorcli.ops.show.heatmap import Box, CellSize, divide_up, pool
 
 # The pixels between tiles.
 _GAP = 1
@@ -25,29 +25,29 @@ _LEAST_BAND = 1 << 12
 _LONGEST_ASPECT = 4
 
 
-class Sheet(NamedTuple):
+class Tiling(NamedTuple):
     """Tiles in C order, `across` to a row. `tile` is the height and width of one, in pixels."""
 
-    cell: Cell
+    cell: CellSize
     tile: tuple[int, int]
     down: int
     across: int
 
     @classmethod
-    def plan(cls, axes: SliceAxes, size: int) -> "Sheet":
+    def plan(cls, axes: SliceAxes, size: int) -> "Tiling":
         """The squarest sheet, of at most `size` pixels a side, among those that pool least."""
         slices, rows, columns, _ = axes.lengths
         most = (size + _GAP) // (1 + _GAP)
         merged = divide_up(slices, most * most)
         tiles = divide_up(slices, merged)
 
-        def laid_out(across: int) -> Sheet:
+        def laid_out(across: int) -> Tiling:
             down = divide_up(tiles, across)
             height, width = ((size + _GAP) // count - _GAP for count in (down, across))
-            cell = Cell(merged, divide_up(rows, height), divide_up(columns, width))
+            cell = CellSize(merged, divide_up(rows, height), divide_up(columns, width))
             return cls(cell, (divide_up(rows, cell.rows), divide_up(columns, cell.columns)), down, across)
 
-        def cost(sheet: Sheet) -> tuple[int, bool, int]:
+        def cost(sheet: Tiling) -> tuple[int, bool, int]:
             is_natural = len(axes.lead) > 1 and merged == 1 and sheet.across == axes.lead[-1]
             is_natural &= max(sheet.shape) <= _LONGEST_ASPECT * min(sheet.shape)
             return math.prod(sheet.cell), not is_natural, sum(sheet.shape) + max(sheet.shape)
@@ -60,7 +60,7 @@ class Sheet(NamedTuple):
         return tuple(count * (side + _GAP) - _GAP for count, side in zip(counts, self.tile, strict=True))
 
 
-def _bands(display: Display, cell: Cell) -> list[Box]:
+def _bands(display: Display, cell: CellSize) -> list[Box]:
     """Parts of the map that fit the memory budget: runs of whole tiles, or of the rows of one."""
     box = Box.all_of(display)
     _, height, width = box.cells(cell)
@@ -72,33 +72,33 @@ def _bands(display: Display, cell: Cell) -> list[Box]:
     ]
 
 
-def _place(band: Box, cell: Cell) -> tuple[range, slice]:
+def _place(band: Box, cell: CellSize) -> tuple[range, slice]:
     """The tiles of a band, and the rows that it has of each."""
     tile, row = band.slices.start // cell.slices, band.rows.start // cell.rows
     tiles, rows, _ = band.cells(cell)
     return range(tile, tile + tiles), slice(row, row + rows)
 
 
-def paint(display: Display, sheet: Sheet, options: HeatOptions) -> tuple[HostArray, ColorScale, Survey]:
+def paint(display: Display, sheet: Tiling, options: HeatOptions) -> tuple[HostArray, ColorScale, MapSummary]:
     """The palette's entry for each pixel. If the cells exceed the budget, the tensor is read twice."""
     bands, whole = _bands(display, sheet.cell), Box.all_of(display)
 
-    def sweep() -> Iterator[Pooled]:
+    def sweep() -> Iterator[PooledCells]:
         return (pool(display, band, sheet.cell, options, whole) for band in bands)
 
-    held, survey = list(sweep()) if len(bands) == 1 else None, Survey()
+    held, map_summary = list(sweep()) if len(bands) == 1 else None, MapSummary()
     for pooled in held or sweep():
-        survey = survey.plus(pooled.survey)
-    scale, (height, width) = ColorScale.of(survey, options), sheet.tile
+        map_summary = map_summary.plus(pooled.map_summary)
+    scale, (height, width) = ColorScale.of(map_summary, options), sheet.tile
     entries = np.full((sheet.down, height + _GAP, sheet.across, width + _GAP), BLANK, np.uint8)
     for band, pooled in zip(bands, held or sweep(), strict=True):
         tiles, rows = _place(band, sheet.cell)
         down, across = np.divmod(np.array(tiles), sheet.across)
         entries[down, rows, across, :width] = scale.colors(pooled)
-    return entries.reshape(sheet.down * (height + _GAP), -1)[:-_GAP, :-_GAP], scale, survey
+    return entries.reshape(sheet.down * (height + _GAP), -1)[:-_GAP, :-_GAP], scale, map_summary
 
 
-def shrink_colors(planes: Display, cell: Cell) -> HostArray:
+def shrink_colors(planes: Display, cell: CellSize) -> HostArray:
     """The mean colour of each cell, by row, column and channel. `planes` has a slice for each channel."""
     means = np.empty(Box.all_of(planes).cells(cell), np.uint8)
     for band in _bands(planes, cell):
