@@ -38,7 +38,7 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
     words = [f"{test_file.stem}.{function}", parameters.removesuffix("]"), part or ""]
     clean = [re.sub(r"[^A-Za-z0-9_.-]+", "_", word) for word in words]
     stem = clean[0] + (f"-{clean[1]}" if parameters else "") + (f"+{clean[2]}" if part else "")
-    # Some file systems ignore case, which is often all that parts two parameters.
+    # Some file systems ignore case, which is often the only difference between two parameters.
     if clean != words or "".join(words[1:]) != "".join(words[1:]).lower() or len(stem) > _LONGEST_STEM:
         digest = hashlib.sha256(ascii(words).encode()).hexdigest()[:10]
         stem = f"{stem[:_LONGEST_STEM]}+{digest}"
@@ -46,7 +46,10 @@ def golden_path(test_file: Path, test: str, part: str | None) -> Path:
 
 
 def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOptions, Tensors | None]:
-    """The file holds values that were renamed, cut and scaled already, so that is not done to them again."""
+    """Apply the input options to ACTUAL only.
+
+    The golden file's values were renamed, cut and scaled already.
+    """
     settings, comparing, mask = read_options(options)
     if (
         1 in settings.reading.own
@@ -59,7 +62,7 @@ def _for_actual_alone(options: Mapping[str, Any]) -> tuple[JobSettings, DiffOpti
 
 
 def _as_kept(value: Any) -> Any:
-    """HDF5 has no Unicode of a fixed width, so such text would never have the type of its own file."""
+    """The values as the golden file will hold them. HDF5 has no fixed-width Unicode."""
     if isinstance(value, Mapping):
         return {
             key: _as_kept(np.asarray(item) if isinstance(item, str) else item) for key, item in value.items()
@@ -104,7 +107,7 @@ def _write(
 def check_golden(
     path: Path, actual: Tensors, options: Mapping[str, Any], *, update: bool, allow_nonfinite: bool
 ) -> bool:
-    """Whether the file was written, which with `update` it is if it is missing or the values fail."""
+    """Compare with the golden file. With `update`, write it if it is missing or differs. True if written."""
     __tracebackhide__ = True
     actual, settings = _as_kept(nested(actual)), _for_actual_alone(options)
     try:

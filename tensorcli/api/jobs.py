@@ -1,4 +1,4 @@
-"""What every Python function does: make a run context of its own, and take arrays for addresses."""
+"""What every Python function does: make its own run context, and accept arrays in place of addresses."""
 
 import os
 import sys
@@ -111,7 +111,7 @@ def container_of(label: str, values: Any) -> Container:
 
 @contextmanager
 def job(settings: JobSettings, inputs: int, notes: dict[str, None] | None = None) -> Iterator[Workspace]:
-    """What would be exit 2 is a TensorError. Each note is a TensorWarning, and a key of `notes`."""
+    """Run one job. Errors raise TensorError. Each note is a TensorWarning, and is added to `notes`."""
     notes = {} if notes is None else notes
     if max(settings.reading.numbered, default=0) >= inputs:
         raise TensorError(f"an option is for an input beyond the {inputs} given", "N= counts them from 1.")

@@ -1,1 +1,1 @@
-"""Flags into validated settings, a module for each command."""
+"""The command line. It turns options into validated settings, and has a module for each command."""

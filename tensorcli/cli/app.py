@@ -32,7 +32,7 @@ def _unknown(word: str) -> TensorError:
 
 
 class _Guess(Exception):
-    """A line that failed, where it can be told which line was meant. Its text is the whole message."""
+    """A command line that failed, where we can tell what was meant. Its text is the whole message."""
 
 
 def _offer_what_was_meant(words: Sequence[str], error: Exception, *, is_parsed: bool) -> None:
@@ -46,7 +46,7 @@ def _offer_what_was_meant(words: Sequence[str], error: Exception, *, is_parsed: 
 
 
 def _is_file(words: Sequence[str]) -> bool:
-    """Whether the line starts with what to inspect. A verb stays a verb, though a folder has its name."""
+    """Whether the line starts with a file to inspect. A known verb is never taken for a file or folder."""
     from tensorcli.cli.guesses.line import is_address
     from tensorcli.cli.guesses.verbs import start_for
 

@@ -36,7 +36,7 @@ def load_command(name: str) -> Command:
 
 
 def commands_like(word: str) -> list[str]:
-    """The one that it may be a slip for, or none."""
+    """The command that this may be a misspelling of, as a list of one or none."""
     import difflib
 
     return difflib.get_close_matches(word.lower(), COMMANDS, 1, cutoff=0.7)

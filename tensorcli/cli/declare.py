@@ -28,7 +28,7 @@ class OptionGroup(NamedTuple):
 
 
 class Declared(NamedTuple):
-    """Stands as the default of a parameter, and makes it an option of that name, or an argument."""
+    """A parameter's default value that declares it as an option of that name, or as an argument."""
 
     metavar: str | None
     help: str
@@ -49,7 +49,7 @@ class Declared(NamedTuple):
             raise typer.BadParameter(str(error), param_hint=self.envvar if is_inherited else None) from error
 
     def for_typer(self, parameter: inspect.Parameter) -> TyperArgument | TyperOption:
-        """One whose type is a list may be repeated, and its reader takes each item."""
+        """The declaration for Typer. An option of a list type may be repeated, and each item is parsed."""
         name, types = parameter.name, (parameter.annotation, *get_args(parameter.annotation))
         is_list, is_required = any(get_origin(each) is list for each in types), self.default is REQUIRED
         shared: dict[str, Any] = {
@@ -133,12 +133,12 @@ def _call(function: Callable[..., Any], call: Invocation, given: dict[str, Any])
 
 
 def _long_name(term: str) -> str:
-    """Of `-o, --output DESTINATION`, it is `--output`."""
+    """An option's long name: `--output` for `-o, --output DESTINATION`."""
     return next((word.rstrip(",") for word in term.split() if word.startswith("--")), term)
 
 
 class Command(TyperCommand):
-    """Its help has options under headings, and text exactly as written: brackets are not markup."""
+    """A command whose help has its options under headings, and treats no brackets as markup."""
 
     titles: dict[str | None, str]
     function: Callable[..., Any]

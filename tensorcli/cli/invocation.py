@@ -1,4 +1,4 @@
-"""One command line being carried out: what it must release, and what the error handler needs to know."""
+"""One command line as it runs: what it must release, and what the error handler needs to know."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -20,7 +20,7 @@ class Invocation(ExitStack):
         run: RunContext | None = None,
     ) -> None:
         super().__init__()
-        # Carries out another command line. It is handed down, because importing it would make a circle.
+        # Runs another command line. It is passed in, because importing it would be circular.
         self.execute = execute
         self.cancellation = cancellation
         self.json = json

@@ -52,7 +52,7 @@ def _text(value: Any) -> str:
 
 
 def _selection(flag: str, wanted: Any) -> str:
-    """As xarray takes it: a value, or a slice of coordinates or of positions."""
+    """A selection in xarray's style: a value, or a slice of coordinates or of positions."""
     if not isinstance(wanted, slice):
         return str(wanted)
     ends = ["" if end is None else str(end) for end in (wanted.start, wanted.stop, wanted.step)]

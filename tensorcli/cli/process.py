@@ -49,7 +49,7 @@ STDOUT_NAME = "stdout"
 
 
 class _Stdout(io.FileIO):
-    """Its errors say that they are stdout's, and it waits where the parent made the pipe non-blocking."""
+    """Stdout, with errors that name it. It waits if the parent process made the pipe non-blocking."""
 
     def write(self, data: Any) -> int:
         try:
@@ -67,7 +67,8 @@ class _Stdout(io.FileIO):
 def install_streams() -> None:
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
-            # Left closed, its number would go to a tensor file. Like this, every write still fails.
+            # If descriptor 1 stayed closed, a tensor file could get it. Read-only, it still makes every write
+            # fail.
             os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
             setattr(sys, name, open(descriptor, "w" if descriptor else "r", closefd=False))  # noqa: SIM115
     # Always buffered: under PYTHONUNBUFFERED, a write that a full disk cuts short would raise nothing.

@@ -1,4 +1,4 @@
-"""Option values, read as people type them. Each reader raises a TensorError that says what it takes."""
+"""Parsing option values as people type them. Each parser raises a TensorError that says what it accepts."""
 
 import math
 import os
@@ -79,7 +79,7 @@ def number_or_address(read: Callable[[str], Value]) -> Callable[[str], Value | s
         try:
             return read(text)
         except TensorError:
-            # An address has a suffix, a name or a template. Anything else is a number gone wrong.
+            # An address has a suffix, a name or a template. Anything else is a mistyped number.
             if text == "-" or re.search(r"\.[A-Za-z]|:|\{name\}", text) or os.path.exists(text):
                 return text
             raise

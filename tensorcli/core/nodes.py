@@ -175,7 +175,7 @@ class TensorNode(Node, ABC):
         return None
 
     def parts_named_for(self, name: str) -> "dict[str, TensorNode] | None":
-        """A quantized weight's parts, under the names that make them the weight `name`, if any do."""
+        """A quantized weight's parts, renamed for a weight called `name`, if that is possible."""
         return None
 
     def used_by(self) -> Sequence[str] | None:

@@ -38,7 +38,7 @@ class WriteOptions(NamedTuple):
     shard_size: int = 5 << 30
     # Whether the destination is to hold only what this command writes.
     overwrite: bool = False
-    # With `overwrite`: what is written is the destination's own contents, less some. It keeps its format.
+    # With `overwrite`: the output is the destination's own contents with some removed. It keeps its format.
     is_removing: bool = False
     # Whether a table gets only the values, with no header and no labels.
     bare: bool = False
@@ -64,7 +64,7 @@ class RawOptions(NamedTuple):
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """The options that say this."""
+        """The command-line options that give these settings."""
         given = {
             "--raw-dtype": None if self.dtype is None else dtype_text(self.dtype),
             "--raw-shape": None if self.shape is None else ",".join(map(str, self.shape)) or "()",
@@ -97,7 +97,7 @@ class ReadContext(NamedTuple):
     raw: RawOptions = NO_RAW_OPTIONS
 
     def open(self, source: ByteSource | Folder) -> Container:
-        """For a format that holds files of other formats. The caller closes what it gets."""
+        """Open a file of any format, for a format that holds others. The caller closes the result."""
         return self.opener(source, self.raw)
 
 
@@ -128,7 +128,7 @@ class PlainTensorNode(TensorNode):
 
 
 class UnreadableTensor(TensorNode):
-    """Something that cannot even be described. It is listed with the reason, and hides nothing else."""
+    """A tensor whose header cannot be read. It is listed with the reason, and the other tensors still are."""
 
     shape, dtype = None, None
 
@@ -160,7 +160,7 @@ def file_stem(path: str) -> str:
 
 
 class UnopenedPart(UnreadableTensor):
-    """A file or a folder of a larger input, of which it is not even known whether it is a group."""
+    """A file or folder within a larger input that could not be opened, and so may be a group or a tensor."""
 
     may_hold_others = True
 
@@ -244,7 +244,7 @@ class FileSink(Sink):
         self.existing = existing
 
     def would_lose(self, path: str) -> TensorError:
-        """For a folder that is to be replaced, and has something in it that this format never writes."""
+        """The error for replacing a folder that holds something which this format never writes."""
         return TensorError(
             f"replacing {self.path} would delete {path}, which tensorcli would not have written there",
             "Move that away, or choose another name.",

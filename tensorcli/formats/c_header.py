@@ -44,7 +44,7 @@ _MATHEMATICS = """
     nearbyint nextafter nextdown nexttoward nextup pow remainder remquo rint round roundeven scalb scalbln
     scalbn signbit signgam significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 """
-# What the headers that nearly every program includes declare, and a tensor might be called.
+# Names that common headers declare, and that a tensor might have.
 _LIBRARY = """
     abort abs assert calloc clock div errno exit free index labs link malloc printf puts rand random read
     realloc remove rename rewind select signal srand stderr stdin stdout system time uint ulong ushort write
@@ -64,7 +64,7 @@ _TAKEN = re.compile(
 
 
 def _plain(name: str) -> str:
-    # An underscore at the start, or two together, is the compiler's to use.
+    # Names with a leading underscore, or two together, are reserved in C.
     return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
 
 
@@ -74,7 +74,7 @@ def _identifier(name: str) -> str:
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """One of its own for each name. A name that is an identifier already has the first claim to it."""
+    """A distinct C identifier for each name. Names that are valid already get theirs first."""
     chosen = {name: _identifier(name) for name in names}
     uses = {word: 1 for name, word in chosen.items() if name == word}
     for name, word in chosen.items():
@@ -91,7 +91,7 @@ def include_guard(file_name: str) -> str:
 
 
 def comment_text(text: str) -> str:
-    """With whatever could end a comment, join lines or form a trigraph spelt as U+XXXX."""
+    """Text for a C comment. Whatever could end it, join lines or form a trigraph is written as U+XXXX."""
     return re.sub(r"[^A-Za-z0-9_ .,:/()\[\]+=-]", lambda match: f"<U+{ord(match[0]):04X}>", text)
 
 
@@ -107,7 +107,7 @@ def _c_type(dtype: DType) -> str:
 
 
 def _not_finite(value: HostArray) -> str:
-    """`value` is an array of one, since a signalling NaN would not survive as a Python float."""
+    """C for a NaN or an infinity. `value` is an array of one, since a Python float would quiet a NaN."""
     size, fraction_bits = value.dtype.itemsize, np.finfo(value.dtype).nmant
     bits = int(value.view(f"u{size}")[0])
     sign = "-" if bits >> 8 * size - 1 else ""

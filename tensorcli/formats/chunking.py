@@ -11,7 +11,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def default_chunks(shape: Shape, itemsize: int) -> Shape:
-    """About 1 MiB, in whole rows where they fit, and cut evenly."""
+    """Chunks of about 1 MiB, in whole rows where those fit, and cut evenly."""
     chunks, room = [], max(1, _CHUNK_BYTES // max(1, itemsize))
     for length in reversed([max(1, length) for length in shape]):
         chunks.append(-(-length // -(-length // room)))
@@ -20,7 +20,7 @@ def default_chunks(shape: Shape, itemsize: int) -> Shape:
 
 
 def asked_chunks(asked: Shape, shape: Shape, *, is_alone: bool) -> Shape:
-    """Among many tensors of any rank, `asked` is for the last axes."""
+    """The chunks that the user asked for. Among tensors of different ranks, they apply to the last axes."""
     if is_alone and len(asked) != len(shape):
         raise TensorError(
             f"--chunks has {len(asked)} lengths, and the shape {shape} has {len(shape)}",
@@ -32,7 +32,7 @@ def asked_chunks(asked: Shape, shape: Shape, *, is_alone: bool) -> Shape:
 
 
 def carried_chunks(old: Shape | None, axes: Sequence[int | None], shape: Shape) -> Shape | None:
-    """`axes` gives, for each axis of `shape`, the axis of `old` that it runs along."""
+    """The origin's chunks, adapted to a new shape. `axes` gives the old axis of each new one."""
     if old is None or all(axis is None for axis in axes):
         return None
     # An axis that is new, or reversed, has no length of chunk to go by.
@@ -45,7 +45,7 @@ def carried_chunks(old: Shape | None, axes: Sequence[int | None], shape: Shape) 
 
 
 def carried_compression(spec: TensorSpec) -> Compression:
-    """The origin's, whose codec may have any name."""
+    """The origin's compression. Its codec may be one that this format lacks."""
     carried = spec.origin.storage().compression if spec.origin else None
     codec, _, level = (carried or "none").partition(":")
     return Compression(codec, int(level) if level.isdecimal() else None)

@@ -78,7 +78,7 @@ class Files:
         self._locked: str | None = None
 
     def adopt(self, container: Container, raw: RawOptions) -> None:
-        """Have a container that lies in no file answer to its path."""
+        """Register an in-memory container under its path, so that addresses can name it."""
         self._containers[container.path, raw] = container
 
     def open(self, path: str, raw: RawOptions = NO_RAW_OPTIONS) -> Container:
@@ -97,14 +97,14 @@ class Files:
         return self._containers[key]
 
     def format_of(self, path: str) -> Format | None:
-        """What `open` would take it for with no options. None for a stream, or a file that it cannot read."""
+        """The format that `open` would choose with no options. None for a stream or an unreadable file."""
         with suppress(TensorError, OSError), self.network.active():
             if not locations.is_stream(path) and (source := locations.locate(path)) is not None:
                 return recognition.input_format(source, NO_RAW_OPTIONS)
         return None
 
     def open_together(self, paths: Sequence[str], raw: RawOptions) -> None:
-        """Advice that these are about to be opened, which saves time if they are many and remote."""
+        """A hint that these are about to be opened, which saves time if they are many and remote."""
 
         def try_to_open(path: str) -> None:
             # `open` gives the cause again, for that file.
@@ -115,7 +115,7 @@ class Files:
             list(together(True, try_to_open, paths))
 
     def unlocked(self) -> "closing[Files]":
-        """For a look at files that are about to be locked."""
+        """Open files without locks, to look at them before they are locked."""
         options, caches, scratch, *_ = self._context
         return closing(Files(options._replace(lock=False), caches.memory, scratch))
 
@@ -132,7 +132,7 @@ class Files:
         """Whether it is a folder whose checkpoint has quantized weights. It may be about to be locked."""
         from tensorcli.formats.folder.contents import checkpoint_name
 
-        # Opening it in earnest will give the cause of an error, and the notes.
+        # The real opening, later, will report any error and give the notes.
         with self.unlocked() as files, files.network.active(), notes_to(None), suppress(TensorError):
             if isinstance(folder := locations.locate(path), Folder) and checkpoint_name(folder):
                 return has_weights(files.open(path))
@@ -194,7 +194,7 @@ class Files:
     def _destination(
         self, path: str, options: WriteOptions, is_input: bool, modifying: RawOptions | None
     ) -> tuple[Format, Container | None]:
-        """The format to write, and what is there of it to keep."""
+        """The format to write, and the existing contents to keep."""
         old, named = None if self._locked is None else locations.locate(path), table.by_suffix(path)
         if old is None or (isinstance(old, ByteSource) and not old.size):
             return _output_format(path, named), None

@@ -11,7 +11,7 @@ from tensorcli.formats.chunking import wanted_compression
 
 
 def addressable_names(keys: Iterable[str], path: str) -> dict[str, str]:
-    """A normal name of its own for each key: "a//b" beside "a/b" must not hide it."""
+    """A distinct, normalized name for each key, so that "a//b" does not hide "a/b"."""
     names = {key: normal_name(key) for key in keys}
     taken = {name for key, name in names.items() if key == name} | {""}
     for key, normal in names.items():
@@ -25,7 +25,7 @@ def addressable_names(keys: Iterable[str], path: str) -> dict[str, str]:
 
 
 def unread_rest(size: int, number: int, cause: str) -> TensorError:
-    """For what follows the `number` sound parts of a file that was saved to several times."""
+    """The error for the bytes after the `number` good parts of a file that was saved to several times."""
     return TensorError(
         f"the last {size} bytes of its file cannot be read: {cause}",
         f"Name what comes before them, as in FILE:0, or add --exclude {number}.",
@@ -33,7 +33,7 @@ def unread_rest(size: int, number: int, cause: str) -> TensorError:
 
 
 def is_unicode(text: str) -> bool:
-    """False for the stand-ins that Python makes of bytes that are not UTF-8."""
+    """False if the text has the surrogates that Python makes of bytes which are not UTF-8."""
     return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
 
 
@@ -43,7 +43,7 @@ def plain_bytes(spec: TensorSpec) -> int:
 
 
 def least_room(specs: Iterable[TensorSpec]) -> int:
-    """The free space without which there is no use in starting. No codec shrinks data beyond 2^15 times."""
+    """The least free space worth starting with. No codec shrinks data more than 2^15 times."""
     return sum(plain_bytes(spec) >> (0 if wanted_compression(spec).codec == "none" else 15) for spec in specs)
 
 

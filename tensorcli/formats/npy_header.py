@@ -22,7 +22,7 @@ from tensorcli.storage.source import ByteSource
 MAX_HEADER_BYTES = 1 << 20
 # Nearly every header is shorter than this.
 _USUAL_HEADER_BYTES = 512
-# The header is a Python literal, so NumPy passes over a comment after it. Ours names a type that it cannot.
+# NumPy ignores a comment after the header, which is a Python literal. Ours names a type that NumPy lacks.
 _TYPE_COMMENT = " # tensorcli.dtype: "
 
 
@@ -112,7 +112,7 @@ def _parsed(header: bytes) -> NpyHeader:
 
 
 def header_of(source: ByteSource) -> NpyHeader:
-    """Thousands of files often have the same header, which is then parsed once."""
+    """Parse a header, with a cache, since thousands of files often have the same one."""
     head = source.read(0, _USUAL_HEADER_BYTES)
     end = 10 + int.from_bytes(head[8:10], "little")
     return _parsed(head[:end]) if head[6:7] == b"\1" and end <= len(head) else read_header(source.stream())
@@ -124,7 +124,7 @@ def refuse_pickle(header: NpyHeader) -> None:
 
 
 def check_array(header: NpyHeader, length: int) -> None:
-    """Before the data of a file or member of `length` bytes is read."""
+    """Check the header against the `length` of its file or member, before the data is read."""
     refuse_pickle(header)
     if length < header.end:
         raise TensorError(
@@ -151,7 +151,7 @@ def _plain(dtype: DType) -> DType:
 
 
 def header_bytes(shape: Shape, dtype: DType, *, is_stream: bool = False) -> bytes:
-    """A file gets no comment, since it may go to a reader in another language that parses less than NumPy."""
+    """The header's bytes. A file gets no type comment, since readers in other languages may reject it."""
     comment = ""
     if is_extension_float(dtype) and is_stream:
         comment = _TYPE_COMMENT + dtype_name(dtype)

@@ -72,7 +72,7 @@ def _spool(stream: IO[bytes], label: str, raw: RawOptions, scratch: Scratch) -> 
 
 
 def _refuse_early(start: ByteSource, raw: RawOptions, scratch: Scratch) -> None:
-    """What is of no format, or has no room, is refused before it fills the disk."""
+    """Refuse a stream of no known format, or one too large for the disk, before copying it."""
     if stream_format(start, raw) is table.NPY:
         header = read_header(start.stream())
         refuse_pickle(header)

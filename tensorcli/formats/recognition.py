@@ -9,7 +9,7 @@ from tensorcli.formats.table import Format
 from tensorcli.storage.locations import is_store
 from tensorcli.storage.source import ByteSource, Folder
 
-# Files that people take for tensor files: what each is, and what to do about it.
+# Files that people mistake for tensor files: what each is, and what to do about it.
 _FOREIGN = {
     b"\x0e\x03\x13\x01": ("HDF4, not HDF5", "Convert it with h4toh5."),
     b"\x89PNG": ("a PNG picture, which tensorcli only writes", "Give the tensor that it was made from."),
@@ -26,7 +26,7 @@ _PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def _refusal(sample: Sample) -> TensorError | None:
-    """For a file of tensors that cannot be read, and that would pass for another format."""
+    """The error for a tensor file that cannot be read, and that would be mistaken for another format."""
     if sample.head.startswith(_GGML_MAGICS):
         return TensorError(
             "it is a GGML file, the format before GGUF, which tensorcli does not read",
@@ -66,7 +66,7 @@ def by_content(source: ByteSource | Folder) -> Format | None:
 
 
 def _folder_format(folder: Folder) -> Format:
-    """A store that has lost its metadata is still known by its name, and its reader says what it lacks."""
+    """A folder's format. A store without metadata is known by its name, so its reader can explain."""
     return table.ZARR if table.by_suffix(folder.label) is table.ZARR or is_store(folder) else table.FOLDER
 
 
@@ -78,7 +78,7 @@ def is_named_as_tensors(filename: str) -> bool:
 
 
 def is_tensor_file(source: ByteSource, raw: RawOptions) -> bool:
-    """Whether a file in a folder counts. A damaged one must, so either its name or its content will do."""
+    """Whether a file in a folder counts, by its name or its content. A damaged one must count too."""
     named = table.by_suffix(source.label)
     if is_named_as_tensors(plain_path(source.label)) or (named is table.RAW and raw.are_given):
         return True
@@ -122,7 +122,7 @@ def _without_signature(sample: Sample, named: Format | None) -> Format:
     if named is not None and named.trusts_suffix:
         return named
     if NPY_MAGIC.startswith(head):
-        # It ends inside the signature, and the reader says so.
+        # The file ends inside the signature. The reader will say that it is truncated.
         return table.NPY
     if head.startswith(_PICKLE_MAGICS):
         raise TensorError(

@@ -20,7 +20,7 @@ def _text(value: object) -> str:
 
 
 def _codes(node: TensorNode, categories: str) -> Role:
-    """Codes are told apart by a digest of their categories, which may be millions."""
+    """The role of a categorical's codes. Its key is a digest of the categories, which may be millions."""
     import hashlib
 
     digest = hashlib.sha256()
@@ -68,7 +68,7 @@ def role_labels(node: TensorNode) -> tuple[Role, ...]:
 
 
 def refuse_foreign_codes(existing: Container, tensors: list[TensorSpec]) -> None:
-    """Codes that replace others must suit the categories that stay beside them."""
+    """Refuse new codes that do not suit the categories which stay beside them in the destination."""
     written = {
         spec.name.rpartition("/")[0] for spec in tensors if role_among(spec.facts.labels) == "categories"
     }

@@ -71,7 +71,7 @@ def is_hdf5(sample: Sample) -> bool:
 
 
 def refuse_second_file(source: ByteSource, end: int) -> None:
-    """For HDF5 and netCDF, whose libraries leave stray bytes after the `end`. Those alone are no data."""
+    """Refuse another file appended after the `end` of HDF5 or netCDF data. Mere stray bytes are allowed."""
     if end < source.size and (found := _SECOND_FILE.match(source.read(end, 16))):
         raise TensorError(
             f"another file starts in it at byte {end + found.start(1)}, as when files are joined with cat",

@@ -17,7 +17,7 @@ from tensorcli.storage.transaction import Transaction
 
 
 class Format(NamedTuple):
-    """Its modules are named, not imported: h5py and zarr are slow to load, and zarr may be absent."""
+    """One format. Its modules are only named, since h5py and zarr are slow to load or optional."""
 
     # What help and messages call it.
     title: str
@@ -36,7 +36,8 @@ class Format(NamedTuple):
     is_folder: bool = False
     # Whether a file with one of its suffixes, and no signature at all, goes to its reader.
     trusts_suffix: bool = False
-    # A test that other bytes can pass by chance. It is the last resort, and is never put to a .bin or .raw.
+    # A weak test that other bytes can pass by chance. It is the last resort, and never used on a .bin or
+    # .raw.
     resemblance: Signature | None = None
     # Whether it is several files side by side, so that a destination's folder is made if it is new.
     makes_folder: bool = False
@@ -193,14 +194,14 @@ def known_suffixes() -> tuple[str, ...]:
 
 
 def by_suffix(path: str) -> Format | None:
-    """A slash at the end counts only where there is no other suffix before it."""
+    """The format that a path's suffix names. A trailing slash counts only if there is no other suffix."""
     name = plain_path(path).rstrip("/").lower()
     named = next((each for each in FORMATS if name.endswith(each.suffixes)), None)
     return FOLDER if named is None and path.endswith("/") and not name.endswith(known_suffixes()) else named
 
 
 def stem_of(filename: str) -> str:
-    """Without its suffix, which may have several dots if it is a format's."""
+    """A name without its suffix. A format's suffix may have several dots."""
     lengths = [len(suffix) for suffix in known_suffixes() if filename.lower().endswith(suffix)]
     return (filename[: -max(lengths)] if lengths else os.path.splitext(filename)[0]) or filename
 

@@ -198,7 +198,7 @@ def _with_gaps(values: HostArray, missing: HostArray, dtype: DType) -> HostArray
 
 
 class _IntegersWithGaps(PlainTensorNode):
-    """They read as floats, so that some can be missing, and are written back as the words that they were."""
+    """Integers with gaps. They read as floats, so that some can be missing, and are written as integers."""
 
     word_type: DType
 

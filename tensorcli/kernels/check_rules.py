@@ -1,4 +1,4 @@
-"""The rules of `check` on values: a compiled fold, and masks for the types and rules that it lacks."""
+"""The rules of `check` on values: a compiled kernel, and NumPy for the types and rules that it lacks."""
 
 import math
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def _not_finite(dtype: DType, backend: Backend, block: Array) -> Array | None:
 
 
 def _rounded_bound(dtype: DType, bound: int | float) -> float:
-    """A bound means the value that it has in a tensor of floats."""
+    """A bound rounded to the tensor's float type, so that `--max 0.1` accepts that type's 0.1."""
     if not is_float(dtype):
         return float(bound)
     with np.errstate(over="ignore"):
@@ -75,7 +75,7 @@ def _rounded_bound(dtype: DType, bound: int | float) -> float:
 def _beyond(
     dtype: DType, bound: int | float, is_upper: bool, backend: Backend, values: Array
 ) -> Array | None:
-    """Of long doubles and 64-bit integers."""
+    """Which values are out of bounds, for long doubles and 64-bit integers."""
     if is_float(dtype):
         return ~(values <= float(bound) if is_upper else values >= float(bound))
     low, high = integer_range(dtype)
@@ -123,9 +123,9 @@ class Violations(Reducer[list[Violation | None]]):
 
 
 class Bounds(Violations):
-    """Four rules: finite, at least `low`, at most `high`, and not missing. Those not asked for mean nothing.
+    """Checks four rules at once: finite, at least `low`, at most `high`, and not missing.
 
-    A missing value breaks only the last.
+    Ignore the results of rules that were not asked for. A missing value breaks only the last rule.
     """
 
     def __init__(
@@ -156,7 +156,7 @@ class Bounds(Violations):
         job, block = struct("BoundsJob")(element_type(self.dtype), *self.settings), blocks[0]
         found = backend.fold("check", job, backend.packed(flat_view(block), self.dtype))
         if any(bytes(found)) and not block.flags.c_contiguous:
-            # The first breach is wanted in C order, not in that of the memory.
+            # The first violation is wanted in C order, not in memory order.
             found = backend.fold("check", job, backend.packed(block, self.dtype))
         return [
             Violation(tally.count, index_in(region, tally.first)) if tally.count else None

@@ -19,9 +19,9 @@ MARK_COLORS = {
     CellFlag.INVALID: palettes.INVALID,
     CellFlag.PADDING: palettes.PADDING,
 }
-# Where zero is kept apart, the least other value lies this far along its side of the scale.
+# With `zero_apart`, the smallest value that is not zero lies this far along its side of the scale.
 _CLEAR_OF_ZERO = 0.3
-# Usual values within this share of the scale from its middle are taken to lie at the middle.
+# A typical value within this fraction of the scale's middle is treated as being at the middle.
 _NEAR_THE_MIDDLE = 0.1
 # Colouring takes several arrays of float64, which this keeps small.
 _CELLS_AT_A_TIME = 1 << 15
@@ -31,7 +31,7 @@ class ColorScale(NamedTuple):
     spacing: Spacing
     diverges: bool
     zero_apart: bool = False
-    # A cell shows the value that is farthest from this place, from 0 to 1.
+    # Where typical values lie on the scale, from 0 to 1. A cell shows its value that is farthest from there.
     usual: float = 0.5
 
     @classmethod
@@ -48,7 +48,7 @@ class ColorScale(NamedTuple):
         return scale if abs(usual - 0.5) <= _NEAR_THE_MIDDLE else scale._replace(usual=usual)
 
     def _places(self, values: HostArray) -> HostArray:
-        """From 0 to 1 along the palette, and beyond for values outside the range."""
+        """Where values lie along the palette, from 0 to 1, and beyond that if they are outside the range."""
         stretched, (low, high) = self.spacing.stretch(values), self.spacing.ends
         with np.errstate(over="ignore"):
             if not self.diverges:
@@ -59,7 +59,10 @@ class ColorScale(NamedTuple):
         return np.asarray(0.5 + signed / 2)
 
     def levels(self, values: HostArray) -> HostArray:
-        """The colours of finite values. Those outside the range have the colour of its end."""
+        """The colour numbers of finite values.
+
+        A value outside the range gets the colour of the nearer end.
+        """
         clipped = np.clip(values, self.spacing.low, self.spacing.high)
         if self.zero_apart:
             # The range must neither move zero, nor turn another value into it.
@@ -72,7 +75,9 @@ class ColorScale(NamedTuple):
         return np.where(takes_high, pooled.high, pooled.low)
 
     def colors(self, pooled: PooledCells) -> HostArray:
-        """Each cell's entry of the palette. NaN and Inf take a cell over; padding only fills an empty one."""
+        """Each cell's palette entry. NaN and Inf colour a whole cell, but padding only an otherwise empty
+        one.
+        """
         flat = [part.reshape(-1) for part in (pooled.low, pooled.high, pooled.marks)]
         colors = np.empty(pooled.marks.size, np.uint8)
         for start in range(0, colors.size, _CELLS_AT_A_TIME):

@@ -57,7 +57,7 @@ def _from_long_double(region: Region, values: HostArray, dtype: DType, saturate:
 def _to_float(
     backend: Backend, region: Region, values: Array, dtype: DType, saturate: bool, source: DType | None = None
 ) -> Array:
-    """`source` is the type of values that are not widened."""
+    """Convert to a float type. `source` is the type of the values, if they are not widened yet."""
     source = values.dtype if source is None else source
     if source == dtype:
         return values
@@ -138,7 +138,7 @@ class SameBits(NamedTuple):
 
 
 class PadStrings(NamedTuple):
-    """For fixed-width strings."""
+    """Pads fixed-width strings to a greater width."""
 
     target: DType
 
@@ -147,12 +147,12 @@ class PadStrings(NamedTuple):
 
 
 class Rounder(NamedTuple):
-    """The last step of encoding. NaN is an error unless `saturate_nan`."""
+    """Rounds to the codes of a type, as the last step of encoding. NaN is an error unless `saturate_nan`."""
 
     target: DType
     rounding: str
     saturate_nan: bool
-    # Whether a value beyond the type takes its nearest code, and is no error.
+    # Whether a value beyond the type's range gets the nearest code, instead of raising an error.
     clamps: bool = True
 
     def _whole(self, xp: Any, steps: Array) -> Array:

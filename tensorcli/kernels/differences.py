@@ -23,7 +23,7 @@ from tensorcli.kernels.ulps import NEVER, UlpScale, count_steps
 WORST_KEPT = 5
 # Along a longer axis, the indexes that have a mismatch are not recorded.
 LONGEST_RECORDED_AXIS = 1 << 20
-# The error that ranks worst: of NaN or an infinity against another value, or of what is no number.
+# The error that ranks worst. It is that of NaN or an infinity against another value, or of non-numbers.
 _NOT_FINITE = math.inf
 # The lowest float16, bfloat16, float32 and float64.
 _LOWEST = np.array([-65504.0, -(2.0**128 - 2.0**120), -(2.0**128 - 2.0**104), np.finfo(FLOAT64).min])
@@ -33,6 +33,8 @@ _MOST_SAFE_SUM = 1e290
 
 
 class Findings(NamedTuple):
+    """What comparing some blocks found: the state of `Differences`."""
+
     is_unequal: bool = False
     mismatches: int = 0
     # The worst first. Without a rule for each value, only the first is certain, and it need not fail.
@@ -48,7 +50,7 @@ class Findings(NamedTuple):
 
 
 def is_mask(actual: HostArray, expected: HostArray) -> HostArray:
-    """Where two widened arrays both hold an attention mask. It would swamp every figure."""
+    """Where both arrays hold an attention mask's huge negative value, which would swamp the metrics."""
     if not (is_float(actual.dtype) and is_float(expected.dtype) and (expected <= _LOWEST[0]).any()):
         return np.zeros(actual.shape, bool)
     is_low = (actual == expected) & (expected <= -1e9) & np.isfinite(expected)
@@ -56,12 +58,12 @@ def is_mask(actual: HostArray, expected: HostArray) -> HostArray:
 
 
 def _counted(actual: HostArray, expected: HostArray) -> HostArray:
-    """The pairs that the figures are of."""
+    """The pairs of values that count in the error metrics."""
     return np.asarray(np.isfinite(actual) & np.isfinite(expected) & ~is_mask(actual, expected))
 
 
 def _with_heads(sums: HostArray, records: HostArray) -> HostArray:
-    """Adds what each of a device's threads found of the row in which it started."""
+    """Add each GPU thread's sums for the row that it started in the middle of."""
     record = record_type("compare")
     head, head_row = record.head.offset // 8, record.head_row.offset // 8
     rows = records.view(np.int64)[:, head_row]
@@ -126,7 +128,7 @@ def _largest_number(ratios: HostArray) -> float:
 
 
 def _take_worst(errors: HostArray) -> tuple[int, float | None]:
-    """The position and size of the largest error, which is then struck out."""
+    """The position and size of the largest error, which is then removed from the array."""
     position = int(errors.argmax())
     error, errors[position] = float(errors[position]), -1
     return position, error if error < _NOT_FINITE else None
@@ -147,9 +149,9 @@ def _located(findings: Findings, region: Region, failing: HostArray) -> Findings
 
 
 class Differences(Reducer[Findings]):
-    """`step` is the distance between neighbouring values of ACTUAL, where that is even: a scale.
+    """Measures how two tensors differ. Given their `shape`, it measures each row too.
 
-    Given the tensors' `shape`, it measures their rows too.
+    `step` is the distance between neighbouring values of ACTUAL, if it is quantized with one scale.
     """
 
     def __init__(
@@ -206,7 +208,7 @@ class Differences(Reducer[Findings]):
         )
 
     def _on_host(self, backend: Backend, blocks: tuple[Array, ...]) -> list[HostArray]:
-        """Flat and widened."""
+        """The block in host memory, flat and widened."""
         sides = zip(blocks, self.dtypes, strict=True)
         return [HOST.widen(backend.download(block, dtype), dtype).reshape(-1) for block, dtype in sides]
 
@@ -280,7 +282,7 @@ class Differences(Reducer[Findings]):
     def _judge(
         self, actual: HostArray, expected: HostArray, *, measures: bool = True
     ) -> tuple[Findings, HostArray, HostArray]:
-        """The figures, which values fail, and the errors to rank them by."""
+        """The error metrics, which values fail, and the errors to rank them by."""
         if not self.numbers:
             failing = ~same_values(actual, expected, self.tolerance.equal_nan)
             return Findings(bool(failing.any())), failing, np.full(failing.shape, _NOT_FINITE)
@@ -316,7 +318,7 @@ class Differences(Reducer[Findings]):
             tiny = sizes < 1e-290
             passing[tiny] &= errors[tiny] * 2.0**200 <= atol * 2.0**200 + rtol * (sizes[tiny] * 2.0**200)
         if not math.isfinite(largest + float(sizes.max())):
-            # A difference or a magnitude may have overflowed, which its quarter cannot.
+            # A difference or a magnitude may have overflowed. A quarter of it cannot.
             huge = ~np.isfinite(errors + sizes)
             quarters = actual[huge].astype(wide) / 4, e[huge] / 4
             passing[huge] = np.abs(quarters[0] - quarters[1]) <= atol / 4 + rtol * np.abs(quarters[1])

@@ -49,7 +49,7 @@ class Mask(NamedTuple):
     high: Real | None = None
 
     def spares(self, stored: Array) -> bool:
-        """Whether a glance at its extremes shows that a block on the host has nothing missing, nor NaN."""
+        """Whether a block's minimum and maximum alone prove that it has no missing value and no NaN."""
         most = stored.max().item()
         if most != most or (self.high is not None and most > self.high):
             return False
@@ -79,19 +79,19 @@ class Affine(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """Its steps, in the order of decoding; then how a file states them. `--stored` keeps only the latter."""
+    """The steps of decoding, in order, and the attributes that state them. `--stored` keeps only those."""
 
     unsigned: bool = False
     mask: Mask | None = None
     affine: Affine | None = None
     attrs: Mapping[str, Any] = {}
     quantization: Quantization = Quantization()
-    # Why the statement cannot be followed, if it cannot. The numbers can still be moved along with it.
+    # Why the attributes cannot be applied, if they cannot. The stored numbers can still be copied with them.
     fault: str | None = None
 
     @property
     def steps(self) -> tuple[object, ...]:
-        """Equal for encodings that give equal numbers the same meaning."""
+        """The decoding steps alone. They are equal for encodings that give equal numbers the same meaning."""
         return self.unsigned, self.mask, self.affine, self.fault
 
     @property
@@ -229,7 +229,7 @@ class Encode(NamedTuple):
 
 
 class KeepsMissing(NamedTuple):
-    """A kernel whose NaN is missing where one of its inputs is."""
+    """Wraps a kernel, so that its result is missing wherever one of its inputs is."""
 
     kernel: Kernel
     # For each input, its type if it may have missing values.

@@ -21,7 +21,7 @@ _ZERO = Fraction(0)
 
 
 class ErrorMetrics(NamedTuple):
-    """Over the pairs in which both values are finite. None is undefined."""
+    """The error metrics of two tensors, over the pairs in which both values are finite. None is undefined."""
 
     rel_l2: float | None = None
     rmse: float | None = None
@@ -86,7 +86,7 @@ class ErrorSums(NamedTuple):
 
 
 def recorded_sums(found: Struct) -> ErrorSums | None:
-    """From the kernel's Comparison. None if a sum has left the range of float64, which is rare."""
+    """The sums from the C kernel's record. None if one has left the range of float64, which is rare."""
     aa, ee, dd = found.aa, found.ee, found.dd
     of_nonzero = ((aa, found.has_actual), (ee, found.has_expected), (dd, found.max_abs))
     if not math.isfinite(aa + ee + dd) or any(
@@ -104,14 +104,14 @@ def recorded_sums(found: Struct) -> ErrorSums | None:
 
 
 def _normalized(values: HostArray) -> tuple[HostArray, Fraction]:
-    """As float64 of at most 1, a complex value as two, and the factor that restores them."""
+    """The values scaled to float64 of at most 1, and the factor that restores them. A complex gives two."""
     parts = np.ascontiguousarray(values).view(values.real.dtype)
     exponent = int(np.frexp(np.abs(parts).max())[1])
     return np.ldexp(parts, -exponent).astype(FLOAT64, copy=False), Fraction(2) ** exponent
 
 
 def careful_sums(actual: HostArray, expected: HostArray) -> ErrorSums:
-    """Of flat, widened, finite values of any type and size."""
+    """The sums for flat, widened, finite values of any type, without overflow or underflow."""
     wide = np.result_type(actual, expected, FLOAT64)
     errors, doubling = difference(np, actual, expected, wide), 1
     actual, expected = actual.astype(wide, copy=False), expected.astype(wide, copy=False)

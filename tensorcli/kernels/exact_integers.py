@@ -25,6 +25,8 @@ MAX_POWER_BITS = 256
 
 
 class Exact(NamedTuple):
+    """An array of integers, with bounds on its values."""
+
     values: Array
     bounds: Bounds
 
@@ -124,14 +126,14 @@ def compute(backend: Backend, ufunc: str, *operands: Exact) -> Exact:
 
 
 def _halves(backend: Backend, whole: Exact) -> tuple[Exact, Exact, Exact]:
-    """A power of two, and the high and low parts for which high * power + low is the whole."""
+    """Split integers: a power of two, and the high and low parts such that whole = high * power + low."""
     power = constant(backend, 1 << _magnitude(whole.bounds).bit_length() // 2)
     high, low = (compute(backend, ufunc, whole, power).tightened() for ufunc in ("floor_divide", "remainder"))
     return power, high, low
 
 
 def matmul(backend: Backend, left: Exact, right: Exact) -> Exact:
-    """BLAS has only floats, whose sums are exact up to 2^53. Larger integers are multiplied in parts."""
+    """An exact matrix product through BLAS, whose floats are exact up to 2^53. Larger integers are split."""
     most = left.values.shape[-1] * _magnitude(left.bounds) * _magnitude(right.bounds)
     if most <= 1 << 53:
         product = backend.xp.matmul(left.held_as(backend, FLOAT64), right.held_as(backend, FLOAT64))
@@ -187,14 +189,14 @@ def fit_operand(backend: Backend, region: Region, exact: Exact, dtype: DType) ->
 
 
 class Add(NamedTuple):
-    """The sum of two blocks of one type. Quantized ones share `zero_point`, which must count once."""
+    """Adds two blocks of one type. Quantized blocks share a `zero_point`, which must be counted only once."""
 
     dtype: DType
     zero_point: int
     saturate: bool
 
     def _float_sum(self, backend: Backend, region: Region, left: Array, right: Array) -> Array:
-        """An overflow must not pass as an infinity that was there before."""
+        """Add floats, and tell a new overflow from an infinity that was in the inputs."""
         xp, total = backend.xp, left + right
         if bool(xp.isfinite(total).all()):
             return total

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorcli.core.errors import TensorError
 
-# How many steps that are not element by element may follow from each other.
+# The longest chain of steps that are not element-wise.
 MAX_DEPTH = 40
 INPUT_NAMES = ("x", "y", "z")
 CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
@@ -140,7 +140,7 @@ class StepBuilder:
         # A metric takes small differences of these, which the rounding of float32 would swamp.
         values = step("as_float", *operands, wide=action == "logsumexp" or not is_result)
         along = {"axis": options["axis"], "keepdims": True}
-        # Taking the largest off first keeps exp from overflowing.
+        # Subtracting the largest value first keeps exp from overflowing.
         top = step("max", values, **along, init=-math.inf)
         if action == "logsumexp":
             top = step("where", step("isfinite", top), top, self.add("constant", (), place, 0))

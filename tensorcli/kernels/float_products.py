@@ -1,4 +1,4 @@
-"""Floats as a fraction and a power of two, so that a part of a product can leave float64's range."""
+"""Products of floats that cannot overflow on the way: each is kept as a fraction and a power of two."""
 
 from typing import Any
 
@@ -21,7 +21,10 @@ def join_float(xp: Any, values: Array, exponents: Array) -> Array:
 
 
 def split_float(xp: Any, values: Array) -> SplitFloat:
-    """Of float64 or complex128. Zeros, infinities and NaN are their own fractions."""
+    """Split float64 or complex128 into a fraction and an exponent.
+
+    Zeros, infinities and NaN stay as they are.
+    """
     sizes = (
         xp.maximum(xp.abs(values.real), xp.abs(values.imag)) if values.dtype.kind == "c" else xp.abs(values)
     )

@@ -1,4 +1,4 @@
-"""The shape of every reduction: blocks are lifted to states, and states are merged."""
+"""The interface of every reduction: `lift` turns a block into a state, and `merge` combines states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,13 +11,14 @@ State = TypeVar("State")
 
 
 class Reducer(ABC, Generic[State]):
-    """Picklable, as are its states. Blocks have at least one axis, and do not come in C order."""
+    """A reduction. It and its states must pickle. Blocks have at least one axis, and come in any order."""
 
-    # One with many temporaries takes blocks so many times smaller, which keeps those in cache.
+    # Blocks are made this many times smaller, so that a reducer's many temporaries stay in cache.
     shrink = 1
-    # A compiled one has none, and takes larger blocks: Python's share of the time falls with their number.
+    # A compiled reducer has no temporaries, so it gets larger blocks, which cost less time in Python.
     is_compiled = False
-    # One that keeps something for each line along these axes gets the blocks of a line one after another.
+    # The blocks of each line along these axes come one after another, for reducers that keep a state per
+    # line.
     along: tuple[int, ...] = ()
 
     @abstractmethod

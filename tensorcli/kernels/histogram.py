@@ -1,4 +1,4 @@
-"""The bins of `inspect --histogram`. A bin holds its lower edge, and the last one both."""
+"""The bins of `inspect --histogram`. A bin includes its lower edge, and the last bin its upper edge too."""
 
 import math
 
@@ -53,7 +53,7 @@ def _guessing(edges: HostArray) -> tuple[int, int, float, float] | tuple[()]:
     with np.errstate(all="ignore"):
         width = (edges[-1] - edges[0]) / (count - 1) if count > 1 else np.maximum(abs(edges[0]), 1)
         origin, scale = edges[0] - width, 2.0**fraction_bits / width
-        # The guess never falls as a value rises, so it errs no more than it does at the edges.
+        # The guessed bin never falls as the value rises, so its error is largest at the edges.
         doubt = np.abs((edges - origin) * scale - np.arange(1, count + 1) * 2.0**fraction_bits).max() + 2
     return (fraction_bits, int(doubt), origin, scale) if doubt < 2.0**fraction_bits / 16 else ()
 

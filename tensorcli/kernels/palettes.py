@@ -12,7 +12,7 @@ from tensorcli.core.backend import HostArray
 
 # Odd, so that zero has a colour of its own in the middle.
 LEVELS = 241
-# After the levels of a ramp come the colours of what is no finite value.
+# The palette entries after the ramp, for what is not a finite value.
 NAN, POSINF, NEGINF, BOTH_INFINITIES, INVALID, PADDING, BLANK = range(LEVELS, LEVELS + 7)
 _OTHERS = (
     (255, 0, 255),

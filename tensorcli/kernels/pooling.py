@@ -30,13 +30,13 @@ NONFINITE = (CellFlag.NAN, CellFlag.POSINF, CellFlag.NEGINF)
 
 
 class MapSummary(NamedTuple):
-    """What a scale and its legend need to know. The figures are those of the finite values on show."""
+    """What a colour scale and its legend need to know about the finite values in a map."""
 
     low: float = math.inf
     high: float = -math.inf
     # The least magnitude above zero, if a log scale was asked for.
     tiniest: float = math.inf
-    # Values from evenly spaced places, to tell what is usual.
+    # Values from evenly spaced places, to tell what is typical.
     sample: tuple[float, ...] = ()
     # How many values have each `CellFlag`, in its order.
     counts: tuple[int, ...] = (0,) * len(CellFlag)
@@ -56,7 +56,7 @@ class MapSummary(NamedTuple):
 
 
 class PooledCells(NamedTuple):
-    """Cells by panel, row and column."""
+    """The pooled cells of a map, indexed by panel, row and column."""
 
     # The extremes of each cell's finite values, or its mean twice. NaN where it has none.
     low: HostArray
@@ -117,7 +117,7 @@ def drawn_values(block: HostArray) -> HostArray:
 
 
 class Pooler(NamedTuple):
-    """Gives two figures for each cell: its least and greatest finite value, or their total and number."""
+    """Reduces each cell to two numbers: its least and greatest finite value, or their sum and count."""
 
     averages: bool
     # The most values in a cell.
@@ -134,7 +134,7 @@ class Pooler(NamedTuple):
     def _marked(
         self, values: HostArray, zones: HostArray | None
     ) -> tuple[HostArray, dict[CellFlag, HostArray]]:
-        """Which values set a colour, and which have each mark."""
+        """Which values count towards a cell's colour, and which have each flag."""
         shown, found = np.isfinite(values), {}
         if not shown.all():
             found = {
@@ -153,7 +153,9 @@ class Pooler(NamedTuple):
     def pool(
         self, values: HostArray, zones: HostArray | None, starts: list[HostArray], sampled: list[HostArray]
     ) -> tuple[HostArray, HostArray, HostArray | int, MapSummary]:
-        """The two figures and the marks of a block of three axes. The survey lacks the ends."""
+        """Pool a block of three axes: two numbers and the flags for each cell, and a summary without min and
+        max.
+        """
         shown, found = self._marked(values, zones)
         marks: HostArray | int = 0
         if found or zones is not None:

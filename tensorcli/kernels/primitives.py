@@ -11,7 +11,7 @@ from tensorcli.core.regions import Index, Region, index_in
 
 # NumPy pays a fixed price for each innermost loop, which dwarfs the work in loops shorter than this.
 _SHORT_LOOP = 48
-# A compiled kernel pays one for each row.
+# A compiled kernel pays a fixed price for each row.
 _LONG_ROW = 128
 
 
@@ -56,7 +56,7 @@ def along_rows(xp: Any, method: str, rows: Array, **options: Any) -> Array:
 
 
 def are_long_float32_rows(rows: Array) -> bool:
-    """Whether they are on the host, and as the compiled arithmetic takes them."""
+    """Whether the rows are long, float32 and in host memory, as the compiled arithmetic needs them."""
     is_packed = type(rows) is np.ndarray and rows.flags.c_contiguous and rows.flags.aligned
     return is_packed and rows.dtype == np.float32 and rows.size > 0 and rows.shape[-1] >= _LONG_ROW
 
@@ -89,7 +89,7 @@ def row_sums(xp: Any, rows: Array, dtype: Any) -> Array:
         and rows.flags.c_contiguous
         and rows.itemsize <= 4
     ):
-        # Vectorized, where NumPy's pairwise sum is not. Its order costs nothing that float32 had.
+        # This is vectorized, and NumPy's pairwise sum is not. In float64 its order loses nothing of float32.
         return np.einsum("...i->...", rows, dtype=dtype)
     return along_rows(xp, "sum", rows, dtype=dtype)
 
@@ -128,9 +128,9 @@ def difference(xp: Any, left: Array, right: Array, dtype: Any) -> Array:
 
 
 def _is_as_if_in_turn(xp: Any, ufunc: str, lines: Array, running: Array) -> bool:
-    """A device combines a line as a tree, where a part can overflow or vanish though no total does.
+    """Whether each running result follows from the one before it.
 
-    That shows as a result which does not follow from the one before it.
+    A GPU combines a line as a tree, in which a part can overflow or underflow though no running total does.
     """
     found, wanted = running[1:], getattr(xp, ufunc)(running[:-1], lines[1:])
     follows = (found == wanted) | (xp.isnan(found) & xp.isnan(wanted))

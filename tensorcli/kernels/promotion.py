@@ -46,10 +46,10 @@ _MOST_BITS = 1 << 16
 
 
 class Type(NamedTuple):
-    # What the operands are brought to; INT64 stands for exact integers of any size.
+    # The type that the operands are converted to. INT64 stands for exact integers of any size.
     working: DType
     result: DType
-    # Whether it takes on the precision of what it meets, as a constant does in NumPy.
+    # Whether it takes on the precision of the other operand, as a Python number does in NumPy.
     weak: bool = False
     # For an integer, the most bits that it can have.
     bits: int = 64

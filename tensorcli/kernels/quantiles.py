@@ -100,7 +100,7 @@ class Quantiles(NamedTuple):
         return xp.where(finite, found, careful)
 
     def of_rows(self, backend: Backend, order: Order, rows: Array) -> Array:
-        """For a matrix of stored values: a row for each fraction, and a column for each of `rows`."""
+        """The quantiles of each row of stored values. The result has a row for each fraction."""
         xp, length = backend.xp, rows.shape[1]
         # Short rows are worked on by column, so their keys are laid out that way.
         by_column = length <= _SHORT_ROW
@@ -137,7 +137,7 @@ class Quantiles(NamedTuple):
         return xp.stack(found)
 
     def _of_uneven_rows(self, backend: Backend, order: Order, keys: Array, counts: Array) -> Array:
-        """NaN sorts last, so each row's own values come first. A row with none gives its first NaN."""
+        """For rows with values left out. NaN sorts last, so each row's own values come first."""
         xp, found = backend.xp, []
         backend.sort(keys)
         for fraction in self.fractions:

@@ -1,4 +1,4 @@
-"""The folds that find the values of given ranks without sorting: counting keys by their leading bits."""
+"""Radix select: finding the values of given ranks without sorting, by counting keys by their leading bits."""
 
 from typing import NamedTuple
 

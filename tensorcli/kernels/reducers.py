@@ -78,7 +78,7 @@ class Reduction(NamedTuple):
 
 
 def _may_hold_any(xp: Any, mask: Array) -> bool:
-    """Asking a device would mean waiting for it, which costs more than the step that this would save."""
+    """Whether a mask may have a true element. A GPU is not asked, since waiting costs more than it saves."""
     return xp is not np or bool(mask.any())
 
 
@@ -104,7 +104,7 @@ class AxisReducer(Reducer[State]):
         """A value for each row."""
 
     def of_nothing(self) -> HostArray:
-        """The result over no elements, in an array of one."""
+        """The result of reducing no elements, in an array of one."""
         raise TensorError(f"{self.job.op} of no elements has no answer", "Check the index and --axis.")
 
     def finish(self, backend: Backend, state: State, region: Region) -> Array:
@@ -162,7 +162,7 @@ class TotalReducer(AxisReducer):
 
 
 class FloatProduct(TotalReducer):
-    """One block may overflow on its own, where the whole product is zero or of an ordinary size."""
+    """A product of floats. It is kept as a fraction and an exponent, since one block alone may overflow."""
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         rows, count = self.without_nan(xp, rows, 1)
@@ -177,7 +177,7 @@ class FloatProduct(TotalReducer):
 
 
 class LargestMagnitude(AxisReducer):
-    """`absmax`. Signed integers give the unsigned type of their size, which holds that of the lowest."""
+    """`absmax`. Signed integers give the unsigned type of their size, so that abs(-128) fits."""
 
     def __init__(self, job: Reduction) -> None:
         super().__init__(job)
@@ -260,9 +260,9 @@ class NonzeroCount(SumReducer):
 
 
 class Variance(AxisReducer):
-    """Chan's merge of (count, pivot, mean less pivot, sum of squared deviations).
+    """`var` and `std`, by Chan's merge of (count, pivot, mean - pivot, sum of squared deviations).
 
-    The pivot is one of the values. Taking it off first is what keeps a large mean from cancelling.
+    The pivot is one of the values. Subtracting it first keeps a large mean from cancelling the digits.
     """
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
@@ -374,5 +374,5 @@ _REDUCERS: dict[str, type[AxisReducer]] = {
 
 
 def reducer_for(job: Reduction) -> AxisReducer:
-    """For any operation but `median` and `quantile`, which are no folds."""
+    """The reducer for an operation. `median` and `quantile` have none."""
     return (FloatProduct if job.op == "prod" and is_inexact(job.source) else _REDUCERS[job.op])(job)

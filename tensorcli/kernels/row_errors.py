@@ -1,7 +1,7 @@
 """The error of each row of two tensors, so that one huge row cannot hide the others.
 
-A block may hold only a part of its rows. Those wait in a state until the rest arrives, which is soon,
-because a fold takes the blocks along a row one after another.
+A block may hold only a part of each of its rows. Such parts wait in the state until the rest arrives. That is
+soon, because the blocks along a row come one after another.
 """
 
 import math
@@ -15,13 +15,16 @@ from tensorcli.core.dtypes import FLOAT64
 from tensorcli.core.regions import Index, Region, Shape, index_in
 
 LEAST_ROW = 16
-# Beyond so many, numbers are kept only as counts of their leading bits, which loses less than 0.4%.
+# Beyond this many, numbers are only counted by their leading bits, which loses less than 0.4%.
 _MOST_EXACT = 1 << 15
 _DROPPED_BITS = 44
 
 
 def row_axes(shape: Shape) -> tuple[int, ...]:
-    """The last axis, with those before it until a row is long enough. A line has no rows."""
+    """Which axes make a row: the last, and those before it until the row is long enough.
+
+    A vector has none.
+    """
     if len(shape) < 2:
         return ()
     first = next((at for at in reversed(range(len(shape))) if math.prod(shape[at:]) >= LEAST_ROW), 0)
@@ -54,7 +57,7 @@ def join_parts(
 
 
 class Median(NamedTuple):
-    """Of numbers that are not negative, in bounded memory. The order in which they come does not matter."""
+    """The median of numbers that are not negative, in bounded memory. Their order does not matter."""
 
     exact: tuple[HostArray, ...] = ()
     # Sorted leading bits, and how many numbers have each.
@@ -94,7 +97,7 @@ def _added_counts(first: tuple[HostArray, ...], second: tuple[HostArray, ...]) -
 
 
 class RowMetrics(NamedTuple):
-    """A row in which only one side is zero has the cosine 0, and if that is EXPECTED, an infinite error."""
+    """The error metrics of rows. If one side is zero the cosine is 0; if EXPECTED is, the error is inf."""
 
     median_rel_l2: float = 0.0
     max_rel_l2: float = 0.0
@@ -106,7 +109,7 @@ class RowMetrics(NamedTuple):
 
 
 def careful_row_sums(actual: HostArray, expected: HostArray, *, is_extreme: bool) -> HostArray:
-    """As the kernel's RowSums, of finite rows of any type. Long doubles hold the squares of any double."""
+    """The C kernel's RowSums, for finite rows of any type. Long doubles hold the square of any double."""
     wide = np.result_type(actual, expected, np.longdouble if is_extreme else FLOAT64)
     a, e = (np.ascontiguousarray(side, wide).view(np.finfo(wide).dtype) for side in (actual, expected))
     products = ((a, a), (e, e), (a, e), (a - e,) * 2)
@@ -117,9 +120,9 @@ class RowErrors(NamedTuple):
     """The state of a fold. Rows that are zero on both sides do not count."""
 
     errors: Median = Median()
-    # Of 1 - cosine.
+    # The median of 1 - cosine.
     angles: Median = Median()
-    # The largest error, negated so that the least pair is the worst and the first, and its row.
+    # The largest error and its row. The error is negated, so that `min` picks the first of the worst.
     worst: tuple[float, Index] | None = None
     min_cosine: float = 1.0
     unfinished: Unfinished = NOTHING_UNFINISHED

@@ -77,7 +77,7 @@ class Order(NamedTuple):
 
 
 def _packed(backend: Backend, keys: Array, start: int) -> Array:
-    """Keys of up to 32 bits above their positions: all differ, so any sort of them is stable."""
+    """Pack each key of up to 32 bits with its position. All then differ, so any sort of them is stable."""
     xp = backend.xp
     packed = keys.astype(INT64)
     if keys.dtype == np.uint32:
@@ -112,7 +112,7 @@ def sorted_columns(backend: Backend, columns: Columns) -> Columns:
 
 
 class Records(ABC):
-    """How the elements of a sort become columns, and sorted columns the result."""
+    """How a sort turns its elements into columns of keys and data, and sorted columns into the result."""
 
     # The types of the columns.
     dtypes: tuple[DType, ...]
@@ -122,7 +122,9 @@ class Records(ABC):
 
     @abstractmethod
     def columns(self, backend: Backend, start: int, *blocks: Array) -> tuple[Columns, bool]:
-        """For the piece of a line from `start`; the flag is that of `Order.keys`, where it matters."""
+        """The columns for the piece of a line from `start`, and whether the keys lost bits (see
+        `Order.keys`).
+        """
 
     @abstractmethod
     def result(self, backend: Backend, columns: Columns) -> Array: ...
@@ -133,7 +135,7 @@ class Records(ABC):
 
 
 class Values(Records):
-    """The keys alone, from which the values come back. Zeros and NaNs are put back afterwards."""
+    """Sorts only the keys, and gets the values back from them. Zeros and NaNs are restored afterwards."""
 
     def __init__(self, order: Order) -> None:
         super().__init__(order)
@@ -158,6 +160,8 @@ class Values(Records):
 
 
 class Positions(Records):
+    """Sorts the keys with their positions, for `argsort`."""
+
     def __init__(self, order: Order, length: int) -> None:
         super().__init__(order)
         packs = order.dtype.itemsize <= 4 and length <= 1 << 32
@@ -177,7 +181,7 @@ class Positions(Records):
 
 
 class Carried(Records):
-    """The values of a second tensor, in the order of the first one's."""
+    """Sorts the values of a second tensor by the keys of the first."""
 
     def __init__(self, order: Order, carried: DType) -> None:
         super().__init__(order)
@@ -195,7 +199,7 @@ class Carried(Records):
 
 
 def keep_first(backend: Backend, best: Columns | None, later: Columns, count: int) -> Columns:
-    """The first `count` in order of the sorted `best` and of `later`, which loses ties."""
+    """The first `count` elements of the sorted `best` and `later` together. `best` wins ties."""
     xp = backend.xp
     if best is not None and best[0].size == count:
         contending = later[0] < best[0][-1]

@@ -17,7 +17,7 @@ class Spacing(NamedTuple):
 
     @classmethod
     def of(cls, value_range: ValueRange, low: float, high: float, tiniest: float) -> "Spacing":
-        """For data with these ends, whose least magnitude above zero is `tiniest`."""
+        """The spacing for data from `low` to `high`, whose smallest magnitude above zero is `tiniest`."""
         low, high = (
             low if value_range.low is None else value_range.low,
             high if value_range.high is None else value_range.high,
@@ -33,7 +33,7 @@ class Spacing(NamedTuple):
         return cls(low, high, max(10.0**exponent, math.ulp(0.0)))
 
     def stretch(self, values: HostArray) -> HostArray:
-        """Numbers whose equal differences are equal steps. Zero stays zero."""
+        """Map values to numbers that are evenly spaced along the scale. Zero stays zero."""
         if self.floor is None:
             # Beside the ends they are near 1, so that no difference overflows or underflows.
             with np.errstate(over="ignore"):
@@ -56,6 +56,6 @@ class Spacing(NamedTuple):
 
 
 def tiniest_magnitude(xp: Any, values: Array) -> Array:
-    """Of the floats that are neither zero nor NaN; infinite if there are none."""
+    """The smallest magnitude of the floats that are neither zero nor NaN; infinite if there are none."""
     sizes = xp.abs(values)
     return xp.where(sizes > 0, sizes, np.inf).min()

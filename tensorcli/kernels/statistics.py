@@ -1,4 +1,4 @@
-"""The figures of `inspect --stats`, all taken while a block is in cache."""
+"""The statistics of `inspect --stats`, all taken while a block is in cache."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _LARGE = 1e140
 
 
 class Moments(NamedTuple):
-    """Of finite values. The mean is `low + excess`, so that a large one costs the spread no digits."""
+    """The moments of finite values. The mean is `low + excess`, so that a large mean costs no precision."""
 
     finite: int
     low: int | float
@@ -44,7 +44,7 @@ class Summary(NamedTuple):
     posinf: int = 0
     neginf: int = 0
     first_nonfinite: Index | None = None
-    # Those of the NaNs that have no sign, which are the missing values of a tensor that has such.
+    # How many NaNs have no sign. In a tensor that has missing values, these are they.
     unsigned_nan: int = 0
 
 
@@ -82,7 +82,7 @@ def _moments(found: Struct, dtype: DType, unit: float = 1.0) -> Moments:
 
 
 def _summary(backend: Backend, region: Region, values: Array, dtype: DType, found: Struct) -> Summary:
-    """From the kernel's record of packed values."""
+    """The summary of packed values, from the C kernel's record."""
     largest, moments = max(-found.low, found.high), None
     if largest and not 1 / _LARGE < largest < _LARGE:
         # A power of two rescales exactly, but for values that vanish beside the largest.
@@ -98,7 +98,7 @@ def _summary(backend: Backend, region: Region, values: Array, dtype: DType, foun
 
 
 def _summary_of_wide_integers(backend: Backend, values: Array) -> Summary:
-    """Doubles cannot tell neighbours among these apart, so the kernel gets their distances from the least."""
+    """For 64-bit integers, which doubles would round. The kernel gets their distances from the least."""
     xp, least = backend.xp, values.min()
     offsets = difference(xp, values, least.reshape(1), FLOAT64)
     records = backend.launch("summarize", _job(FLOAT64), offsets)
@@ -146,7 +146,7 @@ class Statistics(Reducer[Summary]):
         return _summary(backend, region, values, dtype, found)
 
     def lift_each(self, backend: Backend, region: Region, blocks: Sequence[Array]) -> list[Summary]:
-        """Small blocks become the rows of one matrix, since their time goes to calling the kernel."""
+        """Summarize small blocks as the rows of one matrix, to save calls of the kernel."""
         dtype = self.dtype
         if backend.is_device or not self.is_compiled or not all(each.flags.c_contiguous for each in blocks):
             return super().lift_each(backend, region, blocks)

@@ -1,4 +1,4 @@
-"""The quick half of `diff`: proving that blocks pass, without measuring them."""
+"""The tolerances of `diff`, and its quick check, which proves that blocks pass without measuring them."""
 
 import math
 from functools import lru_cache
@@ -131,7 +131,7 @@ class Mismatch(NamedTuple):
 
 
 class QuickResult(NamedTuple):
-    """What is certain. Where `passes` is false the values may still pass, and must be measured."""
+    """What the quick check proved. If `passes` is false the values may still pass, and must be measured."""
 
     passes: bool
     equal: bool = False
@@ -144,7 +144,7 @@ class QuickResult(NamedTuple):
 
 @lru_cache(64)
 def compare_job(dtypes: tuple[DType, DType], tolerance: Tolerance, step: float | None = None) -> Struct:
-    """What the kernels `screen` and `compare` are told."""
+    """The parameters for the C kernels `screen` and `compare`."""
     ladder = UlpScale.of(dtypes[0], step)
     return struct("CompareJob")(
         *map(element_type, dtypes),
@@ -167,7 +167,7 @@ def can_check_quickly(actual: DType, expected: DType) -> bool:
 
 
 class QuickCheck(Reducer[QuickResult]):
-    """Floats pass within `rtol` and `atol`, and other numbers only if they are equal."""
+    """Checks quickly that floats are within `rtol` and `atol`, or that other numbers are equal."""
 
     def __init__(self, actual: DType, expected: DType, tolerance: Tolerance) -> None:
         self.dtypes, self.tolerance = (actual, expected), tolerance
@@ -175,7 +175,8 @@ class QuickCheck(Reducer[QuickResult]):
 
     def _prove_equal(self, backend: Backend, actual: Array, expected: Array) -> QuickResult:
         xp, same = backend.xp, actual == expected
-        # The host may stop at the first test that settles a block. A device does all, to be waited for once.
+        # The CPU stops at the first test that settles a block. A GPU runs them all, so that it is waited for
+        # once.
         if not backend.is_device and any(each and np.isfinite(each) for each in actual.flat[:16]):
             return QuickResult(equal := bool(same.all()), equal, True, True)
         finite = xp.isfinite(actual)

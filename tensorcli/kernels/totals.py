@@ -49,7 +49,7 @@ def scalar_of(value: Number, dtype: DType, option: str) -> Any:
 
 
 class Total:
-    """One of UFUNCS over at most `count` elements of `source`, starting from `init`."""
+    """A running sum, product, minimum or maximum of at most `count` elements, starting from `init`."""
 
     def __init__(self, op: str, source: DType, count: int, init: Number | None) -> None:
         self.op, self.source, self.ufunc = op, source, UFUNCS[op]

@@ -1,4 +1,4 @@
-"""Errors in ulps: how many representable steps of ACTUAL's type lead to EXPECTED, or past it."""
+"""Errors in ulps: how many steps between neighbouring values of ACTUAL's type it takes to reach EXPECTED."""
 
 import math
 from typing import NamedTuple
@@ -16,7 +16,7 @@ NEVER = np.iinfo(np.uint64).max
 
 
 class UlpScale(NamedTuple):
-    """The steps of ACTUAL's type as the compiled kernel counts them: `distances` in comparisons.h."""
+    """How the C kernel counts the ulps of ACTUAL's type. See `distances` in comparisons.h."""
 
     # The distance between values that are evenly spaced, and otherwise 0.
     step: float = 0.0
@@ -70,9 +70,9 @@ def _float_steps(actual: HostArray, expected: HostArray, dtype: DType) -> HostAr
 def count_steps(
     actual: HostArray, expected: HostArray, errors: HostArray, dtype: DType, step: float | None
 ) -> HostArray:
-    """For the types that the kernel lacks: of finite, widened values, unsigned or as floats.
+    """Count ulps for the types that the C kernel lacks. The values are finite and widened.
 
-    `step` is a quantized type's even distance.
+    `step` is the distance between the values of a quantized type.
     """
     if step is not None:
         # Real values are rounded, so a whole number of steps may come out a hair over.

@@ -16,7 +16,7 @@ WEIGHTED_OPS = ("mean", "sum", "var", "std")
 
 
 class WithWeights(NamedTuple):
-    """A kernel: the value plus i times the product of the other blocks. What is left out has no weight."""
+    """Packs each value with its weight, the product of the other blocks. Values left out get no weight."""
 
     dtypes: tuple[DType, ...]
     has_missing: bool
@@ -25,7 +25,7 @@ class WithWeights(NamedTuple):
     def _weights(self, backend: Backend, factors: tuple[Array, ...]) -> Array:
         xp, product = backend.xp, None
         for block, dtype in zip(factors, self.dtypes[1:], strict=True):
-            # A factor is mostly broadcast, and only its own values need to be looked at.
+            # A weight is usually broadcast, so look only at its distinct values.
             own = block[tuple(slice(None if stride else 1) for stride in block.strides)]
             factor = backend.widen(own, dtype).astype(np.float64)
             factor = xp.where(xp.isnan(factor), 0.0, factor)
@@ -49,7 +49,7 @@ def _dots(xp: Any, first: Array, second: Array) -> Array:
 
 
 class Weighted(AxisReducer):
-    """Its state is the total weight and the weighted sum; and for a spread, the squared deviations."""
+    """A weighted reduction. Its state is the total weight, the weighted sum, and any squared deviations."""
 
     def lift_rows(self, xp: Any, rows: Array, region: Region) -> State:
         values, weights = rows.real, rows.imag

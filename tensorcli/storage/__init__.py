@@ -1,1 +1,1 @@
-"""Bytes, wherever they lie: sources, arrays within them, caches and transactions. It knows no format."""
+"""Bytes, wherever they are: sources, arrays within them, caches and transactions. It knows no format."""

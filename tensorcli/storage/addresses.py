@@ -1,4 +1,4 @@
-"""Which reading of an address is meant. That depends on the files that exist."""
+"""Deciding what an ambiguous address means, by looking at which files exist."""
 
 import os
 from itertools import chain
@@ -17,7 +17,7 @@ def _is_pattern_of_files(address: Address, suffixes: tuple[str, ...]) -> bool:
 
 
 def _resolve_url(text: str, suffixes: tuple[str, ...]) -> Address:
-    """The keys of a bucket may have colons. The server is asked only if no suffix settles the matter."""
+    """Split a URL. Bucket keys may have colons, so the server is asked if no suffix settles it."""
     first, *others = candidates = url_readings(conceal(text))
     if not others:
         return first
@@ -28,7 +28,7 @@ def _resolve_url(text: str, suffixes: tuple[str, ...]) -> Address:
 
 
 def resolve_address(text: str, suffixes: tuple[str, ...] = ()) -> Address:
-    """`suffixes`, in lower case, show where the name of a file ends if the file does not exist yet."""
+    """Split an address. The lower-case `suffixes` show where a file's name ends if it does not exist yet."""
     if not text:
         raise TensorError("an address is empty", "Check the variable that should give it.")
     if is_url(text):

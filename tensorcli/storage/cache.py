@@ -19,7 +19,7 @@ class _Entry(Generic[Value]):
 
 
 class Cache(Generic[Value]):
-    """Values belong to an owner, and go with it. The two newest stay, whatever they cost."""
+    """A cache whose values are dropped with their owner. The two newest always stay, whatever their size."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[tuple[Hashable, Hashable], _Entry[Value]] = OrderedDict()
@@ -81,7 +81,7 @@ class RunCaches:
         return self._kinds.get(kind) or self._kinds.setdefault(kind, Cache())
 
     def kept(self, kind: str, owner: Hashable, key: Hashable, make: Callable[[], Value], size: int) -> Value:
-        """A value of `size` bytes. Each kind has a small share of the memory budget, for all its owners."""
+        """Get or make a cached value of `size` bytes. Each kind of value has a small share of the budget."""
         value: Value = self.of(kind).get(owner, key, make, size, min(_BYTES_FOR_A_KIND, self.memory // 8))
         return value
 

@@ -51,7 +51,7 @@ class FileArray(Source):
         return tuple(region[axis] for axis in self.grain.order) if self._is_transposed else region
 
     def _spans(self, region: Region, gap_bytes: int) -> Spans:
-        """Where a region, given in the storage's own order of axes, lies."""
+        """The runs of the file that hold a region, which is given in the storage's order of axes."""
         if shape_of(region) == self._stored_shape:
             return Spans([0], self.size, self._stored_shape, c_strides(self._stored_shape))
         return plan_spans(self._stored_shape, region, gap_bytes // max(1, self.stored.itemsize))
@@ -126,7 +126,7 @@ class WritableArray(FileArray):
         self._spares_cache = is_large and CAN_ADVISE
 
     def _release(self, descriptor: int, offset: int, size: int) -> None:
-        """Starts writing the pages that are dirty, and frees the others."""
+        """Start writing the dirty pages to disk, and drop the others from the page cache."""
         if self._spares_cache and size >= 1 << 18 and offset >= 0:
             os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
@@ -149,7 +149,7 @@ class WritableArray(FileArray):
 
 
 class FileSlot(Slot):
-    """Workers write straight into the file."""
+    """A slot that workers write straight into the file."""
 
     any_region = True
 

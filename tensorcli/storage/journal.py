@@ -1,4 +1,4 @@
-"""A record of the files that a change of several may leave behind, if it is killed between its renames."""
+"""A record of the files that a multi-file change would leave behind if it were killed between renames."""
 
 import json
 import os
@@ -7,19 +7,19 @@ from contextlib import suppress
 
 
 def _fingerprint(path: str) -> list[int]:
-    """It survives renaming and linking, and tells our file from one that someone has put in its place."""
+    """What identifies a file across renames and links, and tells it from one that was put in its place."""
     status = os.lstat(path)
     return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 class Journal:
-    """Only the holder of the destination's lock may use it."""
+    """The journal of one destination. Only the holder of the destination's lock may use it."""
 
     def __init__(self, path: str) -> None:
         self._path = path
 
     def record(self, files: Iterable[tuple[str, str]]) -> None:
-        """Each is a name in the journal's folder, and where the file that has or may get that name is now."""
+        """Record files: for each, a name in the journal's folder, and the file's present path."""
         entries = [[name, _fingerprint(path)] for name, path in files if os.path.lexists(path)]
         with open(self._path, "x") as journal:
             json.dump(entries, journal)
@@ -29,7 +29,7 @@ class Journal:
         if not os.path.lexists(self._path):
             return
         folder, kept = os.path.dirname(self._path), keep()
-        # One that is cut short was being written before anything had been renamed.
+        # A truncated journal was still being written, so nothing had been renamed yet.
         with suppress(OSError, ValueError, TypeError), open(self._path) as journal:
             for name, fingerprint in json.load(journal):
                 with suppress(OSError):

@@ -16,7 +16,7 @@ CAN_ADVISE = hasattr(os, "posix_fadvise") and hasattr(os, "posix_fallocate")
 
 
 class LocalFile(ByteSource):
-    """It is opened for each use, so that it pickles and thousands can be inputs at once."""
+    """A file on this machine. It is opened for each use, so it pickles, and thousands can be inputs."""
 
     path: str
 
@@ -68,7 +68,8 @@ class LocalFile(ByteSource):
             raise self._labelled(error) from error
 
     def sibling(self, name: str) -> "LocalFile | LocalFolder | None":
-        # Beside the file as it was named: in a Hugging Face cache each is a symlink to somewhere else.
+        # Look beside the file's given path first: in a Hugging Face cache each file is a symlink to
+        # elsewhere.
         folders = (os.path.dirname(self.path), os.path.dirname(self.label))
         return find_local(*(os.path.join(folder, name) for folder in folders))
 
@@ -88,13 +89,13 @@ class LocalFolder(Folder):
         try:
             found = find_local(os.path.join(self.path, name), os.path.join(self.label, name))
         except TensorError:
-            # If the folder itself is closed, that is the cause, and no such name need exist in it.
+            # If the folder itself cannot be read, report that, and not the name within it.
             find_local(os.path.join(self.path, "."), self.label)
             raise
         if found is not None:
             found.may_change = self.may_change
         elif not os.path.isdir(self.path):
-            # What a store lacks reads as fill values, so a store that has vanished must not just lack it.
+            # A missing chunk reads as fill values, so a store that has vanished must be an error.
             raise TensorError(f"the folder {self.label} is gone", "Run the command again.")
         return found
 
@@ -106,7 +107,7 @@ class LocalFolder(Folder):
         # A worker on another machine has its own numbers for devices, but the same for inodes.
         is_replaced = status.st_ino != self.identity[1]
         modified = found.modified if isinstance(found, LocalFile) else self._last_removal_near(name)
-        # A time in the future is only a wrong clock's.
+        # A time in the future only means that a clock is wrong.
         if is_replaced or self._opened < modified <= time.time_ns():
             raise TensorError(
                 f"{self.label} changed while it was being read",
@@ -115,7 +116,7 @@ class LocalFolder(Folder):
         return found
 
     def _last_removal_near(self, name: str) -> int:
-        """Removing a file, or a folder above it, marks the nearest folder that is left."""
+        """When a file here may last have been removed: the modification time of the nearest folder left."""
         for parent in reversed(ancestors(name)):
             with suppress(FileNotFoundError):
                 return os.stat(os.path.join(self.path, parent)).st_mtime_ns

@@ -1,4 +1,4 @@
-"""From the FILE of an address to what lies there. A new kind of place is one more case in `locate`."""
+"""Finding the file or folder that an address names. To add a kind of place, add a case to `locate`."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ from tensorcli.storage.source import STORE_MARKERS, ByteSource, Folder
 
 
 def locate(path: str) -> ByteSource | Folder | None:
-    """None if nothing is there; a TensorError if that cannot be told."""
+    """The file or folder at a path or URL. None if nothing is there; a TensorError if that is unknown."""
     return find_remote(path) if is_url(path) else find_local(path, path)
 
 
@@ -21,7 +21,7 @@ def is_store(folder: Folder) -> bool:
 
 
 def is_file_or_store(path: str) -> bool:
-    """A pipe counts as a file. What cannot be looked at does not."""
+    """Whether it is a file, a pipe or a Zarr store. False if it cannot be examined."""
     try:
         found = locate(path)
         return is_store(found) if isinstance(found, Folder) else found is not None

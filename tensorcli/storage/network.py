@@ -1,4 +1,4 @@
-"""A job's way to remote inputs. The clients load only when the job meets a URL."""
+"""A job's access to remote inputs. The HTTP clients are imported only when the job meets a URL."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Network:
-    """`received` is told of each number of bytes that arrives."""
+    """One job's network access. `received` is called with each number of bytes that arrives."""
 
     def __init__(self, memory: int, scratch: Scratch, received: Callable[[int], None]) -> None:
         self._settings = (memory, scratch, received)

@@ -18,7 +18,7 @@ _SPARSE_READ_VALUES = 1 << 20
 
 
 def packed_bytes(shape: Shape, kind: str) -> int:
-    """Rows are not padded; only the last byte may be partly empty."""
+    """The bytes that the values take. Rows are not padded; only the last byte may be partly empty."""
     return -(-math.prod(shape) * PACKED_TYPES[kind].bits // 8)
 
 
@@ -53,7 +53,7 @@ def unpack(data: HostArray, kind: str) -> HostArray:
 
 
 class PackedArray(Source):
-    """In C order from `offset`. `kind` is a key of PACKED_TYPES, which gives the type that it reads as."""
+    """Packed values in C order from `offset`. `kind` is a key of PACKED_TYPES."""
 
     def __init__(self, file: ByteSource, offset: int, shape: Shape, kind: str) -> None:
         super().__init__(shape, PACKED_TYPES[kind].reads_as)

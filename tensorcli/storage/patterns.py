@@ -1,4 +1,4 @@
-"""The files that a pattern names. Unlike `glob`, it passes over nothing that it cannot look into."""
+"""The files that a pattern names. Unlike `glob`, it reports a folder that it cannot read."""
 
 import os
 import re
@@ -55,7 +55,7 @@ def _expand(base: str, parts: Sequence[str], above: frozenset[Hashable] = frozen
 
 
 def _root_of(pattern: str) -> str:
-    """The start of a pattern that is no folder to look in."""
+    """Where the search for a pattern starts: "/", "", or a URL up to the folder of its first wildcard."""
     if not is_url(pattern):
         return "/" if pattern.startswith("/") else ""
     start = re.split(r"[*?]", pattern)[0]
@@ -65,7 +65,7 @@ def _root_of(pattern: str) -> str:
 
 
 def names_many_files(path: str) -> bool:
-    """In an HTTP URL nothing is a wildcard, and nor is anything in the name of a file that exists."""
+    """Whether it is a pattern. HTTP URLs and the names of existing files never are."""
     return is_pattern(path) and not is_http(path) and not os.path.exists(path)
 
 

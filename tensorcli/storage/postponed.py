@@ -1,4 +1,4 @@
-"""Finished drafts that wait for each other, where there are too many to keep all of their locks."""
+"""Drafts that are committed together later, when there are too many files to keep them all locked."""
 
 import fcntl
 import os
@@ -25,7 +25,7 @@ class _Waiting(NamedTuple):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """An error if another writer has been at the file since its lock was let go, or is at it now."""
+        """Lock the file again. It is an error if another writer has changed it meanwhile, or holds it now."""
         changed = TensorError(f"another program wrote to {self.label} meanwhile", "Run the command again.")
         with open(self.target, "r+b") as file:
             try:
@@ -54,7 +54,7 @@ class PostponedCommits:
         os.replace(draft, waiting.draft)
 
     def commit(self) -> None:
-        """All are looked at before the first is renamed."""
+        """Check every file, and only then rename the drafts."""
         for each in self._waiting:
             with each.locked():
                 pass

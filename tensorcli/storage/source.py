@@ -29,7 +29,7 @@ class ByteSource(ABC):
     # What messages and addresses call it.
     label: str
     size: int
-    # Equal only for the same contents in the same place, so it can key a cache.
+    # Equal only for the same contents in the same place, so that it can be a cache key.
     identity: Hashable
     # The file on disk that reading needs, and that a worker must therefore see.
     path: str | None = None
@@ -41,20 +41,23 @@ class ByteSource(ABC):
     def read_ranges(self, ranges: Iterable[ByteRange]) -> None:
         """Fill every buffer, or raise. It is an error if the contents have changed since they were opened.
 
-        Give all the ranges that are known at once: a distant source can then fetch them together.
+        Pass all the known ranges in one call, so that a remote source can fetch them together.
         """
 
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise if the contents have changed. For readers whose library reads the file by itself."""
 
     def expect(self, start: int, stop: int) -> None:  # noqa: B027
-        """Advice that the job may read all of these values. A distant source fetches ahead once it does."""
+        """A hint that the job may read all of these ranges.
+
+        A remote source prefetches once reading starts.
+        """
 
     def prefetch(self, spans: Iterable[range]) -> None:  # noqa: B027
-        """Advice that these short ranges are about to be read. A distant source fetches them together."""
+        """A hint that these short ranges are about to be read. A remote source fetches them together."""
 
     def sibling(self, name: str) -> "ByteSource | Folder | None":
-        """What has this relative name beside the file, or None if nothing has."""
+        """The file or folder with this relative name beside the file, or None."""
         return None
 
     def read(self, offset: int, count: int) -> bytes:
@@ -88,7 +91,7 @@ class Folder(ABC):
     """Sources by name, for formats that are many files. It pickles."""
 
     label: str
-    # Equal for two ways to one folder, which is how a cycle of links shows.
+    # Equal for two paths to the same folder, which is how a cycle of links is detected.
     identity: Hashable
     path: str | None = None
     is_remote = False
@@ -97,12 +100,12 @@ class Folder(ABC):
 
     @abstractmethod
     def find(self, name: str) -> "ByteSource | Folder | None":
-        """What has this relative name. None means that nothing has; a failure to look is an error."""
+        """The file or folder with this relative name, or None. A failure to look raises an error."""
 
     def find_unchanged(self, name: str) -> "ByteSource | Folder | None":
-        """As `find`, and an error if that part was written or removed since the folder was opened.
+        """As `find`, but raise if that part was written or removed since the folder was opened.
 
-        For the parts of one tensor, which are found as they are read and must be of one moment.
+        It is for the chunks of one tensor, which are found as they are read and must all be of one version.
         """
         return self.find(name)
 
@@ -111,13 +114,13 @@ class Folder(ABC):
         """The names of the files and folders directly in it, in any order."""
 
     def sizes_below(self) -> dict[str, int] | None:
-        """For a distant folder: the size of each file in and below it, if a few requests tell them."""
+        """For a remote folder: the size of each file in and below it, if a few requests can tell."""
         return None
 
     def prefetch_parts(self, names: Iterable[str], size: int) -> int:
-        """Advice that `find_unchanged` will be asked for these, and about `size` bytes of each be read.
+        """A hint that `find_unchanged` will be asked for these, and that about `size` bytes of each are read.
 
-        Gives how many of them, from the first, there was room to fetch.
+        Returns how many of them, from the first, there was room to fetch.
         """
         return 0
 
@@ -129,7 +132,7 @@ def has_more(source: ByteSource, end: int) -> bool:
 
 
 def together(is_remote: bool, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `map`, for opening many files. Distant ones are opened at once, so their round trips overlap."""
+    """As `map`, for opening many files. Remote ones are opened in parallel, to overlap their round trips."""
     if not is_remote:
         yield from map(work, items)
         return
@@ -173,7 +176,7 @@ class _Cursor(io.RawIOBase):
 
 
 class SubSource(ByteSource):
-    """A stretch of another source."""
+    """A range of another source's bytes."""
 
     def __init__(self, base: ByteSource, start: int, size: int) -> None:
         self.label, self.path, self.size = base.label, base.path, size

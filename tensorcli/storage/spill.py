@@ -13,7 +13,7 @@ from tensorcli.storage.source import ByteRange, ByteSource
 
 
 class Spill(ByteSource):
-    """One file for a whole run. It has no name, so nothing is left behind."""
+    """One scratch file for a whole run. It has no name, so nothing is left behind."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder or tempfile.gettempdir()

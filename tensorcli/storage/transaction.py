@@ -31,7 +31,7 @@ _CURRENT_FOLDER, _EXCHANGE = -100, 2
 
 
 def rename_all(moves: Sequence[tuple[str, str]]) -> None:
-    """Each from its first path to its second. A failure undoes those before it."""
+    """Rename each first path to its second. A failure undoes the renames before it."""
     for done, move in enumerate(moves):
         try:
             os.replace(*move)
@@ -42,7 +42,7 @@ def rename_all(moves: Sequence[tuple[str, str]]) -> None:
 
 
 def _exchanged_in_one_step(first: str, second: str) -> bool:
-    """Linux can, on most local file systems. Python has no call for it."""
+    """Swap two paths atomically, as Linux can on most local file systems. Python has no call for it."""
     import ctypes
 
     if (call := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)) is None:
@@ -127,7 +127,7 @@ class Transaction:
         # The draft of each file that goes beside the destination, by the path that it will have.
         self._companions: dict[str, str] = {}
         self._made_folders: list[str] = []
-        # If set, `commit` hands it the finished draft of a file that exists, in place of renaming that.
+        # If set, `commit` hands the finished draft of an existing file to this, instead of renaming it.
         self.postponed: PostponedCommits | None = None
 
     @property
@@ -194,7 +194,7 @@ class Transaction:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Says the system's errors of the destination, since the user knows nothing of its draft."""
+        """Make the system's errors name the destination, and not the hidden draft."""
         try:
             yield
         except OSError as error:
@@ -217,7 +217,10 @@ class Transaction:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _remove_abandoned_draft(self) -> bool:
-        """Whether the name is free now. A killed writer's draft has that writer's owner and mode."""
+        """Remove a killed writer's draft, which may be another user's.
+
+        Returns whether the name is free now.
+        """
         # NFS locks only what is open for writing, which another user's draft may not allow.
         access = os.O_RDWR if os.access(self._draft, os.W_OK) else os.O_RDONLY
         with suppress(FileNotFoundError):
@@ -227,7 +230,7 @@ class Transaction:
             if self._has_locks:
                 self._drop_draft()
             else:
-                # Its writer may be alive, so it stays, and this one takes a name of its own.
+                # Its writer may still be alive, so leave it, and use another name for our draft.
                 os.close(self._draft_lock)
                 self._draft_lock, self._draft = None, f"{self._draft}-{os.urandom(4).hex()}"
         return True
@@ -320,9 +323,9 @@ class Transaction:
         return self._folder
 
     def companion(self, name: str, size: int = 0) -> str:
-        """The path at which to write a file that the commit puts beside the destination, just before it.
+        """The draft path for another file beside the destination, such as a shard.
 
-        It replaces whatever has that name.
+        The commit renames it just before the destination, and replaces any file of that name.
         """
         if not self._companions:
             self._lock_draft()
@@ -359,7 +362,7 @@ class Transaction:
         if folder := next(filter(os.path.isdir, taken), None):
             raise TensorError(f"cannot write {folder}: it is a folder", "Remove it, or write elsewhere.")
         if taken and self.existed:
-            # It goes first, or it would for a moment stand for a mix of old and new files.
+            # Move the destination aside first, or for a moment it would list a mix of old and new files.
             taken.insert(0, self.target)
         aside = [(path, os.path.join(self._folder, f"old-{at}")) for at, path in enumerate(taken)]
         return aside + [(draft, path) for path, draft in self._companions.items()]

@@ -89,7 +89,7 @@ class ZipArchive:
         return range(info.header_offset, self.record_ends[info.header_offset])
 
     def prefetch_starts(self, infos: Iterable[ZipInfo]) -> None:
-        """Advice that these members are about to be opened, and their first bytes read."""
+        """A hint that these members are about to be opened, and their first bytes read."""
         self.source.prefetch(self.record(info)[: _START_BYTES + len(info.filename)] for info in infos)
 
     def _data_start(self, info: ZipInfo) -> int:
@@ -105,7 +105,7 @@ class ZipArchive:
 
 
 def zip_archives(source: ByteSource, caches: RunCaches) -> list[ZipArchive]:
-    """All of them in order, as saving many times to one open file leaves them. Other bytes may follow."""
+    """All the zips in a source, in order, as saving several times to one open file leaves them."""
     found = [ZipArchive(source, caches)]
     while start := found[-1].start:
         interrupts.checkpoint()

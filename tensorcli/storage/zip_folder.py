@@ -27,7 +27,10 @@ class _Directory:
 
 
 class ZipFolder(Folder):
-    """`inside` is its path in the zip. It pickles without the directory, which a worker reads once."""
+    """A folder in a zip, at the path `inside`.
+
+    It pickles without the directory, which a worker reads once.
+    """
 
     def __init__(self, source: ByteSource, caches: RunCaches, inside: str = "") -> None:
         self.path, self.label = source.path, join_name(source.label, inside)

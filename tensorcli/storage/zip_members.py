@@ -41,7 +41,7 @@ def crc_of(pieces: Iterable[memoryview], crc: int = 0) -> int:
 
 
 def _product(a: int, b: int) -> int:
-    """Of two polynomials modulo CRC-32's, with the lowest power in the highest bit."""
+    """The product of two polynomials modulo CRC-32's, with the lowest power in the highest bit."""
     product = 0
     for bit in range(31, -1, -1):
         product ^= b * (a >> bit & 1)
@@ -58,7 +58,7 @@ def _shift(size: int) -> int:
 
 
 class ZipMember(ByteSource):
-    """Offsets count from the member's first byte, which lies at `start` in the archive."""
+    """A member of a zip. Offsets count from its first byte, which is at `start` in the archive."""
 
     def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str) -> None:
         self.path, self.label, self.size = archive.path, label, info.file_size
@@ -87,7 +87,7 @@ class ZipMember(ByteSource):
 
 
 class StoredMember(ZipMember):
-    """A slice reads only the slice. Once as many bytes have been read as the payload has, the CRC is due."""
+    """An uncompressed member. A slice reads only its bytes; the CRC is checked once all have been read."""
 
     _bytes_read = 0
     _verified = False
@@ -142,7 +142,7 @@ class StoredMember(ZipMember):
 
 
 class DeflatedMember(ZipMember):
-    """Its pickled copies in one process share an inflater, which they find in the run's caches."""
+    """A deflated member. Its pickled copies in one process share an inflater, through the run's caches."""
 
     def __init__(self, archive: ByteSource, info: ZipInfo, start: int, label: str, caches: RunCaches) -> None:
         super().__init__(archive, info, start, label)
@@ -196,7 +196,7 @@ class _Cursor:
 
 
 class _Inflater:
-    """A deflate stream can only be read from its start. This bounds how often that is done."""
+    """Reads a deflate stream, which can only be read from its start, and limits how often it restarts."""
 
     def __init__(self, member: DeflatedMember) -> None:
         self.lock = threading.Lock()
@@ -221,7 +221,10 @@ class _Inflater:
         return self._keep(number, spill.read(start + offset, min(PAGE_BYTES, member.size - offset)))
 
     def _cursor_before(self, number: int) -> _Cursor | None:
-        """None once the reads have gone back so often that it is cheaper to spill."""
+        """The nearest cursor before a page.
+
+        None once reads have gone back so often that spilling is cheaper.
+        """
         member, size = self._member, _CURSOR_BYTES + PAGE_BYTES
         cursor = member.caches.kept(_CURSORS, self, None, lambda: _Cursor(member), size)
         if cursor.next_number > number:

@@ -115,7 +115,7 @@ class NameTree:
             self._rebuild()
 
     def _width_to_fit(self) -> int:
-        """Judged by the first names, so that the pane keeps its width while the user moves about."""
+        """The tree's width. Only the first names count, so that scrolling does not change it."""
         first = (
             tree_line
             for tree_line, _ in zip(self._walk(lambda tree_line: True), range(_FIRST_LINES), strict=False)

@@ -120,7 +120,7 @@ class TensorPane:
         return tuple(span.start for span in box) if is_whole else (0,) * len(self.place.shape)
 
     def continue_from(self, earlier: "TensorPane") -> None:
-        """Keep the cursor's place in the same tensor read anew, and in another of the same shape."""
+        """Keep the cursor where it was, if this is the same tensor or another of the same shape."""
         place, before = self.place, earlier.place
         is_same = earlier.opened.row.name == self.opened.row.name and len(place.shape) == len(before.shape)
         if is_same or place.shape == before.shape:

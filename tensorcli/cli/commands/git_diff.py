@@ -25,7 +25,10 @@ class _Version(NamedTuple):
 
     @property
     def address(self) -> str | None:
-        """None where there is no file. For a symbolic link, git gives only the text of its target."""
+        """The file's address, or None if there is no file.
+
+        For a symlink, git gives only its target's text.
+        """
         return None if self.file == os.devnull or self.mode == _SYMLINK else os.path.join(".", self.file)
 
 

@@ -60,7 +60,7 @@ def _named(head: str, node: Node) -> Candidate:
 
 
 def _names(word: str) -> Iterator[Candidate]:
-    """What the group that `word` is in holds. Of a pattern's files, the first stands for all."""
+    """The names in the group that `word` is in. For a pattern of files, only the first file is read."""
     path, name, _ = addresses_of(_expanded(word))[0]
     if name is None or not _has_names(path):
         return
@@ -81,7 +81,7 @@ def _names(word: str) -> Iterator[Candidate]:
 
 def addresses(word: str) -> list[Candidate]:
     if is_url(word):
-        # Pressing Tab asks no server.
+        # Pressing Tab never contacts a server.
         return []
     found = paths(word)
     with suppress(TensorError, OSError):

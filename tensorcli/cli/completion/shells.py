@@ -54,7 +54,7 @@ def _for_command(name: str, before: Sequence[str], word: str) -> Iterable[Candid
                 for key, each in options.items()
                 if key not in command.unused
             ]
-    # The arguments of one command are all of a kind.
+    # All the arguments of a command are completed in the same way.
     return _values(arguments[0], context, word)
 
 
@@ -101,7 +101,7 @@ def _for_bash(found: Candidate, line: _Line, replaced: str) -> str:
         return replaced + rest.replace("'", r"'\''")
     if line.quote:
         return replaced + re.sub(r'(["$`\\])', r"\\\1", rest).replace("!", r'"\!"')
-    # Candidates can have in common the backslash of an escape, and no more of it.
+    # The prefix that candidates share may end in the middle of a backslash escape.
     if (len(replaced) - len(replaced.rstrip("\\"))) % 2:
         replaced = replaced[:-1]
     return replaced + re.sub(r"([^\w@%+=:,./-])", r"\\\1", rest) + (" " if _is_finished(found) else "")
@@ -126,6 +126,6 @@ def _reply(shell: str, text: str, replaced: str = "") -> list[str]:
 
 
 def answer(terminal: Terminal, arguments: Sequence[str]) -> None:
-    """Anything but candidates would garble the line that is being typed, so a failure gives nothing."""
+    """The answer for the shell. A failure gives nothing, since a message would garble the typed line."""
     with suppress(Exception):
         terminal.write("".join(f"{line}\n" for line in _reply(*arguments)))

@@ -1,1 +1,1 @@
-"""From a first guess at a command line to the line that does what was meant. It is offered, never run."""
+"""Turning a user's wrong guess at a command into the line that they meant. It is suggested, never run."""

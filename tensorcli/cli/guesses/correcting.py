@@ -1,4 +1,4 @@
-"""Putting each word of a guess where our command wants it."""
+"""Correcting a guessed command line: moving each word to where our command expects it."""
 
 import re
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def _change_command(line: CommandLine, verb: str) -> None:
 
 
 def _inputs_wanted(line: CommandLine, verb: str) -> int:
-    """How many addresses are inputs at the least, so that a misspelt one is not offered as the output."""
+    """The fewest addresses that must be inputs, so that a misspelt input is not suggested as the output."""
     if line.command == "transform":
         names = re.findall(r"\b[xyz]\b", dict(line.options).get("--expr") or "")
         return "xyz".index(max(names, default="x")) + 1
@@ -103,7 +103,7 @@ def _narrow_addresses(line: CommandLine) -> None:
 
 
 def _with_verb_first(words: Sequence[str]) -> list[str]:
-    """As it is not in `tensorcli x.npy mean`, or `tensorcli --json inspect x.npy`."""
+    """Move the verb to the front, in `tensorcli x.npy mean` or `tensorcli --json inspect x.npy`."""
     words = list(words[1:] if words[0] == "cdo" else words)
     verbs = (
         at for at, word in enumerate(words) if word in COMMANDS or (start_for(word) and not is_address(word))

@@ -1,4 +1,4 @@
-"""A command line taken apart leniently, so that a guess can be put right piece by piece."""
+"""A command line that is parsed leniently, so that it can be corrected piece by piece."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def _file_of(address: str) -> str:
 
 
 def exists(address: str) -> bool:
-    """No server is asked, so a URL is taken to exist."""
+    """Whether a file exists. A URL is assumed to, since no server is asked."""
     if address == STDIO or is_url(address) or os.path.lexists(file := _file_of(address)):
         return True
     return names_many_files(file) and by_suffix(file) is not None
@@ -38,7 +38,7 @@ def is_index(word: str) -> bool:
 
 
 def is_numbers(word: str) -> bool:
-    """Such as a shape, or a list of axes."""
+    """Whether the word is a list of numbers, such as a shape or some axes."""
     return re.fullmatch(r"[(\[]?-?\d+([,x ] *-?\d+)*,?[)\]]?", word) is not None
 
 
@@ -55,7 +55,7 @@ class CommandLine:
         return any(name == each for each, _ in self.options)
 
     def add(self, name: str, value: str | None = None) -> None:
-        """What was typed wins over what is implied."""
+        """Add an implied option, unless the user typed it."""
         if not self.has(name):
             self.options.append((name, value))
 
@@ -75,7 +75,7 @@ class CommandLine:
             self.add(name, word)
 
     def take_output(self, inputs: int) -> str | None:
-        """As in `cp`, the last address is the output. One that exists is never offered for that."""
+        """Take the last address as the output, as `cp` does, but never one that exists."""
         if len(self.addresses) > inputs and not self.has("--output") and not exists(self.addresses[-1]):
             return self.addresses.pop()
         return self.take("--output")

@@ -37,7 +37,7 @@ _SPELLINGS = {
     "--precision": "digits decimals",
     "--threads": "j jobs workers",
     "--all": "full",
-    # These are no options of ours. They become a part of the address, or a selection.
+    # These are not real options. They become a part of the address, or a selection.
     "--name": "v var variable key dataset tensor name",
     "--index": "slice index",
     "--head": "n head rows lines limit",
@@ -111,7 +111,7 @@ def _read_word(line: CommandLine, word: str, rest: Iterator[str], known: Mapping
 
 
 def read_line(command: str, words: Sequence[str]) -> CommandLine:
-    """A TensorError if an option is like none of the command's."""
+    """Parse a guessed line. Raises a TensorError for an option that is like none of the command's."""
     options = (each for each in load_command(command).params if isinstance(each, TyperOption))
     known = {name: each for each in options for name in each.opts}
     if not any(word.startswith("--raw-") or word.lower().endswith(RAW.suffixes) for word in words):

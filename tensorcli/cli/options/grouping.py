@@ -37,7 +37,7 @@ def window(text: str) -> Grouping:
 
 
 def companion(work: Workspace, address: str) -> Variable:
-    """Labels or weights. Of the options that describe inputs, only the selections apply to them."""
+    """Open a tensor of labels or weights. Of the input options, only `--sel` and `--isel` apply to it."""
     own = InputOptions(cuts=work.reading.describe(0).cuts)
     return work.open(work._replace(reading=ReadSettings()).select(address).only_tensor(), own)
 

@@ -66,7 +66,7 @@ def _verdict(
 ) -> Verdict:
     check_report_path("--junit", junit, "report.xml")
     verdict = Verdict(call, junit)
-    # A report of an earlier run must not be left to pass for this one's.
+    # On an error, write the JUnit file too, so that an earlier run's file is not mistaken for this one's.
     call.on_error = None if junit is None else verdict.save_error
     return verdict
 

@@ -31,7 +31,7 @@ class Runner(NamedTuple):
     engine: str
     # Executes one command line on it.
     run: Callable[[list[str]], None]
-    # One that its workers can see.
+    # A folder that the engine's workers can see.
     folder: str
 
 
@@ -77,7 +77,7 @@ def _make(reals: Callable[[np.random.Generator, DType], HostArray], seed: int, d
 
 
 def _lengthened(awkward: HostArray, tame: HostArray, columns: int) -> tuple[HostArray, HostArray]:
-    """With more columns in front. The tame ones are signs, so that sums and products stay exact."""
+    """The inputs with more columns in front. The tame ones get 1 and -1, so sums and products stay exact."""
     filler = _tame_reals(np.random.default_rng(3), awkward.dtype, (SHAPE[0], columns))
     signs = filler.copy()
     # A float's first row stays subnormal.
@@ -137,7 +137,7 @@ class SampleInputs:
         return buffer.getvalue().decode()
 
     def written(self, *words: str) -> HostArray:
-        """What a command that names `output` leaves there."""
+        """Run a command that writes to `output`, and return what it wrote."""
         try:
             self._printed(*words)
             values: HostArray = np.load(self.output)

@@ -28,7 +28,7 @@ class Disagreement(Exception):
 def expect(
     actual: HostArray, expected: Any, *, bits: bool = False, rounded: bool = False, within: float = 0
 ) -> None:
-    """Equal values, or equal `bits`, or equal but for a few roundings, or `within` that share."""
+    """Require equal values: exactly, in `bits`, but for a few roundings, or `within` a relative error."""
     actual, expected = actual.astype(native(actual.dtype), order="C"), np.array(expected, order="C")
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         raise Disagreement(

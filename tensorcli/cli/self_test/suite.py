@@ -27,7 +27,7 @@ def _outcome(operation: Operation, samples: SampleInputs) -> str | None:
     except (Disagreement, TensorError) as error:
         return str(error)
     except Exception as error:
-        # One crash in a library is a finding, and must not hide the rest of the grid.
+        # A crash in a library is reported as one failure, and must not hide the other results.
         return f"{type(error).__name__}: {error}"
     return None
 

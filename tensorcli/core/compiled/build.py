@@ -34,7 +34,7 @@ def source() -> str:
 
 
 def library_path(level: int) -> str:
-    """The name follows from all that goes into a build, so that an older or a foreign one is never loaded."""
+    """The library's path. It has a checksum of the source and flags, so a stale build is never loaded."""
     system = os.uname()
     recipe = f"{source()}{FLAGS}{_X86_FLAGS}{system.sysname}{system.machine}"
     return os.path.join(FOLDER, f"kernels-{zlib.crc32(recipe.encode()):08x}-v{level}.so")

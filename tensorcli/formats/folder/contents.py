@@ -1,4 +1,4 @@
-"""What in one folder holds tensors, and what each such entry is called."""
+"""Which entries of a folder hold tensors, and what each is called."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def _is_distributed_checkpoint(folder: Folder) -> bool:
     found = folder.find(_DISTRIBUTED)
     if not isinstance(found, ByteSource):
         return False
-    # Other programs use the name too. A damaged one is known by its company, and its reader says the rest.
+    # Other programs use this name too. The files beside a damaged one identify it, and its reader reports it.
     return is_distributed_metadata(found.read(0, HEAD_BYTES)) or (
         folder.can_list and any(name.endswith(".distcp") for name in folder.names())
     )
@@ -55,7 +55,7 @@ def checkpoint_name(folder: Folder) -> str | None:
         return usual
     for suffix in _INDEX_SUFFIXES if folder.can_list else ():
         if indexes := [name for name in folder.names() if name.endswith(suffix) and name[0] != "."]:
-            # Several are several models, of which none stands for the folder.
+            # Several indexes are several models, so none of them stands for the folder.
             return indexes[0] if len(indexes) == 1 else None
     if whole := next(filter(folder.find, _WHOLE_CHECKPOINTS), None):
         return whole
@@ -77,7 +77,7 @@ def _parts_of_others(entries: list[Entry]) -> set[str]:
 
 
 def _incomplete_shards(filenames: Iterable[str]) -> dict[str, TensorError]:
-    """Shards with no index, of which some are missing. Those that are there must not pass for the model."""
+    """Shards that have no index and are not all there. They must not be mistaken for the whole model."""
     sets: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for match in filter(None, map(_SHARD.fullmatch, filenames)):
         sets[match.groups()].append(match[0])
@@ -109,7 +109,7 @@ def _entry(folder: Folder, filename: str, raw: RawOptions) -> Entry | None:
 
 
 def _stem(entry: Entry) -> str:
-    """A dot in the name of a folder starts no suffix, unless that is a store."""
+    """The name without its suffix. A folder has no suffix, unless it is a Zarr store."""
     is_folder = isinstance(entry.found, Folder) and recognition.by_content(entry.found) is table.FOLDER
     return entry.filename if is_folder else table.stem_of(entry.filename)
 

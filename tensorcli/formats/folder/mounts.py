@@ -85,7 +85,7 @@ class _MountedTensor(_Mounted, TensorNode):
 
 
 class Mount(Container):
-    """A file whose root is called `root`. Addresses stay those of the file itself."""
+    """A file whose root is called `root` in its folder. Addresses still name the file itself."""
 
     def __init__(self, file: Container, root: str, folder: Container) -> None:
         super().__init__(file.path)

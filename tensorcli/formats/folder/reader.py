@@ -15,7 +15,7 @@ from tensorcli.formats.folder.contents import Contents, Entry, checkpoint_name, 
 from tensorcli.formats.folder.mounts import Mount
 from tensorcli.storage.source import Folder, together
 
-# The files in which a model is published once more, for another program.
+# Files that hold the same model again, for another framework.
 _SAME_MODEL = re.compile(r"((pytorch|tf)_model|model|consolidated)\b.*|.*\.(onnx|gguf)")
 
 
@@ -24,7 +24,7 @@ def _some(names: list[str]) -> str:
 
 
 class _UnopenedFile(FileContainer):
-    """Stands for a file or subfolder that cannot be read, so that no command passes over it."""
+    """Stands for a file or subfolder that cannot be read, so that no command silently skips it."""
 
     has_names = False
 
@@ -54,7 +54,7 @@ class _Subfolder(GroupNode):
         return contents_of(self.folder, self._owner.context.raw)
 
     def child(self, last: str) -> Node | None:
-        """Files are opened on need, so that naming one does not depend on the others."""
+        """Open one entry. Each is opened only when needed, so naming one does not depend on the others."""
         if last not in self._children and (entry := self.contents.entries.get(last)):
             name = join_name(self.name, last)
             try:
@@ -101,7 +101,7 @@ class TensorFolder(FileContainer):
         if isinstance(node, LinkNode):
             return self.find(join_name(node.target[1:], "/".join(parts)))
         if parts and isinstance(node, TensorNode) and node.may_hold_others:
-            # It may well have the name, and that it cannot be read is the true cause.
+            # The name may be in it, so the true cause is that it cannot be read.
             return node
         if parts and node is not None:
             return node.container.find(name)

@@ -47,7 +47,7 @@ class Writer(FileSink):
         self._folder = self.transaction.fresh_folder(sum(map(plain_bytes, tensor_specs(specs))))
 
     def _require_only_tensors(self) -> None:
-        """A slip of the hand must not cost a folder of other things."""
+        """Refuse to replace a folder that holds other things, so that a typo cannot destroy them."""
         for parent, folders, files in os.walk(self.path, onerror=_reraise):
             links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
             if others := links + [name for name in files if not name.endswith(_SUFFIX)]:

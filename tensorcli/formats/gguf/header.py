@@ -91,7 +91,7 @@ class _Parser:
         return np.frombuffer(self.data, stored, count, start).astype(native(stored))
 
     def _pass_strings(self, count: int) -> None:
-        """The time of a listing goes here, on the vocabulary, so the loop does the least that it can."""
+        """Skip a list of strings. A listing spends most of its time here, on the vocabulary."""
         length_at, data, at = struct.Struct(self.order + "Q").unpack_from, self.data, self.at
         last = len(data) - 8
         for left in range(count, 0, -1):
@@ -165,7 +165,7 @@ class Header:
             )
         tensors, keys = parser.integers("QQ")
         _within(tensors, MAX_TENSORS, "tensors")
-        # The type and position of each value. Few commands want the vocabulary, so it is decoded on need.
+        # The type and position of each value. Few commands want the vocabulary, so values are decoded lazily.
         self._places: dict[str, tuple[int, int]] = {}
         for _ in range(_within(keys, MAX_KEYS, "metadata keys")):
             key, (kind,) = parser.text(), parser.integers("I")

@@ -14,7 +14,7 @@ PART_NAME = re.compile(r"([^/]*)-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 
 
 def later_parts(paths: Iterable[str], find: Callable[[str], object]) -> set[str]:
-    """The files whose model an earlier one opens. `find` gives the source of a path."""
+    """The files that are later parts of a model which is in the list already. `find` opens a path."""
     firsts: dict[tuple[str, str], str] = {}
     later = set()
     for path in paths:

@@ -31,7 +31,7 @@ class _Tensor(TensorNode):
 
     @cached_property
     def dtype(self) -> DType | None:  # type: ignore[override]
-        # On need, because bfloat16 costs an import.
+        # Worked out lazily, because bfloat16 needs an import.
         if self._entry.code not in PLAIN_TYPES:
             return FLOAT32 if self._blocks else None
         dtype = named(self.type_name)
@@ -73,7 +73,7 @@ class _Root(GroupNode):
 
 
 class Model(FlatContainer):
-    """The first part holds the metadata of them all."""
+    """A model in one or more parts. The first part holds the metadata of them all."""
 
     def __init__(self, path: str, parts: list[Header]) -> None:
         super().__init__(path)

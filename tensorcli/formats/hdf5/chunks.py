@@ -15,7 +15,7 @@ SMALL_CHUNK_BYTES = 16 << 10
 
 
 def can_list_chunks(dataset: Id) -> bool:
-    """HDF5 2.0 gives wrong corners for the index that it may use when only a later axis is unlimited."""
+    """Whether the library lists chunks correctly. HDF5 2.0 may not if only a later axis is unlimited."""
     limits = dataset.get_space().get_simple_extent_dims(maxdims=True)
     return bool(limits.count(h5s.UNLIMITED) != 1 or limits[0] == h5s.UNLIMITED)
 

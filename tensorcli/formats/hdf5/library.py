@@ -1,4 +1,4 @@
-"""The terms of the HDF5 library: its names are bytes, and its failures come as many exception classes."""
+"""Helpers for the HDF5 library, whose names are bytes and whose errors come as many exception classes."""
 
 import re
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ _STORED_AS: dict[str, DType] = {**_NUMBERS, "logical": np.dtype("u1"), "char": n
 
 
 def dtype_of(matlab_class: object) -> DType:
-    """For an empty array. One of cells or structs has no type, and reads as MATLAB's default."""
+    """The type of an empty array. One of cells or structs has none, and reads as MATLAB's default."""
     name = matlab_class.decode(errors="replace") if isinstance(matlab_class, bytes) else str(matlab_class)
     return _STORED_AS.get(name, _NUMBERS["double"])
 

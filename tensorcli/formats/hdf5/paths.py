@@ -33,6 +33,6 @@ class Paths:
         return h5o.open(*self.place(name))
 
     def forget(self) -> None:
-        """For when a name is removed."""
+        """Close the cached groups, after a name is removed."""
         with self._lock:
             del self._groups[1:]

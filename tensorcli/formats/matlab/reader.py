@@ -138,7 +138,7 @@ class _Decoded(Source):
             raise damaged(error).about(self._file.label) from error
 
     def _decode_counting(self, uses: _Uses) -> HostArray:
-        """Many inputs that are read in step push each other out of the cache, at every block."""
+        """Decode, and count how often. Many inputs that are read in step evict each other at every block."""
         values = self._decode()
         uses.decodings += 1
         if uses.decodings > _MOST_DECODINGS:

@@ -37,7 +37,7 @@ class VariableHeader(NamedTuple):
 
     @property
     def slab_bytes(self) -> int:
-        """What lies in one piece: its part of one record, or else all of it."""
+        """The size of one contiguous piece of it: its part of one record, or else all of it."""
         return math.prod(self.shape[self.has_records :]) * self.dtype.itemsize
 
 
@@ -133,7 +133,7 @@ class _Fields:
 
 
 def _check_places(header: Header, header_bytes: int, source: ByteSource) -> None:
-    """The netCDF library would read what a cut file lacks as zeros."""
+    """Refuse a truncated file. The netCDF library would read the missing part as zeros."""
     end = header_bytes
     for variable in sorted(header.variables, key=lambda each: (each.has_records, each.offset)):
         if 0 in variable.shape:
@@ -167,7 +167,7 @@ def read_header(source: ByteSource) -> Header:
     # The records of a lone variable are not padded.
     record_bytes = slabs[0] if len(slabs) == 1 else sum(map(_padded, slabs))
     if records == (1 << 8 * fields.count_bytes) - 1:
-        # The writer streamed the file, and never came back to count. A part of a record shows as a cut.
+        # A streaming writer never filled in the count of records. A partial record means truncation.
         room = source.size - min((variable.offset for variable in recorded), default=source.size)
         records = max(0, -(-room // max(1, record_bytes)))
 

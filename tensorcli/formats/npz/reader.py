@@ -137,7 +137,7 @@ class NpzFile(FlatContainer):
             error = unread_rest(source.size - self.zip.end, len(archives), "they are no whole zip")
             members[str(len(archives))] = UnreadableTensor(self, str(len(archives)), "npz", error)
         self.list_tensors(members, in_creation_order=True)
-        # The members that have been walked, and whose headers a distant file has not been asked for.
+        # The members that have been listed, and whose headers have not been prefetched yet.
         self._walked: dict[NpzTensor, None] = {}
 
     def walk(self, group: GroupNode) -> Iterator[Node]:
@@ -147,7 +147,7 @@ class NpzFile(FlatContainer):
             yield node
 
     def prefetch_headers(self, wanted: NpzTensor) -> None:
-        """Whoever walks the members and opens one will open the next, so those are fetched with it."""
+        """Prefetch the headers of the next members, since code that opens one usually opens the next."""
         if wanted in self._walked:
             batch = list(islice(dropwhile(lambda each: each is not wanted, self._walked), _HEADERS_AT_ONCE))
             wanted.archive.prefetch_starts(each.info for each in batch if each.archive is wanted.archive)

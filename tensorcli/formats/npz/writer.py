@@ -104,7 +104,9 @@ class Writer(FileSink):
         self._start_draft([spec.name for spec in tensors], least_room(tensors))
 
     def _keep_only(self, specs: Sequence[Spec]) -> None:
-        """Records move as they are, so members that cannot be read, such as pickles, stay too."""
+        """Keep only these members. Records are copied as they are, so unreadable ones such as pickles
+        survive.
+        """
         root = specs[0].origin
         assert root is not None and isinstance(root.container, NpzFile)
         self._old, kept = root.container, {spec.name for spec in specs}
@@ -200,7 +202,7 @@ class Writer(FileSink):
 
     @contextmanager
     def _patching(self, content: StoredMember) -> Iterator[int]:
-        """Where a stored member starts, in a copy of the archive."""
+        """Copy the archive, yield where a stored member starts in the copy, and then update its CRC."""
         assert self._old is not None
         # A new CRC over damaged data would hide the damage for good.
         content.verify()

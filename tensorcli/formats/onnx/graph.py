@@ -1,4 +1,4 @@
-"""The nodes of a model, with what each takes and gives. They are read only on need."""
+"""The nodes of a model, with what each takes and gives. They are read only when needed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice

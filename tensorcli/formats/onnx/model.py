@@ -67,7 +67,7 @@ _CONSTANT_NODE = re.compile(rb'(?s).*?"\x08Constant.*')
 
 @cache
 def _node_without_tensors() -> re.Pattern[bytes]:
-    """It matches most nodes that hold none, many times faster than their fields are parsed."""
+    """A regex for most nodes that hold no tensor. It is many times faster than parsing their fields."""
     content = short_content()
     # The tags of a node's inputs, outputs, name, operator, notes, domain, overload and metadata.
     plain = r'(?!"\x08Constant)[\x0a\x12\x1a"2:BJ]'
@@ -146,7 +146,7 @@ class ModelParser:
         return found
 
     def _check_whole(self, graph_ends: list[int]) -> None:
-        """A message has no mark of its end, so one that is cut between fields shows only by what it lacks."""
+        """Refuse a truncated model. A message has no end marker, so look for its required fields."""
         if not graph_ends:
             raise TensorError(
                 "it has no graph, so it is truncated, or no ONNX model or tensor",
@@ -202,7 +202,7 @@ class ModelParser:
         return initializers + of_nodes
 
     def _count_tensors(self, graph: Field) -> None:
-        """Its initializers and constants, since parsing them up to the limit would take seconds."""
+        """Count the initializers and constants first, since parsing up to the limit would take seconds."""
         count = sum(
             field.number == _GRAPH_INITIALIZER
             or (field.number == _GRAPH_NODE and self._wire.is_seen_to_be(_CONSTANT_NODE, field))
@@ -273,7 +273,7 @@ class ModelParser:
         return 1 if code == STRING else (field.stop - field.start) // 4
 
     def _by_name(self, found: list[TensorDescription]) -> dict[str, TensorDescription]:
-        """ONNX lets nodes share a name, so their subgraphs' tensors can. None may hide another."""
+        """Give the tensors distinct names. ONNX lets nodes share a name, and so their subgraphs' tensors."""
         tensors: dict[str, TensorDescription] = {}
         taken, repeats = {each.name for each in found}, 0
         for each in found:

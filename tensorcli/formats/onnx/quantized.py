@@ -29,7 +29,7 @@ _TABLES = {
 
 
 class _Inputs(NamedTuple):
-    """Where an operator takes some codes, and what explains them."""
+    """Which inputs of an operator are its codes, scales and zero points."""
 
     codes: int
     scale: int
@@ -55,7 +55,7 @@ _OPERATORS = {
 
 
 class _Use(NamedTuple):
-    """What one operator takes some codes to mean. The names are the graph's, and empty if left out."""
+    """How one operator decodes some codes. The names are the graph's, and are empty if left out."""
 
     codes: str
     scales: tuple[str, ...]
@@ -250,7 +250,7 @@ def _in_listed_names(graph: Graph, file: Parts, use: _Use) -> _Use:
 
 
 def _activation_scales(graph: Graph) -> set[str]:
-    """Those of weights are among them, and are known as parts."""
+    """The scales of activations. Those of weights are included, but are recognised as parts."""
     names: set[str] = set()
     for node in graph.operations:
         if node.operator in ("QuantizeLinear", "DequantizeLinear"):

@@ -76,7 +76,7 @@ class Model(FlatContainer):
 
 
 class LoneTensor(OneTensorFile):
-    """It goes by the file's stem, as any file of one tensor does, and answers to its stored name too."""
+    """A file of one TensorProto. It is named after the file, and its stored name works too."""
 
     hides_narrow_floats = False
 

@@ -101,7 +101,7 @@ class Varints(ByteSource):
 
 
 class SixBitFloats(Source):
-    """One to a byte, as a typed field has them. raw_data packs them."""
+    """6-bit floats stored one to a byte, as in a typed field. raw_data packs them."""
 
     def __init__(self, file: ByteSource, offset: int, shape: Shape, type_name: str) -> None:
         super().__init__(shape, FLOAT32)

@@ -73,7 +73,7 @@ class TensorDescription(NamedTuple):
     name: str
     shape: Shape
     type_name: str
-    # Gives the values, or the reason why they cannot be read. Narrow floats cost an import, so it is put off.
+    # Gives the values, or raises why they cannot be read. It is lazy, because narrow floats need an import.
     open: Callable[[], Source]
     stored_bytes: int | None = None
     remarks: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class TensorDescription(NamedTuple):
 
 
 class RepeatedField:
-    """The occurrences of one repeated field. Writers pack a tensor's in one, which then stays in the file."""
+    """The occurrences of one repeated field. Usually there is one packed run, which stays in the file."""
 
     def __init__(self, wire: ProtobufReader, *, are_strings: bool = False) -> None:
         self._wire, self._are_strings = wire, are_strings
@@ -221,7 +221,7 @@ class TensorParser:
         return TensorDescription(name, shape, kind.name, opener, values.size)
 
     def _side_file(self, name: str, location: str) -> ByteSource:
-        # Only the name is confined. The file may be a symlink, as every file of a Hugging Face cache is.
+        # Only the name must stay inside the folder. The file may be a symlink, as in a Hugging Face cache.
         path = posixpath.normpath(location.replace("\\", "/"))
         if not location:
             raise damaged(f"{name!r} has external data, and no location for it")

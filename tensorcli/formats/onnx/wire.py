@@ -39,7 +39,7 @@ class Field(NamedTuple):
 
     @property
     def key(self) -> tuple[int, int]:
-        """A field of the right number and the wrong kind is a foreign one, so they are matched together."""
+        """The field's number and wire type. Both must match, or it is some other format's field."""
         return self.number, self.kind
 
 
@@ -56,7 +56,7 @@ def _too_many_fields() -> TensorError:
 
 
 def short_content() -> str:
-    """The pattern of a length below 128 and of so many bytes. Patterns cannot count, so each has its case."""
+    """A regex for a length below 128 followed by that many bytes. It has a case for each length."""
     return "(?:" + "|".join(rf"\x{size:02x}.{{{size}}}" for size in range(128)) + ")"
 
 
@@ -88,7 +88,7 @@ class ProtobufReader:
         self._fields = self._held = 0
 
     def _show(self, start: int, stop: int) -> None:
-        """Make the current window one that has these bytes."""
+        """Read, if need be, so that the current window has these bytes."""
         ahead = _LEAST_READ_BYTES
         for offset, data in self._windows:
             if offset <= start and stop <= offset + len(data):
@@ -107,7 +107,7 @@ class ProtobufReader:
         return damaged(f"a field reaches byte {needed}, but what holds it ends at {message.stop}")
 
     def _varint(self, at: int, message: Field) -> tuple[int, int]:
-        """Its value, and where it ends."""
+        """Read a varint. Returns its value, and where it ends."""
         stop = min(at + LONGEST_VARINT, message.stop)
         if at < self._start or stop > self._start + len(self._data):
             self._show(at, stop)
@@ -153,7 +153,7 @@ class ProtobufReader:
         return Field(number, kind, start, stop, _signed(value) if value >> 63 else value)
 
     def _refuse_if_too_long(self, message: Field) -> None:
-        """Parsing up to the limit would take seconds, so the fields of a long message are counted first."""
+        """Count the fields of a long message first, since parsing up to the limit would take seconds."""
         at, fields, entries = message.start, self._fields - _USUAL_FIELDS, 0
         of_entries, of_any = _strides()
         while at < message.stop:

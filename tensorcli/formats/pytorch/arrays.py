@@ -1,4 +1,4 @@
-"""Reading the values of a tensor: any strides, and what torch leaves to be done on loading."""
+"""Reading the values of a tensor: any strides, and the steps that torch puts off until loading."""
 
 import math
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class StridedArray(Source):
         self._strides = tuple(strides[axis] for axis in order)
 
     def _fill(self, region: Region, out: HostArray) -> None:
-        """Both have their axes in the order of the storage."""
+        """Fill the output from the storage. Both have their axes in the storage's order."""
         itemsize = self.stored.itemsize
         spans = plan_strided_spans(self._strides, region, GAP_BYTES // itemsize)
         count, size = len(spans.starts), spans.length * itemsize

@@ -86,7 +86,7 @@ class ShardedTensor(Source):
         return source
 
     def _meeting(self, region: Region) -> list[tuple[_Shard, tuple[slice, ...], Region]]:
-        """Each shard that has some of the region, where that lies in the region, and where in the shard."""
+        """The shards that overlap a region, each with the overlap's place in the region and in the shard."""
         first, last = ([span[end] for span in region] for end in (0, -1))
         found = []
         for number in np.flatnonzero(((self._starts <= last) & (self._stops > first)).all(axis=1)).tolist():

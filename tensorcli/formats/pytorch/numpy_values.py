@@ -44,7 +44,7 @@ def stored_bytes(value: Any) -> bytes | LongString | None:
 
 
 def _dtype(value: Any) -> DType | None:
-    """None for records, objects and the types of other packages."""
+    """The dtype that a pickled call describes. None for records, objects and other packages' types."""
     match value:
         case Instance("numpy.dtype", (str(code), *_), state=(_, "<" | ">" | "|" | "=" as order, *rest)):
             if _TYPE_CODE.fullmatch(code):
@@ -91,7 +91,7 @@ def _order(shape: Shape, is_fortran: bool) -> Shape:
 
 
 def described_array(call: Instance) -> TensorDescription | list[Any] | None:
-    """None if it is no array. An array of objects is the list of them."""
+    """Describe a pickled array, or return None. An array of objects becomes a list."""
     match _numpy_name(call), call.args, call.state:
         case "_reconstruct", _, (*_, list(objects)):
             return objects

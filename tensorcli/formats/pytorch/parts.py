@@ -1,4 +1,4 @@
-"""What the objects of a pickle become, with what each would take if it were written out."""
+"""What the objects of a pickle become, each with the size that it would have if written out in full."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ MAX_DEPTH = 100
 SCALARS = frozenset([int, float, bool, type(None)])
 # What a value counts for, beside its name and its text.
 VALUE_BYTES = 64
-# Groups that hold no tensor are attributes instead where one group would have more, as a run's history does.
+# Beyond this many groups without tensors in one group, as in a training history, they become attributes.
 MOST_PLAIN_GROUPS = 1000
 
 
@@ -31,9 +31,9 @@ Members = list[tuple[str, Part]]
 
 class Branch(NamedTuple):
     members: Members
-    # The modules inside a module are no groups: their names join with dots, as in its `state_dict`.
+    # Modules inside a module are not groups: their names are joined with dots, as in its `state_dict`.
     is_module: bool = False
-    # Nor is a tensor that has others as its fields. It comes first, and their names join with dots too.
+    # The same goes for a tensor that has others as its fields. It is listed before them.
     is_tensor: bool = False
     is_sequence: bool = False
 

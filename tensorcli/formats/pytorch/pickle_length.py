@@ -12,7 +12,7 @@ from tensorcli.core import interrupts
 from tensorcli.storage.source import ByteSource
 
 MAX_LINE_BYTES = 1 << 16
-# So many opcodes that make no object count as one that does.
+# This many opcodes that make no object count as one object.
 PLAIN_FOR_AN_OBJECT = 5
 _MAKE_OBJECTS = {
     *("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "EMPTY_DICT", "DICT", "EMPTY_LIST", "LIST", "EMPTY_SET"),
@@ -70,7 +70,7 @@ def _steps() -> list[tuple[re.Pattern[bytes], int]]:
 
 
 def has_more_objects(source: ByteSource, start: int, limit: int) -> bool:
-    """Of the pickle at `start`. It counts up to the end, or to any damage, which reading it will meet."""
+    """Whether the pickle at `start` has too many objects. Counting stops at its end, or at any damage."""
     if source.size - start <= limit:
         return False
     objects, data, at = 0, b"", 0

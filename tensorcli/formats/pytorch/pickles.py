@@ -1,4 +1,4 @@
-"""A pickle as plain data: its calls are written down, and never made.
+"""Reading a pickle as plain data: its calls are recorded, and never made.
 
 `pickle.Unpickler` will not do, even with a `find_class` of our own. It allocates as much as any length or
 memo number in the file asks for, crashes on hashing a deeply nested key, and loads every NumPy array.
@@ -215,7 +215,7 @@ class _Machine:
         return int.from_bytes(self.stream.read(size), "little", signed=True)
 
     def _marked(self) -> list[Any]:
-        """Takes what lies above the last mark."""
+        """Pop everything above the last mark."""
         items = self.stack[(mark := self.marks.pop()) :]
         del self.stack[mark:]
         return items

@@ -1,4 +1,4 @@
-"""The short way through a long list or dict that holds no tensor, such as the history of a training run."""
+"""A fast path for a long list or dict that holds no tensor, such as the history of a training run."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +9,11 @@ from tensorcli.formats.pytorch.pickles import Instance, is_bare_dict
 
 
 class _NotPlainError(Exception):
-    """It takes the long way, which knows tensors, shared objects and circles."""
+    """The value needs the general path, which handles tensors, shared objects and cycles."""
 
 
 class PlainDataReader:
-    """It does not remember what it has met, which is most of the long way's cost."""
+    """Reads plain data. It is fast because, unlike the general path, it does not track shared objects."""
 
     def __init__(self, pickle_bytes: int, other: Callable[[Any], Part], key: Callable[[Any], str]) -> None:
         self._other, self._key = other, key
@@ -23,7 +23,7 @@ class PlainDataReader:
         self._is_busy = False
 
     def part(self, value: Any) -> Part | None:
-        """All of it as one attribute; None if it is no such thing."""
+        """The whole value as one attribute, or None if it is not plain data."""
         items = value.entries if is_bare_dict(value) else value if type(value) in (list, tuple) else ()
         if len(items) < MOST_PLAIN_GROUPS or self._is_busy:
             return None

@@ -114,7 +114,10 @@ class _Checkpoint(_PyTorchFile):
         return join_name(group.name, normal_name(key) or "_")
 
     def _unused(self, name: str, taken: dict[str, Any]) -> str:
-        """The keys 1 and "1" have one spelling, and neither may hide the other."""
+        """A name that is not taken yet.
+
+        The keys 1 and "1" are spelt alike, and neither may hide the other.
+        """
         unused = name
         while unused in taken:
             self._clashes[name] += 1
@@ -124,7 +127,7 @@ class _Checkpoint(_PyTorchFile):
         return unused
 
     def _group(self, name: str) -> _Group:
-        """It is made if it is new, with the groups that slashes in a key imply."""
+        """Find or make a group, and the groups that slashes in its key imply."""
         if name not in self._groups:
             if name.count("/") > 1000:
                 raise TensorError(f"the name {name!r:.60} has more than the limit of 1000 slashes")

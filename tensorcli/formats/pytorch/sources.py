@@ -19,7 +19,10 @@ def _itself(source: ByteSource) -> ByteSource:
 
 
 class LazySource(ByteSource):
-    """Bytes of `file` that it takes a read to find, which is put off so that listing does without it."""
+    """Bytes of `file` whose position takes a read to find.
+
+    That is put off, since a listing does not need it.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class LazySource(ByteSource):
         find: Callable[[], ByteSource],
         within: range | None = None,
     ) -> None:
-        """`within` is a stretch of the file that has these bytes, as they are, and little else."""
+        """`within` is a range of the file that has these bytes, uncompressed, and little else."""
         self.label, self.path, self.size = file.label, file.path, size
         self.identity = (file.identity, key)
         self._file, self._find, self._within = file, find, within

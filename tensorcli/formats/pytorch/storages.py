@@ -161,7 +161,7 @@ def _behind_length(source: ByteSource, offset: int, buffer: Buffer) -> ByteSourc
 
 
 def _legacy(source: ByteSource) -> tuple[Saved, int]:
-    """With where it ends. Its storages are little-endian, whichever machine wrote them."""
+    """Read a legacy file, and say where it ends. Its storages are always little-endian."""
     buffers = _Buffers()
     (_magic, _version, _machine, value, keys), offset = read_pickles(source, 5, buffers)
     pickle_bytes = offset
@@ -223,7 +223,7 @@ def read_all_saved(source: ByteSource, caches: RunCaches) -> tuple[list[Saved], 
 
 
 def read_saved(source: ByteSource, caches: RunCaches) -> Saved:
-    """For a part of a checkpoint, which must be one saved thing and no more."""
+    """Read a shard of a checkpoint, which must hold exactly one saved object."""
     (first, *others), error = read_all_saved(source, caches)
     if others or error:
         raise damaged("it has more in it than one torch.save wrote")

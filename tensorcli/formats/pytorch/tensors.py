@@ -46,7 +46,7 @@ class TensorDescription(NamedTuple):
 
 
 def counts(value: Any) -> Shape:
-    """A shape or strides."""
+    """Read a shape or strides from a pickled value."""
     if isinstance(value, Instance) and value.maker == "torch.Size" and value.args:
         value = value.args[0]
     if not (isinstance(value, tuple | list) and len(value) <= _MAX_RANK and all(map(is_count, value))):
@@ -122,7 +122,7 @@ def _view(
 
 
 def _float4(pairs: TensorDescription) -> TensorDescription:
-    """torch counts the bytes of the last axis, each of which holds two values."""
+    """Describe a float4 tensor. torch counts its last axis in bytes, each of which holds two values."""
     shape, source = pairs.shape, pairs.source
     assert shape is not None and callable(source)
     return pairs._replace(

@@ -36,7 +36,7 @@ from tensorcli.formats.pytorch.plain_data import PlainDataReader
 from tensorcli.formats.pytorch.storages import Buffer, Saved
 from tensorcli.formats.pytorch.tensors import TensorDescription, described_tensor, whole_buffer
 
-# Written out in full, a pickle may take so many bytes, and so many times its own size more.
+# Written out in full, a pickle may take this many bytes, plus a multiple of its own size.
 FREE_BYTES = 64 << 20
 MAX_GROWTH = 64
 _MAX_ATTRIBUTE_BYTES = 1 << 20

@@ -26,7 +26,7 @@ def _as_block(value: object) -> Shape | None:
 
 
 class Config:
-    """It is read when a scheme first asks, since most parts explain themselves."""
+    """A checkpoint's configuration. It is read only if a scheme asks, since most parts need none."""
 
     def __init__(self, checkpoint: ByteSource) -> None:
         self._checkpoint = checkpoint
@@ -60,7 +60,7 @@ class Config:
         except TensorError as error:
             return {}, error.cause
         except TransferError as error:
-            # A signed link opens one file alone. The weights that need no configuration stay readable.
+            # A signed URL opens only its own file. Weights that need no configuration stay readable.
             return {}, error.explained.cause
         except OSError as error:
             return {}, f"it cannot be read: {error.strerror}"
@@ -71,7 +71,7 @@ class Config:
 
     @property
     def fault(self) -> str:
-        """Why it is not known whether there is one."""
+        """Why the configuration could not be read, if it could not."""
         return self._outcome[1]
 
     @property

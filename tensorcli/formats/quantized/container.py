@@ -18,7 +18,7 @@ from tensorcli.storage.source import together
 class FoundWeights(NamedTuple):
     weights: Sequence[Weight]
     activation_scales: Set[str]
-    # If not, the parts are no weight in any other file.
+    # Whether the parts are recognised by their names. If not, they would form no weight in another file.
     are_known_by_name: bool = True
 
 
@@ -72,12 +72,12 @@ class WeightNode(TensorNode):
 class _Index(NamedTuple):
     # What stands in place of the stored tensor of that name, or is new.
     nodes: dict[str, TensorNode]
-    # For each part, the weights that are listed in its place: none, unless it holds their codes.
+    # For each part, the weights that are listed in its place. Only the part with the codes has any.
     listed: dict[str, list[WeightNode]]
 
 
 class QuantizedFile(Container):
-    """A part is not listed, but is still found by its name, unless that is its weight's."""
+    """Lists weights in place of their parts. A part can still be named, unless its weight has that name."""
 
     def __init__(self, stored: Container, find_weights: Callable[[], FoundWeights]) -> None:
         super().__init__(stored.path)
@@ -94,7 +94,7 @@ class QuantizedFile(Container):
 
     @cached_property
     def _index(self) -> _Index:
-        """On need, so that `--stored` depends on no configuration."""
+        """Find the weights. This is lazy, so that `--stored` needs no configuration."""
         found, index = self._find_weights(), _Index({}, {})
         for weight in found.weights:
             is_taken = weight.name in index.nodes or (

@@ -1,4 +1,4 @@
-"""The glance that every checkpoint gets. Only one that may be quantized pays for loading the schemes."""
+"""A quick test of whether a checkpoint may be quantized. Only then are the schemes imported."""
 
 from collections.abc import Iterable
 

@@ -17,7 +17,7 @@ from tensorcli.formats.quantized.sources import Combined, Swapped, reshaped
 
 FLOATS = ("float", "bfloat")
 BYTES = ("uint8", "int8")
-# GPT-2 and its kin keep these weights as (inputs, outputs). Other models have such names, and do not.
+# GPT-2 and its relatives store these weights as (inputs, outputs). Other models with such names do not.
 _CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
 _CONV1D_MODELS = ("gpt2", "gpt-sw3", "openai-gpt", "imagegpt", "decision_transformer")
 
@@ -35,7 +35,10 @@ class Weight(NamedTuple):
 
 
 def refused(name: str, encoding: str, parts: tuple[str, ...], error: TensorError) -> Weight:
-    """It is listed and can be copied, but its codes are never taken for values."""
+    """A weight that cannot be decoded.
+
+    It is listed and can be copied, but its codes are never read as values.
+    """
 
     def refuse() -> Source:
         raise error
@@ -44,7 +47,7 @@ def refused(name: str, encoding: str, parts: tuple[str, ...], error: TensorError
 
 
 def split_module(name: str) -> tuple[str, str]:
-    """What the names of a layer's tensors start with, and the rest: `fc.` and `weight`."""
+    """Split a name into its layer's prefix and the rest: `fc.` and `weight`."""
     cut = max(name.rfind("."), name.rfind("/")) + 1
     return name[:cut], name[cut:]
 
@@ -78,7 +81,7 @@ class Parts:
         self.tensors = tensors
 
     def type_of(self, name: str) -> str:
-        """Empty if there is no such tensor."""
+        """The name of a tensor's type, or "" if there is no such tensor."""
         return self.tensors[name].type_name if name in self.tensors else ""
 
     def present(self, *names: str) -> tuple[str, ...]:
@@ -116,7 +119,7 @@ class Checkpoint(Parts):
         return next(iter(self.present(*names)), None)
 
     def in_original_order(self, weight: Weight) -> Weight:
-        """For the schemes that turn every layer into a Linear, whose weight is (outputs, inputs)."""
+        """Restore a weight's axis order, for schemes that store every layer as (outputs, inputs)."""
         if not may_be_conv1d(weight.name):
             return weight
 
@@ -138,7 +141,7 @@ def _fitting(blocks: Sequence[Shape], shape: Shape, counts: Shape) -> list[Shape
 
 
 def _likely_blocks(shape: Shape, counts: Shape) -> list[Shape]:
-    """Those that divide the shape evenly, and powers of two, of which the last on an axis may be short."""
+    """The likely block sizes: even divisors of the shape, and powers of two with a short last block."""
     even = tuple(-(-length // count) for length, count in zip(shape, counts, strict=True))
     powers = tuple(1 << (size - 1).bit_length() for size in even)
     divides = all(length % size == 0 for length, size in zip(shape, even, strict=True))
@@ -146,7 +149,7 @@ def _likely_blocks(shape: Shape, counts: Shape) -> list[Shape]:
 
 
 def _broadcasts(counts: Shape, shape: Shape) -> bool:
-    """From the first axis on."""
+    """Whether the shapes broadcast when they are lined up from the first axis."""
     return all(count in (1, length) for length, count in zip(shape, counts, strict=False))
 
 

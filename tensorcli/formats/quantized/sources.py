@@ -1,6 +1,6 @@
 """The steps from stored parts to real values. A scheme states its encoding by putting them together.
 
-Each reads only what a region needs of its parts, and passes the advice of `expect` on to them.
+Each reads only what a region needs of its parts, and passes the hints of `expect` on to them.
 """
 
 import math
@@ -39,7 +39,7 @@ class DecodeStep(Source):
 
 
 class Swapped(DecodeStep):
-    """With its last two axes swapped."""
+    """Its base with the last two axes swapped."""
 
     def __init__(self, base: Source) -> None:
         axes = (*range(base.ndim - 2), base.ndim - 1, base.ndim - 2)
@@ -146,7 +146,7 @@ class Unpacked(DecodeStep):
 
 
 def looked_up(codes: Source, table: HostArray) -> Source:
-    """`table` has the value of each byte."""
+    """Decode bytes through `table`, which has the value of each."""
     return Unpacked(codes, 8, codes.shape[-1], table)
 
 

@@ -41,7 +41,7 @@ _ATTENTION_SCALES = re.compile(r"(q|k|v|kv|prob)_(scale|zero_point)")
 
 
 def _activation_scales(file: Checkpoint, weights: Sequence[Weight]) -> set[str]:
-    """A model may have parameters of such names too, which must not be taken for these and left out."""
+    """The scales of activations. Ordinary parameters may have such names too, and must be kept."""
     if not weights:
         return set()
     layers = {name for weight in weights for name in (weight.name, split_module(weight.name)[0][:-1])}

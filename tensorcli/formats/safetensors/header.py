@@ -37,7 +37,7 @@ _TYPES = _NUMBERS | _PACKED
 
 
 def type_name(code: str) -> str:
-    """As `dtype_name` has it, without the import that a narrow float's dtype costs."""
+    """The type's name as `dtype_name` gives it, without the import that a narrow float would need."""
     return _TYPES[code][0] if code in _TYPES else code
 
 

@@ -62,7 +62,7 @@ class StoredTensor(TensorNode):
 
     @property
     def dtype(self) -> DType | None:  # type: ignore[override]
-        # On need, because the narrow floats cost an import.
+        # Worked out lazily, because the narrow floats need an import.
         return PACKED_TYPES[self.encoding].reads_as if self.encoding else stored_dtype(self.entry.code)
 
     @property
@@ -93,7 +93,7 @@ class StoredTensor(TensorNode):
 
 
 class SafetensorsFile(FlatContainer):
-    """`only_shard` is None for an index."""
+    """One file, or the shards of an index. `only_shard` is None for an index."""
 
     def __init__(self, path: str, homes: Mapping[str, Shard], attrs: Attrs, only_shard: Shard | None) -> None:
         super().__init__(path)
@@ -107,7 +107,7 @@ class SafetensorsFile(FlatContainer):
 
 def _open_index(source: ByteSource) -> SafetensorsFile:
     homes = read_shards(source, "safetensors", Shard, lambda shard: shard.header.entries)
-    # The index's own metadata counts the bytes of the shards, which is true of no copy.
+    # The index's own metadata gives the total size of the shards, which would be wrong in a copy.
     first, *others = [shard.attrs for shard in dict.fromkeys(homes.values())] or [{}]
     attrs = {
         key: text for key, text in first.items() if all(other.get(key, text) == text for other in others)

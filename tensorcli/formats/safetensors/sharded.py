@@ -33,7 +33,7 @@ _SUFFIX = ".safetensors.index.json"
 
 
 def _split(entries: Mapping[str, Entry], limit: int) -> list[dict[str, Entry]]:
-    """In order. A tensor is never cut, so one that is larger than the limit has a shard to itself."""
+    """Split tensors into shards, in order. One that is larger than the limit gets a shard to itself."""
     shards: list[dict[str, Entry]] = [{}]
     size = 0
     for name, entry in entries.items():
@@ -164,7 +164,7 @@ class Writer(FileSink):
                 self._journal.settle(keep=self._listed)
 
     def _take_usual_names(self, usual: Sequence[str]) -> None:
-        """The new checkpoint is whole by now, so no failure of this is an error."""
+        """Rename the shards to their usual names. The checkpoint is complete, so a failure is no error."""
         try:
             self._rename_shards(usual)
         except OSError as error:
@@ -176,7 +176,7 @@ class Writer(FileSink):
                 os.unlink(self._path(filename))
 
     def _rename_shards(self, filenames: Sequence[str]) -> None:
-        """By way of hard links, so that at every moment the index lists files that are there."""
+        """Rename through hard links, so that at every moment the index lists files that exist."""
         self._remove(filenames)
         draft = self.transaction.hidden_path("index")
         try:

@@ -62,7 +62,7 @@ def _framework(specs: Sequence[Spec]) -> dict[str, str]:
 
 
 def carried_metadata(specs: Sequence[Spec], title: str) -> dict[str, str]:
-    """The root's attributes that are text, and the framework. Notes say what else was asked for in vain."""
+    """The metadata to write: the root's text attributes, and the framework. Notes say what is left out."""
     attrs = next((spec.attrs for spec in specs if isinstance(spec, GroupSpec) and not spec.name), {})
     texts = {
         key: value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else str(value)
@@ -161,7 +161,7 @@ class Writer(FileSink):
             )
 
     def _drop_replaced_weights(self, tensors: Sequence[TensorSpec]) -> None:
-        """A weight is replaced with all its parts, since an old scale would apply to the new values."""
+        """Drop all the parts of a replaced weight, since an old scale would apply to the new values."""
         if self.existing is None or self.options.names_parts:
             return
         written = {spec.name for spec in tensors}

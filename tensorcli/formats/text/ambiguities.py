@@ -1,4 +1,4 @@
-"""What can be read in two ways: commas and points within numbers, and rows that may be headers or totals."""
+"""Text that can be read in two ways: commas and points in numbers, and rows that may be headers or totals."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class DecimalMarks:
         self._sure: set[str] = set()
 
     def ungrouped(self, number: int, cells: list[str]) -> list[str]:
-        """Without thousands separators, once --decimal has said which mark those are not."""
+        """A cell without its thousands separators, once --decimal has said which mark is the decimal one."""
         return [self._ungrouped(number, cell) for cell in cells] if self._decimal else cells
 
     def _ungrouped(self, number: int, cell: str) -> str:
@@ -73,7 +73,7 @@ class DecimalMarks:
             )
 
     def check(self) -> None:
-        """At the end. By custom the decimal mark is a comma between semicolons, and else a point."""
+        """Check the marks after the whole file. By custom, semicolons go with a decimal comma."""
         mark, word = (".", "point") if self._separator == ";" else (",", "comma")
         if mark in self._first and mark not in self._sure and not self._decimal:
             number, cell = self._first[mark]
@@ -84,7 +84,7 @@ class DecimalMarks:
 
 
 def refuse_split_numbers(rows: list[Row], above: Row | None, is_title: bool) -> None:
-    """Between commas, one column of 1,5 or 1,000 looks just like several columns of integers."""
+    """Refuse a CSV that may be one column of 1,5 or 1,000, which looks just like columns of integers."""
     if not are_split_numbers(rows) or (above is not None and above.width == rows[0].width):
         return
     padded = next((row for row in rows if re.search(r",0[0-9]|^\s*-0,", row.text)), None)

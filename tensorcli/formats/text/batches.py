@@ -24,7 +24,10 @@ def has_only_integers(text: str) -> bool:
 
 
 class Batch:
-    """Values in the order of the file. They are kept as float64, and their text settles what that cannot."""
+    """Some values, in the order of the file.
+
+    They are kept as float64, with their text for exact conversion.
+    """
 
     def __init__(self, values: HostArray, is_integer: bool, spell: Callable[[], list[str]]) -> None:
         self.values, self.is_integer, self._spell = values, is_integer, spell
@@ -35,7 +38,7 @@ class Batch:
 
     @classmethod
     def of(cls, words: list[str]) -> "Batch":
-        """From cells that have been respelt."""
+        """Parse cells that are in Python's spelling already."""
         text = "".join(words)
         if "j" in text:
             return cls(np.array(list(map(complex, words))), False, lambda: words)
@@ -76,7 +79,7 @@ class Batch:
 
     @cached_property
     def _greatest(self) -> float:
-        """Of the magnitudes, and NaN if a value is. Two quick passes spare most batches any closer look."""
+        """The greatest magnitude, or NaN if a value is NaN. With it, most batches need no closer look."""
         values = self.values.view(np.float64)
         return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
 

@@ -23,7 +23,7 @@ _WRAPPED = re.compile(r"np\.(?:u?int|float|complex)[0-9]+\(([^()]+)\)")
 # Microsoft's C library: -nan(ind), 1.#QNAN0, -1.#INF00.
 _WINDOWS = re.compile(r"([-+]?)(?:nan\(\w*\)|1\.#(?:(inf)|ind|[qs]nan)0*)", _FLAGS)
 _GAPS = frozenset({"", "na", "n/a", "#n/a", "<na>", "null"})
-# With a space, which no cell has, so that it reads as NaN and can still be told from a NaN that is written.
+# The cell for a missing value. It reads as NaN, and its space tells it from a NaN that was written.
 MISSING = " nan"
 _WORDS = {"true": "1", "false": "0", **dict.fromkeys(_GAPS, MISSING)}
 is_total = re.compile(
@@ -35,7 +35,7 @@ _FORMULA = re.compile(r"'*\s*[-+=@]|'*[\t\r]")
 
 DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
 GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([,.'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
-# Digits with only punctuation: not a number to us, and yet no label either. A date is a label.
+# Digits with punctuation, such as 5%: not a number that we read, but no label either. A date is a label.
 _DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d{2,4}$)[-+−($€£\s.]*+\d[\d\s.．,;'’]*+[%$€£)-]*")
 # What spreadsheets and Arduino show in place of a number.
 _FAILED_NUMBER = re.compile(r"#[A-Z/0]+[!?]|##+|ovf")

@@ -84,7 +84,7 @@ def filled_width(cells: list[str]) -> int:
 
 
 def label_form(label: str) -> str:
-    """What numbered labels such as "y[3] =" or gdb's "0x20a4 <y+4>:" have in common."""
+    """The pattern that numbered labels such as "y[3] =" or gdb's "0x20a4 <y+4>:" have in common."""
     return re.sub(r"\s*(?:0x[0-9a-fA-F]+(?: <[^>]*>)?|[0-9]+)", "0", label.strip()[:300])
 
 
@@ -118,7 +118,7 @@ class Row:
             self.kind = "labelled"
 
     def is_spoilt(self, width: int, separator: str) -> bool:
-        """Whether a line above a table of `width` cells seems to be a row with a fault, and not a heading."""
+        """Whether a line above a table of `width` cells looks like a damaged row, and not a heading."""
         tokens = re.findall(r"[^\s,;]+", self.text[:1000])
         if self.words and len(tokens) > 1 and all(map(is_plain, tokens)):
             # Numbers alone, with another separator.
@@ -138,7 +138,7 @@ class Row:
 
 
 def _score(rows: list[Row], separator: str) -> int:
-    """How many lines it makes rows of. One that it does not cut counts for blanks, unless it is quoted."""
+    """How many lines a separator turns into rows. A lone unquoted cell counts only for a space."""
     return sum(
         row.kind != "other" and (row.width > 1 or separator == " " or '"' in row.text)
         for row in rows
@@ -177,7 +177,7 @@ def cut(lines: list[Line], is_tabular: bool, is_grouped: bool, first_line: int) 
 
 
 def _no_numbers(cuts: dict[str, list[Row]]) -> TensorError:
-    """Blames the line that comes nearest to being a row."""
+    """The error for a file without numbers. It quotes the line that comes nearest to being a row."""
 
     def likeness(row: Row) -> tuple[int, int]:
         return row.numbers + sum(map(looks_numeric, row.words)), -row.number

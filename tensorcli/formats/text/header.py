@@ -48,7 +48,7 @@ class Table(NamedTuple):
 
 
 def _label_columns(rows: list[Row], among: set[int]) -> set[int]:
-    """Those that hold words. A few words among numbers are faults, and are reported as such."""
+    """The columns that hold words. A few words among numbers are errors, and are reported as such."""
     found = set()
     for column in among:
         words = [row.cells[column] for row in rows if column in row.word_columns]
@@ -124,7 +124,7 @@ def _stacked_header(rows: list[Row]) -> tuple[int, list[str]] | None:
 
 
 def _has_index(header: Row, rows: list[Row], labels: set[int]) -> bool:
-    """Whether it lacks a cell above the rows' names, as R writes a table and pandas prints one."""
+    """Whether the header lacks a cell above the row names, as R writes a table and pandas prints one."""
     are_quoted = all(row.text.startswith('"') for row in (header, *rows))
     return header.width + 1 == rows[0].width and (0 in labels or _are_numbered(rows) or are_quoted)
 
@@ -172,7 +172,7 @@ def _check_nearest_heading(above: list[Row], first: Row, is_tabular: bool) -> No
 
 
 def _names(cells: list[str]) -> list[str]:
-    """As pandas tells them apart. Only an index, in the first column, stays without a name."""
+    """The column names, made distinct as pandas does. Only an index, in the first column, has none."""
     names: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for at, cell in enumerate(map(without_guard, cells)):
@@ -247,7 +247,9 @@ class _Finder:
         return self.start - 1
 
     def _follows_a_header(self, row: Row, above: list[Row]) -> bool:
-        """Then a row with numbers or a date for a label is the first of the values, and has a fault."""
+        """Whether a header is above. If so, a row labelled by a number or date is a damaged first row of
+        values.
+        """
         has_values = row.numbers or any(is_date(row.cells[at]) for at in self.labels if at < len(row.cells))
         return bool(has_values) and any(
             each.filled >= row.filled > 1 and _is_header(each, self.values, self.labels)

@@ -61,7 +61,7 @@ class Page(NamedTuple):
 
 
 def line_limit(memory: int) -> int:
-    """A line is parsed whole, at a cost of up to 32 bytes for each character."""
+    """The longest line allowed. A line is parsed whole, at up to 32 bytes for each character."""
     return min(LONGEST_LINE, max(1 << 20, memory // 32))
 
 
@@ -75,7 +75,7 @@ def _join_quoted_cells(lines: list[str]) -> None:
 
 
 class PagedText:
-    """It remembers where its pages start, so that each block of a long log is found at once."""
+    """A text file in pages. It remembers where each starts, to find a block of a long log at once."""
 
     def __init__(self, source: ByteSource, limit: int, is_tabular: bool) -> None:
         self._source, self._limit, self.is_tabular = source, limit, is_tabular
@@ -137,7 +137,7 @@ class PagedText:
 
 
 def without_comments(line: str, is_tabular: bool = False) -> str | None:
-    """None if the line is nothing but a comment. A terminal's colours and time stamps go too."""
+    """A line without comments, colour codes or time stamps. None if it is nothing but a comment."""
     if "\x1b" in line:
         line = _COLOUR.sub("", line)
     if stamp := _TIME_STAMP.match(line) or (not is_tabular and _LOG_PREFIX.match(line)):
@@ -161,7 +161,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def left_out(lines: Sequence[Line], comments: int = 0, empty_rows: int = 0) -> list[str]:
-    """One note for all that is passed over."""
+    """Give one note for all the lines that were skipped."""
     parts = []
     if lines:
         parts.append(f"line {lines[-1].number} ({quoted(lines[-1].text.strip())})")

@@ -42,7 +42,7 @@ def _without_numbers(caption: str) -> str:
 
 
 def _counts_rows(caption: str) -> bool:
-    """As `row 3:`, `y[3] =` and an address do, where `layer 3:` names a tensor."""
+    """Whether a caption numbers rows, as `row 3:`, `y[3] =` and addresses do. `layer 3:` names a tensor."""
     return bool(_NAMES_THE_ROWS.search(_without_numbers(caption)) or re.search(r"0x|\[ *\d", caption))
 
 
@@ -63,7 +63,7 @@ class Block:
 
     @property
     def is_sure(self) -> bool:
-        """Whether it cannot be some rows of a table with labels."""
+        """Whether it is certainly a block of its own, and not some rows of a table with labels."""
         if self.kind == "captioned":
             return self.width > 1 or (self.lines > 1 and "0" in label_form(self.caption))
         return self.kind != "labelled"
@@ -186,7 +186,9 @@ class Log:
         return bool(found)
 
     def _is_row(self, line: Line, cells: list[str], numbers: list[bool]) -> bool:
-        """A row with a fault counts too. Its parser then names that, where words would be passed over."""
+        """Whether a line is a row. A damaged row counts, so that its parser reports it instead of skipping
+        it.
+        """
         if not cells:
             return self._open is not None and self._open.kind == "rows"
         if (len(cells) > 1 or self._open) and are_hex_words(cells):

@@ -142,7 +142,7 @@ def _doubts_alone(parser: Parser, parsed: Parsed) -> TableFacts | None:
 
 
 def _has_blocks(blocks: list["Block"]) -> bool:
-    """Lines with labels of their own are one table, unless captions part them."""
+    """Whether it is a log of several tensors. Labelled lines are one table, unless captions divide them."""
     if any(block.is_sure for block in blocks) or [block.kind for block in blocks] == ["captioned"]:
         return True
     return len(blocks) > 1 and all(

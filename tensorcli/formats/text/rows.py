@@ -118,7 +118,7 @@ class RowParser:
                 for number, line in enumerate(page.between(1, start).lines, page.number):
                     if is_comment(line):
                         self._refuse_row_like_comment(Line(number, line))
-                # The first row goes the thorough way, which shows the decimal mark to the quick one.
+                # The first row takes the slow path, which finds the decimal mark for the fast one.
                 yield from self._thoroughly(page.between(start, self._first.number + 1))
                 page = page.between(self._first.number + 1, page.number + len(page.lines))
             batch = self._quickly(page)
@@ -191,7 +191,7 @@ class RowParser:
         return batch
 
     def _quickly(self, page: Page) -> Batch | None:
-        """For a page with nothing unusual on it. It is left to the thorough way to name a fault."""
+        """The fast path, for a page with nothing unusual. Errors are left for the slow path to explain."""
         has_blanks = "" in page.lines
         if self._waiting or self._closing_words or self._total or self.table.label_form or not page.text:
             return None

@@ -62,7 +62,7 @@ class Columns(NamedTuple):
         return [self._as_read(name, words[at :: len(self.names)]) for at, name in enumerate(self.names)]
 
     def _as_read(self, name: str, words: list[str]) -> list[str]:
-        """A table's one type makes floats of its integers, and numbers of its booleans."""
+        """Restore a column's integers or booleans, which the table's one type turned into floats."""
         if name in self.facts.booleans:
             return list(map(_TRUTHS.get, words, words))
         return [word.removesuffix(".0") for word in words] if name in self.facts.whole_numbers else words

@@ -36,7 +36,7 @@ class ParsableText(NamedTuple):
     scratch: Scratch | None
 
     def parsed(self, dtype: DType = INT64, has_missing: bool = False) -> Parsed:
-        """A value that `dtype` cannot hold starts the reading again, and so does a first gap after a NaN."""
+        """Parse the text. It restarts if a value does not fit `dtype`, or at the first gap after a NaN."""
         store, labels = ValueStore(dtype, self.scratch), list[TextStore]()
         spoilt, has_nan, has_hexadecimal, has_decimal = None, False, False, False
         for batch in self.batches():

@@ -31,7 +31,7 @@ _MOST_MEASURED = 1 << 14
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):
-    """Does in the calling thread what zarr would hand to a pool, so that --threads holds."""
+    """An event loop that runs zarr's pool work in the calling thread, so that --threads is obeyed."""
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = self.create_future()

@@ -89,7 +89,7 @@ def _one_number(stated: Any) -> Any:
 
 
 def xarray_attrs(attrs: Attrs, dtype: DType) -> Attrs:
-    """Those of a variable, as xarray needs them. It refuses a whole store for one odd `_FillValue`."""
+    """A variable's attributes as xarray needs them. It refuses a whole store for one odd `_FillValue`."""
     kept, fill, missing = dict(attrs), _one_number(attrs.get(FILL)), _one_number(attrs.get("missing_value"))
     if isinstance(fill, int | float) and dtype.kind == "f":
         kept[FILL] = base64.b64encode(struct.pack("<d", fill)).decode()

@@ -61,7 +61,7 @@ class _ShardIndex:
 
 
 class ChunkStore(Store):
-    """zarr only ever asks it for chunks by their keys."""
+    """A store for the zarr library, which only ever asks it for chunks by their keys."""
 
     supports_writes = supports_deletes = supports_listing = supports_partial_writes = False
 
@@ -77,7 +77,7 @@ class ChunkStore(Store):
         self._has_met_a_chunk = False
 
     def learn(self, metadata: Any) -> None:
-        """Take what zarr has made of the array's document."""
+        """Take the settings that zarr has parsed from the array's metadata."""
         if any(
             codec.to_dict()["name"] == "sharding_indexed" for codec in getattr(metadata, "codecs", ())[-1:]
         ):

@@ -1,4 +1,4 @@
-"""Asking a distant store for several chunks at once: those of a read, and those that come after it."""
+"""Prefetching chunks from a remote store: all those of one read at once, and the ones after it."""
 
 import itertools
 import math
@@ -10,14 +10,14 @@ from tensorcli.core.chunks import chunk_parts, clipped
 from tensorcli.core.regions import Index, Region, Shape, c_strides, size_of, unravel
 from tensorcli.storage.source import ByteSource, Folder
 
-# It goes so many times further than has been read, so that a look at the corners fetches nothing in vain.
+# Prefetch this many times as much as has been read, so that reading a few corners wastes nothing.
 _GROWTH = 16
 _MOST_AHEAD = 64
 _BULK_VALUES = 1 << 16
 
 
 class ReadAhead:
-    """`files` is the box of values in one file: a chunk, or a shard of many."""
+    """Prefetches an array's files. `files` is the box of values in one: a chunk, or a shard of many."""
 
     def __init__(
         self, folder: Folder, key_of: Callable[[Index], str], shape: Shape, files: Shape, size: int

@@ -77,7 +77,7 @@ class ArrayNode(TensorNode):
         chunks = self._array.chunks if isinstance(self._array, ZarrArray) else None
         compression, remarks = describe_codecs(self.document)
         size = None
-        # A part of the sum would be a wrong figure.
+        # A partial sum would be wrong.
         with suppress(TensorError):
             folder = self._folder
             size = _distant_stored_bytes(folder) if folder.is_remote else _stored_bytes(folder, frozenset())
@@ -179,7 +179,7 @@ class ZarrStore(FileContainer):
         return None
 
     def _may_be_implied(self, name: str) -> bool:
-        """Not a hidden folder, nor one of an array's own."""
+        """Whether a folder without metadata may be a group. Hidden folders and an array's own may not."""
         parent, _, last = name.rpartition("/")
         return self._folder.can_list and not last.startswith(".") and isinstance(self.find(parent), GroupNode)
 

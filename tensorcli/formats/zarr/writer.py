@@ -187,7 +187,7 @@ class Writer(FileSink):
             self._describe(name, {"node_type": "group", "attributes": self._attrs.get(name, {})})
 
     def _require_only_nodes(self, group: str) -> None:
-        """The store that is replaced must have nothing else in its groups."""
+        """Refuse to replace a store that has other files in its groups."""
         folder = locate(group)
         if isinstance(folder, Folder) and (read_document(folder) or {}).get("node_type") != "array":
             for name in sorted(set(folder.names()) - _METADATA_FILES):

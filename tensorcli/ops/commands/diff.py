@@ -70,10 +70,7 @@ def _through_links(operand: Operand, other: Operand) -> Operand:
 
 
 def _without_lone_scales(operand: Operand, other: Operand) -> Operand:
-    """Leave out activation scales that only one side has.
-
-    A quantized model has them, and its original not.
-    """
+    """Leave out the activation scales of a quantized model, which its original lacks."""
     scales = [node for match in operand.matches for node in match.tensors() if node.scales_activations]
     if not scales or any(each.tensor.storage().parts for each in other.tensors()):
         return operand

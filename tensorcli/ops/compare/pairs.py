@@ -138,9 +138,7 @@ class Pair(NamedTuple):
 
     @property
     def types_differ(self) -> bool:
-        """Whether the types differ. The type of text or of times is ignored; packed values count in their
-        real type.
-        """
+        """Whether the types differ. Text files and times have none; packed values use their real one."""
         if self.unmasked:
             return self.unmasked.types_differ
         origins = [side.origin for side in self.sides]

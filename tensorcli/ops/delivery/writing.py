@@ -85,11 +85,11 @@ class _Results(Walk[PlannedItem]):
 
     @property
     def gone(self) -> frozenset[str]:
-        """The axes whose coordinates hold for no result, or would mislabel one."""
+        """The axes whose coordinates are not written, since they fit no result or would mislabel one."""
         return frozenset(self._reordered | (self._reduced - self._intact - self._spared.keys()))
 
     def _is_idle(self, coordinate: PlannedTensor) -> bool:
-        """Whether it is a later input's, along an axis that no result has."""
+        """Whether this coordinate is unused: a later input's, on an axis that no result has."""
         variable = coordinate.variable
         is_later = variable is not None and variable.origin.selected.number != self.plan.leading.number
         return is_later and not self._intact.issuperset(coordinate.spec.facts.axis_names or ())

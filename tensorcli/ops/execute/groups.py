@@ -85,7 +85,7 @@ class Windowed(Computed):
         return tuple(range(1) if axis in self.reducer.reduced else region[axis] for axis in self.shown)
 
     def _slid(self, backend: Backend, steps: State, count: int, rows: int) -> State:
-        """Of `count` windows, from the state of each step, which has `rows` results. Widths double."""
+        """The states of `count` windows, merged from single steps by doubling the width each time."""
         merge, done = partial(self.reducer.merge, backend), 0
         total: State | None = None
         length = count + self.width - 1

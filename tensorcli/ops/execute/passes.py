@@ -213,7 +213,7 @@ def _copy_blocks(
 
 
 def copy_to(engine: Engine, tensor: Tensor, slot: Slot, box: Region | None = None) -> None:
-    """Write a tensor to a slot, or to the `box` of it that starts on its chunks and has that shape."""
+    """Write a tensor to a slot, or to a `box` of it that has this shape and starts on a chunk's edge."""
     if not tensor.size or (box is None and slot.adopt(tensor)):
         return
     require_memory(engine, math.prod(slot.grain.chunks) * tensor.dtype.itemsize, "a chunk of the output")

@@ -242,7 +242,7 @@ class ConvolutionAxis(NamedTuple):
 
 
 class ConvolutionWindows(View):
-    """What a kernel covers: each of the last axes becomes two, for its places and for its taps."""
+    """A convolution's windows. Each of the last axes becomes two: which window, and where in it."""
 
     def __init__(self, base: Tensor, slides: Sequence[ConvolutionAxis]) -> None:
         self.first, self.slides = base.ndim - len(slides), slides

@@ -77,7 +77,7 @@ def shape_after(lengths: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 
 class Reduced(Computed):
-    """Its grid counts fastest on the reduced axes, so each tile of the result is a stretch of blocks."""
+    """A lazy reduction. The blocks behind each tile of the result are numbered consecutively."""
 
     def __init__(self, engine: Engine, base: Tensor, reducer: AxisReducer, keepdims: bool) -> None:
         grid = plan_grid(base.shape, base.grain, block_elements(engine, [base]), along=reducer.job.reduced)

@@ -158,7 +158,7 @@ class _Graph:
         return found - {*starts}, sorted(starts, key=self.first_inputs.__getitem__)
 
     def _shape(self, members: Set[int], given: Mapping[int, Tensor]) -> Shape:
-        """Step by step, so that an error points at the one whose operands do not fit."""
+        """Broadcast step by step, so that an error points at the step whose operands do not fit."""
         shapes = {number: tensor.shape for number, tensor in given.items()}
         for number in sorted(members):
             with self.expression.at(self.steps[number].place):

@@ -167,7 +167,7 @@ class Display:
         return self.windows([whole(self.values.shape)])[0]
 
     def make_streamable(self) -> None:
-        """Call before `blocks`: copies the values to scratch if their storage runs across C order."""
+        """Call before `blocks`. It copies the values to scratch if they are slow to read in C order."""
         self.values = in_c_order(self.engine, self.values)
 
     def blocks(self) -> Iterator[tuple[Region, HostArray]]:

@@ -26,7 +26,7 @@ _LONGEST_ASPECT = 4
 
 
 class Tiling(NamedTuple):
-    """Tiles in C order, `across` to a row. `tile` is the height and width of one, in pixels."""
+    """How slices are tiled in a picture: in C order, `across` to a row, each of `tile` pixels."""
 
     cell: CellSize
     tile: tuple[int, int]
@@ -35,7 +35,7 @@ class Tiling(NamedTuple):
 
     @classmethod
     def plan(cls, axes: SliceAxes, size: int) -> "Tiling":
-        """The squarest sheet, of at most `size` pixels a side, among those that pool least."""
+        """Choose the tiling that pools least, and then the squarest, within `size` pixels a side."""
         slices, rows, columns, _ = axes.lengths
         most = (size + _GAP) // (1 + _GAP)
         merged = divide_up(slices, most * most)

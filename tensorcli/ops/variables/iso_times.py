@@ -30,7 +30,7 @@ _GREGORIAN_START = -12_219_292_800
 
 
 class IsoTimes(NamedTuple):
-    """Times are first counted from 1970 in ticks of a microsecond, or of a nanosecond if they are so fine."""
+    """Formats times. It first counts them from 1970, in microseconds or if need be nanoseconds."""
 
     times: TimeUnits
     ticks: TimeUnits

@@ -64,10 +64,7 @@ def _require_used_views(reading: ReadSettings, operands: Sequence[Operand]) -> N
 
 
 def _cut_axes(operands: Sequence[Operand], description: InputOptions) -> Iterator[str]:
-    """The axes that `--sel` and `--isel` name.
-
-    A table's label columns can be selected by, but are no axes.
-    """
+    """The axes that `--sel` and `--isel` name, leaving out a table's label columns."""
     for cut in description.cuts:
         nodes = (node for operand in operands for match in operand.matches for node in match.tensors())
         if all(axis_meant(node, cut.axis) == cut.axis for node in nodes):

@@ -100,7 +100,7 @@ class Copier(Walk[PlannedItem]):
             return self.target.plan(name, variable, region_given=is_given)
 
     def unchanged(self, selected: Selected, name: str) -> PlannedTensor:
-        """A tensor as it is stored, whatever the options say. A variable of a data set is still cut."""
+        """Plan a copy that ignores the options, except that a data set's variable is still cut."""
         described = self.work.reading.describe(selected.number)
         is_variable = self.is_coordinate(selected) or bool(selected.tensor.axis_names())
         if not is_variable:
@@ -148,7 +148,7 @@ class Copier(Walk[PlannedItem]):
         return LinkSpec(self.target.name_of(row.first), target, node)
 
     def _parts(self, selected: Selected) -> list[PlannedTensor]:
-        """Those of a quantized weight, if nothing converts it and they would be that weight in the output."""
+        """A quantized weight's parts, if it is not converted and they would still form it in the output."""
         node, target, options = selected.node, self.target, self.target.writing.options
         converts = target.writing.conversion.dtype is not None or self.described.decode
         if converts or not (

@@ -1,4 +1,4 @@
-"""Making what is written a whole data set: with the coordinates of its variables, and no stale reference."""
+"""Completing a data set for writing: adding its coordinates, and dropping broken references."""
 
 import itertools
 import re

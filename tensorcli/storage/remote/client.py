@@ -42,14 +42,14 @@ _MAX_REDIRECTS = 10
 _MAX_CORRECTIONS = 2
 _REMEMBERED_REDIRECTS = 4096
 _ERROR_BODY_BYTES = 16 << 10
-# What versions of OpenSSL make of an answer in plain HTTP.
+# The errors that versions of OpenSSL give when a server answers in plain HTTP.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 # A range of a compressed reply would be a range of other bytes.
 _HEADERS = {"User-Agent": "tensorcli", "Accept-Encoding": "identity"}
 
 
 class RetryableError(Exception):
-    """Worth another try, after at least `pause` seconds."""
+    """A failure that is worth retrying, after at least `pause` seconds."""
 
     def __init__(self, cause: str, pause: float = 0) -> None:
         super().__init__(cause)
@@ -119,7 +119,7 @@ def _timeout_setting() -> float | None:
 
 
 def _finish(reply: BaseHTTPResponse) -> bytes:
-    """Give the connection back, and the start of what was unread. One with much left to read is closed."""
+    """Return the connection to its pool, and give the start of the unread body. A long body closes it."""
     rest = b""
     if not reply.closed and (reply.length_remaining or 0) <= _ERROR_BODY_BYTES:
         with suppress(exceptions.HTTPError, HTTPException, OSError):
@@ -142,7 +142,7 @@ def _redirect_target(label: str, answer: Answer) -> str | None:
 
 
 class _Link(NamedTuple):
-    """Where a URL has led."""
+    """The target that a URL redirected to."""
 
     # None if it serves only the range that it was asked for with.
     target: str | None
@@ -186,7 +186,7 @@ class Client:
                 raise TransferError(f"{label}: {cause}, in the last of {number} tries", "Try again later.")
 
     def _announce(self, refusal: str, pause: float) -> None:
-        """A long wait would pass for a hang. It is told once, however many requests share it."""
+        """Tell the user about a long wait, which would look like a hang. Requests that share it tell once."""
         if pause >= _ANNOUNCED_PAUSE_SECONDS and (now := time.monotonic()) >= self._announced_until:
             self._announced_until = now + pause
             note(f"{refusal}, so tensorcli waits for {pause:.0f} s, as it asks")
@@ -218,7 +218,9 @@ class Client:
     def _follow(
         self, site: Site, label: str, url: str, headers: Mapping[str, str], *, hides_range: bool = False
     ) -> Answer:
-        """With `hides_range` the first server is not told the range, so that its link serves any."""
+        """Follow redirects. With `hides_range` the first request has no range, so its target serves any
+        range.
+        """
         target, corrections = url, 0
         for _ in range(_MAX_REDIRECTS):
             is_hidden = hides_range and origin_of(target) == origin_of(url)
@@ -249,7 +251,7 @@ class Client:
             self._links[url] = _Link(None, is_elsewhere, threading.Lock())
 
     def _through(self, link: _Link | None, site: Site, url: str, headers: Mapping[str, str]) -> Answer | None:
-        """None if the link does not serve. Many are signed, and expire."""
+        """Request through a remembered redirect. None if that fails, as signed links do when they expire."""
         if link is None or link.target is None:
             return None
         answer = self._send(site, link.target, url, headers)

@@ -19,7 +19,7 @@ Origin = tuple[str, str | None, int]
 
 
 class _KeepsReply:
-    """Has the standard library's latest reply, which urllib3 wraps. botocore uses the same two hooks."""
+    """Keeps the standard library's latest reply, which urllib3 wraps. botocore uses the same two hooks."""
 
     def response_class(self, *arguments: Any, **keywords: Any) -> http.client.HTTPResponse:
         self.plain_reply = http.client.HTTPResponse(*arguments, **keywords)

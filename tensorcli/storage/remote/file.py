@@ -54,7 +54,7 @@ def _neighbours(ranges: list[ByteRange]) -> Iterator[tuple[int, int, list[ByteRa
 
 
 class RemoteFile(ByteSource):
-    """One that a listing has named makes no request until it is used."""
+    """A file on a server. If it came from a listing, it makes no request until it is used."""
 
     is_remote = True
     stream_buffer_bytes = 1 << 10
@@ -70,7 +70,7 @@ class RemoteFile(ByteSource):
         self._session, self._site, self._key, self._find_beside = session, site, key, find_beside
         self._known = opened
         self.label = site.label(key)
-        # Every reply is held to the first one's version, so within a session the contents are one.
+        # Every reply must have the first one's version, so the contents cannot change within a session.
         self.identity = (session.token, self.label)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class RemoteFile(ByteSource):
         return self._find_beside(inside)
 
     def check_unchanged(self) -> None:
-        """Each reply was checked as it came. This raises a failure that a library has passed over."""
+        """Raise a failure that a library has swallowed. The version was checked as each reply came."""
         if (failure := self._session.failures.pop(self.identity, None)) is not None:
             raise failure
 
@@ -199,7 +199,7 @@ class RemoteFile(ByteSource):
     def _sorted_out(
         self, ranges: list[ByteRange]
     ) -> tuple[list[tuple[CachedRange, int, memoryview]], list[ByteRange]]:
-        """The parts of the ranges that are held, each with its stretch, and those that are not."""
+        """Split ranges into the parts that are cached, each with its cache entry, and those that are not."""
         held, missing = [], []
         for offset, buffer in ranges:
             for start, stop, stretch in self._session.held.split(self.identity, offset, offset + len(buffer)):
@@ -214,7 +214,7 @@ class RemoteFile(ByteSource):
     def _kept(
         self, offset: int, buffer: memoryview, *, is_value: bool
     ) -> list[tuple[CachedRange, int, memoryview]]:
-        """Fetch a short range with what is likely to be wanted next: the more, the longer the run so far."""
+        """Fetch a short range and some bytes after it. The longer the sequential run, the more is fetched."""
         held, start, stop = self._session.held, offset, offset + len(buffer)
         if any(stretch is None for *_, stretch in held.split(self.identity, start, stop)):
             run = 0 if is_value else held.run_before(self.identity, start)

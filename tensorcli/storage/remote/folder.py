@@ -95,7 +95,10 @@ class RemoteFolder(Folder):
         return opening(self._session, self._site, self._site.child(self._key, name))
 
     def _require_absent(self, key: str, opened: FirstReply) -> None:
-        """A server that redirects knows of the file, unless it does so for any name, as after a move."""
+        """Raise unless the file is really absent.
+
+        A redirect means that it exists, unless every name redirects.
+        """
         if opened.dead_end is None:
             return
         made_up = self._session.result(self._opening(_ABSENT_NAME)).dead_end
@@ -111,7 +114,7 @@ class RemoteFolder(Folder):
             )
 
     def find_file(self, name: str) -> RemoteFile | None:
-        """Takes one request and no listing."""
+        """Find a file with one request and no listing."""
         key, opened = self._site.child(self._key, name), self._session.result(self._opening(name))
         self._require_absent(key, opened)
         return None if opened.version is None else self.file(key, opened)
@@ -131,13 +134,16 @@ class RemoteFolder(Folder):
         return None
 
     def exists(self) -> bool:
-        """Where there is no listing, only a store shows that it does."""
+        """Whether the folder exists. Without a listing, only a Zarr store can be known to."""
         if (listing := self._page()) is None:
             return self._marker() is not None
         return bool(listing.files or listing.folders or listing.nameless or listing.next_page)
 
     def _listed(self, name: str) -> ByteSource | Folder | bool:
-        """What the pages that have been fetched have under this name; else whether others may have it."""
+        """Look a name up in the pages fetched so far.
+
+        If it is not there, say whether later pages may have it.
+        """
         listing, pages = self._page(), {}
         while listing is not None and listing.next_page not in pages:
             pages[listing.next_page] = listing
@@ -221,16 +227,19 @@ class RemoteFolder(Folder):
             self._check_witness(opened.own_time)
             return None
         file = self.file(self._site.child(self._key, name), opened)
-        # A part may be opened again later, and must not then get the bytes that are held of an older one.
+        # A part may be opened again later, and must not then get the cached bytes of an older version.
         file.identity = (file.identity, opened.version)
         since = self._witness and self._witness[1].server_time
-        # A time in the future is only a wrong clock's.
+        # A time in the future only means that a clock is wrong.
         if since and since < (file.version.modified or 0) <= (opened.server_time or 0):
             raise changed(self.label)
         return file
 
     def _check_witness(self, moment: float) -> None:
-        """What a store lacks reads as fill values, so a store that has vanished must not just lack it."""
+        """Check that the store's metadata is unchanged.
+
+        Missing chunks would otherwise read as fill values.
+        """
         if self._witness is None or moment < self._witnessed_at:
             return
         (name, before), started = self._witness, time.monotonic()

@@ -48,7 +48,7 @@ def split_hub_address(address: str) -> tuple[RepositoryName, str]:
 
 
 def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exception:
-    """In our own words, because the library's may quote a URL or a header."""
+    """The error in our own words, because the library's may quote a URL or a header."""
     if isinstance(error, errors.RevisionNotFoundError):
         return TransferError(f"{name.address}: there is no such revision", "Check the branch, tag or commit.")
     if isinstance(error, errors.HFValidationError):
@@ -82,7 +82,7 @@ def _failure(name: RepositoryName, error: Exception, timeout: float) -> Exceptio
 
 
 class _Page(NamedTuple):
-    """Of the hub's tree listing."""
+    """One page of the hub's tree listing."""
 
     # By path. A folder has None.
     sizes: dict[str, int | None]
@@ -99,7 +99,7 @@ def _listing_in(paths: Iterable[tuple[str, int | None]], key: str, is_deep: bool
 
 
 class Repository(Site):
-    """It stays at the commit that its revision meant at first, so all its files are of one moment."""
+    """A repository, pinned to the commit that its revision first meant, so that all its files match."""
 
     access_hint = _ACCESS_HINT
     binds_links_to_ranges = is_frozen = True
@@ -123,7 +123,7 @@ class Repository(Site):
         self._folders = {""}
 
     def __getstate__(self) -> dict[str, Any]:
-        # It goes with each task, and a worker seldom needs a listing.
+        # It is pickled with each task, and a worker seldom needs a listing.
         return {**vars(self), "_first_page": None, "_folders": {""}}
 
     def label(self, key: str) -> str:

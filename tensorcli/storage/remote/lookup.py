@@ -33,7 +33,7 @@ def look_up(session: Session, url: str) -> ByteSource | Folder | None:
     key = typed.rstrip("/")
     folder = RemoteFolder(session, site, key)
     if key != typed or not key:
-        # Without a listing there is no telling, and the checkpoint that it may hold is found by name.
+        # Without a listing, assume that the folder exists. A checkpoint in it can still be found by name.
         return folder if not folder.can_list or not key or folder.exists() else None
     above, _, name = key.rpartition("/")
     parent = RemoteFolder(session, site, above)

@@ -1,6 +1,6 @@
-"""Reading ahead along the ranges that a job has selected, across tensors and files, and never beyond them.
+"""Prefetching the byte ranges that a job has selected, across tensors and files, and nothing else.
 
-Nothing is fetched until the job shows that it reads values in bulk. The session's lock guards all of it.
+Nothing is fetched until the job starts to read values in bulk. The session's lock guards all of it.
 """
 
 from bisect import bisect_right, insort
@@ -12,9 +12,9 @@ from tensorcli.storage.remote.range_cache import CachedRange, Fetcher, RangeCach
 _PIECE_BYTES = 4 << 20
 # Ranges with so little between them, such as a header, share a request.
 _GAP_BYTES = 4 << 10
-# What a piece counts as at least, which bounds the number of requests under way.
+# The least that a piece counts against the budget, which limits the number of requests under way.
 _LEAST_COST = 512 << 10
-# Reading so much, or all of one range, starts the reading ahead. It goes so many times further than was read.
+# Prefetching starts once this much, or a whole range, is read. It runs this many times further than was read.
 _BULK_BYTES, _GROWTH = 256 << 10, 16
 # A piece is given up once the job has read this many times the budget without touching it.
 _PATIENCE = 16
@@ -109,7 +109,7 @@ class Prefetcher:
         return [(piece, min(stop, piece.stop) - max(start, piece.start)) for piece in pieces]
 
     def after_reading(self, shares: list[tuple[_Piece, int]]) -> None:
-        """Let go of the pieces that have been read, and start those that come next."""
+        """Release the pieces that have been read, and start fetching the next ones."""
         for piece, count in shares:
             piece.unread -= count
             piece.last_use = self._bytes_read
@@ -135,7 +135,7 @@ class Prefetcher:
                 piece.is_spent, piece.unread = False, inside
 
     def _start(self, piece: _Piece, budget: int) -> bool:
-        """False if there is no room for it."""
+        """Start fetching a piece. Returns False if there is no room for it."""
         if piece.is_spent or piece.stretches is not None:
             return True
         if self._awaited_cost + piece.cost > budget:

@@ -1,4 +1,4 @@
-"""The stretches of remote files that are in memory, or on their way there. The session's lock guards it."""
+"""The byte ranges of remote files that are in memory or being fetched. The session's lock guards them."""
 
 import mmap
 import weakref
@@ -69,7 +69,7 @@ class CachedRange:
 
 
 class _LruRanges:
-    """Stretches in the order of their last use."""
+    """Cached ranges in the order of their last use."""
 
     def __init__(self, limit: int) -> None:
         self.stretches: OrderedDict[CachedRange, None] = OrderedDict()
@@ -77,12 +77,12 @@ class _LruRanges:
 
 
 class RangeCache:
-    """No two stretches overlap, so a byte that is held is never asked for again."""
+    """A cache of byte ranges. No two overlap, so a cached byte is never fetched again."""
 
     def __init__(self, limit: int) -> None:
         self._by_file: dict[Hashable, list[CachedRange]] = {}
         self._buffers = Buffers()
-        # Headers and the like, and values that have been read. A sweep over values must not displace headers.
+        # Headers and values have separate shares, so that a pass over values cannot evict the headers.
         self._small = _LruRanges(max(limit, _LEAST_KEPT_BYTES))
         self._spent = _LruRanges(limit // 2)
 
@@ -92,7 +92,7 @@ class RangeCache:
             shelf.stretches.clear()
 
     def split(self, owner: Hashable, start: int, stop: int) -> Iterator[tuple[int, int, CachedRange | None]]:
-        """A range in parts, each with the stretch that holds it, or None."""
+        """Split a range into parts, each with the cache entry that holds it, or None."""
         held = self._by_file.get(owner, [])
         at = max(0, bisect_right(held, start, key=_START) - 1)
         while start < stop and at < len(held) and (stretch := held[at]).start < stop:
@@ -115,7 +115,7 @@ class RangeCache:
         return stretch
 
     def fetch(self, file: Fetcher, start: int, stop: int) -> list[CachedRange]:
-        """Ask for what is missing of a range. The new stretches stay until they are shelved or dropped."""
+        """Request the missing parts of a range. The new entries stay until they are shelved or dropped."""
         gaps = [(low, high) for low, high, stretch in self.split(file.identity, start, stop) if not stretch]
         buffers = ((low, self._buffers.new(high - low)) for low, high in gaps)
         return [
@@ -124,7 +124,7 @@ class RangeCache:
         ]
 
     def shelve(self, stretch: CachedRange, *, is_spent: bool = False) -> None:
-        """Keep it for as long as there is room."""
+        """Keep an entry for as long as there is room."""
         shelf = self._spent if is_spent else self._small
         shelf.stretches[stretch] = None
         shelf.size += len(stretch.data)

@@ -70,7 +70,7 @@ def _temporary_host(answer: Answer) -> str | None:
 
 
 def _payer_headers() -> dict[str, str]:
-    """It costs the user money, so it is never sent unasked."""
+    """The header for requester-pays buckets. It costs the user money, so it is sent only on request."""
     if (payer := os.environ.get(_PAYER_VARIABLE, "").lower()) in ("", "false"):
         return {}
     # GDAL and obstore read this variable too, and each has its own word.
@@ -80,7 +80,7 @@ def _payer_headers() -> dict[str, str]:
 
 
 class Bucket(Site):
-    """Its credentials do not pickle: a worker finds its own."""
+    """An S3 bucket. Its credentials are not pickled: a worker finds its own."""
 
     certificates_variable = "AWS_CA_BUNDLE"
 
@@ -119,7 +119,7 @@ class Bucket(Site):
             ) from None
 
     def _endpoint_in(self, settings: Any, region: str | None) -> _Endpoint:
-        """A presigned URL would have the global host, at which the newer regions do not answer."""
+        """The endpoint for a region. A presigned URL would use the global host, which newer regions lack."""
         client = settings.create_client("s3", region, config=Config(signature_version=UNSIGNED))
         client.meta.events.register("before-call.s3.GetObject", _stop_with_url)
         try:

@@ -18,7 +18,7 @@ from tensorcli.storage.remote.client import Client
 from tensorcli.storage.remote.prefetch import Prefetcher
 from tensorcli.storage.remote.range_cache import RangeCache
 
-# What a part counts as at least, which bounds the number of requests under way.
+# The least that a part counts against the budget, which limits the number of requests under way.
 _LEAST_COST = 1 << 20
 _Entry = tuple[Future[Any], int]
 
@@ -36,7 +36,7 @@ class PartCache:
         self._taken.clear()
 
     def prefetch(self, key: Hashable, size: int, start: Callable[[], Future[Any]]) -> bool:
-        """False if there is no room for it."""
+        """Start fetching a part. Returns False if there is no room for it."""
         if key in self._awaited or key in self._taken:
             return True
         if self._awaited_cost + (cost := max(size, _LEAST_COST)) > self._budget:
@@ -109,13 +109,13 @@ class Session:
         return _unpickled, (self._memory, self.token)
 
     def start(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """The work must not wait for other work of these threads, which may all be taken."""
+        """Run work on the session's threads. It must not wait for other such work, which could deadlock."""
         # The copied context lets it reach the run's notes and cancellation.
         with interrupts.deferred():
             return self._threads.submit(copy_context().run, work, *arguments)
 
     def wait(self, futures: Iterable[Future[Any]]) -> None:
-        """Until all are done, or one has failed."""
+        """Wait until all are done, or one has failed."""
         pending = set(futures)
         while pending:
             interrupts.checkpoint()
@@ -124,7 +124,7 @@ class Session:
                 future.result()
 
     def learning(self, question: Hashable, work: Callable[[], Result]) -> Future[Result]:
-        """Work that is done once in the job, unless it fails."""
+        """Start work whose result is cached for the job. A failure is not cached."""
         with self.lock:
             known = self._learnt.get(question)
             if known is None or (known.done() and known.exception() is not None):

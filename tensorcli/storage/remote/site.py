@@ -53,13 +53,13 @@ class Site(ABC):
     access_hint: str
     # Why a folder has no listing.
     listing_hint = ""
-    # Whether it may send a page for people, such as a folder's index or a login form, in place of a file.
+    # Whether it may send an HTML page, such as a folder's index or a login form, in place of a file.
     sends_pages = False
     # Whether a link that it redirects to may serve only the range that the request had.
     binds_links_to_ranges = False
     # Whether its files never change, so that one that is listed must be there.
     is_frozen = False
-    # Sites with the same one share their cookies.
+    # Sites with the same value here share their cookies.
     visitor: Hashable = None
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Site(ABC):
         return None
 
     def corrected(self, answer: Answer) -> str | None:
-        """The URL to ask instead, with credentials, if a refusal has told the site how to ask better."""
+        """The URL to retry with, if a refusal has told the site a better one, such as another region's."""
         return None
 
 
@@ -92,7 +92,7 @@ def basic_authorization(user: str | None, password: str | None) -> str:
 
 
 class WebSite(Site):
-    """Keys keep their escapes. What lies beside a file is asked for with the same password and query."""
+    """A plain web server. Keys keep their escapes, and a file's neighbours get its password and query."""
 
     listing_hint = "HTTP has no listings. Name a file or an array in it, or consolidate a Zarr store."
     sends_pages = True

@@ -27,7 +27,7 @@ _WEB_PAGE = re.compile(rb"\s*(<!doctype html|<html)", re.I)
 
 
 class Version(NamedTuple):
-    """What tells the contents of an object from those that replace them."""
+    """What identifies one version of an object's contents."""
 
     size: int
     tag: str | None
@@ -93,7 +93,7 @@ def _version(reply: BaseHTTPResponse, size: int) -> Version:
 
 
 def _require_plain(label: str, reply: BaseHTTPResponse) -> None:
-    """A raw file has no signature, so its compressed bytes would pass for its values."""
+    """Refuse a compressed reply. A raw file has no signature, so those bytes would be taken for values."""
     if found := re.search("gzip|deflate|zstd|compress|br", reply.headers.get("Content-Encoding", "").lower()):
         raise TransferError(
             f"{label}: the server sends it only compressed (Content-Encoding: {found[0]})",

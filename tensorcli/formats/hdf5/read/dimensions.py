@@ -1,4 +1,4 @@
-"""The axes of datasets, as dimension scales and netCDF-4's additions to them state those."""
+"""The axes of datasets, as given by dimension scales and by netCDF-4's additions to them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -60,7 +60,7 @@ def scales_in(group: Id, file: InputFile) -> Iterator[tuple[str, Id]]:
 
 
 def is_netcdf(file: InputFile, *, has_scales: bool) -> bool:
-    """Before version 4.4.1 the library left no mark on a file, and only a placeholder gives it away."""
+    """Whether it is a netCDF file. Before 4.4.1 the only sign of that is a placeholder dimension."""
 
     def is_marked() -> bool:
         return any(h5a.exists(file.object(""), name) for name in (b"_NCProperties", b"_nc3_strict"))
@@ -104,7 +104,7 @@ def record_shape(item: Id, axes: Sequence[StoredAxis], file: InputFile) -> Shape
 
 
 def dimensions_in(group: str, file: InputFile) -> list[Dimension]:
-    """In the order in which netCDF numbers them."""
+    """The dimensions of a group, in the order in which netCDF numbers them."""
     scales = sorted(
         scales_in(file.object(group), file),
         key=lambda scale: int(np.ravel(_attribute(scale[1], NETCDF_ID, file) or 0)[0]),
@@ -137,7 +137,7 @@ def _served_axis(scale: Id, file: InputFile) -> str | None:
 
 
 def _own_axes(scale: Id, stored_name: str, file: InputFile, rank: int) -> list[StoredAxis]:
-    """A scale cannot have scales, so netCDF gives the further axes of one by their numbers."""
+    """The axes of a scale. It cannot have scales itself, so netCDF lists its further axes by number."""
     last = stored_name.rpartition("/")[2]
     if h5a.exists(scale, to_bytes(NETCDF_ID)):
         numbers = np.ravel(_attribute(scale, NETCDF_IDS, file)).tolist() if rank > 1 else []

@@ -1,4 +1,4 @@
-"""Datasets whose bytes lie in raw files. The library reads what those lack as zeros."""
+"""Datasets whose bytes are in external raw files. The library would read missing bytes as zeros."""
 
 import itertools
 import os
@@ -71,6 +71,6 @@ class RawFiles(ByteSource):
 
 
 def _folder(dataset: Id, home: InputFile, first: str) -> str:
-    """The library looks in HDF5_EXTFILE_PREFIX, or else the current folder. People expect it beside."""
+    """Where to look for the raw files. The library tries the current folder; people expect the file's own."""
     prefix = os.fsdecode(dataset.get_access_plist().get_efile_prefix())
     return absolute(prefix) if prefix or os.path.exists(first) else os.path.dirname(home.path)

@@ -25,7 +25,7 @@ _CONTIGUOUS, _ADDRESS_BYTES = b"\x03\x01", 8
 
 
 class ObjectHeader(NamedTuple):
-    # All that it says, but for the offset of the values in the file.
+    # The whole header, except for the offset of the values in the file.
     kind: bytes
     offset: int
 
@@ -53,7 +53,7 @@ def _understood(stored: bytes, base: int) -> ObjectHeader | None:
 
 
 class HeaderCache:
-    """For one walk through a file."""
+    """The first dataset with each kind of header, for one walk through a file."""
 
     def __init__(self, file: InputFile) -> None:
         self._source = file.source
@@ -72,12 +72,15 @@ class HeaderCache:
         return {at: _understood(bytes(buffer), self.base) for at, buffer in buffers.items()}
 
     def first_like(self, header: ObjectHeader) -> Hdf5Tensor | None:
-        """None also if the values would lie beyond the end of the file, for the library to say so."""
+        """An earlier dataset with the same header, or None.
+
+        Truncated data is left to the library to report.
+        """
         first = self._firsts.get(header.kind)
         return first if first and header.offset + first.stored_bytes <= self._source.size else None
 
     def remember(self, header: ObjectHeader | None, node: Hdf5Object) -> None:
-        """The node must be new. The library has to agree with what was read here."""
+        """Remember a newly described node, if the library agrees with the header as it was read here."""
         if header is None or not isinstance(node, Hdf5Tensor) or len(self._firsts) == _MOST_KINDS:
             return
         # The values of an empty MATLAB array are its shape, so its header does not say all.

@@ -31,9 +31,10 @@ _CHILD_BYTES = 4 << 10
 
 
 class PrefetchingStream(io.RawIOBase):
-    """The library reads a node's children one by one. This asks for all at once, as it sees the node go by.
+    """A stream that prefetches all the children of a B-tree node when the library reads that node.
 
-    That is only advice, so a node that is misread costs some requests and changes no result.
+    The library would request them one by one. A node that is misread costs some requests, but changes no
+    result.
     """
 
     def __init__(self, source: ByteSource) -> None:
@@ -66,9 +67,10 @@ Kind = Literal["hdf5 datasets", "hdf5 chunks", "hdf5 names"]
 
 
 def _small_cache_access() -> Id:
-    """A walk misses the library's cache at every object, which would grow it to hundreds of MiB for nothing.
+    """File access settings with a small metadata cache.
 
-    It still grows to hold one large entry, such as the names of a large group.
+    A walk misses the cache at every object, which would grow it to hundreds of MiB for nothing. It still
+    grows to hold one large entry, such as the names of a large group.
     """
     access = h5p.create(h5p.FILE_ACCESS)
     settings = access.get_mdc_config()
@@ -86,7 +88,7 @@ def _access(lock: bool) -> Id:
 
 
 def _library_always_locks() -> bool:
-    """This setting overrides what the library is asked for each file."""
+    """Whether the environment forces locking, which overrides the setting for each file."""
     return os.environ.get("HDF5_USE_FILE_LOCKING") in ("TRUE", "1", "BEST_EFFORT")
 
 
@@ -124,7 +126,7 @@ def _open_failure(label: str, error: BaseException) -> TensorError:
 
 
 class InputFile:
-    """A picklable way to an HDF5 file. Hold none of its identifiers for long: each keeps it open."""
+    """A picklable handle to an HDF5 file. Hold none of its identifiers for long: each keeps the file open."""
 
     def __init__(
         self, source: ByteSource, options: ReadOptions, caches: RunCaches, named: "InputFile | None" = None
@@ -133,7 +135,7 @@ class InputFile:
         # The file that the user named, if this is one that it leads to.
         self.named = named
         self.label = source.label
-        # What the job has selected of each chunked dataset, for when the places of its chunks are known.
+        # The selected region of each chunked dataset, to prefetch once its chunks' offsets are known.
         self.expected: dict[str, Region] = {}
         self._traits: dict[str, bool] = {}
         # The library opens a local file by its path. Any other it reads through a file object.
@@ -164,7 +166,7 @@ class InputFile:
         return self._paths().handle
 
     def object(self, name: str) -> Id:
-        """`name` is made of hard links alone."""
+        """Open an object, by a name that is made of hard links alone."""
         return self._paths().open(name)
 
     def comment(self, name: str) -> bytes:
@@ -174,7 +176,9 @@ class InputFile:
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """Goes round the library's reads. A change to the file explains a failure, and spoils a success."""
+        """Wrap the library's reads. If the file has changed meanwhile, that is the error, even after a
+        success.
+        """
         try:
             with failing_as(what):
                 yield
@@ -202,11 +206,11 @@ class InputFile:
                 raise
         with suppress(OSError):
             return h5f.open(path, h5f.ACC_RDONLY | h5f.ACC_SWMR_READ, _access(False))
-        # Only a driver that knows no locks overlooks the mark of a writer that does not use SWMR.
+        # Only a driver without locks can open a file that a non-SWMR writer has marked as open.
         return _open_stream(path, io.FileIO(self.path))
 
     def on_disk(self, path: str, label: str) -> LocalFile | None:
-        """A file that this one refers to."""
+        """Open a local file that this one refers to."""
         if not isinstance(found := find_local(path, label), LocalFile):
             return None
         found.may_change = self.options.while_written or self._is_destination(found)
@@ -216,7 +220,7 @@ class InputFile:
         return self.options.destination is not None and os.path.samefile(file.path, self.options.destination)
 
     def beside(self, name: str) -> ByteSource | None:
-        """What a file that is not on the disk refers to. That is never looked for on the disk."""
+        """Open a file that this non-local one refers to. It is never looked for on the local disk."""
         found = self.source.sibling(os.path.basename(name) if os.path.isabs(name) else name)
         return found if isinstance(found, ByteSource) else None
 
@@ -260,11 +264,11 @@ class InputFile:
         return InputFile(source, options, self.caches, named)
 
     def kept(self, kind: Kind, key: Hashable, make: Callable[[], Value], size: int) -> Value:
-        """Something of this file that is worth keeping for a while."""
+        """Get or make a cached value that belongs to this file."""
         return self.caches.kept(kind, self.source.identity, key, make, size)
 
     def trait(self, name: str, find_out: Callable[[], bool]) -> bool:
-        """What its attributes say of the whole file. Each of its tensors asks, and the first finds out."""
+        """A fact about the whole file, from its attributes. It is worked out once, for all its tensors."""
         if name not in self._traits:
             with self.reading(f"{self.label}: its attributes cannot be read"):
                 self._traits[name] = find_out()

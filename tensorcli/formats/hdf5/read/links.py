@@ -1,4 +1,4 @@
-"""Following links. The library would open other files unseen, where nothing notices that they change."""
+"""Following links ourselves. The library would open other files without our checks for changes."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ def root_of(file: InputFile) -> Found:
 
 
 def step(group: Found, part: str, depth: int = 0) -> Found | None:
-    """What has this name in the group, or None if nothing has."""
+    """The object with this name in the group, or None."""
     (file, name), item, last = *group, to_bytes(part)
     if not isinstance(item, h5g.GroupID) or "\0" in part or not item.links.exists(last):
         return None

@@ -1,4 +1,4 @@
-"""A MATLAB 7.3 file as MATLAB shows it, and so as the files of older versions read."""
+"""A MATLAB 7.3 file as MATLAB shows it, which matches how older versions are read."""
 
 from collections.abc import Iterator
 

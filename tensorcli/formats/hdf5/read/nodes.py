@@ -88,7 +88,7 @@ class Hdf5Object(Node):
 
     @cached_property
     def _netcdf_attrs(self) -> Attrs:
-        """They are kept, since a join asks often, and would have to open each of its many files again."""
+        """The netCDF attributes. They are cached, since `concat` would otherwise reopen each file often."""
         unread = (LAYOUT_KEY, *dimensions.AXIS_ATTRS)
         return dimensions.netcdf_attrs(
             self._read_attrs(key for key in self.attribute_names if key not in unread)
@@ -125,13 +125,13 @@ class Hdf5Tensor(Hdf5Object, TensorNode):
     offset: int | None = None
     # MATLAB stores an empty array as its shape. `shape` and `dtype` are the array's, the rest is as stored.
     is_matlab_empty = False
-    # The dataset whose description it has taken, if it is a twin of one.
+    # The dataset whose description it shares, if their headers are alike.
     _like: "Hdf5Tensor | None" = None
 
     def __init__(
         self, container: Container, name: str, found: Found, address: int, within: tuple[Identity, ...] = ()
     ) -> None:
-        """`within` has the virtual datasets that it is a source of."""
+        """`within` lists the virtual datasets that this one is a source of."""
         super().__init__(container, name, found, address)
         self._within, item = within, found.item
         stored, offset = item.get_type(), item.get_offset()

@@ -1,4 +1,4 @@
-"""Reading datasets that are not one plain stretch of the file."""
+"""Reading datasets that are not one contiguous, uncompressed range of the file."""
 
 import math
 import os
@@ -91,7 +91,7 @@ class DatasetSource(Source):
         self.decode_bytes = math.prod(element.axes) * self.dtype.itemsize
 
     def measure_objects(self) -> None:
-        """Size blocks by the longest of some strings or sequences, which the type says nothing of."""
+        """Size blocks by sampling strings or sequences, since the type does not give their size."""
         if not self.dtype.hasobject or self.size < 2:
             return
         seen = 0
@@ -141,7 +141,7 @@ class DatasetSource(Source):
 
 
 class ChunkedSource(DatasetSource):
-    """Once enough is read to pay for an index, chunks are decoded here and unwritten ones are skipped."""
+    """A chunked dataset. Once reading enough to pay for an index of chunks, it decodes them itself."""
 
     chunks: Shape
 
@@ -221,7 +221,7 @@ class ChunkedSource(DatasetSource):
         if index is None or not self.is_direct:
             is_written = index is None or any(index.within(region))
             return self._load_by_library(region) if is_written else self._filled(region).copy()
-        # A look at the corners touches whole chunks too, and is no reason to fetch the others.
+        # Reading a few corners touches whole chunks too, but is no reason to prefetch the others.
         if self.file.expected and size_of(region) >= min(math.prod(self.chunks), _BULK_VALUES):
             self._expect_chunks(index)
         if count_chunks(region, self.chunks) == 1:

@@ -257,7 +257,7 @@ def no_form(element: Element) -> str:
 
 @cache
 def _number_type(code: str) -> Id:
-    """Made once, as a model has thousands of tensors of one type. Nothing may change it."""
+    """The HDF5 type of a number. It is cached and shared, so nothing may change it."""
     return h5t.py_create(np.dtype(code), logical=True)
 
 

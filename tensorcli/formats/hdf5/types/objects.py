@@ -1,4 +1,4 @@
-"""Strings, sequences and references: between the objects that h5py deals in and tensorcli's."""
+"""Converting strings, sequences and references between h5py's objects and tensorcli's."""
 
 from collections.abc import Callable
 from typing import Any

@@ -21,7 +21,7 @@ def without_array(stored: Id) -> Id:
 
 
 def _max_shape(spec: TensorSpec, shape: Shape) -> Shape:
-    """An axis that could grow still can."""
+    """The maximum shape: an axis that was unlimited stays so."""
     unlimited = spec.facts.unlimited_axes
     shape = tuple(h5s.UNLIMITED if axis in unlimited else length for axis, length in enumerate(shape))
     if (origin := hdf5_origin(spec)) is None or origin.is_matlab_empty or spec.is_variable:
@@ -61,7 +61,7 @@ def _with_fill_value(origin: Hdf5Tensor | None, plan: StoragePlan, dtype: DType)
 
 
 def _netcdf_fill(spec: TensorSpec, plan: StoragePlan, dtype: DType) -> HostArray | None:
-    """Records that are added to the file later, and not written, must read as missing."""
+    """Set the fill value, so that records which are added later and not written read as missing."""
     if not spec.is_variable or dtype.name not in NETCDF_FILLS or (plan.keeps_type and spec.facts.labels):
         return None
     fill = fill_as(spec.attrs, dtype)

@@ -37,7 +37,7 @@ def new_dataset(
     *,
     in_matlab_file: bool,
 ) -> tuple[Id, Slot | None]:
-    """With the slot for its values, unless it has them already or needs none."""
+    """Make a dataset. Also returns the slot for its values, unless it has them already or needs none."""
     if (origin := hdf5_origin(spec)) is not None and plan.as_is:
         return _copy_object(draft, origin, spec.name, links), None
     group, last = draft.paths.place(spec.name)

@@ -50,7 +50,7 @@ def _is_coordinate(spec: TensorSpec) -> bool:
 
 
 def _carries_scales(spec: TensorSpec) -> bool:
-    """Those of plain HDF5 may be many on an axis, and have any name, so they are copied as they are."""
+    """Whether its scales are copied as they are. Plain HDF5 allows many on an axis, with any names."""
     return hdf5_origin(spec) is not None and (SCALES in spec.attrs or "CLASS" in spec.attrs)
 
 
@@ -141,7 +141,7 @@ class Dimensions:
         return group in self._groups and any(each.name == axis for each in self._groups[group].dimensions)
 
     def _dimension(self, tensor: str, axis: str, length: int) -> _Dimension | None:
-        """The one of this name that the tensor can have, which is made if need be. None if it is another."""
+        """Find or make the dimension of this name for a tensor. None if one exists and does not fit."""
         scopes = _scopes(tensor)
         if seen := self._in_scope.get(join_name(scopes[0], axis)):
             return seen if seen.length == length else None
@@ -189,7 +189,7 @@ class Dimensions:
         return spec
 
     def suited(self, spec: AnySpec) -> AnySpec:
-        """How one of those that were given is to be stored."""
+        """The spec of one of the given tensors, adjusted for how it must be stored."""
         suited: Any = spec
         if isinstance(spec, TensorSpec):
             suited = self._suited[spec.name]
@@ -217,7 +217,7 @@ class Dimensions:
         return join_name(group, NOT_A_COORDINATE + last) if name in self._displaced else name
 
     def _in_order(self) -> list[_Dimension]:
-        """Those that are declared keep their order, which is the one that netCDF's programs list."""
+        """The dimensions in order. Declared ones keep theirs, since netCDF's programs list them so."""
         declared = (
             join_name(group.name, each.name) for group in self._groups.values() for each in group.dimensions
         )
@@ -250,7 +250,7 @@ class Dimensions:
                     h5ds.set_label(dataset, axis, to_bytes(name))
 
     def write(self, draft: Hdf5Draft) -> None:
-        """Once every tensor is in the file."""
+        """Write the dimensions. Call this once every tensor is in the file."""
         numbers = self._number(draft)
         for name, spec in self._tensors.items():
             if not spec.facts.axis_names:

@@ -1,4 +1,4 @@
-"""The file being written, kept from the failed writes that make HDF5 crash when it closes."""
+"""The file being written. Write errors are hidden from HDF5, which would crash on closing after one."""
 
 import errno
 import os
@@ -64,7 +64,7 @@ class _Stream:
                 self._fail(error)
 
     def flush(self) -> None:
-        """The transaction syncs."""
+        """Does nothing, since the transaction syncs the file."""
 
     def _fail(self, error: OSError) -> None:
         # The traceback would keep a view of the library's buffer.
@@ -130,7 +130,7 @@ class Hdf5Draft:
 
     @contextmanager
     def writing(self, name: str = "") -> Iterator[None]:
-        """Goes round every use of the file, to report what failed."""
+        """Wrap every use of the file in this, so that a hidden write error is raised."""
         failure: Exception | None = None
         try:
             yield

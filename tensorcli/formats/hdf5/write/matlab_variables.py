@@ -22,7 +22,7 @@ from tensorcli.formats.hdf5.write.draft import track_attribute_order
 
 
 def turned(spec: TensorSpec) -> TensorSpec:
-    """As it must be stored to read back as it is: with its axes reversed, and text as numbered letters."""
+    """The tensor as MATLAB stores it: with its axes reversed, and text as character codes."""
     shape, dtype, attrs, origin = spec.shape, spec.dtype, spec.attrs, spec.origin
     if shape is None or dtype is None or (isinstance(origin, Hdf5Object) and origin.file.is_matlab):
         return spec
@@ -50,7 +50,7 @@ def turning(slot: Slot, rank: int, stored: DType) -> Slot:
 
 
 def complex_type(dtype: DType) -> Id:
-    """h5py's names for the parts are r and i."""
+    """MATLAB's complex type. h5py would call the parts r and i."""
     part = f"f{dtype.itemsize // 2}"
     return h5t.py_create(np.dtype([("real", part), ("imag", part)]))
 
@@ -76,7 +76,7 @@ def describe_group(group: Id, name: str) -> None:
 
 
 def _keeps_class(spec: TensorSpec) -> bool:
-    """Whether what it carries still holds: `char`, say, or no class at all on a sparse matrix's parts."""
+    """Whether the MATLAB class from its origin still holds, such as `char`, or none for a sparse part."""
     origin = spec.origin
     if (
         origin is None

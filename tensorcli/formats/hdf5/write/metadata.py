@@ -1,4 +1,4 @@
-"""Copying what surrounds the values: attributes, comments, committed datatypes and references."""
+"""Copying everything but the values: attributes, comments, committed datatypes and references."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -68,7 +68,7 @@ def _as_bytes(encoder: Encoder, region: Region, block: HostArray) -> Any:
 
 
 def slot_for(given: TensorSpec, stored: TensorSpec, slot: Slot) -> Slot:
-    """One that takes the values in the type that they had before `in_netcdf_type`."""
+    """A slot that takes the values in the type that they had before `in_netcdf_type`."""
     if given.dtype is None or given.shape is None or stored.dtype == given.dtype:
         return slot
     if given.dtype.kind == "b":

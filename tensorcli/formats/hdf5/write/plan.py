@@ -54,7 +54,7 @@ def hdf5_origin(spec: TensorSpec) -> Hdf5Tensor | None:
 
 
 def origin_axes(spec: TensorSpec) -> tuple[int | None, ...]:
-    """For each axis, the one of the origin that it runs along."""
+    """For each axis, the matching axis of the origin."""
     if spec.verbatim and spec.origin is not None:
         return tuple(range(len(spec.origin.shape or ())))
     return spec.axes or (None,) * len(spec.shape or ())

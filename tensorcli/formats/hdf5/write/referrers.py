@@ -1,4 +1,4 @@
-"""What stays in a file and points at a tensor that is replaced. A reference is an address, not a name."""
+"""Updating the references to a tensor that is replaced. A reference holds an address, not a name."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +47,7 @@ def _objects_with_references(file: InputFile) -> Iterator[Found]:
 
 
 class Referrers:
-    """Made while the old file is whole. `mend` points them at the replacements, once those are written."""
+    """The objects that refer to replaced tensors. Make this first, and call `mend` after writing."""
 
     def __init__(self, existing: Hdf5File, names: Iterable[str]) -> None:
         self._replaced: dict[str, Hdf5Tensor] = {}

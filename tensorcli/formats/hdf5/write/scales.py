@@ -135,7 +135,7 @@ def _detach_all(dataset: Any) -> None:
 
 
 class Replacement:
-    """A dataset that is about to go. If it is a scale, the one that takes its name takes its users too."""
+    """A dataset that is being replaced. If it is a scale, the new one is attached to the same datasets."""
 
     def __init__(self, item: Id, name: str) -> None:
         self._name = name

@@ -79,7 +79,8 @@ class Writer(FileSink):
         # What is still to be made. Groups and links wait their turn, to keep the order of creation.
         self._queue: deque[Spec] = deque()
         self._groups = {""}
-        # In place, what is replaced stays open, so that its room is not reused while inputs read it.
+        # When writing in place, replaced objects stay open, so that their space is not reused while inputs
+        # read it.
         self._replaced: list[Id] = []
         self._replacements: list[Replacement] = []
         self._referrers: Referrers | None = None
@@ -91,7 +92,7 @@ class Writer(FileSink):
 
     @property
     def _is_new_netcdf(self) -> bool:
-        """Then it must hold only what netCDF can read."""
+        """Whether it is a new netCDF file, which must hold only what netCDF can read."""
         return self.is_data_set and self.existing is None and not self.options.is_removing
 
     def _links(self, name: str) -> Id:
@@ -363,7 +364,8 @@ class Writer(FileSink):
 
     def close(self) -> None:
         if self._is_open:
-            # Chunks that were rewritten in place need their index; anything else is best left unrecorded.
+            # Chunks that were rewritten in place need their index updated. Other changes are best not
+            # recorded.
             if not self._is_modifying:
                 self._draft.abandon()
             self._draft.close()

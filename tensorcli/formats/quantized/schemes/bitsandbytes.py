@@ -1,4 +1,4 @@
-"""bitsandbytes: 4-bit codes into a table, in blocks that run over the rows' ends; or int8 by rows."""
+"""bitsandbytes: 4-bit indexes into a table, in blocks that may span rows; or int8 with a scale per row."""
 
 import json
 import math
@@ -22,7 +22,7 @@ _MOST_STATE_BYTES = 1 << 16
 
 
 def _state(file: Checkpoint, name: str) -> dict[str, Any]:
-    """It is JSON, in a tensor of bytes."""
+    """Read the quantization state, which is JSON in a tensor of bytes."""
     text = file.open(name, "uint8")
     require_shape(name, text, (min(text.size, _MOST_STATE_BYTES),))
     try:

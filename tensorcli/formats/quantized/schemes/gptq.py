@@ -18,7 +18,7 @@ from tensorcli.formats.quantized.parts import (
 )
 from tensorcli.formats.quantized.sources import Combined, Swapped, Unpacked
 
-# Whether zero points are stored less one. The last three are AutoRound's names.
+# Whether zero points are stored with 1 subtracted. The last three are AutoRound's names.
 _IS_LESS_ONE = {
     "gptq": True,
     "gptq_v2": False,
@@ -29,7 +29,7 @@ _IS_LESS_ONE = {
 
 
 def module_of(file: Checkpoint, name: str) -> str | None:
-    """If `name` is among the packed parts of GPTQ or AWQ, what they all start with."""
+    """The layer's prefix, if `name` is one of the packed parts of GPTQ or AWQ."""
     module, last = split_module(name)
     is_packed = last in ("qweight", "qzeros") and file.type_of(name) == "int32"
     return module if is_packed else None

@@ -30,7 +30,8 @@ def recognise(file: Checkpoint, name: str) -> Weight | None:
     is_named = last in ("weight", "weight_packed") or file.scale_of(name)
     if not (is_named and kind.startswith((*BYTES, "float8", "float4"))):
         return None
-    # Some files hold plain 8-bit floats, so a scale is missed only in a model that has others or says so.
+    # Some files hold plain 8-bit floats. So a missing scale is an error only if other layers have one, or the
+    # configuration says so.
     if (
         last == "weight_packed"
         or (kind.startswith("float8") and file.has_scaled_floats)

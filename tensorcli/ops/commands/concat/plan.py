@@ -68,7 +68,7 @@ def _refuse_repeats(parts: Sequence[Variable], lines: Sequence[Coordinate], axis
 
 
 def _coordinate_order(parts: Sequence[Variable], axis: str) -> list[int] | None:
-    """The order in which the axis's coordinate goes on in one direction. None if it does not order them."""
+    """The order of inputs that makes the joined coordinate monotonic, or None if it gives no order."""
     lines = [line for part in parts if (line := _line_along(part, axis)) is not None and line.is_number]
     if len(lines) < len(parts) or not all(
         line.times.is_comparable_to(lines[0].times) for line in lines if line.times and lines[0].times

@@ -107,7 +107,7 @@ def _whole_file(copier: Copier) -> list[str] | None:
 
 
 def _as_checkpoint(work: Workspace, source: str, output: str) -> str:
-    """A quantized model that goes from a folder to a folder stays a model, and becomes no `.npy` files."""
+    """A quantized model copied from folder to folder is written as a checkpoint, not as `.npy` files."""
     if not output.endswith("/") or work.reading.describe(0).stored:
         return output
     old, new = split_address(source), split_address(output)

@@ -129,7 +129,7 @@ class FailingPair:
 
     @cached_property
     def _places(self) -> list[Index]:
-        """The worst value, the ends of the failing box, a few places in it and anywhere, and right ones."""
+        """Where to sample: the worst value, the failing box's ends, random places, and passing ones."""
         random, everywhere = np.random.default_rng(0), whole(self.shape)
         box = (self.found and self.found.box) or everywhere
         spread = [tuple(span[random.integers(len(span))] for span in part) for part in (everywhere, box) * 3]

@@ -72,7 +72,7 @@ class Mappings:
         self._home, self._describe, self._stored_shape = home, describe, shape
         self._members: dict[tuple[str, str], Member] = {}
         self.all: list[Mapping] = []
-        # Each endless place, with the last of the mappings that it came to.
+        # Each unlimited selection, with the last of the mappings that it expanded to.
         endless: list[tuple[Selection, Mapping]] = []
         for at in range(creation.get_virtual_count()):
             space = creation.get_virtual_vspace(at)
@@ -136,7 +136,7 @@ class Mappings:
     def _series(
         self, space: Id, place: Selection, patterns: tuple[str, str], taken: Selection | None
     ) -> Iterator[Mapping]:
-        """A block for each numbered source. They end at the first that does not exist, unless too soon."""
+        """A mapping for each numbered source file, up to the first that is absent. A gap is an error."""
         assert place.endless is not None
         start, stride, _, block = (part[place.endless] for part in space.get_regular_hyperslab())
         expected = max(1, len(range(start, self._stored_shape[place.endless], stride)))
@@ -149,7 +149,7 @@ class Mappings:
 
 
 def _as_far_as_written(place: Selection, member: Member, taken: Selection) -> Mapping:
-    """An endless mapping is as long as its source is now."""
+    """An unlimited mapping, cut to the current length of its source."""
     require_rank(member, taken)
     length = taken.endless_comb.count_below(member.shape[taken.endless or 0])
     place, taken = (side.ending_as(side.endless_comb._replace(length=length)) for side in (place, taken))

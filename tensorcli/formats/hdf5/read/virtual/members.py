@@ -116,7 +116,7 @@ def _with_shape(values: Tensor, shape: Shape) -> Tensor:
 
 
 def _all_as_mapped(member: Member, place: Selection) -> Selection:
-    """The file does not record what shape "all" had, so only a change to the first axis can be undone."""
+    """The source in the shape that "all" had when mapped. Only a change to its first axis can be undone."""
     shape = member.shape
     if math.prod(shape) != place.size:
         shape = (place.size // max(1, math.prod(shape[1:])), *shape[1:])

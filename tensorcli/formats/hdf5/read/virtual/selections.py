@@ -100,7 +100,7 @@ class Selection(NamedTuple):
     axes: tuple[StridedBlocks | Runs, ...]
     # The first corner of each box and the one past its end, where `axes` only bound them.
     boxes: HostArray | None = None
-    # The axis on which it goes on for ever.
+    # The axis on which it is unlimited.
     endless: int | None = None
 
     @classmethod
@@ -109,7 +109,7 @@ class Selection(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """That of the selected values, packed together."""
+        """The shape of the selected values, packed together."""
         if self.boxes is None:
             return tuple(axis.length for axis in self.axes)
         return (int((self.boxes[:, 1] - self.boxes[:, 0]).prod(axis=1).sum()),)
@@ -155,7 +155,7 @@ def _covered(lows: HostArray, highs: HostArray) -> Runs:
 
 
 def read_selection(space: Id) -> Selection | None:
-    """None for all of a dataset, whatever its shape turns out to be."""
+    """Read a dataspace's selection. None means all of a dataset, whatever its shape."""
     kind = space.get_select_type()
     if kind == h5s.SEL_ALL:
         return None

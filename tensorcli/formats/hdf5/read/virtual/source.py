@@ -36,7 +36,7 @@ _SLIVER = 1 << 14
 
 
 def fill_value(dataset: Id, element: Element) -> HostArray:
-    """One element. h5py gives it only for some types, so it is read from a dataset that was never written."""
+    """The fill value. h5py gives it for only some types, so it is read from an unwritten dataset."""
     creation = dataset.get_create_plist()
     if creation.get_nfilters():
         creation.remove_filter(h5z.FILTER_ALL)
@@ -82,7 +82,7 @@ def _grain(shape: Shape, piece: _Piece) -> Grain:
 
 
 class VirtualSource(Source):
-    """Only what no mapping covers is the fill value. Where mappings overlap, the later one wins."""
+    """A virtual dataset. What no mapping covers is the fill value. Of overlapping mappings the later wins."""
 
     def __init__(self, label: str, mappings: Mappings, element: Element, fill: HostArray) -> None:
         super().__init__(mappings.shape + element.axes, native(element.dtype))
