@@ -41,6 +41,17 @@ def test_slices_transposes_and_reshapes(small_blocks, storage):
         assert_same_bits(load_h5("out.h5", "t"), turned.reshape(shape))
 
 
+def test_transposing_a_whole_file_leaves_what_has_fewer_than_two_axes(cli):
+    model = {"weight": np.arange(6).reshape(2, 3), "bias": np.arange(3), "steps": np.array(7)}
+    np.savez("model.npz", **model)
+    cli("copy", "model.npz", "out.npz", "--transpose", "1,0")
+    for name, value in model.items():
+        assert_same_bits(np.load("out.npz")[name], value.T)
+    np.savez("conv.npz", **model, taps=np.zeros((2, 3, 4)))
+    for source in ("conv.npz", "model.npz:bias"):
+        assert "every axis" in cli("copy", source, "refused.npz", "--transpose", "1,0", code=2).err
+
+
 def test_sparse_reads_of_a_large_file(cli):
     array = np.arange(3_000_000, dtype=np.int32).reshape(30, 100, 1000)
     np.save("x.npy", array)

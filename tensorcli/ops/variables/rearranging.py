@@ -77,7 +77,10 @@ class Rearranging(NamedTuple):
         return variable.replace(stored=stored, geometry=geometry, coordinates=variable.coordinates_off(grown))
 
     def apply(self, engine: Engine, variable: Variable) -> Variable:
-        order, shape, padding, _ = self.fitted(variable)
+        # A bias or a coordinate has no axes to reorder, and must not stop a whole file from being transposed.
+        is_exempt = len(variable.shape) < 2 and variable.origin.selected.is_one_of_many
+        how = self._replace(transpose=None) if is_exempt else self
+        order, shape, padding, _ = how.fitted(variable)
         if order is not None:
             variable = variable.arranged(list(map(int, order)))
         if shape is not None:
