@@ -14,15 +14,14 @@ from safetensors.numpy import load_file
 from tests.conftest import ROOT
 from tests.models import assert_holds, metadata_of, saved
 
-PAGE = (ROOT / "docs/checkpoints.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/guide-models.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
 def job(cli):
     """Runs the page's command that starts with these words."""
     shutil.copytree(ROOT / "samples/models", ".", dirs_exist_ok=True)
-    for name in ("base", "fp32"):
-        shutil.copy("model.safetensors", f"{name}.safetensors")
+    shutil.copy("model.safetensors", "base.safetensors")
 
     def run(start):
         [line] = [line for line in PAGE.splitlines() if line.startswith(f"$ tensorcli {start}")]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tensorcli.cli.catalog import COMMANDS, load_command
-from tensorcli.core.dtypes import NUMBER_NAMES
+from tensorcli.core.dtypes import RAW_NAMES
 from tensorcli.kernels.expression import CONSTANTS, FUNCTIONS
 from tests.conftest import ROOT
 from tools.doc_examples import beside_samples, pages, replayed, run
@@ -100,12 +100,29 @@ def test_relative_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_no_step_of_a_guide_is_an_error():
+    """Refreshing the manual would record an error as faithfully as a result."""
+    guides = [page for page in pages() if page.name.startswith("guide-")]
+    assert guides
+    assert [page.name for page in guides if re.search(r"^error: |^\[exit 2]", read(page), re.M)] == []
+
+
+def test_the_guide_saves_layers_in_the_order_of_computing(cli):
+    torch = pytest.importorskip("torch")
+    [script] = re.findall(r"^```python\n(.*?)^```", read("docs/guide-kernels.md"), re.M | re.S)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.ReLU(inplace=True))
+    x = torch.linspace(-9, 9, 32).reshape(8, 4)
+    exec(script, {"model": model, "x": x})
+    assert [each["name"] for each in cli.json("inspect", "reference.pt")["tensors"]] == ["0", "1", "model"]
+    assert cli.json("print", "reference.pt:0")["values"] == pytest.approx(model[0](x).detach().numpy())
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in pages()[1:] if f"](docs/{page.name})" not in read("README.md")] == []
 
 
 @pytest.mark.parametrize(
-    ("page", "names"), [("expressions.md", [*FUNCTIONS, *CONSTANTS]), ("dtypes.md", NUMBER_NAMES)]
+    ("page", "names"), [("computing.md", [*FUNCTIONS, *CONSTANTS]), ("values.md", RAW_NAMES)]
 )
 def test_lists_are_complete(page, names):
     assert [name for name in names if f"`{name}`" not in read(f"docs/{page}")] == []

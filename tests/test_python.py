@@ -255,7 +255,8 @@ def test_values_pass_against_the_files_that_they_wrote(monkeypatch):
 
 
 def test_the_examples_of_the_manual_run():
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S)
+    pages = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("scripting.md", "guide-ci.md"))
+    blocks = re.findall(r"^```python\n(.*?)^```", pages, re.M | re.S)
     shutil.copytree(ROOT / "samples", "samples")
     exec("".join(blocks), names := {})
     assert {"rows", "test_layer"} <= set(names)

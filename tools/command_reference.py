@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from textwrap import dedent
 
 from tensorcli.cli.catalog import COMMANDS, load_command
 
@@ -14,6 +15,28 @@ Options go after the command. `tensorcli COMMAND --help-all` prints the same tex
 `tensorcli --version` the version. See [Addresses](addresses.md) for what ADDRESS, SOURCE and DESTINATION
 may be, and for the ways to write a dtype, a shape or a size.
 """
+
+
+# Where the manual has the rules that a command's help is too short for.
+_RULES = {
+    "inspect": "viewing.md#inspect",
+    "print": "viewing.md#print",
+    "view": "viewing.md#the-viewer",
+    "copy": "writing.md",
+    "concat": "writing.md#joining",
+    "reduce": "computing.md#reduce-and-scan",
+    "sort": "computing.md#sort",
+    "scan": "computing.md#reduce-and-scan",
+    "transform": "computing.md#expressions",
+    "create": "computing.md#create",
+    "remove": "writing.md#removing",
+    "attr": "writing.md#changing-attributes",
+    "diff": "comparing.md",
+    "check": "comparing.md#check",
+    "git-diff": "comparing.md#git-diff",
+    "engines": "engines.md#checking-an-engine",
+    "completions": "install.md#tab-completion",
+}
 
 
 def _prose(text):
@@ -41,7 +64,12 @@ def _groups(command):
 def _section(command, shared):
     yield f"## {command.name}"
     yield f"```text\ntensorcli {command.name} {' '.join(command.collect_usage_pieces(None))}\n```"
-    yield _prose(command.help)
+    for paragraph in command.help.split("\n\n"):
+        # Click's mark for a paragraph that is to be shown as it is.
+        is_code = paragraph.startswith("\b")
+        yield f"```sh{dedent(paragraph[1:])}\n```" if is_code else _prose(paragraph)
+    if command.name in _RULES:
+        yield f"See [the full rules]({_RULES[command.name]})."
     for title, rows in _groups(command):
         if (title, rows) not in shared:
             yield _table(title, rows)
@@ -59,6 +87,8 @@ def reference():
     for command in commands:
         parts += _section(command, shared)
     parts.append("## Shared options")
-    for title, rows in shared:
-        parts += [f"### {title}", _table("Options", rows)]
+    # Two groups have one title where some commands take an option more. A link can lead to only one of them.
+    for title in dict(shared):
+        rows = {term: text for other, group in shared if other == title for term, text in group}
+        parts += [f"### {title}", _table("Options", rows.items())]
     return "\n\n".join(parts) + "\n"

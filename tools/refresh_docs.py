@@ -6,15 +6,16 @@ from tensorcli.cli.shell_scripts import SCRIPTS
 from tools.command_reference import reference
 from tools.doc_examples import ROOT, pages, replayed
 from tools.doc_pictures import PICTURES
+from tools.doc_tables import with_tables
 
 
-def _replay(page):
-    return replayed(page.read_text(encoding="utf-8"))
+def _current(page):
+    return replayed(with_tables(page.read_text(encoding="utf-8")))
 
 
 # Each file, and the function that gives the text that it should have.
 MAKERS = {
-    **{page: partial(_replay, page) for page in pages()},
+    **{page: partial(_current, page) for page in pages()},
     ROOT / "docs/commands.md": reference,
     **{ROOT / "docs" / name: make for name, make in PICTURES.items()},
     ROOT / "completions/tensorcli.bash": partial(SCRIPTS.get, "bash"),

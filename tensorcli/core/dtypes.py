@@ -64,7 +64,7 @@ _C_NAMES = {
 }
 # Elsewhere these have NumPy's meaning, but raw bytes are as likely to come from C.
 _IN_C = {"float": "float32", "int": "int32", "long": "int32 on Windows and 32-bit processors"}
-_ALIASES = {
+ALIASES = {
     **_C_NAMES,
     **{name.removeprefix("float8_"): name for name in EXTENSION_FLOATS[1:]},
     **dict.fromkeys(("e8m0", "ue8m0"), "float8_e8m0fnu"),
@@ -116,7 +116,7 @@ def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
         raise TensorError(f"'{text}' could mean {bits} (8 bits) or {size} (8 bytes)", "Write one of those.")
     if word in _IN_C and among is RAW_NAMES:
         raise TensorError(
-            f"'{text}' is {_ALIASES[word]} in NumPy, but in C {_IN_C[word]}", "Write the one you mean."
+            f"'{text}' is {ALIASES[word]} in NumPy, but in C {_IN_C[word]}", "Write the one you mean."
         )
     if word == "char":
         raise TensorError("'char' is signed on some processors and not on others", "Write int8 or uint8.")
@@ -130,7 +130,7 @@ def parse_dtype(text: str, among: tuple[str, ...] = NUMBER_NAMES) -> DType:
             f"Write float8_e4m3fn for the one of PyTorch and safetensors, or {_IEEE_E4M3} for ml_dtypes'.",
         )
     word = re.sub(r"^(f8|fp8|float8)_?(?=e[3458])", "", word)
-    name = _ALIASES.get(word, word)
+    name = ALIASES.get(word, word)
     if name in among:
         return named(name)
     if name in PACKED_TYPES:
