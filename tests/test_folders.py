@@ -51,7 +51,7 @@ def test_every_tensor_file_is_named_by_its_path(cli):
     assert list(listing(cli, "run", "--exclude", "*.h5", "--exclude", "block.1")) == ["layer2", "layer10"]
     assert "layer2" in cli.fails("print", "run:layr2")
     notes = cli("copy", "run/", "all.npz").err
-    assert notes.count("passed over") == 1 and "loss.csv" in notes and "block.1/README" in notes
+    assert notes.count("are skipped") == 1 and "loss.csv" in notes and "block.1/README" in notes
     assert_all_same(np.load("all.npz"), tensors)
 
 

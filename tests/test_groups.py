@@ -237,7 +237,7 @@ def test_a_nan_that_is_not_missing_spreads_in_its_own_group(cli):
         ("reduce in.nc --group-by lon.month", "lon is no axis of time"),
         ("reduce in.nc --window time=151", "has 150 steps, too few"),
         ("reduce in.nc --resample time=week", "The periods are"),
-        ("reduce in.nc --group-by time.week", "no part of dates"),
+        ("reduce in.nc --group-by time.week", "neither a part of a date"),
         ("reduce in.nc --op max --weights area", "--weights is for"),
         ("reduce curved.nc --op mean --weights area", "areas are not known"),
         ("reduce in.nc --op mean --weights minus.npy", "negative"),

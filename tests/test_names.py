@@ -66,7 +66,7 @@ def test_rules_are_those_of_sed(cli, weights, rules, renamed):
         ("layers=h", "is not a rule"),
         ("s/a/b", "is not a rule"),
         ("s/a/b/c/", "take another mark"),
-        ("s/(a/b/", "no regular expression"),
+        ("s/(a/b/", "not a regular expression"),
         ("s/(a)/$1/", r"\1"),
         (r"s/\(a\)/\1/", "no such group"),
         ("s/[0-9]+/N/", "layers.N.fc.weight"),

@@ -390,7 +390,7 @@ def test_tensors_are_counted_before_all_are_parsed(cli, monkeypatch):
     monkeypatch.setattr(model.TensorParser, "dense", lambda *arguments: parsed.append(1) or parse(*arguments))
     constants = [constant(f"c{at}", value=from_array(np.ones(1))) for at in range(40)]
     message = cli.fails("inspect", save([from_array(VALUES, f"w{at}") for at in range(20)], constants))
-    assert "limit of 50 tensors" in message and "no sound" not in message and len(parsed) == 5
+    assert "limit of 50 tensors" in message and "not a valid" not in message and len(parsed) == 5
     assert len(sources_of(save([from_array(VALUES, f"w{at}") for at in range(50)]))) == 50
 
 

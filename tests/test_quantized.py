@@ -239,7 +239,7 @@ def test_damaged_configurations_groups_and_unknown_schemes(cli):
         "reduce", "q:fc.weight"
     )
     Path("q/config.json").write_text("{")
-    assert "config.json is no sound JSON" in cli.fails("reduce", "q:fc.weight")
+    assert "config.json is not valid JSON" in cli.fails("reduce", "q:fc.weight")
     mlx = {"l.weight": np.ones((2, 2), "u4"), "l.scales": np.ones(2), "l.biases": np.ones(2)}
     saved("mlx.safetensors", mlx)
     assert "quantized as mlx" in cli.fails("copy", "mlx.safetensors", "o.safetensors", "--dtype", "f16")

@@ -118,7 +118,7 @@ def size(text: str) -> int:
 
 def budget(text: str) -> int:
     if (memory := size(text)) < 1024:
-        raise TensorError(f"{memory} is a number of bytes, and too few", "Give a unit, as in 512M.")
+        raise TensorError(f"{memory} is read as bytes, which is too small", "Give a unit, as in 512M.")
     return memory
 
 
@@ -132,7 +132,7 @@ def _items(text: str) -> list[str]:
     if not (inner := text.strip()):
         raise TensorError("it is empty", "A list of no numbers is written ().")
     if re.search(r"[0-9],0[0-9]{2}(?![0-9])", inner):
-        raise TensorError(f"the commas in '{text}' part numbers", "Leave thousands separators out.")
+        raise TensorError(f"the commas in '{text}' separate numbers", "Leave thousands separators out.")
     if inner[:1] + inner[-1:] in ("()", "[]"):
         inner = inner[1:-1].strip()
     return re.split(r"\s*[,xX×]\s*|\s+", inner.removesuffix(",").strip()) if inner else []

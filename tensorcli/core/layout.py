@@ -76,7 +76,7 @@ _STORED_PARTS: dict[str, Callable[[Any], bool]] = {
 
 
 def damaged_layout(what: str) -> TensorError:
-    return TensorError(f"the stored {LAYOUT_KEY} is damaged: {what}", "Mend or remove it in the file.")
+    return TensorError(f"the stored {LAYOUT_KEY} is damaged: {what}", "Fix or remove it in the file.")
 
 
 def versioned_object(stored: Any) -> dict[str, Any]:

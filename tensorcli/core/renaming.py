@@ -61,7 +61,7 @@ def parse_rule(text: str) -> RenameRule:
         pattern = re.compile(found[1], re.I if "i" in found[3] else 0)
     except (re.error, OverflowError) as error:
         raise TensorError(
-            f"the pattern of '{text}' is no regular expression: {error}",
+            f"the pattern of '{text}' is not a regular expression: {error}",
             "Put a backslash before each . ( [ + * that stands for itself.",
         ) from error
     return RenameRule(text, pattern, _replacement(found[2], pattern, text), "g" in found[3])

@@ -125,7 +125,7 @@ class Encoding(NamedTuple):
 
     def decode(self, stored: Tensor) -> Tensor:
         if self.fault:
-            raise TensorError(self.fault, "Mend it in the file, or read the stored numbers with --stored.")
+            raise TensorError(self.fault, "Fix it in the file, or read the stored numbers with --stored.")
         return Decoded(self, stored) if self.applies else stored
 
     def encode(self, values: Tensor, rounder: Rounder) -> Tensor:

@@ -137,7 +137,7 @@ def find_local(path: str, label: str) -> LocalFile | LocalFolder | None:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         if os.path.islink(path):
             cause = f"{label} is a symlink to {os.readlink(path)}, which is missing"
-            raise TensorError(cause, "Mend the link.") from None
+            raise TensorError(cause, "Fix the link.") from None
         return None
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:

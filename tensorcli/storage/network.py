@@ -49,5 +49,5 @@ _current: ContextVar[Network | None] = ContextVar("network", default=None)
 
 def find_remote(url: str) -> ByteSource | Folder | None:
     if (network := _current.get()) is None:
-        raise TensorError(f"{url} is remote, and only an input can be", "Name a local file.")
+        raise TensorError(f"{url} is remote, and only inputs can be remote", "Name a local file.")
     return network.look_up(url)

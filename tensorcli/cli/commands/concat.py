@@ -32,7 +32,7 @@ def command(
     ),
     append: bool = flag("Allow the destination to be one of the inputs, and replace it."),
     drop_conflicts: bool = flag("Join even if units, enums or padding differ, and leave those out."),
-    keep_order: bool = flag("Join the inputs as they are given, whatever their coordinates say."),
+    keep_order: bool = flag("Join the inputs in the order given, whatever their coordinates say."),
     by_position: bool = BY_POSITION,
     exclude: Repeated = EXCLUDE,
     writing: WritingOptions,

@@ -29,7 +29,9 @@ def _rearranging(
     ),
     reshape: Any = option("SHAPE", "The new shape; one -1 is worked out.", values.open_shape),
     to_padding: Any = option("T,R,B,L", "Add padding, and record it.", values.padding),
-    fill: Any = option("V", "The stored value of that padding; by default the one for zero.", values.number),
+    fill: Any = option(
+        "V", "The stored value of the new padding; by default what zero is stored as.", values.number
+    ),
 ) -> Rearranging:
     if fill is not None and to_padding is None:
         raise TensorError("--fill is the value of new padding", "Add --to-padding.")
@@ -51,7 +53,9 @@ def _quantizing(
         values.number_or_address(values.scale),
     ),
     to_zero_point: Any = option(
-        "Z", "The stored value of zero, likewise.", values.number_or_address(values.integer)
+        "Z",
+        "The stored value of zero: a number or an address, as for S.",
+        values.number_or_address(values.integer),
     ),
     rounding: str | None = choice(
         ROUNDINGS, "Halves away from zero (the default) or to even; down; or toward zero.", names=("--round",)

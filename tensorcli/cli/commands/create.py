@@ -38,12 +38,14 @@ def command(
         suggest=FILLS,
     ),
     seed: int | None = option(
-        "N", "One seed gives one tensor, whatever the engine, threads or memory.", values.count
+        "N", "The same seed gives the same tensor, whatever the engine, threads or memory.", values.count
     ),
     low: Any = option("V", "The lower bound of uniform and integers; 0 by default.", values.real),
-    high: Any = option("V", "Their exclusive upper bound: 1 and 100 by default.", values.real),
+    high: Any = option(
+        "V", "The exclusive upper bound of uniform and integers: 1 and 100 by default.", values.real
+    ),
     mean: Any = option("V", "The mean of gaussian; 0 by default.", values.real),
-    std: Any = option("V", "Its standard deviation; 1 by default.", values.amount),
+    std: Any = option("V", "The standard deviation of gaussian; 1 by default.", values.amount),
     writing: WritingOptions,
     setup: Common,
 ) -> None:

@@ -30,11 +30,11 @@ def command(
     ),
     depth: int | None = option(
         "N",
-        "Stop at N levels of names, with each group's totals. Dots part levels, as slashes do.",
+        "Stop at N levels of names, with each group's totals. Both dots and slashes start a level.",
         values.positive,
     ),
     sort: str | None = choice(("size",), "With size, the largest come first."),
-    show_all: bool = flag("List each numbered layer, though they have one structure.", names=("--all",)),
+    show_all: bool = flag("List every numbered layer, even those that look alike.", names=("--all",)),
     attrs: bool = flag("Show attributes."),
     exclude: Repeated = EXCLUDE,
     setup: Common,

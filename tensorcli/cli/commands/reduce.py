@@ -34,9 +34,9 @@ def command(
         "AXES", "The axes to reduce, such as 0,2,3 or lat,lon; all by default.", values.axes
     ),
     keepdims: bool = flag("Keep reduced axes, with length 1."),
-    init: Any = option("V", "A value to fold in once, for sum, prod, min and max.", values.number),
-    skip_nan: bool = flag("Pass over NaN too, as over missing values."),
-    ddof: float = option("N", "For var and std: divide by the count less N.", values.amount, default=0),
+    init: Any = option("V", "A value to start from, for sum, prod, min and max.", values.number),
+    skip_nan: bool = flag("Skip NaN, as missing values are skipped."),
+    ddof: float = option("N", "For var and std: divide by the count minus N.", values.amount, default=0),
     q: list[str] | None = option(
         "FRACTIONS",
         "For quantile: from 0 to 1, such as 0.5,0.999. Several add a first axis.",
@@ -45,15 +45,18 @@ def command(
     coordinates: bool = flag("For argmin and argmax: give indexes, along a new last axis."),
     resample: Repeated = option(
         "AXIS=PERIOD",
-        "Reduce each day, month, season or year in turn, or each N steps: time=month, lat=4. Repeats.",
+        "Reduce each day, month, season or year in turn, or each N steps: time=month, lat=4. Repeatable.",
         grouping.resampling,
     ),
     group_by: str | None = option("GROUPS", f"Reduce all of a kind together. {grouping.GROUP_BY_HELP}"),
-    window: Any = option("AXIS=N", "Reduce a running window of N steps, where it is whole.", grouping.window),
-    weights: str | None = option(
-        "area|ADDRESS", "Weigh by the cells' areas, or by a tensor. The axes are then theirs by default."
+    window: Any = option(
+        "AXIS=N", "Reduce a running window of N steps. Only full windows are kept.", grouping.window
     ),
-    across: bool = flag("Reduce over the inputs, element by element, in place of over axes."),
+    weights: str | None = option(
+        "area|ADDRESS",
+        "Weigh by the cells' areas, or by a tensor. By default, the weights' axes are reduced.",
+    ),
+    across: bool = flag("Reduce over the inputs, element by element, instead of over axes."),
     common: bool = ONLY_COMMON,
     by_position: bool = BY_POSITION,
     exclude: Repeated = EXCLUDE,

@@ -22,7 +22,7 @@ def command(
     axis: Along,
     descending: bool = flag("Largest first. NaN is still last."),
     indices: bool = flag("Give the int64 positions in place of the values."),
-    top: int | None = option("K", "Keep only the first K of the order.", values.count),
+    top: int | None = option("K", "Keep only the first K values after sorting.", values.count),
     coordinates: bool = flag(
         "With --flat: show where each value is. With --indices too: give only those indexes."
     ),

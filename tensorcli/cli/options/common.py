@@ -18,7 +18,7 @@ from tensorcli.render.terminal import ColorMode
 
 EXCLUDE = option("PATTERN", "Leave out the names that match. May be repeated.")
 ONLY_COMMON = flag("Take only the names that every input has.")
-BY_POSITION = flag("Pair values as they lie, whatever their axes' names and coordinates.")
+BY_POSITION = flag("Pair values by position, ignoring axis names and coordinates.")
 TENSORS = argument("ADDRESS", "A tensor; or a file, group or pattern, taken name by name.")
 ONE_TENSOR = argument("ADDRESS", "One tensor: FILE[:NAME][[INDEX]], or - for a .npy stream.")
 

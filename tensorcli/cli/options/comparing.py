@@ -40,9 +40,9 @@ def _tolerance(
         values.patterned(values.amount),
     ),
     min_cosine: float | None = option(
-        "X", "Likewise: the cosine of a and e is at least X.", _between(-1, "a cosine")
+        "X", "Judge each tensor as a whole: the cosine of a and e is at least X.", _between(-1, "a cosine")
     ),
-    per_row: bool = flag("Those two hold for every row, not only for the whole and the median row."),
+    per_row: bool = flag("Apply --max-rel-l2 and --min-cosine to every row, not only the median one."),
     no_equal_nan: bool = flag("NaN does not equal NaN."),
 ) -> list[Setting]:
     if per_row and not max_rel_l2 and min_cosine is None:
@@ -86,7 +86,7 @@ def _comparing(
     logits: bool = flag("Read the last axis as scores, and measure their KL divergence and top-1 agreement."),
     max_kl: float | None = option("X", "Judge logits: their mean KL divergence is at most X.", values.amount),
     min_top1: float | None = option(
-        "X", "Likewise: at least this share of rows has the same highest score.", _between(0, "a share")
+        "X", "Judge logits: at least this fraction of rows has the same top-1 index.", _between(0, "a share")
     ),
     mask: str | None = option(
         "ADDRESS", "Leave out the positions where this is zero, in tensors whose leading axes it fits."

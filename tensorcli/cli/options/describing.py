@@ -42,7 +42,7 @@ def _raw(
 
 
 def _text(
-    header: bool = flag("The first row names the columns, though it is numbers."),
+    header: bool = flag("The first row names the columns, even if it holds numbers."),
     no_header: bool = flag("No row names the columns."),
     decimal: str | None = choice(("point", "comma"), "The decimal mark; the other may separate thousands."),
     date_order: str | None = choice(("dmy", "mdy"), "How to read a date such as 01/02/2024."),
@@ -90,10 +90,10 @@ def _reading(
         values.number_or_address(values.scale),
     ),
     zero_point: Repeated = _describing(
-        "Z", "The stored value of zero, likewise.", values.number_or_address(values.integer)
+        "Z", "The stored value of zero: a number or an address.", values.number_or_address(values.integer)
     ),
     scale_axis: Repeated = _describing("AXIS", "The scales lie along this axis.", values.axis),
-    scale_block: Repeated = _describing("SHAPE", "Each scale covers such a block.", values.chunks),
+    scale_block: Repeated = _describing("SHAPE", "Each scale covers a block of this shape.", values.chunks),
     stored: bool = flag("Use the stored numbers, not the real values that they stand for."),
     decode: bool = flag("Write real values, even where the encoding could be kept."),
     sel: Repeated = _describing(

@@ -24,7 +24,7 @@ def resampling(text: str) -> Grouping:
     if not axis or not (rule.isdecimal() or period in PERIODS):
         raise TensorError(
             f"'{text}' is not AXIS=PERIOD or AXIS=STEPS",
-            f"Write such as time=month or lat=4. The periods are {', '.join(PERIODS)}.",
+            f"For example, time=month or lat=4. The periods are {', '.join(PERIODS)}.",
         )
     return Grouping("--resample", values.axis(axis), period if period in PERIODS else values.positive(rule))
 
@@ -32,7 +32,7 @@ def resampling(text: str) -> Grouping:
 def window(text: str) -> Grouping:
     axis, _, width = text.rpartition("=")
     if not axis:
-        raise TensorError(f"'{text}' is not AXIS=STEPS", "Write such as time=31.")
+        raise TensorError(f"'{text}' is not AXIS=STEPS", "For example, time=31.")
     return Grouping("--window", values.axis(axis), values.positive(width))
 
 
@@ -48,6 +48,8 @@ def group_by(work: Workspace, text: str, axes: Sequence[Axis] | None = None) -> 
     if axis and part.lower() in PARTS:
         return Grouping("--group-by", values.axis(axis), part.lower())
     if locate(split_address(text).file) is None:
-        raise TensorError(f"--group-by {text} is no part of dates, and no file", f"Write {GROUP_BY_HELP}")
+        raise TensorError(
+            f"--group-by {text} is neither a part of a date nor a file", f"Write {GROUP_BY_HELP}"
+        )
     labels = companion(work, text)
     return Grouping("--group-by", next(iter(true_names(labels)), None) or (axes or [0])[0], labels)

@@ -24,7 +24,10 @@ def _ends(text: str) -> tuple[float | None, float | None]:
 
 def _value_range(
     value_range: Any = option(
-        "LOW,HIGH", "The ends of the scale. One that is left out is the data's.", _ends, names=("--range",)
+        "LOW,HIGH",
+        "The ends of the scale. An end that is left out comes from the data.",
+        _ends,
+        names=("--range",),
     ),
     log_scale: bool = flag("Use a log scale, on each side of zero.", names=("--log",)),
 ) -> ValueRange:

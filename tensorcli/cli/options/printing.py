@@ -39,7 +39,7 @@ def _printing(
 ) -> PrintOptions:
     if plot and (heatmap or heat.is_asked or hex or format != "pretty"):
         raise TensorError(
-            "--plot goes with no other way of showing", "Leave out --heatmap, --hex or --format."
+            "--plot cannot be combined with another output format", "Leave out --heatmap, --hex or --format."
         )
     delimiters = {"element_delim": element_delim, "row_delim": row_delim}
     options = PrintOptions(

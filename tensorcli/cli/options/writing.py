@@ -28,7 +28,7 @@ def _writing(
     force: bool = flag(
         "Replace an existing tensor. A container's other contents stay.", names=("--force", "-f")
     ),
-    overwrite: bool = flag("The file is to hold only what this command writes. It may be an input."),
+    overwrite: bool = flag("Replace the whole file, not just these tensors. It may be an input."),
     compression: Any = option(
         "CODEC", "none, gzip[:LEVEL], lzf, zstd[:LEVEL] or lz4.", values.compression, suggest=values.CODECS
     ),

@@ -122,7 +122,7 @@ class TensorFolder(FileContainer):
         yield first
         yield from nodes
         if passed_over:
-            note(f"these are passed over in {self.path}, as no tensor files: {_some(passed_over)}")
+            note(f"these are skipped in {self.path}, as they are not tensor files: {_some(passed_over)}")
 
     def _walk(self, group: _Subfolder, passed_over: list[str]) -> Iterator[Node]:
         passed_over += [join_name(group.name, filename) for filename in group.contents.passed_over]

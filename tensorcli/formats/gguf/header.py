@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 
 def damaged(what: str) -> TensorError:
-    return TensorError(f"it is no sound GGUF file: {what}", "Copy or download it again.")
+    return TensorError(f"it is not a valid GGUF file: {what}", "Copy or download it again.")
 
 
 def _within(count: int, limit: int, what: str) -> int:

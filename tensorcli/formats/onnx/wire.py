@@ -44,7 +44,7 @@ class Field(NamedTuple):
 
 
 def damaged(what: str) -> TensorError:
-    return TensorError(f"it is no sound ONNX file: {what}", "Copy or export it again.")
+    return TensorError(f"it is not a valid ONNX file: {what}", "Copy or export it again.")
 
 
 def beyond_limit(what: str) -> TensorError:

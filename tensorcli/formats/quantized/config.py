@@ -37,7 +37,7 @@ class Config:
         try:
             return as_object(json.loads(file.read(0, _MOST_BYTES)))
         except (ValueError, RecursionError) as error:
-            raise TensorError(f"{file.label} is no sound JSON ({error})") from error
+            raise TensorError(f"{file.label} is not valid JSON ({error})") from error
 
     @cached_property
     def _model(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ Shard = TypeVar("Shard")
 
 
 def _damaged(kind: str, what: str) -> TensorError:
-    return TensorError(f"it is no sound {kind} index: {what}", "Copy or download it again.")
+    return TensorError(f"it is not a valid {kind} index: {what}", "Copy or download it again.")
 
 
 def read_weight_map(source: ByteSource, kind: str) -> dict[str, str]:

@@ -99,7 +99,7 @@ class ChunkStore(Store):
                 if isinstance(self._folder.find_unchanged(other), ByteSource):
                     raise TensorError(
                         f"{self._folder.label} has the chunk {other}, which its metadata would call {key}",
-                        "Mend the dimension_separator or chunk_key_encoding in its metadata.",
+                        "Fix the dimension_separator or chunk_key_encoding in its metadata.",
                     )
         return found
 

@@ -212,7 +212,7 @@ def paired(engine: Engine, actual: Variable, expected: Variable, options: DiffOp
     tolerance, misalignment = options.tolerance, None
     if tolerance.ulp is not None and actual.origin.encoding.operands:
         raise TensorError(
-            f"{actual.label} has scales that are a tensor, so --ulp has no one step to count",
+            f"{actual.label} has scales that are a tensor, so --ulp has no single step to count",
             "Use --atol or --max-rel-l2, or compare the stored values with --stored.",
         )
     (actual, first), (expected, second) = map(rearranged, [engine] * 2, (actual, expected), options.moves)

@@ -71,7 +71,7 @@ def _lined_up(engine: Engine, factors: list[_Factor], label: Hashable) -> None:
     if len(names := list(dict.fromkeys(named.values()))) > 1:
         raise Misaligned(
             f"this pairs the axis {names[0]} with the axis {names[1]}",
-            "Transpose an operand or, to pair the values as they lie, add --by-position.",
+            "Transpose an operand or, to pair the values by position, add --by-position.",
         )
     if len(named) < 2:
         return

@@ -18,7 +18,7 @@ from tensorcli.ops.variables.find_coordinates import bounded_by, last_part, stat
 from tensorcli.ops.variables.origin import DATES
 from tensorcli.ops.variables.variable import Lazy, Variable
 
-_BY_POSITION = "To pair the values as they lie, add --by-position."
+_BY_POSITION = "To pair the values by position, add --by-position."
 # What tensorcli, xarray and netCDF call an axis that was given no name.
 _NO_NAME = re.compile(r"(.*_)?dim_?\d+")
 

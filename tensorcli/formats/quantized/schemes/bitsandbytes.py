@@ -28,7 +28,7 @@ def _state(file: Checkpoint, name: str) -> dict[str, Any]:
     try:
         state = as_object(json.loads(text.load(whole(text.shape)).tobytes()))
     except (ValueError, RecursionError) as error:
-        raise misfit(f"{name} is no sound JSON") from error
+        raise misfit(f"{name} is not valid JSON") from error
     shape = state.get("shape")
     if not (isinstance(shape, list) and len(shape) <= MAX_AXES and all(map(is_count, shape))):
         raise misfit(f"{name} states no shape")

@@ -64,7 +64,9 @@ class GroupedReduction:
         if groupings and options.coordinates:
             raise TensorError(f"--coordinates does not go with {groupings[0].option}", "Leave it out.")
         if len(groupings) > 1 and any(each.option == "--window" for each in groupings):
-            raise TensorError("--window goes with no other grouping", "Chain two reductions through a file.")
+            raise TensorError(
+                "--window cannot be combined with another grouping", "Chain two reductions through a file."
+            )
         self.work, self.options, self.groupings, self.weights = work, options, groupings, weights
         self._groups: dict[object, Groups] = {}
         # The axes to reduce whole. None is all of them.
