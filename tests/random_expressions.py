@@ -74,7 +74,9 @@ def _reduction(random, a, b):
     )
     axes = [_axis(random, a.array), None, (0, -1)] if name != "logsumexp" else [_axis(random, a.array)]
     axis, keepdims = _pick(random, axes), bool(random.integers(2))
-    return f"{name}({a.text}, {axis}, keepdims={keepdims})", function(a.array, axis=axis, keepdims=keepdims)
+    return f"{name}({a.text}, axis={axis}, keepdims={keepdims})", function(
+        a.array, axis=axis, keepdims=keepdims
+    )
 
 
 def _centred(random, a, b):

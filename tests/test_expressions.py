@@ -462,3 +462,9 @@ def test_inputs_larger_than_the_budget(cli, monkeypatch, expression, judge):
     tracemalloc.stop()
     assert peak < 8 << 20
     assert_close(np.load("out.npy"), judge(x))
+
+
+def test_numpys_order_of_a_norm_is_not_taken_for_an_axis(cli):
+    np.save("a.npy", [[3.0, 4.0]])
+    assert "axis=" in cli.fails("transform", "a.npy", "-e", "norm(x, 1)")
+    assert cli.json("transform", "a.npy", "-e", "norm(x, axis=1)")["values"] == [5]

@@ -186,6 +186,9 @@ class _Parser:
         tensors, others = arguments[:count], arguments[count:]
         if name in ("transpose", "reshape") and len(others) > 1:
             others = [ast.copy_location(ast.Tuple(others), others[0])]
+        if name == "norm" and others and getattr(others[0], "value", None) in (1, 2):
+            hint = "This norm is always Euclidean. For an axis, write axis= before it."
+            raise self.source.error(self.place(others[0]), "to NumPy this is the order of the norm", hint)
         spelt = [key if value is REQUIRED else f"{key}={value}" for key, value in defaults.items()]
         usage = f"Write {name}({', '.join([*INPUT_NAMES[:count], *spelt])})."
         if name in ("min", "max"):
