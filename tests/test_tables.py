@@ -410,3 +410,13 @@ def test_diff_fails_other_units(cli):
     assert "units is degC" in " ".join(cli("diff", "k.nc", "c.nc", code=1).out.split())
     for words in (["k.nc"], ["none.nc"], ["c.nc", "--stored"], ["c.nc", "--by-position"]):
         cli("diff", "k.nc", *words)
+
+
+def test_a_fault_in_the_first_row_is_not_blamed_on_its_label(cli):
+    text = "date,site,a,b,c,d\n2020-03-01,N,about 1,2,3,4\n2020-03-02,S,1,2,3,4\n2020-03-03,N,1,2,3,4\n"
+    assert "'about 1'" in cli.fails("reduce", save(text))
+
+
+@pytest.mark.parametrize("text", ["Run one,\n# a,b\n1,2\n3,4\n", "# a,b,\n1,2,\n3,4,\n"])
+def test_the_header_of_savetxt_after_a_spreadsheet(cli, text):
+    same(values(cli, save(text) + ":b"), [2, 4])

@@ -194,10 +194,11 @@ def _no_numbers(cuts: dict[str, list[Row]]) -> TensorError:
     )
 
 
-def fault(row: Row) -> TensorError:
+def fault(row: Row, labels: Iterable[int] = ()) -> TensorError:
     # The first word may well be a label, and so may a date.
     words = [word for word in row.words if looks_numeric(word) or "\0" in word]
-    words = words or [word for word in row.words if word != row.cells[0] and not is_date(word)] or row.words
+    others = [row.cells[at] for at in sorted(row.word_columns.difference(labels))]
+    words = words or [word for word in others if word != row.cells[0] and not is_date(word)] or row.words
     if words:
         return not_a_number(row.number, words[0])
     return TensorError(

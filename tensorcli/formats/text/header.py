@@ -264,7 +264,7 @@ class _Finder:
             is_header = row is header and (self.options.header or not row.cells[0] or not row.words)
             is_second = row is header and self._follows_a_header(row, above)
             if not is_header and (is_second or row.is_spoilt(first.width, self.separator)):
-                error = fault(row)
+                error = fault(row, self.labels)
                 if row is header and not is_second:
                     raise TensorError(error.cause, f"If it names the columns, add --header. {error.hint}")
                 raise error

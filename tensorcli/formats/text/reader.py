@@ -41,19 +41,19 @@ class _Reader(NamedTuple):
             return LiteralParser(pages, lines[at], lines[:at])
         table = find_table(lines, is_tabular, options)
         if options.header is not False and (header := self._header_in_comment(table)):
-            table = find_table([header, *lines], is_tabular, options)
+            table = find_table(sorted([header, *lines]), is_tabular, options)
         return RowParser(pages, table, is_tabular, options)
 
     def _header_in_comment(self, table: Table) -> Line | None:
         """NumPy's `savetxt` writes `# a,b`. Between blanks, any remark would pass for such names."""
         first = table.rows[0]
-        if table.header or table.titles or table.separator == " " or 1 in (first.number, first.width):
+        if table.header or table.separator == " " or 1 in (first.number, first.width):
             return None
         text = "".join(page.text for page in self.text.pages(first.number - 1, first.number))
         line = Line(first.number - 1, text[2:])
         row = Row(line, table.separator, self.text.is_tabular)
         is_prose = f"{table.separator} " in text and any(" " in cell for cell in row.cells)
-        are_names = row.width == row.filled == first.filled and not row.numbers and not is_prose
+        are_names = first.filled <= row.filled == len(row.words) <= first.width and not is_prose
         return line if text.startswith("# ") and are_names else None
 
     def _block_parser(self, block: "Block") -> Parser:

@@ -23,6 +23,7 @@ def display_input(work: Workspace, text: str, *, as_grid: bool, bits: bool) -> D
         )
     display = display_of(work, variable, bits=bits)
     display.region = region
+    display.spell_dates(variable)
     return display
 
 

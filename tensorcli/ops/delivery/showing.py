@@ -35,6 +35,7 @@ def _display(plan: Plan, row: Row, bits: bool) -> Display:
     display.layout, display.origin = Layout(quantization=result.encoding.quantization), address
     display.is_stored = bits or not result.encoding.applies
     display.name_axes(result)
+    display.spell_dates(result)
     return display
 
 

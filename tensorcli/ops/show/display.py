@@ -101,9 +101,7 @@ class Display:
         return block_elements(self.engine, [self.values], computes=False)
 
     def name_axes(self, variable: Variable) -> None:
-        """Take the names and coordinates of the variable whose values it shows, and a table's dates."""
-        if (dates := table_dates(variable, self.values)) is not None:
-            self.values, self.type_name = dates, "date"
+        """Take the names and coordinates of the variable whose values it shows."""
         self.names, picks = (
             variable.dims,
             variable.origin.picks() if any(variable.origin.stored_names) else {},
@@ -121,6 +119,11 @@ class Display:
             for column, dim in enumerate(source.dims[axis] for axis in axes):
                 if dim and (line := source.coordinate(dim)) is not None:
                     self.indexed[column] = dim, line
+
+    def spell_dates(self, variable: Variable) -> None:
+        """For output that is only read. Pictures and searches need the numbers."""
+        if (dates := table_dates(variable, self.values)) is not None:
+            self.values, self.type_name = dates, "date"
 
     def north_up(self) -> "Display":
         """The display oriented as a map: latitudes are its rows, with the north first."""
