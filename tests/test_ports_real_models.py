@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="TENSORCLI_REFERENCE_MODELS is not 1"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.environ.get("TENSORCLI_REFERENCE_MODELS") != "1", reason="TENSORCLI_REFERENCE_MODELS is not 1"
+    ),
+]
 
 
 def downloaded(repository, name="model.safetensors"):
