@@ -91,6 +91,13 @@ def offered(cli, line):
         ("compare x.npy x.npy --tol 1e-6", "diff x.npy x.npy --atol 1e-6"),
         ("allclose x.npy x.npy", "diff x.npy x.npy --rtol 1e-5 --atol 1e-8"),
         ("isnan m.h5", "check m.h5"),
+        ("hist x.npy 4", "inspect x.npy --histogram --bins 4"),
+        ("sqrt x.npy y.npy", "transform x.npy -e 'sqrt(x)' -o out.npy"),
+        ("zeros 3 4 z.npy", "create z.npy --shape 3,4"),
+        ("isel t1.nc:temp time=0", "print t1.nc:temp --isel time=0"),
+        ("ncks -d time,-1 t1.nc z.nc", "copy t1.nc z.nc --isel time=-1:"),
+        ("ncks -d lat,10.,40. t1.nc z.nc", "copy t1.nc z.nc --sel lat=10..40"),
+        ("cdo -timmean t1.nc z.nc", "reduce t1.nc --op mean --axis time --keepdims -o z.nc"),
     ],
 )
 def test_a_guess_is_answered_with_a_line_that_runs(cli, guess, meant):
@@ -106,6 +113,14 @@ def test_a_guess_is_answered_with_a_line_that_runs(cli, guess, meant):
         ("head -n 3 x.npy z.npy", X[:3]),
         ("hstack x.npy y.npy z.npy", np.hstack([X, X + 1])),
         ("percentile x.npy 25 z.npy", np.percentile(X, 25)),
+        ("percentile x.npy q=25 z.npy", np.percentile(X, 25)),
+        ("cumsum x.npy 1 z.npy", X.cumsum(1)),
+        ("reshape x.npy 6 10 z.npy", X.reshape(6, 10)),
+        ("clip x.npy 3 9 z.npy", X.clip(3, 9)),
+        ("multiply x.npy 0.5 z.npy", X * 0.5),
+        ("maximum x.npy y.npy z.npy", X + 1),
+        ("head -n -2 x.npy z.npy", X[:-2]),
+        ("tail -n +3 x.npy z.npy", X[2:]),
     ],
 )
 def test_the_line_does_what_numpy_does(cli, guess, expected):
@@ -142,6 +157,10 @@ def test_no_file_that_exists_is_offered_as_the_output(cli):
         "mean absent.npy",
         "diff x.npy absent.npy",
         "cdo",
+        "round x.npy 2",
+        "add x.npy",
+        "softmax x.npy axis=0",
+        "ncra t1.nc t2.nc z.nc",
     ],
 )
 def test_nothing_is_offered_that_would_fail_too(cli, line):

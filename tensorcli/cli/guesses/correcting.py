@@ -14,6 +14,8 @@ from tensorcli.core.dtypes import parse_dtype
 from tensorcli.core.errors import TensorError
 from tensorcli.kernels.reducers import OPS
 
+_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?")
+
 
 def _is_dtype(word: str) -> bool:
     with suppress(TensorError):
@@ -25,20 +27,38 @@ def _is_figures(word: str) -> bool:
     return is_numbers(word) or re.fullmatch(r"[\d.,]+|\w+(,\w+)+", word) is not None
 
 
+def _rows(end: str, count: str, *, is_option: bool) -> str:
+    """The index for `head` or `tail`. `head -n -2` is all but two, and `tail -n +3` starts at the third."""
+    number = abs(int(count))
+    if end == "--head=":
+        return f":{int(count) if is_option else number}"
+    if count.startswith("+"):
+        return f"{max(0, number - 1)}:"
+    return f"-{number}:" if number else ":0"
+
+
+def _join_numbers(line: CommandLine) -> None:
+    """As in `reshape x.npy 6 10`."""
+    numbers = [word for word in line.loose if re.fullmatch(r"-?\d+", word)]
+    if line.command in ("copy", "create") and len(numbers) > 1:
+        line.loose = [*(word for word in line.loose if word not in numbers), ",".join(numbers)]
+
+
 def _imply(line: CommandLine, options: Sequence[str]) -> None:
     for name, after in zip(options, [*options[1:], "--"], strict=False):
         value = None if after.startswith("--") else after
         if name in ("--head=", "--tail="):
             # As in `head -5` and `tail -n 5`.
+            is_option = line.has("--head")
             typed = line.take("--head") or line.take_loose(is_numbers)
-            line.add(name[:-1], (typed or str(value)).lstrip("-"))
+            line.add("--index", _rows(name, typed or str(value), is_option=is_option))
         elif name.startswith("--") and name.endswith("="):
             line.loose_as(name[:-1], _is_figures)
             if value is not None:
                 line.add(name[:-1], value)
         elif name.startswith("--"):
             line.add(name, value)
-    if percents := line.take("--percent"):
+    if "--percent=" in options and (percents := line.take("--percent") or line.take("--q")):
         line.add("--q", ",".join(f"{float(each) / 100:g}" for each in percents.split(",")))
 
 
@@ -52,6 +72,15 @@ def _change_command(line: CommandLine, verb: str) -> None:
     elif verb in ("transpose", "t") and not line.has("--transpose"):
         line.command = "transform"
         line.add("--expr", "x.T")
+
+
+def _place_operands(line: CommandLine) -> None:
+    """Numbers stand for the inputs that an implied expression lacks, as in `clip x.npy 0 1`."""
+    expression = line.take("--expr") or ""
+    for name in "xyz"[max(1, sum(map(exists, line.addresses))) :]:
+        if re.search(rf"\b{name}\b", expression) and (number := line.take_loose(_NUMBER.fullmatch)):
+            expression = re.sub(rf"\b{name}\b", number, expression)
+    line.add("--expr", expression)
 
 
 def _inputs_wanted(line: CommandLine, verb: str) -> int:
@@ -74,21 +103,45 @@ def _place_output(line: CommandLine, verb: str) -> None:
             line.add("--output", output)
         elif line.command == "concat":
             line.add("--output", line.new_output())
+        if verb not in COMMANDS and line.command != "concat" and not line.has("--across"):
+            _require_inputs(line, _inputs_wanted(line, verb))
 
 
-def _place_loose_words(line: CommandLine) -> None:
+def _require_inputs(line: CommandLine, wanted: int) -> None:
+    """One more file is an output that exists, as in `sqrt x.npy y.npy`, so it gets a new name."""
+    if line.command == "transform" and len(line.addresses) < wanted:
+        raise TensorError("an input is lacking")
+    if len(line.addresses) == wanted + 1 and not line.has("--output"):
+        line.addresses.pop()
+        line.add("--output", line.new_output())
+    elif len(line.addresses) > wanted:
+        raise TensorError("there are too many inputs")
+
+
+def _place_option_values(line: CommandLine) -> None:
     if line.command == "reduce":
         line.loose_as("--op", OPS.__contains__)
         line.loose_as("--axis", is_numbers)
+    elif line.command in ("scan", "sort"):
+        line.loose_as("--axis", is_numbers)
+    elif line.has("--histogram"):
+        line.loose_as("--bins", str.isdecimal)
     elif line.command == "transform":
         line.loose_as("--expr", re.compile(r"\bx\b").search)
     elif line.command == "create":
         line.loose_as("--shape", is_numbers)
     if line.command in ("copy", "create"):
         line.loose_as("--dtype", _is_dtype)
+
+
+def _place_selections(line: CommandLine, verb: str) -> None:
     if line.command != "attr" and line.addresses:
         while selection := line.take_loose(re.compile(r"\w+=.+").fullmatch):
-            line.options.append(("--isel" if ":" in selection else "--sel", selection))
+            if selection.startswith("axis="):
+                raise TensorError("this is NumPy's keyword, and no axis is called so")
+            line.options.append(("--isel" if ":" in selection or verb == "isel" else "--sel", selection))
+        if line.command in ("transform", "create") and any(map(_NUMBER.fullmatch, line.loose)):
+            raise TensorError("this number is an argument, as in `round x.npy 2`, and no index")
         if index := line.take_loose(is_index):
             line.add("--index", index)
         # A word with a dot may as well be a file that is not there, such as `x.nyp`.
@@ -104,7 +157,11 @@ def _narrow_addresses(line: CommandLine) -> None:
 
 def _with_verb_first(words: Sequence[str]) -> list[str]:
     """Move the verb to the front, in `tensorcli x.npy mean` or `tensorcli --json inspect x.npy`."""
-    words = list(words[1:] if words[0] == "cdo" else words)
+    if words[0] == "cdo":
+        # CDO's operators may have a dash.
+        words = [
+            word[1:] if re.fullmatch(r"-\w{3,}", word) and start_for(word[1:]) else word for word in words[1:]
+        ]
     verbs = (
         at for at, word in enumerate(words) if word in COMMANDS or (start_for(word) and not is_address(word))
     )
@@ -123,9 +180,13 @@ def _mended(words: Sequence[str]) -> tuple[CommandLine, CommandLine] | None:
     # ncdump's -h asks for the header, which is all that inspect shows.
     rest = [word for word in rest if (verb, word) != ("ncdump", "-h")]
     line = read_line(start[0], rest)
+    _join_numbers(line)
     _imply(line, start[1:])
+    if "--expr" in start:
+        _place_operands(line)
     _change_command(line, verb.lower())
-    _place_loose_words(line)
+    _place_option_values(line)
+    _place_selections(line, verb)
     _narrow_addresses(line)
     _place_output(line, verb)
     return read_line(start[0], rest), line

@@ -69,7 +69,7 @@ _KEYWORD = re.compile(r"([a-z_]+)=(.+)", re.S)
 def _meant(typed: str, known: Mapping[str, TyperOption]) -> tuple[str, str | None] | None:
     """Our option for a name without its dashes, and the value that the name implies."""
     name = typed.replace("_", "-").lower() if len(typed) > 1 else typed
-    if own := known.get(f"--{name}" if len(name) > 1 else f"-{name}"):
+    if own := known.get(f"--{name}") or (len(name) == 1 and known.get(f"-{name}")):
         return max(own.opts, key=len), None
     if name in _AS_VALUES and _AS_VALUES[name][0] in known:
         return _AS_VALUES[name]
@@ -83,10 +83,15 @@ def _meant(typed: str, known: Mapping[str, TyperOption]) -> tuple[str, str | Non
 def _selection(hyperslab: str) -> tuple[str, str]:
     """NCO's `-d time,0,5`: whole numbers are positions, any others coordinates, and both ends count."""
     axis, *ends = hyperslab.split(",")
-    if not all(end.isdecimal() or not end for end in ends):
+    if not all(end.removeprefix("-").isdecimal() or not end for end in ends):
+        # `10.` would run into the two dots.
+        ends = [end.removesuffix(".") for end in ends]
         return "--sel", f"{axis}={'..'.join(ends)}"
     if len(ends) > 1 and ends[1]:
-        ends[1] = str(int(ends[1]) + 1)
+        ends[1] = str(int(ends[1]) + 1 or "")
+    if len(ends) == 1:
+        # NCO keeps the axis.
+        ends.append(str(int(ends[0]) + 1 or ""))
     return "--isel", f"{axis}={':'.join(ends)}"
 
 
