@@ -352,7 +352,7 @@ def diff(
         rows, pairings = _paired_by_value(work, rows, options)
     hints = _name_hints(rows) if options.hints and not options.matches_values else ()
     differ = Differ(work, options, watch, pairings, others)
-    comparisons = differ.over(only_common(rows) if options.common else rows)
+    comparisons = differ.over(only_common(rows) if options.common and not options.matches_values else rows)
     _require_options_used(differ, comparisons)
     unexplained = max(0, differ.explainable - EXPLAINED) if options.hints else 0
     leap = _leap(differ, rows, comparisons)

@@ -17,6 +17,9 @@ from tensorcli.ops.show.suggestions import can_be_named
 from tensorcli.ops.variables.variable import Variable
 from tensorcli.ops.workspace import Workspace
 
+# A mask that is added to scores hides a place with about -10000, or less.
+_ADDITIVE = -9000
+
 
 class _Zeroing(NamedTuple):
     mask_dtype: DType
@@ -52,8 +55,16 @@ def open_mask(work: Workspace, address: str) -> PositionMask:
     values = variable.values
     if not (is_number(values.dtype) and values.ndim and values.size):
         raise TensorError(f"the mask {variable.label} is no array of numbers", "Give one with 0 for padding.")
-    blocks = (HOST.widen(block, values.dtype) for _, block in stream_blocks(work.engine, values))
-    if not (kept := sum(int(np.count_nonzero(block)) for block in blocks)):
+    kept = 0
+    for _, stored in stream_blocks(work.engine, values):
+        block = HOST.widen(stored, values.dtype)
+        if block.dtype.kind == "f" and (block <= _ADDITIVE).any():
+            raise TensorError(
+                f"the mask {variable.label} is one to add to scores, so its zeros are the places to keep",
+                "Turn it round with: tensorcli transform MASK -e 'x == 0' -o keep.npy",
+            )
+        kept += int(np.count_nonzero(block))
+    if not kept:
         raise TensorError(
             f"the mask {variable.label} is all zeros, so it leaves nothing to compare",
             "It must be zero where values are left out, and not zero elsewhere.",

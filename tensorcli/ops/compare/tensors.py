@@ -67,6 +67,18 @@ def _needs_figures(options: DiffOptions) -> bool:
     return options.measure or options.table or options.logits or options.tolerance.judges_whole
 
 
+def _has_scores(pair: Pair) -> bool:
+    """Integers among many tensors are token ids or the like. The zeros of a mask would count as scores."""
+    values, mask = pair.actual.values, pair.options.mask
+    dtypes = [side.values.dtype for side in pair.sides]
+    if pair.actual.origin.selected.is_one_of_many and not any(map(is_inexact, dtypes)):
+        return False
+    if pair.left_out and mask and mask.values.ndim == values.ndim:
+        return False
+    is_real = all(is_number(dtype) and not is_complex(dtype) for dtype in dtypes)
+    return is_real and values.ndim > 0 and values.shape[-1] > 1
+
+
 class Comparer:
     """Compares one pair after another."""
 
@@ -112,8 +124,7 @@ class Comparer:
 
     def _with_logits(self, result: Comparison, pair: Pair) -> Comparison:
         actual, expected = tensors = [side.values for side in pair.sides]
-        is_real = all(is_number(tensor.dtype) and not is_complex(tensor.dtype) for tensor in tensors)
-        if is_real and actual.ndim and actual.shape[-1] > 1:
+        if _has_scores(pair):
             found = fold(
                 self.engine, result.name, tensors, Logits(actual.dtype, expected.dtype, actual.shape)
             )

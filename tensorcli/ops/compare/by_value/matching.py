@@ -14,7 +14,7 @@ from tensorcli.ops.compare.by_value.proposing import Proposal, Proposer
 from tensorcli.ops.compare.pairs import DiffOptions, Pairing
 from tensorcli.ops.reports.verdicts import Comparison, Matched
 from tensorcli.ops.select.operands import Selected
-from tensorcli.ops.select.walk import Row
+from tensorcli.ops.select.walk import Row, only_common
 from tensorcli.ops.variables.rearranging import Rearranging
 from tensorcli.ops.workspace import Workspace
 
@@ -145,7 +145,21 @@ class ValueMatcher:
                 f"{len(constants):,} of the graph's constants pair with nothing and are left out, "
                 f"such as {constants[0]}"
             )
-        return [row for row in rows if not _is_lone_constant(row)]
+        rows = [row for row in rows if not _is_lone_constant(row)]
+        return self._without_spares(rows) if self.options.common else rows
+
+    def _without_spares(self, rows: list[Row]) -> list[Row]:
+        """For `--common`. A wrong tensor pairs with nothing either, so what may be one stays, and fails.
+
+        That is the rest of a fused tensor, and one whose name or size the other side has too.
+        """
+        one_sided = {row.name for row in self._rows if None in row.sides}
+        free = [[each for each in side.values() if not each.taken] for side in self._sides]
+        sizes = {each.values.size for each in free[0]} & {each.values.size for each in free[1]}
+        spares = one_sided - {each.name for side in free for each in side if each.values.size in sizes}
+        suspects = {row.name for row in rows if None in row.sides and row.name not in spares}
+        kept = suspects | {row.name for row in only_common([row for row in rows if row.name not in suspects])}
+        return [row for row in rows if row.name in kept]
 
 
 def _is_lone_constant(row: Row) -> bool:

@@ -1,0 +1,45 @@
+"""Options of `diff` that leave something out must not leave out what is wrong."""
+
+import numpy as np
+import pytest
+
+from tensorcli.cli.app import main
+
+W, U, V = np.random.default_rng(0).normal(size=(3, 8, 16))
+pytestmark = pytest.mark.usefixtures("empty_folder")
+
+
+def exit_code(actual, expected, *options):
+    np.savez("a.npz", **actual)
+    np.savez("e.npz", **expected)
+    return main(["diff", "a.npz", "e.npz", *options])
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "code"),
+    [
+        ({"a": W, "b": U + 1}, {"x": W, "y": U}, 1),
+        ({"a": np.vstack([W, U])}, {"x": W, "y": V}, 1),
+        ({"a": W, "k": U[:4]}, {"x": W, "k": U}, 1),
+        ({"a": W, "head": U[:3]}, {"x": W, "pooler": V[0]}, 0),
+    ],
+)
+def test_common_leaves_out_no_tensor_that_may_be_wrong(actual, expected, code):
+    assert exit_code(actual, expected, "--match", "values", "--common") == code
+
+
+def test_token_ids_beside_logits_must_be_equal():
+    expected = {"ids": [[1, 2, 900]], "logits": W}
+    assert exit_code({"ids": [[7, 5, 900]], "logits": W}, expected, "--max-kl", "1e-6") == 1
+    assert exit_code({"ids": [[1, 2, 900]], "logits": W + 1}, expected, "--max-kl", "1e-6") == 0
+
+
+def test_masked_places_are_no_scores():
+    np.save("mask.npy", np.tri(8, 16))
+    assert exit_code({"a": U - 30}, {"a": W - 30}, "--mask", "mask.npy", "--max-kl", "1e-3") == 1
+
+
+def test_an_additive_mask_is_refused(cli):
+    np.save("mask.npy", np.repeat([0, -np.inf], 4))
+    np.save("w.npy", W)
+    assert "add to scores" in cli.fails("diff", "w.npy", "w.npy", "--mask", "mask.npy")
