@@ -121,3 +121,11 @@ def test_long_lines_of_small_types_are_counted(cli, dtype, descending):
     words = ["--descending"] * descending + ["--view", "bf16"] * (dtype == NARROW[0])
     found = result(cli, "sort", address, *words)
     assert found.tobytes() == array[stable_order(array, 0, descending)].tobytes()
+
+
+@pytest.mark.parametrize("arranged", [np.sort, np.flip, np.round, np.ones_like])
+def test_the_top_of_a_line_of_many_blocks(cli, arranged):
+    values = arranged(np.random.default_rng(0).normal(size=70_001).astype("f4"))
+    np.save("x.npy", values)
+    cli("sort", "x.npy", "--descending", "--top", 7, "--indices", "--memory", "4M", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.argsort(-values, kind="stable")[:7])

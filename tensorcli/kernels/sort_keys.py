@@ -11,6 +11,9 @@ from tensorcli.core.dtypes import INT64, DType, is_float, is_long_double, requir
 from tensorcli.core.errors import TensorError
 from tensorcli.core.floats import decode_floats, float_format
 
+# Among so many neighbouring keys, finding the least costs next to nothing for each.
+_GROUP = 512
+
 
 @cache
 def _rank_tables(dtype: DType, descending: bool) -> tuple[HostArray, HostArray]:
@@ -201,8 +204,14 @@ class Carried(Records):
 def keep_first(backend: Backend, best: Columns | None, later: Columns, count: int) -> Columns:
     """The first `count` elements of the sorted `best` and `later` together. `best` wins ties."""
     xp = backend.xp
+    keys, contending = later[0], None
     if best is not None and best[0].size == count:
-        contending = later[0] < best[0][-1]
+        contending = keys < best[0][-1]
+    if (groups := keys.size // _GROUP) >= count and (contending is None or bool(contending[::_GROUP].any())):
+        # So many groups each hold a key up to this one. In sorted data, that spares a partition of them all.
+        bound = backend.nth_smallest(keys[: groups * _GROUP].reshape(groups, -1).min(axis=1), count - 1)
+        contending = keys <= bound if contending is None else contending & (keys <= bound)
+    if contending is not None:
         later = tuple(column[contending] for column in later)
     if later[0].size > 2 * count:
         contending = later[0] <= backend.nth_smallest(later[0], count - 1)
