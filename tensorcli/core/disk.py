@@ -2,7 +2,6 @@
 
 import os
 import resource
-import shutil
 from functools import lru_cache
 
 from tensorcli.core import interrupts
@@ -23,6 +22,8 @@ SCRATCH_HINT = "Free some space, or choose another --scratch."
 
 
 def require_space(folder: str, size: int, what: str, hint: str) -> None:
+    import shutil
+
     free = shutil.disk_usage(folder).free
     if size > free:
         raise TensorError(
@@ -69,5 +70,8 @@ class Scratch:
     def close(self) -> None:
         if self.folder is not None:
             with interrupts.deferred():
+                # Making the folder has loaded it already.
+                import shutil
+
                 shutil.rmtree(self.folder, ignore_errors=True)
                 interrupts.cleaned_up(self.close)

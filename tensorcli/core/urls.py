@@ -18,24 +18,23 @@ from tensorcli.core.scaling import NAME_FIELD
 REDACTED = "REDACTED"
 KNOWN_SCHEMES = "Of URLs, tensorcli reads https://, http://, s3:// and hf://."
 _SCHEME = re.compile(r"(https?|s3|hf)://", re.I)
-_HTTP = re.compile(
-    r"(https?://)(?:([^/?#]*)@)?(\[[^]/]*\](?::[0-9]*)?|[^/?#:@]*(?::[0-9]*)?)(?=[/?#]|$)", re.I
-)
+# The long patterns stay text, since compiling them would slow the start of every job.
+_HTTP = r"(?i)(https?://)(?:([^/?#]*)@)?(\[[^]/]*\](?::[0-9]*)?|[^/?#:@]*(?::[0-9]*)?)(?=[/?#]|$)"
 # What may stand before an address in a word of a command line.
 _OPTION_START = re.compile(r"(--[\w-]+=|-[A-Za-z])?(\w+=)?@?")
 # What was meant as a URL: of any scheme, after stray characters or a prefix such as fsspec's `cache::`, or
 # with the one slash that a Path keeps.
-_URL_LIKE = re.compile(r"[\s\"'<]*(?:[\w/:+]*[/:])??(?:(https?):/+|([a-z][a-z0-9+-]+)://)", re.I)
+_URL_LIKE = r"(?i)[\s\"'<]*(?:[\w/:+]*[/:])??(?:(https?):/+|([a-z][a-z0-9+-]+)://)"
 # A password may have slashes, as AWS's secret keys do.
 _LOGIN = re.compile(r"[^/]*(:.*)?@")
 _PLAIN_HOST = r"(?:(?:[\w-]+\.)+[a-z0-9]+|localhost|\[[0-9a-f:]+\])"
 # URLs typed without a scheme. The regex group is the path that would have to exist if it were a local file.
-_BARE_LOGIN = re.compile(rf"(?://)?(\w[\w.%+@-]*):\S*@(?:[\w-]+|{_PLAIN_HOST})(?::[0-9]*)?/", re.I)
-_BARE_QUERY = re.compile(rf"(?://)?((?:\w+@)?(?:{_PLAIN_HOST}|[\w-]+(?=:)))(?::[0-9]+)?/\S*\?[\w.-]+=", re.I)
+_BARE_LOGIN = rf"(?i)(?://)?(\w[\w.%+@-]*):\S*@(?:[\w-]+|{_PLAIN_HOST})(?::[0-9]*)?/"
+_BARE_QUERY = rf"(?i)(?://)?((?:\w+@)?(?:{_PLAIN_HOST}|[\w-]+(?=:)))(?::[0-9]+)?/\S*\?[\w.-]+="
 _MARK = rf"{REDACTED}(-[0-9]+)?"
 _QUERY = re.compile(r"\?[\w.-]+=")
 # In a bucket `?` is a wildcard and keys often have `=`, so only such words mark a query.
-_SIGNED_QUERY = re.compile(r"\?(.*&)?[\w-]*(signature|token|credential|accesskeyid)=", re.I)
+_SIGNED_QUERY = r"(?i)\?(.*&)?[\w-]*(signature|token|credential|accesskeyid)="
 # Each URL, or NAME after a query, as it was given, by its redacted form.
 # Entries never change, so runs cannot disturb each other.
 _concealed: dict[str, str] = {}
@@ -50,7 +49,7 @@ def is_http(text: str) -> bool:
 
 
 def _server(text: str) -> re.Match[str]:
-    if (server := _HTTP.match(text)) is None or not server[3]:
+    if (server := re.match(_HTTP, text)) is None or not server[3]:
         # It is not quoted, because the part that is wrong may be a password.
         raise TensorError(
             "a URL has no host, or its port is not a number",
@@ -82,7 +81,7 @@ def url_readings(text: str) -> list[Address]:
 
 def refuse_bare_url(text: str) -> None:
     """Refuse a missing path that looks like a URL with secrets. The usual error would print them."""
-    found = _BARE_LOGIN.match(text) or _BARE_QUERY.match(text)
+    found = ("@" in text and re.match(_BARE_LOGIN, text)) or ("?" in text and re.match(_BARE_QUERY, text))
     if found and not any(map(os.path.lexists, (text[: found.end(1)], text.split("/")[0]))):
         raise TensorError(
             "an address looks like a URL with a password or a query, but has no scheme",
@@ -96,13 +95,14 @@ def _refuse_stray_secrets(text: str) -> None:
     It would fail later, with the secrets in the error.
     """
     if is_url(text):
-        if _LOGIN.match(text, text.index("://") + 3) or _SIGNED_QUERY.search(text):
+        if _LOGIN.match(text, text.index("://") + 3) or re.search(_SIGNED_QUERY, text):
             raise TensorError(
                 "an s3:// or hf:// address cannot hold credentials",
                 "Give them in the environment: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or HF_TOKEN.",
             )
     elif (
-        (start := _URL_LIKE.match(text))
+        ":/" in text
+        and (start := re.match(_URL_LIKE, text))
         and (_LOGIN.match(text, start.end()) or _QUERY.search(text))
         and not os.path.lexists(text)
     ):

@@ -1,7 +1,7 @@
 """What the formats share: their options, plain nodes, and the sink of a file."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorcli.core.address import ancestors, natural_key
 from tensorcli.core.disk import Scratch
@@ -16,7 +16,9 @@ from tensorcli.core.urls import plain_path
 from tensorcli.storage.addresses import format_address
 from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.source import ByteSource, Folder
-from tensorcli.storage.transaction import Transaction
+
+if TYPE_CHECKING:
+    from tensorcli.storage.transaction import Transaction
 
 
 class ReadOptions(NamedTuple):
@@ -236,7 +238,7 @@ class FileSink(Sink):
     options: WriteOptions
 
     def __init__(
-        self, title: str, holds: Holds, transaction: Transaction, existing: Container | None
+        self, title: str, holds: Holds, transaction: "Transaction", existing: Container | None
     ) -> None:
         self.format, self.holds = title, holds
         self.transaction = transaction

@@ -28,7 +28,6 @@ from tensorcli.storage.cache import RunCaches
 from tensorcli.storage.local import LocalFile, LocalFolder
 from tensorcli.storage.network import Network
 from tensorcli.storage.source import ByteSource, Folder, together
-from tensorcli.storage.transaction import Transaction
 
 
 def _output_format(path: str, found: Format | None) -> Format:
@@ -176,6 +175,9 @@ class Files:
             return
         refuse_url(path)
         makes_folder = not os.path.exists(path) and _output_format(path, table.by_suffix(path)).makes_folder
+        # A job that only reads need not wait for this import.
+        from tensorcli.storage.transaction import Transaction
+
         change = Transaction(
             path,
             in_place=options.in_place,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorcli.core.nodes import Container
 from tensorcli.core.sink import Holds, Sink
@@ -13,7 +13,9 @@ from tensorcli.formats import signatures
 from tensorcli.formats.base import FileSink, ReadContext, WriteOptions
 from tensorcli.formats.signatures import Signature, starts_with
 from tensorcli.storage.source import ByteSource, Folder
-from tensorcli.storage.transaction import Transaction
+
+if TYPE_CHECKING:
+    from tensorcli.storage.transaction import Transaction
 
 
 class Format(NamedTuple):
@@ -47,7 +49,7 @@ class Format(NamedTuple):
         container: Container = _module(self.reader).open_container(source, context)
         return container
 
-    def sink(self, transaction: Transaction, existing: Container | None, options: WriteOptions) -> Sink:
+    def sink(self, transaction: "Transaction", existing: Container | None, options: WriteOptions) -> Sink:
         assert self.writer is not None
         sink: FileSink = _module(self.writer).Writer(self.title, self.holds, transaction, existing)
         sink.options = options

@@ -14,7 +14,6 @@ from tensorcli.core.nodes import Attrs, LinkNode, TensorNode
 from tensorcli.core.notes import notes_to
 from tensorcli.core.picture_options import ValueRange
 from tensorcli.core.tensor import Tensor
-from tensorcli.kernels.quantiles import require_fractions
 from tensorcli.ops.reports.inspection import (
     Entry,
     FileListing,
@@ -197,7 +196,10 @@ class Inspector(Walk[Entry]):
 
 
 def inspect(work: Workspace, texts: Sequence[str], options: InspectOptions) -> Inspection:
-    require_fractions(options.quantiles, "--quantiles")
+    if options.quantiles:
+        from tensorcli.kernels.quantiles import require_fractions
+
+        require_fractions(options.quantiles, "--quantiles")
     inspector, listings = Inspector(work, options), []
     operands = work.listing_placeholders().select_all(
         texts, lambda error: inspector.errors.append(str(error))
