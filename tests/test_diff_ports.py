@@ -184,3 +184,12 @@ def test_markdown_is_appended_and_names_stay_text(cli):
     cells = ["".join(each.content for each in line if each.type != "html_inline") for line in inline]
     assert {*names, "two\\nlines"} <= set(cells)
     assert "tensor file" in cli.fails(*SIDES, "--markdown", "e.npz")
+
+
+def test_a_partner_that_does_not_fit_the_row_stands_below_it(cli, empty_folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    name, partner = "a" * 40, "b" * 60
+    np.savez("a.npz", **{name: np.arange(4.0)})
+    np.savez("e.npz", **{partner: np.arange(4.0)})
+    lines = cli("diff", "a.npz", "e.npz", "--match", "values", "--table").out.splitlines()
+    assert name in lines[1] and lines[2].strip() == f"with {partner}"

@@ -137,8 +137,13 @@ class ErrorTable(Report):
                     styled(figures(texts)),
                     pad_right(bar, _BAR_CELLS) + styled(f" {_LEAP}" if is_leap else "", BAD),
                 ]
-            parts += [styled(remark), styled(_LEAP if is_leap and not texts else "", BAD)]
+            # A partner's name is often as long as the tensor's, and the terminal would break it anywhere.
+            taken = sum(text_width(piece.text) for part in parts for piece in part) + len(GAP) * len(parts)
+            is_below = partner_text(comparison) and taken + text_width(remark) > width
+            parts += [styled("" if is_below else remark), styled(_LEAP if is_leap and not texts else "", BAD)]
             yield joined(spaces(len(GAP)), filter(None, parts))
+            if is_below:
+                yield spaces(status_width + 2 * len(GAP)) + styled(remark, FAINT)
 
 
 def _verdict(comparison: Comparison) -> Line:
