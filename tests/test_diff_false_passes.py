@@ -43,3 +43,14 @@ def test_an_additive_mask_is_refused(cli):
     np.save("mask.npy", np.repeat([0, -np.inf], 4))
     np.save("w.npy", W)
     assert "add to scores" in cli.fails("diff", "w.npy", "w.npy", "--mask", "mask.npy")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.longdouble])
+@pytest.mark.parametrize("masks", [(-998244352, -1e9), (-998244352, -998244352), (-1e9, np.finfo("f4").min)])
+@pytest.mark.parametrize("rule", [("--max-rel-l2", "0.01"), ("--min-cosine", "0.999")])
+def test_a_mask_of_minus_a_billion_hides_no_error(dtype, masks, rule):
+    def masked(scores, mask):
+        return {"scores": np.where(np.tri(8, 16), scores, mask).astype(dtype)}
+
+    assert exit_code(masked(U, masks[0]), masked(W, masks[1]), *rule) == 1
+    assert exit_code(masked(W, masks[0]), masked(W, masks[1]), *rule) == 0

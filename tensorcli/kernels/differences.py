@@ -27,6 +27,8 @@ LONGEST_RECORDED_AXIS = 1 << 20
 _NOT_FINITE = math.inf
 # The lowest float16, bfloat16, float32 and float64.
 _LOWEST = np.array([-65504.0, -(2.0**128 - 2.0**120), -(2.0**128 - 2.0**104), np.finfo(FLOAT64).min])
+# Models also mask with -1e9, which bfloat16 rounds.
+_USUAL_MASKS = np.array([*_LOWEST, -1e9, -998244352.0])
 _ROW_SUMS = 4
 # The parts of a row can be added up without overflow if each is below this.
 _MOST_SAFE_SUM = 1e290
@@ -54,7 +56,7 @@ def is_mask(actual: HostArray, expected: HostArray) -> HostArray:
     if not (is_float(actual.dtype) and is_float(expected.dtype) and (expected <= _LOWEST[0]).any()):
         return np.zeros(actual.shape, bool)
     is_low = (actual == expected) & (expected <= -1e9) & np.isfinite(expected)
-    return np.asarray(is_low | (np.isin(actual, _LOWEST) & np.isin(expected, _LOWEST)))
+    return np.asarray(is_low | (np.isin(actual, _USUAL_MASKS) & np.isin(expected, _USUAL_MASKS)))
 
 
 def _counted(actual: HostArray, expected: HostArray) -> HostArray:

@@ -31,13 +31,16 @@ rank_by_tolerance(const CompareJob *job, const double *a, const double *e, Span 
     }
 }
 
-/* Of float16, bfloat16, float32 or float64. `is_mask` in differences.py has the same rule. */
-FUNCTION int is_lowest(double value) {
+/* The lowest float16, bfloat16, float32 or float64; or -1e9, also as bfloat16 rounds it.
+   `is_mask` in differences.py has the same rule. */
+FUNCTION int is_usual_mask(double value) {
     u64 bits = bits_of(value);
     return (value == LOWEST_FLOAT16) | (bits == 0xC7EFE00000000000ULL) | (bits == 0xC7EFFFFFE0000000ULL) |
-           (bits == 0xFFEFFFFFFFFFFFFFULL);
+           (bits == 0xFFEFFFFFFFFFFFFFULL) | (value == -1e9) | (value == -998244352.0);
 }
-FUNCTION int is_mask(double a, double e) { return ((a == e) & (e <= -1e9)) | (is_lowest(a) & is_lowest(e)); }
+FUNCTION int is_mask(double a, double e) {
+    return ((a == e) & (e <= -1e9)) | (is_usual_mask(a) & is_usual_mask(e));
+}
 
 /* As `load`, but also true if a value is low enough to be a mask. */
 SEPARATE int
