@@ -4,7 +4,7 @@
 Modules are not.
 """
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 __all__ = ["TensorError", "TensorWarning", "assert_close", "load"]
 
 # Not imported from `typing`, which would then load with every pytest run and every command.
