@@ -54,3 +54,16 @@ def test_a_mask_of_minus_a_billion_hides_no_error(dtype, masks, rule):
 
     assert exit_code(masked(U, masks[0]), masked(W, masks[1]), *rule) == 1
     assert exit_code(masked(W, masks[0]), masked(W, masks[1]), *rule) == 0
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+@pytest.mark.parametrize("memory", ["8K", "64M"])
+def test_a_row_with_no_softmax_on_either_side_must_be_equal(cli, odd, memory):
+    scores = np.random.default_rng(0).normal(size=(4, 100))
+    scores[2, 5] = odd
+    np.save("e.npy", scores)
+    cli("diff", "e.npy", "e.npy", "--max-kl", 1, "--memory", memory)
+    scores[2, 90] += 50
+    np.save("a.npy", scores)
+    found = cli.json("diff", "a.npy", "e.npy", "--max-kl", 1, "--memory", memory, code=1)
+    assert found["tensors"][0]["logits"]["first_disagreement"] == [2]

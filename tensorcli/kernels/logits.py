@@ -49,7 +49,7 @@ class Agreement(NamedTuple):
 # What is kept of a row, or of a part of one. The first three are pairs, for ACTUAL and EXPECTED:
 # the highest score, its place, and the sum of exp(score - highest). With both sides' highest scores taken
 # off, _GAP sums exp(e) * (e - a).
-_TOPS, _PLACES, _SUMS, _GAP, _NONZERO = slice(0, 2), slice(2, 4), slice(4, 6), 6, 7
+_TOPS, _PLACES, _SUMS, _GAP, _NONZERO, _UNEQUAL = slice(0, 2), slice(2, 4), slice(4, 6), 6, 7, 8
 
 
 def _joined(first: HostArray, second: HostArray) -> HostArray:
@@ -57,7 +57,7 @@ def _joined(first: HostArray, second: HostArray) -> HostArray:
     both = np.zeros_like(first)
     both[_TOPS] = np.maximum(first[_TOPS], second[_TOPS])
     both[_PLACES] = np.where(second[_TOPS] > first[_TOPS], second[_PLACES], first[_PLACES])
-    both[_NONZERO] = first[_NONZERO] + second[_NONZERO]
+    both[_NONZERO:] = first[_NONZERO:] + second[_NONZERO:]
     for part in (first, second):
         drops = np.where(part[_TOPS] == -np.inf, -np.inf, part[_TOPS] - both[_TOPS])
         scales = np.exp(drops)
@@ -68,9 +68,10 @@ def _joined(first: HostArray, second: HostArray) -> HostArray:
 
 
 def _finished(rows: Region, totals: HostArray) -> Agreement:
-    """A row with NaN, or with no finite highest score, has no softmax. It counts if the other side has."""
+    """A row with NaN, or no finite highest score, has no softmax. It disagrees unless it is equal."""
     has_softmax = np.isfinite(totals[_TOPS])
-    counts, are_both = has_softmax.any(axis=0) & (totals[_NONZERO] > 0), has_softmax.all(axis=0)
+    are_both = has_softmax.all(axis=0)
+    counts = np.where(are_both, totals[_NONZERO], totals[_UNEQUAL]) > 0
     actual_sums, expected_sums = totals[_SUMS]
     kl = totals[_GAP] / expected_sums + np.log(actual_sums / expected_sums)
     kl = np.where(are_both, np.maximum(kl, 0), np.inf)[counts]
@@ -97,12 +98,13 @@ class Logits(Reducer[Agreement]):
             tops = [side.max(axis=1) for side in sides]
             places = [side.argmax(axis=1) + span.start for side in sides]
             nonzero = ((sides[0] != 0) | (sides[1] != 0)).any(axis=1)
+            unequal = ((sides[0] != sides[1]) & ~(xp.isnan(sides[0]) & xp.isnan(sides[1]))).any(axis=1)
             for side, top in zip(sides, tops, strict=True):
                 side -= xp.where(xp.isfinite(top), top, 0.0)[:, None]
             weights = xp.exp(sides[1])
             sums = xp.exp(sides[0]).sum(axis=1), weights.sum(axis=1)
             gap = xp.where(weights > 0, weights * (sides[1] - sides[0]), 0.0).sum(axis=1)
-            totals = np.array(backend.fetch(*tops, *places, *sums, gap, nonzero), FLOAT64)
+            totals = np.array(backend.fetch(*tops, *places, *sums, gap, nonzero, unequal), FLOAT64)
             if len(span) == self.length:
                 return _finished(region[:-1], totals)
         return Agreement(unfinished={region[:-1]: PartialRows(len(span), totals)})
