@@ -15,6 +15,8 @@ import pytest
 from tests.destinations import CHANGES, CONTAINERS, NEW, OLD, OTHER, Change, as_bytes, load, save, tree
 from tests.forked import Forked, forked, listing_calls, pause_before, unprivileged, wait_until
 
+pytestmark = pytest.mark.slow
+
 OF_EXISTING_FILES = [change for change in CHANGES if change.kind != "new" and not change.compressed]
 PATIENT = ("--lock-timeout", 100)
 
@@ -112,8 +114,6 @@ def open_elsewhere(path, *, swmr=False):
     """Another program has the file open for writing, and adds `late` when the body ends."""
     program = f"""
 import h5py, sys
-
-pytestmark = pytest.mark.slow
 with h5py.File({path!r}, "a", libver="latest") as file:
     late = file.create_dataset("late", (1,), "u1")
     file.flush()

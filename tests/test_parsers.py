@@ -218,7 +218,8 @@ def test_any_expression(cli, rng, dtype):
     parsed = set()
     for _ in range(6000):
         with suppress(TensorError):
-            parsed.add(parse_expression(jumble(rng, EXPRESSION_PIECES, 6), "xy").text)
+            parse_expression(text := jumble(rng, EXPRESSION_PIECES, 6), "xy")
+            parsed.add(text)
     assert len(parsed) > 100
     for text in rng.sample(sorted(parsed), 100):
         result_or_error(cli, "transform", "t.npy", "t.npy", "--expr", text)

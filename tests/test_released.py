@@ -12,7 +12,7 @@ from tests.released.record import interface
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 # Sentences for people, which may be reworded but must still be there.
 PROSE = {"message", "detail", "error"}
-# The recorded lines that CHANGELOG.md upgrades, each with its step applied.
+# The lines recorded by 1.0.0 and 1.1.0 that CHANGELOG.md upgrades, each with its step applied.
 UPGRADED = {
     f"{line} --json": f"{line} --json --stored"
     for line in (
@@ -72,7 +72,8 @@ def test_recorded_command_lines(cli, release, script):
     for promised in script:
         if promised["line"] in ACCEPTED:
             continue
-        outcome = cli(*shlex.split(UPGRADED.get(promised["line"], promised["line"])), code=promised["code"])
+        upgrades = UPGRADED if release.name.startswith("1.") else {}
+        outcome = cli(*shlex.split(upgrades.get(promised["line"], promised["line"])), code=promised["code"])
         if "json" in promised:
             assert_keeps(outcome.json, promised["json"], promised["line"])
         if "stdout" in promised:

@@ -123,12 +123,12 @@ before = state()
 from tensorcli.ops.commands.copy.new import copy as copy_tensors
 from tensorcli.ops.commands.inspect import InspectOptions, inspect
 from tensorcli.ops.context import RunContext
-from tensorcli.ops.write.destination import Writing
+from tensorcli.ops.write.destination import WriteSettings
 from tensorcli.ops.variables.rearranging import Rearranging
 with RunContext() as run:
     for source, output in (("x.zarr", "y.h5"), ("y.h5", "z.npy"), ("z.npy", "w.zarr")):
         with run.workspace() as work:
-            copy_tensors(work, source, output, Rearranging(), Writing())
+            copy_tensors(work, source, output, Rearranging(), WriteSettings())
     with run.workspace() as work:
         print(inspect(work, ["w.zarr:z"], InspectOptions(stats=True)).entries[0].stats.nan)
 assert state() == before
