@@ -124,7 +124,7 @@ def figure_bytes(display: Display, variable: Variable, kind: str, options: Pictu
         stream = io.BytesIO()
         try:
             figure.savefig(stream, format=kind, metadata={"Date": None} if kind == "svg" else None)
-        except (ValueError, OverflowError) as error:
+        except (ValueError, OverflowError, IndexError) as error:
             raise TensorError(
                 f"matplotlib cannot lay out an axis for these values: {error}",
                 "If they are near the largest float, scale them down with transform.",
