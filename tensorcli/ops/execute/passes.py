@@ -24,8 +24,8 @@ from tensorcli.kernels.fold import Reducer, State
 _WORK_BYTES = 40
 # Those of a compiled fold: at most a packed copy of its input, or the keys that it gathers.
 _COMPILED_WORK_BYTES = 8
-# The blocks of a compiled fold are sized to take this many bytes for each element of a usual block.
-_COMPILED_BLOCK_BYTES = 8
+# The blocks of a compiled fold take up to this many bytes for each element of a usual block.
+_COMPILED_BLOCK_BYTES = 12
 
 
 def block_elements(engine: Engine, tensors: Sequence[Tensor], *, computes: bool = True) -> int:
