@@ -6,6 +6,7 @@ from tensorcli.core.errors import TensorError
 from tensorcli.core.notes import note
 from tensorcli.core.sink import GroupSpec, LinkSpec
 from tensorcli.core.tensor import Tensor
+from tensorcli.core.views import Mapped
 from tensorcli.ops.delivery.planning import COORDINATES, NO_NUMBERS, Computation, Plan, note_passed
 from tensorcli.ops.select.walk import Row, Walk
 from tensorcli.ops.variables.find_coordinates import last_part
@@ -20,8 +21,14 @@ from tensorcli.ops.write.destination import (
     WriteSettings,
     destination,
 )
+from tensorcli.storage.file_array import FileArray
 
 _WORTH_A_NOTE = {"units", "standard_name", "flag_values", "flag_masks", "flag_meanings"}
+
+
+def _holds_no_values(content: object) -> bool:
+    """Whether it is computed element by element, straight from files."""
+    return isinstance(content, Mapped) and all(isinstance(each, FileArray) for each in content.bases)
 
 
 class _Results(Walk[PlannedItem]):
@@ -65,7 +72,10 @@ class _Results(Walk[PlannedItem]):
                 self._coordinates.setdefault(
                     (name.rpartition("/")[0], last_part(each.origin.node.name)), each
                 )
-        return planned if plan.is_single else planned._replace(content=partial(self._stored, row))
+        if plan.is_single or _holds_no_values(planned.content):
+            return planned
+        # It is planned again when its turn comes, so that only one result's values are held at a time.
+        return planned._replace(content=partial(self._stored, row))
 
     def tensor(self, row: Row) -> PlannedTensor:
         name = self.target.name_of(row.first)

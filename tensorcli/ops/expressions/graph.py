@@ -42,6 +42,8 @@ def _several(given: Any) -> Any:
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
     """Broadcast shapes. NumPy's own function would refuse a very large shape with a confusing message."""
+    if len({*shapes}) == 1:
+        return shapes[0]
     rank = max(map(len, shapes), default=0)
     columns = [
         {*column} - {1} or {1} for column in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
