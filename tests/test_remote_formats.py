@@ -22,7 +22,7 @@ from tests.conftest import Cli
 from tests.remote_rigs import nginx, s3_server, use_hub, use_s3
 
 pytest_plugins = ["tests.engine_rigs", "tests.remote_rigs"]
-pytestmark = pytest.mark.usefixtures("isolated")
+pytestmark = [pytest.mark.usefixtures("isolated"), pytest.mark.slow]
 zarr, onnx, gguf = (pytest.importorskip(name) for name in ("zarr", "onnx", "gguf"))
 scipy_io = pytest.importorskip("scipy.io")
 

@@ -18,7 +18,7 @@ from tests.remote_rigs import use_hub, use_s3
 from tests.servers import Reply
 
 pytest_plugins = ["tests.remote_rigs"]
-pytestmark = pytest.mark.usefixtures("isolated")
+pytestmark = [pytest.mark.usefixtures("isolated"), pytest.mark.slow]
 zarr = pytest.importorskip("zarr")
 
 VALUES = np.random.default_rng(3).integers(1, 1000, (128, 1024), np.int32)
