@@ -14,7 +14,14 @@ from tensorcli.formats import recognition
 from tensorcli.formats.base import NO_RAW_OPTIONS
 from tensorcli.formats.files import Files
 from tensorcli.ops.select.addresses import addresses_of
-from tensorcli.ops.select.matching import Match, NoSuchNameError, match_in, target_of, without
+from tensorcli.ops.select.matching import (
+    Match,
+    NoSuchNameError,
+    match_in,
+    note_files_without_match,
+    target_of,
+    without,
+)
 from tensorcli.ops.select.operands import Operand
 from tensorcli.ops.workspace import Workspace
 from tensorcli.ops.write.copying import Copier
@@ -59,8 +66,7 @@ def _still_to_do(work: Workspace, text: str) -> list[Address]:
         return addresses
     with work.files.unlocked() as files:
         hits = [address for address in addresses if not _lacks_name(files, address)]
-    if 0 < len(hits) < len(addresses):
-        note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
+    note_files_without_match(text, len(hits), len(addresses))
     return hits or addresses
 
 

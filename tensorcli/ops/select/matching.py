@@ -250,11 +250,15 @@ def _may_match(files: Files, address: Address, raw: RawOptions) -> bool:
         return True
 
 
+def note_files_without_match(text: str, matching: int, files: int) -> None:
+    if 0 < matching < files:
+        note(f"{files - matching} of the {files} files have nothing that matches {text}")
+
+
 def with_matches(files: Files, text: str, addresses: list[Address], raw: RawOptions) -> list[Address]:
     """The addresses, without the files in which a name pattern finds nothing, unless that is every file."""
     if len(addresses) == 1 or not is_pattern(addresses[0].name or ""):
         return addresses
     hits = [address for address in addresses if _may_match(files, address, raw)]
-    if 0 < len(hits) < len(addresses):
-        note(f"{len(addresses) - len(hits)} of the {len(addresses)} files have nothing that matches {text}")
+    note_files_without_match(text, len(hits), len(addresses))
     return hits or addresses[:1]
