@@ -60,6 +60,8 @@ def test_a_diff_against_the_original_needs_no_option(cli, web, scheme):
 @every_scheme
 def test_a_copy_keeps_the_parts_unless_it_converts(cli, scheme):
     write_model("q", weight := sample(scheme), others={"fc.input_scale": np.float32(2)})
+    if scheme == "compressed int8":
+        shutil.copy("q/config.json", ".")
     cli("copy", "q", "same.safetensors")
     assert stored("same.safetensors") == stored(FILE)
     cli("copy", "q", "q/renamed.safetensors", "--rename", "s/^fc/layers.0.fc/")
@@ -362,3 +364,15 @@ def test_every_scheme_reads_on_the_engine(request, engine):
         Cli(*options, "--memory", "128K")("transform", address, "--expr", "x * 2.0", "-o", "o.npy", "--force")
         assert work_done() > before
         np.testing.assert_array_equal(np.load("o.npy"), weight.values * 2.0)
+
+
+def test_int8_codes_are_not_copied_away_from_their_configuration(cli):
+    write_model("q", weight := sample("compressed int8"))
+    assert "plain integers" in cli.fails("copy", "q", "o.safetensors")
+    cli("copy", "q", "real.safetensors", "--decode")
+    cli("copy", "q", "codes.safetensors", "--stored")
+    assert stored("codes.safetensors") == stored(FILE)
+    shutil.copy("q/config.json", ".")
+    cli("copy", "q", "o.safetensors")
+    for path in ("real.safetensors", "o.safetensors"):
+        assert_same(tensorcli.load(f"{path}:fc.weight"), weight.values)

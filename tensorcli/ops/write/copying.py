@@ -35,6 +35,16 @@ def note_default_region(variable: Variable) -> None:
         note("only the valid region is taken, without padding; --region chooses another")
 
 
+def _require_config_for_integers(path: str, weight: TensorNode, codes: TensorNode | None) -> None:
+    """Integer codes under the weight's own name would pass for the weight, with no configuration beside."""
+    are_integers = codes is not None and codes.dtype is not None and codes.dtype.kind in "iu"
+    if are_integers and not os.path.exists(os.path.join(os.path.dirname(path), "config.json")):
+        raise TensorError(
+            f"{weight.address} would read as plain integers in {path}, which has no config.json beside it",
+            "Put the model's config.json there first, or add --decode for real values, or --stored.",
+        )
+
+
 class Copier(Walk[PlannedItem]):
     def __init__(self, target: Destination, operand: Operand, how: Rearranging = _AS_IT_LIES) -> None:
         self.work, self.target, self.how = target.work, target, how
@@ -160,6 +170,7 @@ class Copier(Walk[PlannedItem]):
         if target.find(weight) is not None and not options.force:
             raise TensorError(f"{target.address_of(weight)} exists already", "Add --force to replace it.")
         if node.needs_config and os.path.dirname(target.path) != os.path.dirname(node.container.path):
+            _require_config_for_integers(target.path, node, parts.get(weight))
             note("quantized weights are copied as their parts; keep the model's config.json beside them")
         planned = (self.unchanged(alone(part, selected.number), name) for name, part in parts.items())
         return [each._replace(spec=each.spec._replace(part_of=weight)) for each in planned]
